@@ -1,0 +1,134 @@
+"""Two Gaussian classes with independent features, described in groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from theory._checks import check_count, check_finite, check_positive, check_share
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Group:
+    """`count` independent features, each N(mean0, variance) in class 0 and N(mean1, variance) in 1.
+
+    >>> Group(count=1000, mean0=0, mean1=1, variance=10, name="weak").count
+    1000
+    """
+
+    count: int
+    mean0: float
+    mean1: float
+    variance: float
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        check_count(f"The count of {self.name or 'a group of'} features", self.count)
+        check_finite("mean0", self.mean0)
+        check_finite("mean1", self.mean1)
+        check_positive(f"The variance of {self.name or 'a group of'} features", self.variance)
+
+
+class Moments(NamedTuple):
+    """A distribution as arrays, with an entry for each group or for each feature."""
+
+    count: Floats
+    means: Floats  # a row per class
+    variance: Floats
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """y ~ Bernoulli(prior) and x | y ~ N(mu_y, Sigma), with Sigma diagonal and shared.
+
+    The features are those of `groups`, in order. Empty groups are dropped.
+
+    >>> data = Gaussians([Group(count=4, mean0=0, mean1=1, variance=1)], prior=0.7)
+    >>> data.features, data.distance
+    (4, 2.0)
+    """
+
+    groups: Sequence[Group]
+    prior: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", tuple(group for group in self.groups if group.count))
+        check_share("prior", self.prior)
+        if not self.groups:
+            raise ValueError("There are no features at all; give some group a count of 1 or more.")
+
+    @property
+    def features(self) -> int:
+        """The number of features."""
+        return sum(group.count for group in self.groups)
+
+    @property
+    def distance(self) -> float:
+        """The Mahalanobis distance D between the class means."""
+        count, means, variance = self._by_group
+        return float(np.sqrt(count @ ((means[1] - means[0]) ** 2 / variance)))
+
+    def shifted(self, origin: float) -> "Gaussians":
+        """Subtract `origin` times the classes' midpoint from every point: 1 centers, 2 mirrors."""
+        check_finite("origin", origin)
+
+        def shift(group: Group) -> Group:
+            move = origin * (group.mean0 + group.mean1) / 2
+            return replace(group, mean0=group.mean0 - move, mean1=group.mean1 - move)
+
+        return replace(self, groups=[shift(group) for group in self.groups])
+
+    def columns(self, name: str) -> NDArray[np.bool_]:
+        """A mask of the features whose group is called `name`."""
+        named = [group.name == name for group in self.groups]
+        return np.repeat(named, [group.count for group in self.groups])
+
+    @cached_property
+    def _by_group(self) -> Moments:
+        table = np.array([(g.count, g.mean0, g.mean1, g.variance) for g in self.groups], float).T
+        return Moments(table[0], table[1:3], table[3])
+
+
+def by_group(distribution: Gaussians) -> Moments:
+    return distribution._by_group
+
+
+def by_feature(distribution: Gaussians) -> Moments:
+    count, means, variance = by_group(distribution)
+    repeats = count.astype(int)
+    return Moments(np.ones(repeats.sum()), means.repeat(repeats, axis=1), variance.repeat(repeats))
+
+
+def synthetic(
+    *,
+    weak: int = 1000,
+    weak_opposed: int = 0,
+    strong: int = 2,
+    weak_variance: float = 10.0,
+    strong_variance: float = 1.0,
+    prior: float = 0.5,
+    origin: float = 0.0,
+) -> Gaussians:
+    """Our reconstruction of the synthetic data of Leino et al. (ICLR 2019).
+
+    A feature has mean 1 in the class that it supports and 0 in the other. The groups, in order:
+    "strong" features, half of them (rounded up) for class 1 and the rest for class 0; "opposed"
+    weak features, for class 0; and "weak" features, for class 1.
+
+    >>> round(synthetic(weak=1000).distance ** 2)
+    102
+    """
+    check_count("The count of strong features", strong)
+    groups = [
+        Group((strong + 1) // 2, 0.0, 1.0, strong_variance, "strong"),
+        Group(strong // 2, 1.0, 0.0, strong_variance, "strong"),
+        Group(weak, 0.0, 1.0, weak_variance, "weak"),
+    ]
+    # The weak group comes last, so that fewer weak features are a prefix of more.
+    groups.insert(2, Group(weak_opposed, 1.0, 0.0, weak_variance, "opposed"))
+    return Gaussians(groups, prior).shifted(origin)

@@ -1,0 +1,63 @@
+"""The exact bias and accuracy of a linear classifier."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
+
+from theory._distribution import Floats, Gaussians, by_feature
+
+
+class Performance(NamedTuple):
+    """Bias amplification E[h(x) - y] and accuracy, as fractions: floats, or arrays of them."""
+
+    bias: Any
+    accuracy: Any
+
+
+def from_errors(false_positives: Floats, false_negatives: Floats) -> Performance:
+    """Both arguments are shares of all the data. Working from errors keeps the tails accurate."""
+    bias, accuracy = false_positives - false_negatives, 1 - false_positives - false_negatives
+    if np.ndim(bias):
+        return Performance(bias, accuracy)
+    return Performance(float(bias), float(accuracy))
+
+
+def from_scores(prior: ArrayLike, mean0: Any, mean1: Any, spread: Any) -> Performance:
+    """For a score that is N(mean_y, spread^2) in class y. A score of exactly 0 means class 0."""
+    share, constant = np.asarray(prior), np.asarray(spread) == 0
+    spread = np.where(constant, 1.0, spread)
+    return from_errors(
+        (1 - share) * np.where(constant, mean0 > 0, ndtr(mean0 / spread)),
+        share * np.where(constant, mean1 <= 0, ndtr(-mean1 / spread)),
+    )
+
+
+def performance(distribution: Gaussians, coef: ArrayLike, intercept: ArrayLike) -> Performance:
+    """The bias and accuracy of h(x) = [w.x + b > 0], with no test set.
+
+    In class y the score is N(w.mu_y + b, w' Sigma w), so each error rate is one value of Phi.
+    Leading axes of `coef` and `intercept` hold several classifiers.
+
+    >>> from theory import synthetic
+    >>> performance(synthetic(weak=0, prior=0.25), coef=[0, 0], intercept=1)
+    Performance(bias=0.75, accuracy=0.25)
+    """
+    weights, offset = np.asarray(coef, float), np.asarray(intercept, float)
+    if weights.shape[-1:] != (distribution.features,):
+        raise ValueError(
+            f"coef must end in an axis of {distribution.features} features; "
+            f"got shape {weights.shape}."
+        )
+    # Only the direction matters, and squaring very large or small weights would lose it.
+    size = np.abs(weights).max(axis=-1)
+    size = np.where(size == 0, 1.0, size)
+    weights, offset = weights / size[..., None], offset / size
+    _, means, variance = by_feature(distribution)
+    return from_scores(
+        distribution.prior,
+        weights @ means[0] + offset,
+        weights @ means[1] + offset,
+        np.sqrt(weights**2 @ variance),
+    )
