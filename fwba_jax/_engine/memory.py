@@ -1,0 +1,24 @@
+"""Refuse work that cannot fit, before starting it."""
+
+from pathlib import Path
+
+import psutil
+
+# Training holds this many copies of its data at most: padded, scaled, and in float64.
+COPIES = 10
+
+
+def capacity() -> int:
+    """The bytes that this process can hope to use: the machine's, or its container's."""
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else "max"
+    total = psutil.virtual_memory().total
+    return total if limit == "max" else min(total, int(limit))
+
+
+def check_fits(needed: float, what: str, remedy: str) -> None:
+    if needed > capacity():
+        raise ValueError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and this machine has "
+            f"{capacity() / 1e9:,.1f} GB. {remedy}"
+        )

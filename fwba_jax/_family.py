@@ -1,0 +1,147 @@
+"""Run a family of cells on one draw: sample, fit, mitigate, measure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+import pandas as pd
+
+from fwba_jax._engine import sampling
+from fwba_jax._engine.random import Keys, run_keys
+from fwba_jax._engine.training import path, train_on_fresh
+from fwba_jax._mitigations import MITIGATIONS, Task, check_mitigation
+from fwba_jax._model import LinearModel
+from fwba_jax.rules import Descent, Rule
+from theory import Gaussians
+from theory._checks import check_count
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One point of a sweep."""
+
+    distribution: Gaussians
+    n: int
+    rule: Rule
+    mitigation: str = "none"
+
+    def __post_init__(self) -> None:
+        check_count("n", self.n, least=1, most=10**9)
+        check_mitigation(self.mitigation, self.rule)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Cells, by their index in the sweep, whose samples are leading columns of the same draw.
+
+    A `reduced` family has one distribution, in the coordinates of `sampling.reduced_columns`.
+    """
+
+    cells: Mapping[int, Cell]
+    reduced: bool = False
+    batch: int = 1  # runs per compiled call; the last call is padded
+
+    @cached_property
+    def widest(self) -> Cell:
+        return max(self.cells.values(), key=lambda cell: cell.distribution.features)
+
+    def width(self, cell: Cell) -> int:
+        if self.reduced:
+            return sampling.reduced_width(cell.distribution, cell.n)
+        return cell.distribution.features
+
+    @property
+    def sample_bytes(self) -> int:
+        return 4 * self.widest.n * self.width(self.widest)
+
+    @property
+    def streams(self) -> bool:
+        """Whether no sample has to leave the compiled trainer."""
+        return all(
+            c.mitigation == "none" and path(c.rule) == "lockstep" for c in self.cells.values()
+        )
+
+    def run(self, seed: int, runs: range, *, weights: bool = False) -> pd.DataFrame:
+        """A row for each cell and run."""
+        distribution, n = self.widest.distribution, self.widest.n
+        columns = (
+            sampling.reduced_columns(distribution, n)
+            if self.reduced
+            else sampling.full_columns(distribution)
+        )
+        batches = [
+            self._measure(columns, run_keys(seed, range(first, first + self.batch)), weights)
+            for first in runs[:: self.batch]
+        ]
+        measured = {
+            name: np.concatenate([batch[name] for batch in batches])[: len(runs)].ravel()
+            for name in batches[0]
+        }
+        paths = [
+            ("reduced-" if self.reduced else "") + path(cell.rule) for cell in self.cells.values()
+        ]
+        return pd.DataFrame(
+            {
+                "cell": np.tile(list(self.cells), len(runs)),
+                "run": np.repeat(runs, len(self.cells)),
+                **measured,
+                "path": pd.Categorical(paths)[np.tile(np.arange(len(paths)), len(runs))],
+            }
+        )
+
+    def _measure(
+        self, columns: sampling.Columns, keys: Keys, weights: bool
+    ) -> dict[str, np.ndarray]:
+        """Each measure, with a row for each run and a column for each cell."""
+        shape = (self.batch, len(self.cells))
+        coef = np.zeros((*shape, len(columns.deviation)), np.float32)
+        models = LinearModel(coef, np.zeros(shape, np.float32), np.zeros(shape, bool))
+        for place, model in self._fit(columns, keys):
+            with np.errstate(over="ignore"):  # a weight too large for float32 is a failure
+                coef[:, place, : model.coef.shape[-1]] = model.coef
+                models.intercept[:, place] = model.intercept
+            models.converged[:, place] = model.converged
+
+        failed = models.failed
+        bias, accuracy = sampling.evaluate(columns, coef, models.intercept)
+        measures = {
+            "bias": np.where(failed, np.nan, np.asarray(bias, float)),
+            "accuracy": np.where(failed, np.nan, np.asarray(accuracy, float)),
+            "failed": failed,
+            "converged": models.converged,
+        }
+        if weights:
+            measures["intercept"], measures["coef"] = models.intercept, np.empty(shape, object)
+            for place, cell in enumerate(self.cells.values()):
+                for run in range(self.batch):
+                    measures["coef"][run, place] = coef[run, place, : self.width(cell)].copy()
+        return measures
+
+    def _fit(self, columns: sampling.Columns, keys: Keys) -> Iterator[tuple[int, LinearModel]]:
+        """Each cell's models. A rule is trained once for all the mitigations that start from it."""
+        n = self.widest.n
+        X, y = (None, None) if self.streams else jax.device_get(sampling.draw(columns, keys, n))
+        for rule, by_width in self._places.items():
+            nested = None
+            if isinstance(rule, Descent) and path(rule) == "lockstep":
+                nested = train_on_fresh(rule, columns, keys, n, tuple(by_width))
+            for lane, (width, places) in enumerate(by_width.items()):
+                fitted = None if nested is None else _narrowed(nested[:, lane], width)
+                task = None if X is None else Task(rule, X[..., :width], y, keys, fitted=fitted)
+                for place, mitigation in places:
+                    yield place, MITIGATIONS[mitigation].apply(task) if task else fitted
+
+    @cached_property
+    def _places(self) -> dict[Rule, dict[int, list[tuple[int, str]]]]:
+        """Each cell's place and mitigation, by rule and ascending width."""
+        places: dict[Rule, dict[int, list[tuple[int, str]]]] = defaultdict(dict)
+        for place, cell in sorted(enumerate(self.cells.values()), key=lambda p: self.width(p[1])):
+            places[cell.rule].setdefault(self.width(cell), []).append((place, cell.mitigation))
+        return places
+
+
+def _narrowed(model: LinearModel, width: int) -> LinearModel:
+    return LinearModel(model.coef[..., :width], model.intercept, model.converged)

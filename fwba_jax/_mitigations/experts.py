@@ -1,0 +1,171 @@
+"""The search for experts (Leino et al., ICLR 2019; the search itself is our reconstruction).
+
+An expert keeps the `alpha` features of most positive influence and the `beta` of most negative.
+The search is the same for any model; what varies is the `Scorer` that tries pairs on the data.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+_MAX_SWEEPS = 20
+
+Mask = Bool[np.ndarray, " d"]
+Scores = Float[np.ndarray, "n classes"]
+Counts = Int[np.ndarray, " k"]
+Table = Int[np.ndarray, "alphas betas"]
+# For every alpha and beta: how far the predicted class counts are from the true ones, and how
+# many rows are predicted correctly.
+Tally = Callable[[Counts, Counts], tuple[Table, Table]]
+
+
+class Ranking:
+    """The features of each direction, strongest first."""
+
+    def __init__(self, influence: Float[np.ndarray, " d"]) -> None:
+        order = np.argsort(-np.abs(influence), stable=True)
+        self.influence = influence
+        self.positive, self.negative = order[influence[order] > 0], order[influence[order] < 0]
+        self.full = (len(self.positive), len(self.negative))
+
+    def mask(self, alpha: int, beta: int) -> Mask:
+        """Features of no influence stay, so that the full pair is exactly the original model."""
+        keep = np.ones(len(self.influence), bool)
+        keep[self.positive[alpha:]] = keep[self.negative[beta:]] = False
+        return keep
+
+    def mass(self, alphas: Counts, betas: Counts) -> Float[np.ndarray, " k"]:
+        """The total size of the influence that each pair keeps."""
+        up, down = (
+            np.cumulative_sum(np.abs(self.influence[side]), dtype=float, include_initial=True)
+            for side in (self.positive, self.negative)
+        )
+        return up[alphas] + down[betas]
+
+
+class Scorer(ABC):
+    """A model on its training rows, whose true classes are `y`."""
+
+    def __init__(self, y: Int[np.ndarray, " n"]) -> None:
+        self.y = y
+
+    @abstractmethod
+    def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
+        """One class's score of each row, with only the features in `mask`."""
+
+    @abstractmethod
+    def budget(self, ranking: Ranking) -> tuple[int, int]:
+        """How many pairs one grid may hold, and how many values along one side."""
+
+    def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
+        """Try pairs for `label`, with the other classes' scores fixed; here, one at a time."""
+        trial, true_counts = scores.copy(), np.bincount(self.y, minlength=scores.shape[1])
+
+        def record(alpha: int, beta: int) -> tuple[int, int]:
+            trial[:, label] = self.score(label, ranking.mask(alpha, beta))
+            predicted = trial.argmax(axis=1)
+            counts = np.bincount(predicted, minlength=len(true_counts))
+            return np.abs(counts - true_counts).sum(), (predicted == self.y).sum()
+
+        return lambda alphas, betas: np.vectorize(record, [int, int])(alphas[:, None], betas)
+
+
+def expert_masks(
+    scorer: Scorer, influence: Float[np.ndarray, "classes d"], scores: Scores
+) -> Bool[np.ndarray, "classes d"]:
+    """The features that each class keeps. With two classes, give class 0 no influence or score.
+
+    Each class has its own pair. They are found by coordinate descent on the total variation between
+    the predicted and the true class shares, and no training accuracy is lost.
+    """
+    least_correct = int((scores.argmax(axis=1) == scorer.y).sum())
+    masks = np.ones(influence.shape, bool)
+    if least_correct == len(scores):  # as is usual on wide data: nothing can beat the full model
+        return masks
+
+    rankings = {label: Ranking(row) for label, row in enumerate(influence) if row.any()}
+    chosen = {label: ranking.full for label, ranking in rankings.items()}
+    for _ in range(_MAX_SWEEPS if len(rankings) > 1 else 1):
+        before = dict(chosen)
+        for label, ranking in rankings.items():
+            tally = scorer.tally(label, ranking, scores)
+            pair = search(ranking, tally, chosen[label], least_correct, *scorer.budget(ranking))
+            trial = scores.copy()
+            trial[:, label] = scorer.score(label, ranking.mask(*pair))
+            # A tally may round differently, which can move a row that is on the boundary.
+            if (trial.argmax(axis=1) == scorer.y).sum() >= least_correct:
+                scores, chosen[label], masks[label] = trial, pair, ranking.mask(*pair)
+        if chosen == before:
+            break
+    return masks
+
+
+class Choice(NamedTuple):
+    """A pair and its record. Tuples compare in the order of preference: least is best."""
+
+    imbalance: int
+    minus_correct: int
+    minus_kept: int
+    minus_mass: float
+    pair: tuple[int, int]
+
+
+def search(
+    ranking: Ranking,
+    tally: Tally,
+    start: tuple[int, int],
+    least_correct: int,
+    pairs: int,
+    longest_side: int,
+) -> tuple[int, int]:
+    """The pair of least imbalance among `start` and those with `least_correct` rows right.
+
+    Ties go to more correct rows, then more features, then more influence. If there are at most
+    `pairs` pairs, all are tried. Otherwise a grid of that many is, and then ever finer grids
+    between the best pair's neighbors, until they are consecutive numbers.
+    """
+    only = [np.array([count]) for count in start]
+    best = _best(ranking, only, *tally(*only), least_correct=0)
+    assert best is not None
+    bounds = [(0, count) for count in ranking.full]
+    while True:
+        axes = _grid(bounds, pairs, longest_side)
+        found = _best(ranking, axes, *tally(*axes), least_correct)
+        best = min(best, found or best)
+        if all(len(axis) > high - low for axis, (low, high) in zip(axes, bounds, strict=True)):
+            return best.pair
+        bounds = [_neighbors(axis, count) for axis, count in zip(axes, best.pair, strict=True)]
+
+
+def _grid(bounds: list[tuple[int, int]], pairs: int, longest_side: int) -> list[Counts]:
+    spans = [high - low + 1 for low, high in bounds]
+    side = min(longest_side, max(int(pairs**0.5), pairs // min(spans)))
+    # Fewer than five points might not narrow the bounds.
+    return [np.unique(np.linspace(*bound, max(side, 5)).round().astype(int)) for bound in bounds]
+
+
+def _neighbors(axis: Counts, count: int) -> tuple[int, int]:
+    return int(max(axis[axis < count], default=count)), int(min(axis[axis > count], default=count))
+
+
+def _best(
+    ranking: Ranking, axes: list[Counts], imbalance: Table, correct: Table, least_correct: int
+) -> Choice | None:
+    allowed = correct >= least_correct
+    if not allowed.any():
+        return None
+    least = imbalance[allowed].min()
+    allowed &= imbalance == least
+    most = correct[allowed].max()
+    rows, columns = np.nonzero(allowed & (correct == most))
+    alphas, betas = axes[0][rows], axes[1][columns]
+    widest = alphas + betas == (alphas + betas).max()
+    return min(
+        Choice(int(least), -int(most), -int(alpha + beta), -mass, (int(alpha), int(beta)))
+        for alpha, beta, mass in zip(
+            alphas[widest], betas[widest], ranking.mass(alphas[widest], betas[widest]), strict=True
+        )
+    )

@@ -1,0 +1,178 @@
+"""Learning rules: immutable values that say how a linear classifier is trained.
+
+Each declares whether it commutes with rotations of the features, which lets the engine shrink wide
+problems, and what theory predicts it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any, Literal
+
+import optax
+from jax import Array
+
+import theory
+from fwba_jax import losses
+from fwba_jax._names import look_up
+from theory._checks import check_count, check_positive
+
+__all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule"]
+
+
+def _sklearn_steps(t: Any) -> Any:
+    """scikit-learn's "optimal" schedule at its default alpha of 1e-4: the first step is 10."""
+    return 1 / (1e-4 * (1e-4**-0.75 + t))
+
+
+def _slowly_falling_steps(t: Any) -> Any:
+    """An exponent between 1/2 and 1 makes the averaged weights converge at the best rate."""
+    return 0.5 * (1 + t / 10) ** -0.65
+
+
+def _momentum(learning_rate: Any) -> optax.GradientTransformation:
+    return optax.sgd(learning_rate, momentum=0.9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Descent:
+    """Gradient descent from zero, reshuffled each epoch.
+
+    The defaults are scikit-learn's `SGDClassifier(loss="log_loss", max_iter=5, tol=None)`.
+
+    Attributes:
+        loss: A function of the margin; see `fwba_jax.losses`.
+        learning_rate: A constant, or a function from an array of step numbers to their sizes, such
+            as an optax schedule.
+        penalty: On the weights, never the intercept. "l1" is the cumulative kind.
+        alpha: The penalty's strength, per row. It leaves the step alone.
+        optimizer: A function from a learning rate to an optax optimizer, such as `optax.adam`.
+            None takes plain steps.
+        epochs: Passes over the data.
+        batch_size: Rows per step; None takes them all.
+        averaged: Return the mean of the weights over the second half of training.
+        isotropic_optimizer: Declares that `optimizer` commutes with rotations, as momentum does
+            and Adam does not.
+    """
+
+    loss: Callable[[Array], Array] = losses.logistic
+    learning_rate: float | Callable[[Any], Any] = _sklearn_steps
+    penalty: Literal["l2", "l1", "none"] = "l2"
+    alpha: float = 1e-4
+    optimizer: Callable[[Any], optax.GradientTransformation] | None = None
+    epochs: int = 5
+    batch_size: int | None = 1
+    averaged: bool = False
+    isotropic_optimizer: bool = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.learning_rate):
+            check_positive("learning_rate", self.learning_rate)
+        if not callable(self.loss):
+            raise ValueError(f"loss must be a function, such as losses.hinge; got {self.loss!r}.")
+        if self.optimizer is not None and not callable(self.optimizer):
+            raise ValueError(
+                "optimizer must be a function of the learning rate: pass optimizer=optax.adam and "
+                "learning_rate=0.001, not optax.adam(0.001)."
+            )
+        look_up("penalty", self.penalty, dict.fromkeys(["l2", "l1", "none"]))
+        check_positive("alpha", self.alpha, or_zero=True)
+        check_count("epochs", self.epochs, least=1, most=10**6)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size, least=1)
+
+    @property
+    def commutes_with_rotations(self) -> bool:
+        return self.penalty != "l1" and (self.optimizer is None or self.isotropic_optimizer)
+
+    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+        """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
+        method = (self.loss, self.optimizer, self.epochs, self.batch_size, self.averaged)
+        penalized = self.penalty != "none" and self.alpha > 0
+        if (
+            method != (losses.logistic, None, 1, 1, False)
+            or penalized
+            or callable(self.learning_rate)
+        ):
+            raise theory.NoPrediction(
+                "Of the gradient rules, theory covers only one pass of logistic SGD with a "
+                "constant step and no penalty."
+            )
+        path = theory.predict_one_pass(distribution, n, learning_rate=self.learning_rate)
+        return theory.Performance(float(path.bias[-1]), float(path.accuracy[-1]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ridge:
+    """The minimum of sum_i logistic(margin_i) + lam/2 |w|^2 + lam_b/2 b^2."""
+
+    lam: float = 1.0
+    lam_b: float = 0.0
+    commutes_with_rotations = True
+
+    def __post_init__(self) -> None:
+        check_positive("The ridge strength lam", self.lam)
+        check_positive("lam_b", self.lam_b, or_zero=True)
+
+    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+        """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
+        return theory.predict_ridge(distribution, n, lam=self.lam, lam_b=self.lam_b)
+
+
+class _Unpredicted:
+    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+        """Raise `theory.NoPrediction`."""
+        raise theory.NoPrediction(f"Theory does not cover {type(self).__name__}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVM(_Unpredicted):
+    """scikit-learn's linear `SVC` with C = 1 / lam. Its intercept is free."""
+
+    lam: float = 1.0
+    commutes_with_rotations = True
+
+    def __post_init__(self) -> None:
+        check_positive("The SVM's penalty lam", self.lam)
+
+
+@dataclass(frozen=True)
+class NaiveBayes(_Unpredicted):
+    """The Bayes-optimal formula with the sample's prior, class means and pooled variances."""
+
+    commutes_with_rotations = False
+
+
+Rule = Descent | Ridge | SVM | NaiveBayes
+
+_small_batches = partial(Descent, learning_rate=0.01, batch_size=32, epochs=20)
+
+RULES: Mapping[str, Rule] = MappingProxyType(
+    {
+        "sgd": Descent(),
+        "sgd-hinge": Descent(loss=losses.hinge),
+        "sgd-squared-hinge": Descent(loss=losses.squared_hinge),
+        "sgd-modified-huber": Descent(loss=losses.modified_huber),
+        "sgd-perceptron": Descent(loss=losses.perceptron),
+        "sgd-averaged": Descent(learning_rate=_slowly_falling_steps, penalty="none", averaged=True),
+        "sgd-one-pass": Descent(learning_rate=0.01, penalty="none", epochs=1),
+        "momentum": _small_batches(optimizer=_momentum, isotropic_optimizer=True),
+        "adam": _small_batches(optimizer=optax.adam),
+        "gd": Descent(
+            optimizer=optax.sgd,
+            learning_rate=0.01,
+            batch_size=None,
+            epochs=200,
+            isotropic_optimizer=True,
+        ),
+        "lbfgs": Ridge(),
+        "lbfgs-penalized-intercept": Ridge(lam_b=1.0),
+        "svm": SVM(),
+        "naive-bayes": NaiveBayes(),
+    }
+)
+
+
+def _resolve(rule: str | Rule) -> Rule:
+    return rule if isinstance(rule, Rule) else look_up("rule", rule, RULES)
