@@ -1,0 +1,1 @@
+"""Measure a model's bias, find its cause, and try the fixes."""

@@ -1,0 +1,46 @@
+"""What each fix achieves, and which to use."""
+
+import numpy as np
+
+from fwba_jax._audit.intervals import difference_interval, share_interval
+from fwba_jax._audit.result import Audit, Fix
+
+NEGLIGIBLE = 0.01
+# Fixed beforehand. The held-out rows accept or reject each in turn; they never rank them.
+_PREFERENCE = ("debiased", "experts", "parity")
+
+
+def assess(
+    name: str, truth: np.ndarray, before: np.ndarray, after: np.ndarray, positive: int
+) -> Fix:
+    """Compare the class codes that a fix predicts with the truth, and with the model's own."""
+
+    def change(now: np.ndarray, then: np.ndarray) -> tuple[float, tuple[float, float]]:
+        gained, lost = int((now & ~then).sum()), int((then & ~now).sum())
+        return (gained - lost) / n, difference_interval(gained, lost, n)
+
+    n, right = len(truth), after == truth
+    classes = 1 + max(truth.max(), after.max())
+    gaps = np.bincount(after, minlength=classes) - np.bincount(truth, minlength=classes)
+    return Fix(
+        name,
+        *change(after == positive, truth == positive),
+        float(right.mean()),
+        share_interval(int(right.sum()), n),
+        *change(right, before == truth),
+        float(np.abs(gaps).sum() / (2 * n)),
+    )
+
+
+def recommend(audit: Audit) -> str | None:
+    """A mitigation, "none" to change nothing, or None if there is a bias but no fix was tried."""
+    low, high = audit.bias_interval
+    if max(low, -high) <= NEGLIGIBLE or audit.cause == "prior":
+        return "none"
+    fixes = {fix.mitigation: fix for fix in audit.fixes}
+    for fix in (fixes[name] for name in _PREFERENCE if name in fixes):
+        halves = abs(fix.bias) <= abs(audit.bias) / 2
+        harmless = fix.accuracy_change > -NEGLIGIBLE and fix.accuracy_change_interval[1] >= 0
+        if halves and harmless and fix.total_variation < fixes["none"].total_variation:
+            return fix.mitigation
+    return "none" if fixes else None

@@ -1,0 +1,233 @@
+"""An audit in plain words, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from fwba_jax._audit.result import Audit, Rates
+
+_ESTIMATORS = {
+    "debiased": "DebiasedClassifier",
+    "experts": "ExpertClassifier",
+    "parity": "FeatureParityClassifier",
+}
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    paragraphs: list[str]
+    header: tuple[str, ...] = ()
+    rows: tuple[tuple[str, ...], ...] = ()
+    background: str = ""  # for the page, whose reader may be new to all this
+
+
+def headline(audit: Audit) -> str:
+    if not audit.significant:
+        return "No bias that can be told from chance."
+    if audit.favored is None:
+        return f"The model predicts {quoted(audit.positive)} {100 * -audit.bias:.1f} points too seldom."
+    return (
+        f"The model predicts {quoted(audit.favored)} {100 * abs(audit.bias):.1f} points too often."
+    )
+
+
+def advice(audit: Audit) -> str:
+    fixes = {fix.mitigation: fix for fix in audit.fixes}
+    if audit.recommendation in _ESTIMATORS:
+        fix = fixes[audit.recommendation]
+        return (
+            f"Use the fix {fix.mitigation} (in Python, {_ESTIMATORS[fix.mitigation]}). It takes the "
+            f"bias from {signed(audit.bias)} to {signed(fix.bias)} points, and the accuracy from "
+            f"{percent(audit.accuracy)} to {percent(fix.accuracy)}."
+        )
+    if audit.recommendation is None:
+        return (
+            "No fix was tried. For a linear model, pass its training rows to audit as train=(X, y), "
+            "or run fwba audit without --predictions. For another, tune its threshold on new rows."
+        )
+    if audit.cause == "prior":
+        text = (
+            "Change nothing if accuracy is the goal: the most accurate model has such a bias too."
+        )
+        if fix := fixes.get("debiased"):  # type: ignore[assignment]
+            text += (
+                f" If the rates must match, debiased gives a bias of {signed(fix.bias)} points and "
+                f"changes the accuracy by {signed(fix.accuracy_change)}."
+            )
+        return text
+    low, high = audit.bias_interval
+    if max(low, -high) <= 0.01:
+        return "Change nothing: these rows do not show a bias of more than one point."
+    return "Change nothing for now: no fix halved the bias without costing accuracy."
+
+
+def sections(audit: Audit) -> list[Section]:
+    found = [
+        _size(audit),
+        _groups(audit),
+        _cause(audit),
+        _features(audit),
+        _fixes(audit),
+        _notes(audit),
+    ]
+    return [section for section in found if section.paragraphs or section.rows]
+
+
+def quoted(label: Any) -> str:
+    return f'"{shown(label)}"'
+
+
+def shown(label: Any) -> str:
+    """A user's text, with control characters spelled out so that no terminal obeys them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+
+
+def percent(share: float | None) -> str:
+    return "undefined" if share is None else f"{share:.1%}"
+
+
+def signed(
+    value: float | None, interval: tuple[float, float] | None = None, unit: float = 100
+) -> str:
+    if value is None:
+        return "undefined"
+    digits = 1 if unit == 100 else 2
+    texts = [f"{unit * number:+z.{digits}f}" for number in (value, *(interval or ()))]
+    return "{} ({} to {})".format(*texts) if interval else texts[0]
+
+
+def _rate_rows(all_rates: list[Rates]) -> tuple[tuple[str, ...], ...]:
+    return tuple(
+        (
+            shown(r.label),
+            f"{r.rows:,}",
+            percent(r.prior),
+            percent(r.predicted_rate),
+            signed(r.bias, r.bias_interval),
+        )
+        for r in all_rates
+    )
+
+
+def _size(audit: Audit) -> Section:
+    low, high = audit.accuracy_interval
+    chance = "p < 0.001" if audit.p_value < 0.001 else f"p = {audit.p_value:.3f}"
+    paragraphs = [
+        f"{quoted(audit.positive)} is {percent(audit.prior)} of the {audit.rows:,} rows and "
+        f"{percent(audit.predicted_rate)} of the predictions: a bias of "
+        f"{signed(audit.bias, audit.bias_interval)} points, which "
+        f"{'is' if audit.significant else 'is not'} distinguishable from chance ({chance}). "
+        f"Accuracy is {percent(audit.accuracy)} ({percent(low)} to {percent(high)})."
+    ]
+    if audit.significant and audit.effect:
+        more = "more" if audit.effect == "amplifies" else "less"
+        paragraphs.append(
+            f"The bias {audit.effect}: the predictions lean {more} toward the {'favored' if more == 'more' else 'commoner'} class than the data does."
+        )
+    if audit.rows_left_out:
+        counts = ", ".join(
+            f"{n:,} with no {name.replace('_', ' ')}" for name, n in audit.missing.items() if n
+        )
+        paragraphs.append(f"Rows left out: {audit.rows_left_out:,} ({counts}).")
+    return Section(
+        "classes",
+        "How large is it?",
+        paragraphs,
+        ("class", "rows", "in the data", "predicted", "bias, points"),
+        _rate_rows(audit.classes),
+        "Bias here is how often the model predicts a class, less how often the class occurs. A point "
+        "is one row in a hundred. Ranges in brackets are 95% intervals.",
+    )
+
+
+def _groups(audit: Audit) -> Section:
+    metrics = [
+        f"From group to class (A to T), amplification is {signed(audit.a_to_t, audit.a_to_t_interval)}",
+        f"from class to group (T to A) it is {signed(audit.t_to_a, audit.t_to_a_interval)}"
+        + (" without predicted groups" if "predicted_group" not in audit.missing else ""),
+        f"Zhao et al.'s metric is {signed(audit.zhao, audit.zhao_interval)}. All are in points.",
+    ]
+    return Section(
+        "groups",
+        "Does it differ by group?",
+        ["; ".join(metrics)] if audit.groups else [],
+        ("group", "rows", f"{quoted(audit.positive)} in the data", "predicted", "bias, points"),
+        _rate_rows(audit.groups),
+        "A positive amplification means that the predictions tie groups to classes more tightly "
+        "than the data does.",
+    )
+
+
+def _cause(audit: Audit) -> Section:
+    verdicts = {
+        "offset": "The offset is to blame: the threshold is in the wrong place for these scores.",
+        "prior": "The class sizes explain it: when in doubt, guessing the commoner class is accurate.",
+        "unexplained": "Neither part below is clearly half of it.",
+    }
+    paragraphs = [verdicts[audit.cause]] if audit.cause else []
+    if audit.threshold_bias is not None:
+        paragraphs.append(
+            f"The threshold's part is {signed(audit.threshold_bias, audit.threshold_bias_interval)} "
+            "points: that much would go if the same scores were cut at their most accurate place."
+        )
+    if audit.bayes_bias is not None:
+        paragraphs.append(
+            "Even the most accurate (Bayes-optimal) classifier would have an estimated bias of "
+            f"{signed(audit.bayes_bias, audit.bayes_bias_interval)} points. {audit.bayes_assumption}"
+        )
+    background = (
+        "A model gives each row a score, and picks a class by whether the score passes a threshold."
+    )
+    return Section("cause", "Why?", paragraphs, background=background)
+
+
+def _features(audit: Audit) -> Section:
+    paragraphs = []
+    if audit.offset is not None:
+        paragraphs.append(
+            f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The offset "
+            f"toward it is {signed(audit.offset, audit.offset_interval, 1)} standard deviations of "
+            "the score. These features contribute most:"
+        )
+    return Section(
+        "features",
+        "Which features push it?",
+        paragraphs,
+        ("feature", "part of the offset"),
+        tuple(
+            (shown(c.feature), signed(c.offset, c.offset_interval, 1)) for c in audit.contributions
+        ),
+        "The offset is the score of a row midway between the two classes; with classes of equal "
+        "size it should be zero. Each feature that is not zero there adds to it, and the model's "
+        "intercept has to cancel them all. Training often stops before it has.",
+    )
+
+
+def _fixes(audit: Audit) -> Section:
+    return Section(
+        "fixes",
+        "What would each fix do?",
+        [],
+        ("fix", "bias, points", "accuracy", "change in accuracy, points"),
+        tuple(
+            (
+                fix.mitigation,
+                signed(fix.bias, fix.bias_interval),
+                "{} ({} to {})".format(*map(percent, (fix.accuracy, *fix.accuracy_interval))),
+                ""
+                if fix.mitigation == "none"
+                else signed(fix.accuracy_change, fix.accuracy_change_interval),
+            )
+            for fix in audit.fixes
+        ),
+        "Parity drops the weakest features of the side that has more. Experts keeps only the "
+        "strongest of each side. Debiased trains again on centered features and resets the "
+        "threshold. Each is measured on rows that it was not fitted to. The same rows decide whether "
+        "it is recommended, so confirm a close result on new data.",
+    )
+
+
+def _notes(audit: Audit) -> Section:
+    return Section("notes", "Notes", [shown(note) for note in audit.notes])

@@ -1,0 +1,1 @@
+"""Readers for users' files. Nothing here unpickles."""

@@ -1,0 +1,200 @@
+"""The registry of tabular data sets. Class 1 is the larger class, which fits every reported prior."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from scipy import sparse
+
+import theory
+from fwba_jax._files.arrays import as_vector, contents, find, read_arrays, reading
+from fwba_jax._names import listing, look_up
+from fwba_jax._simulate import sample
+from fwba_jax.datasets._storage import File, locate
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows `X`, dense or sparse, and labels `y`. Rows that share a value of `groups` are replicates."""
+
+    X: Float[Any, "n d"]
+    y: Bool[np.ndarray, " n"]
+    groups: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a data set comes from, whose it is, and what class 1 is."""
+
+    credit: str
+    class_1: str
+    files: tuple[File, ...]
+    read: Callable[..., Dataset]
+
+
+def load(
+    name: str | Path, *, data_dir: str | Path | None = None, download: bool = False
+) -> Dataset:
+    """One of `DATASETS`, or a `.mat` or `.npz` file that holds X and Y.
+
+    Named sets are read from `data_dir`, else $FWBA_DATA, else the user's cache folder.
+
+    Raises:
+        MissingData: if a named set is not there and `download` is off or fails.
+
+    >>> load("breast-cancer").X.shape
+    (569, 30)
+    """
+    if Path(name).suffix or Path(name).is_file():
+        return _read_x_and_y(Path(name).expanduser())
+    source = look_up("data set", canonical_name(str(name)), DATASETS)
+    return source.read(*(locate(file, data_dir, download=download) for file in source.files))
+
+
+def canonical_name(name: str) -> str:
+    """The registry's spelling of `name`, whatever its case and punctuation; a path as it is."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text.lower()))
+
+    return next((known for known in DATASETS if letters(known) == letters(name)), name)
+
+
+def _read_x_and_y(path: Path) -> Dataset:
+    arrays = read_arrays(path)
+    X, labels = find(arrays, "X", path), as_vector(find(arrays, "Y", path))
+    if X.ndim != 2 or X.dtype.kind not in "biuf" or labels is None or len(labels) != X.shape[0]:
+        raise ValueError(
+            f"{path} must hold a numeric matrix X with a row for each label in the vector Y. "
+            f"It holds {contents(arrays)}."
+        )
+    if not np.isfinite(X.data if sparse.issparse(X) else X).all() or pd.isna(labels).any():
+        raise ValueError(f"{path} has missing or infinite values; fill them in or drop their rows.")
+    classes, counts = np.unique(labels, return_counts=True)
+    if len(classes) != 2:
+        raise ValueError(
+            f"Y in {path} must have two classes; it has {len(classes)}: {listing(classes.tolist())}."
+        )
+    return Dataset(X.astype(float), labels == classes[int(counts[1] >= counts[0])])
+
+
+def _read_micromass(matrix: Path, metadata: Path, taxonomy: Path) -> Dataset:
+    with reading(matrix):
+        X = np.loadtxt(matrix, delimiter=";", ndmin=2)
+    with reading(taxonomy):
+        parent = dict(line.split() for line in taxonomy.read_text().splitlines() if line.strip())
+
+    def is_gram_negative(taxon: str) -> bool:
+        for _ in parent:  # the root is its own parent, so count the steps
+            if "negative" in taxon.lower():
+                return True
+            taxon = parent[taxon]
+        return False
+
+    with reading(metadata):
+        spectra = pd.read_csv(metadata, sep=";")
+        if len(spectra) != len(X):
+            raise ValueError(f"it has {len(spectra)} rows, and {matrix.name} has {len(X)}.")
+        strains = spectra.groupby(["Species", "Strain"]).ngroup().to_numpy()
+        return Dataset(X, spectra["Species"].map(is_gram_negative).to_numpy(bool), strains)
+
+
+def _read_breast_cancer() -> Dataset:
+    from sklearn.datasets import load_breast_cancer
+
+    X, y = load_breast_cancer(return_X_y=True)
+    return Dataset(X, y == 1)
+
+
+def _scikit_feature(name: str, checksum: str, credit: str, class_1: str) -> Source:
+    url = (
+        "https://raw.githubusercontent.com/jundongl/scikit-feature/"
+        f"a611fa225bfd18428d3c72039ff0a464964598e2/files/datasets/{name}"
+    )
+    credit += "; as published by scikit-feature (Li et al. 2018)"
+    return Source(credit, class_1, (File(f"scikit-feature/{name}", url, checksum),), _read_x_and_y)
+
+
+def _micromass_file(name: str, sha256: str) -> File:
+    url = (
+        "https://raw.githubusercontent.com/olethrosdc/ml-society-science/"
+        f"24e7994c047c2aeb65680a1177d383ef6840d0ab/data/micromass/pure_spectra_{name}"
+    )
+    return File(f"micromass/pure_spectra_{name}", url, f"sha256:{sha256}")
+
+
+DATASETS: Mapping[str, Source] = MappingProxyType(
+    {
+        "arcene": _scikit_feature(
+            "arcene.mat",
+            "sha256:779d678207b9a8c0ba8f2f5ecdb2216d9f98bf475ab040e806797efd36331bc5",
+            credit="Guyon et al., NIPS 2003 feature selection challenge",
+            class_1="Y = -1",
+        ),
+        "colon": _scikit_feature(
+            "colon.mat",
+            "sha256:ffcdeba03eb67cec403fa1dc9f827c22a6e2c57786bf3e01dfe1b4b3e25e0a2f",
+            credit="Alon et al. 1999",
+            class_1="Y = -1",
+        ),
+        "glioma": _scikit_feature(
+            "GLI_85.mat",
+            "git-blob:5e6f7b529254a8460ff8ad96a5675cd95304e10a",
+            credit="GEO series GSE4412",
+            class_1="the class with 59 of the 85 rows",
+        ),
+        "micromass": Source(
+            credit="Mahé and Veyrieras 2013, UCI Machine Learning Repository, CC BY 4.0",
+            class_1="Gram-negative",
+            files=(
+                _micromass_file(
+                    "matrix.csv", "2eaccaf8ab340f651d330fdc98dfad26ec5af96c849110163c7b978392db751d"
+                ),
+                _micromass_file(
+                    "metadata.csv",
+                    "6f42070dde3994bc392630f048e4fd4d9d3d4f1c006e0d34d14dc7b66a0bf03a",
+                ),
+                _micromass_file(
+                    "taxonomy.txt",
+                    "d3fc6787a12a16d879535d847451dd8b86de0c9c87cbb1fe3348344dc14643b1",
+                ),
+            ),
+            read=_read_micromass,
+        ),
+        "pc/mac": _scikit_feature(
+            "PCMAC.mat",
+            "sha256:9999dfccf97ab88f87127dd3457da436acb75cda9f0af4750e7cae5fe1a31b25",
+            credit="20 Newsgroups",
+            class_1="Y = 1",
+        ),
+        "prostate": _scikit_feature(
+            "Prostate_GE.mat",
+            "sha256:050b598534dbc662f23e30f39b41354b61d02ab8567837bcf9b1091c1c636ab4",
+            credit="Singh et al. 2002",
+            class_1="Y = 2",
+        ),
+        "smokers": _scikit_feature(
+            "SMK_CAN_187.mat",
+            "git-blob:af38a120b93d5701e48e1ae679b5305c2ad2c791",
+            credit="GEO series GSE4115",
+            class_1="Y = 2",
+        ),
+        "synthetic": Source(
+            credit="Our reconstruction of Leino et al. 2019: 2,000 rows of theory.synthetic()",
+            class_1="the class that the weak features support",
+            files=(),
+            read=lambda: Dataset(*sample(theory.synthetic(), 2000)),
+        ),
+        "breast-cancer": Source(
+            credit="Wolberg, Street and Mangasarian 1995, as bundled with scikit-learn",
+            class_1="benign",
+            files=(),
+            read=_read_breast_cancer,
+        ),
+    }
+)

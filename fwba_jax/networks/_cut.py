@@ -1,0 +1,154 @@
+"""A network cut in two, so that the units at the cut can be ranked and masked."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from fwba_jax._mitigations.experts import Mask, Ranking, Scorer, expert_masks
+from fwba_jax._mitigations.linear_experts import expert_mask
+from fwba_jax._mitigations.parity import parity_mask
+from theory._checks import check_count
+
+Masks = Bool[np.ndarray, "*classes units"]
+
+
+class Cut:
+    """The model g(h(x)), as two JAX functions of one example.
+
+    `g` returns a score per class, or for two classes perhaps one score, positive for class 1. The
+    units are the entries of h(x) along `unit_axis`: in a convolutional layer, its channels. With
+    `h` left out, the inputs are the activations themselves.
+
+    With two classes a mask has an entry per unit. With more it has a row per class, and each class
+    is scored through its own row.
+
+    >>> cut = Cut(g=lambda units: jnp.array([2.0, -1.0, 0.5]) @ units, h=jax.nn.relu)
+    >>> cut.influence(np.ones((8, 3)))
+    array([ 2. , -1. ,  0.5])
+    >>> cut.parity(np.ones((8, 3)))
+    array([ True,  True, False])
+    """
+
+    def __init__(
+        self,
+        g: Callable[[Array], Array],
+        h: Callable[[Array], Array] | None = None,
+        *,
+        unit_axis: int = -1,
+        batch_size: int = 256,
+    ) -> None:
+        check_count("batch_size", batch_size, least=1)
+        self._unit_axis, self._batch_size = unit_axis, batch_size
+
+        def masked(mask: Array, units: Array) -> Array:
+            return g(units * jnp.moveaxis(mask.reshape(-1, *[1] * (units.ndim - 1)), 0, unit_axis))
+
+        def gradient(units: Array) -> Array:
+            """By class and unit. A channel's positions move together, so their gradients add."""
+            each = jax.jacrev(g)(units)
+            first = each.ndim - units.ndim
+            each = jnp.moveaxis(each, first + unit_axis % units.ndim, first)
+            return each.sum(axis=range(first + 1, each.ndim))
+
+        self._h = jax.jit(jax.vmap(lambda x: h(x))) if h else np.asarray
+        self._g = jax.jit(jax.vmap(masked, (None, 0)))
+        self._gradient = jax.jit(jax.vmap(gradient))
+
+    def activations(self, x: Any) -> Float[np.ndarray, "n ..."]:
+        """h(x) for each example. `x` is an array, or anything with a length that slices to arrays."""
+        return self._in_batches(self._h, x)
+
+    def influence(self, x: Any) -> Float[np.ndarray, "*classes units"]:
+        """The mean over `x` of each score's gradient with respect to each unit (Leino et al. 2018)."""
+        return self._influence(self.activations(x))
+
+    def predict(self, x: Any, mask: Masks | None = None) -> Int[np.ndarray, " n"]:
+        """The class of each example, as an index."""
+        return self._scores(self.activations(x), mask).argmax(axis=1)
+
+    def parity(self, x: Any) -> Masks:
+        """The mask that leaves as many units of positive influence as of negative."""
+        return _as_mask(parity_mask(_by_class(self.influence(x))))
+
+    def experts(self, x: Any, y: Any, *, pairs: int = 36) -> Masks:
+        """The mask of least bias on the training rows `x` and `y`, at no cost in their accuracy.
+
+        If `g` is linear on these rows, the search is that of a linear model. Otherwise each pair
+        costs a pass through `g`, and grids of `pairs` pairs are refined around the best one.
+        """
+        check_count("pairs", pairs, least=1)
+        units, labels = self.activations(x), np.asarray(y)
+        influence, scores = _by_class(self._influence(units)), self._scores(units)
+        if labels.shape != (len(units),) or not np.isin(labels, range(scores.shape[1])).all():
+            raise ValueError(
+                f"y must hold a class index from 0 to {scores.shape[1] - 1} for each of the "
+                f"{len(units)} examples; got shape {labels.shape} and values {np.unique(labels)}."
+            )
+        labels = labels.astype(int)
+        if units.ndim == 2:
+            rest = scores - units @ influence.T
+            if np.ptp(rest, axis=0).max() <= 1e-4 * np.abs(scores).max():
+                return _as_mask(expert_mask(influence, rest.mean(axis=0), units, labels))
+        scorer = _Nonlinear(partial(self._scores, units), labels, pairs)
+        return _as_mask(expert_masks(scorer, influence, scores))
+
+    def _influence(self, units: np.ndarray) -> np.ndarray:
+        def total(batch: np.ndarray) -> np.ndarray:
+            return np.asarray(self._gradient(batch)).sum(axis=0, keepdims=True, dtype=float)
+
+        influence = self._in_batches(total, units).sum(axis=0) / len(units)
+        if not np.isfinite(influence).all():
+            raise ValueError("Some gradients are not finite; check the inputs and the weights.")
+        return influence
+
+    def _scores(self, units: np.ndarray, mask: Masks | None = None) -> np.ndarray:
+        """A column for each class; with two, class 0's is zero."""
+        count = units[0].shape[self._unit_axis]
+        mask = np.ones(count, bool) if mask is None else np.asarray(mask)
+        if mask.shape[-1:] != (count,):
+            raise ValueError(f"The mask must have {count} units; got shape {mask.shape}.")
+        if mask.ndim == 1:
+            return _by_class(self._in_batches(partial(self._g, mask), units).T).T
+        columns = [self._scores(units, row) for row in mask]
+        if len(mask) != columns[0].shape[1]:
+            raise ValueError(f"The mask must have a row for each of {columns[0].shape[1]} classes.")
+        return np.stack([scores[:, label] for label, scores in enumerate(columns)], axis=1)
+
+    def _in_batches(self, function: Callable[[Any], Any], x: Any) -> np.ndarray:
+        if not len(x):
+            raise ValueError("There are no examples.")
+        batches = (
+            x[first : first + self._batch_size] for first in range(0, len(x), self._batch_size)
+        )
+        return np.concatenate([np.asarray(function(np.asarray(batch))) for batch in batches])
+
+
+class _Nonlinear(Scorer):
+    def __init__(self, scores: Callable[[Mask], np.ndarray], y: np.ndarray, pairs: int) -> None:
+        super().__init__(y)
+        self.scores, self.pairs = scores, pairs
+
+    def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
+        return self.scores(mask)[:, label]
+
+    def budget(self, ranking: Ranking) -> tuple[int, int]:
+        return self.pairs, self.pairs
+
+
+def _by_class(values: np.ndarray) -> np.ndarray:
+    """A row for each class. Only the difference between two classes matters, so class 0 gets zeros."""
+    values = np.atleast_2d(values)
+    if len(values) > 2:
+        return values
+    difference = values[1] - values[0] if len(values) == 2 else values[0]
+    return np.stack([np.zeros_like(difference), difference])
+
+
+def _as_mask(by_class: np.ndarray) -> Masks:
+    return by_class[1] if len(by_class) == 2 else by_class
