@@ -1,0 +1,66 @@
+"""The engine beside a scikit-learn loop: python -m benchmarks.engine."""
+
+from collections.abc import Sequence
+from statistics import median
+
+import jax
+import numpy as np
+from joblib import cpu_count
+
+import fwba_jax
+import theory
+from benchmarks import _peer
+from benchmarks._measure import best_of, timed
+
+COUNTS = range(64, 1025, 64)
+ROUNDS = 3
+
+
+def engine(n: int, counts: Sequence[int], seeds: int) -> np.ndarray:
+    runs = fwba_jax.simulate([theory.synthetic(weak=weak) for weak in counts], n, seeds=seeds)
+    return runs[["bias", "accuracy"]].to_numpy().reshape(len(counts), seeds, 2).swapaxes(0, 1)
+
+
+def compare(name: str, n: int, counts: Sequence[int], seeds: int, peer_seeds: int) -> None:
+    """The two take turns, so that a busy moment of the machine does not fall on only one."""
+    first, ours = timed(lambda: engine(n, counts, seeds))
+    _peer.sweep(n, counts, cpu_count())  # starts its processes
+    our_times, peer_times = [], []
+    for _ in range(ROUNDS):
+        our_times.append(timed(lambda: engine(n, counts, seeds))[0])
+        seconds, theirs = timed(lambda: _peer.sweep(n, counts, peer_seeds))
+        peer_times.append(seconds * seeds / peer_seeds)
+    ratios = np.divide(peer_times, our_times)
+    error = np.sqrt(ours.var(axis=0) / seeds + theirs.var(axis=0) / peer_seeds)
+    gap = np.abs(ours.mean(axis=0) - theirs.mean(axis=0))
+    print(
+        f"{name}: engine {median(our_times):.2f} s (+ {first - median(our_times):.1f} s to compile), "
+        f"scikit-learn {median(peer_times):.1f} s"
+        + (f" (from {peer_seeds} of {seeds} seeds)" if peer_seeds < seeds else "")
+        + f", ratio {median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f}). "
+        f"Largest of {gap.size} gaps in bias and accuracy: {100 * gap.max():.2f} points, "
+        f"{(gap / error).max():.1f} standard errors.",
+        flush=True,
+    )
+
+
+def main() -> None:
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {cpu_count()} cores")
+    compare("A", 100, COUNTS, 4096, 4096)
+    compare("B", 1000, COUNTS, 256, 256)
+    compare("C", 100, [100_000], 8192, 64)
+    narrow, wide = (
+        min(times)
+        for times in zip(
+            *(
+                [best_of(1, lambda w=w: engine(100, [w], 8192)) for w in (10**5, 10**7)]
+                for _ in range(7)
+            ),  # type: ignore[misc]
+            strict=True,
+        )
+    )
+    print(f"C with 10,000,000 weak features takes {wide / narrow:.2f} times as long.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Learned weak weights against the Bayes-optimal ones."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from figures import _style as style
+
+_PANELS = {
+    "weak_multiple": ("Raw", "mean weak weight ÷ its Bayes-optimal value"),
+    "relative": ("Relative to the strong features", "weak multiple ÷ strong multiple"),
+}
+
+
+def draw(summary: pd.DataFrame) -> Figure:
+    figure, axes = style.panels("How much training overestimates the weak features", 1, 2)
+    rules = list(summary["rule"].unique())
+    for ax, (measure, (title, ylabel)) in zip(axes[0], _PANELS.items(), strict=True):
+        for i, (rule, color) in enumerate(zip(rules, style.colors(len(rules)), strict=True)):
+            line, marker = summary[summary["rule"] == rule], style.MARKERS[i % len(style.MARKERS)]
+            style.curve(ax, line, "n", measure, color, unit=1, marker=marker)
+        ax.axhline(1, color=style.GRAY, linestyle="--")
+        ax.set(title=title, xlabel=style.label("n"), ylabel=ylabel, xscale="log")
+        style.plain_ticks(ax.xaxis)
+    axes[0, 0].set_yscale("log")
+    style.plain_ticks(axes[0, 0].yaxis)
+    style.legend(figure, [*style.series_keys(rules), style.key("Bayes-optimal", linestyle="--")])
+    return figure

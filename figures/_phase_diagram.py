@@ -1,0 +1,44 @@
+"""Predicted bias over n and the weak count, with simulated spot checks."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from figures import _style as style
+
+TABLES = ("summary", "predicted")
+
+
+def draw(summary: pd.DataFrame, predicted: pd.DataFrame) -> Figure:
+    title = f"Predicted bias of {summary['rule'].iloc[0]}, and simulated checks"
+    figure, ((plane, check),) = style.panels(title, 1, 2, width=5, height=4, width_ratios=[1.3, 1])
+    surface = 100 * predicted.pivot(index="n", columns="weak", values="bias")
+    reach = max(np.nan_to_num(surface.abs().max(axis=None)), 1)
+    levels = MaxNLocator(20).tick_values(-reach, reach)
+    shading = {"cmap": "RdBu_r", "vmin": levels[0], "vmax": levels[-1]}
+    filled = plane.contourf(surface.columns, surface.index, surface, levels=levels, **shading)
+    plane.scatter(
+        summary["weak"],
+        summary["n"],
+        50,
+        100 * summary["bias"],
+        edgecolors="black",
+        clip_on=False,
+        zorder=3,
+        **shading,
+    )
+    plane.set(xscale="log", yscale="log", xlabel=style.label("weak"), ylabel=style.label("n"))
+    plane.set_title("Shading is predicted; circles are simulated")
+    plane.grid(False)
+    style.plain_ticks(plane.xaxis)
+    style.plain_ticks(plane.yaxis)
+    plane.tick_params(axis="x", labelrotation=30)
+    figure.colorbar(filled, label=style.label("bias"))
+
+    gap = summary.assign(gap=summary["bias"] - summary["predicted_bias"], gap_se=summary["bias_se"])
+    style.dots(check, range(len(gap)), gap, "gap", style.PALETTE[0])
+    style.name_rows(check, [f"{n:,} × {weak:,}" for n, weak in gap[["n", "weak"]].to_numpy()])  # noqa: RUF001
+    check.axvline(0, color=style.GRAY)
+    check.set(title="Checks, as n × weak", xlabel="simulated − predicted (% points, 95% interval)")  # noqa: RUF001
+    return figure

@@ -1,0 +1,169 @@
+"""The look that all figures share: simulation as points, theory as lines, values in percent."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of color blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vPX"
+GRAY = "#666666"
+Z95 = 1.96
+
+LABELS = {
+    "n": "training rows n",
+    "weak": "weak features",
+    "weak_opposed": "opposed weak features",
+    "strong": "strong features",
+    "weak_variance": "variance of the weak features",
+    "strong_variance": "variance of the strong features",
+    "prior": "share of class 1",
+    "origin": "origin (1 is centered)",
+    "alpha": "penalty strength",
+    "bias": "systematic bias (% points)",
+    "abs_bias": "mean |bias| (% points)",
+    "accuracy": "accuracy (%)",
+}
+
+_SETTINGS: dict[Any, Any] = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "figure.titlesize": 12,
+    "font.size": 9.5,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    "text.parse_math": False,  # users' names may hold dollar signs
+    "text.usetex": False,
+}
+
+
+def render(draw: Callable[[], Figure], *kinds: str) -> dict[str, bytes]:
+    """Draw a figure in the shared style, and return it in each file format."""
+    with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure, files = draw(), {kind: BytesIO() for kind in kinds}
+        for kind, file in files.items():
+            figure.savefig(file, format=kind)
+    return {kind: file.getvalue() for kind, file in files.items()}
+
+
+def panels(
+    title: str, rows: int, columns: int, *, width: float = 4.4, height: float = 3.5, **sharing: Any
+) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(max(width * columns, 7), height * rows + 0.7))
+    figure.suptitle(title)
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def label(name: str) -> str:
+    return LABELS.get(name, name.replace("_", " "))
+
+
+def text(value: Any, most: int = 40) -> str:
+    if isinstance(value, float):
+        return "default" if np.isnan(value) else f"{value:.8g}"
+    shown = " ".join(str(value).split())
+    return shown if len(shown) <= most else shown[: most - 1] + "…"
+
+
+def colors(count: int) -> Sequence[Any]:
+    if count <= len(PALETTE):
+        return PALETTE[:count]
+    return list(mpl.colormaps["viridis"](np.linspace(0, 0.92, count)))
+
+
+def scale_x(ax: Axes, values: pd.Series) -> None:
+    """Logarithmic if the values crowd the low end of a wide range."""
+    distinct = np.unique(values.dropna().astype(float))
+    positive = distinct[distinct > 0]
+    if len(positive) < 3 or distinct[0] < 0 or positive[-1] < 20 * positive[0]:
+        return
+    if np.median(distinct) < positive[-1] / 6:
+        if distinct[0] == 0:
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.5)
+        else:
+            ax.set_xscale("log")
+        plain_ticks(ax.xaxis)
+
+
+def plain_ticks(axis: Any) -> None:
+    """Numbers in full: the default labels of a logarithmic axis need math text."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def curve(
+    ax: Axes, table: pd.DataFrame, x: str, y: str, color: Any, *, unit: float = 100, **style: Any
+) -> None:
+    """Means as points with a 95% band, and through them the prediction where there is one."""
+    table = table.sort_values(x)
+    mean, reach = unit * table[y], unit * Z95 * table[f"{y}_se"].fillna(0)
+    ax.fill_between(table[x], mean - reach, mean + reach, color=color, alpha=0.2, linewidth=0)
+    predicted = table.get(f"predicted_{y}", pd.Series(dtype=float))
+    if predicted.notna().any():
+        ax.plot(table[x], unit * predicted, color=color)
+    joined = "none" if predicted.notna().any() else ":"
+    ax.plot(table[x], mean, color=color, linestyle=joined, linewidth=0.9, **{"marker": "o"} | style)
+
+
+def dots(ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, **style: Any) -> None:
+    """Means along the horizontal axis, with 95% intervals."""
+    reach = 100 * Z95 * table[f"{y}_se"].fillna(0)
+    ax.errorbar(100 * table[y], places, xerr=reach, color=color, **{"fmt": "o"} | style)
+
+
+def trade_offs(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
+    """Each mitigation's absolute bias against its accuracy; what the paper reports is hollow."""
+    for _, row in table.iterrows():
+        i = names.index(row["mitigation"])
+        look = {
+            "color": colors(len(names))[i],
+            "marker": MARKERS[i % len(MARKERS)],
+            "markersize": 6,
+        }
+        reach = 100 * Z95 * row[["abs_bias_se", "accuracy_se"]].astype(float).fillna(0)
+        ax.errorbar(100 * row["accuracy"], 100 * row["abs_bias"], *reach, linewidth=1, **look)
+        ax.plot(*100 * row[["reported_accuracy", "reported_bias"]], fillstyle="none", **look)
+    ax.set(xlabel=label("accuracy"), ylabel=label("abs_bias"))
+    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])
+
+
+def name_rows(ax: Axes, names: Sequence[Any]) -> None:
+    ax.set_yticks(range(len(names)), [text(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def key(name: str, color: Any = GRAY, **style: Any) -> Line2D:
+    return Line2D([], [], color=color, label=name, **style)
+
+
+def series_keys(names: Sequence[str]) -> list[Line2D]:
+    return [
+        key(name, color, marker=MARKERS[i % len(MARKERS)], linestyle="none")
+        for i, (name, color) in enumerate(zip(names, colors(len(names)), strict=True))
+    ]
+
+
+def legend(figure: Figure, keys: Sequence[Any], note: str = "Bands are 95% intervals.") -> None:
+    widest = max((len(entry.get_label()) for entry in keys), default=1)
+    columns = max(1, int(figure.get_figwidth() / (0.075 * widest + 0.6)))
+    figure.legend(
+        handles=keys, loc="outside lower center", ncols=columns, title=note, title_fontsize=8
+    )

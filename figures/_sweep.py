@@ -1,0 +1,101 @@
+"""Bias and accuracy over any grid.
+
+The numeric axis with the most values runs across, the next axis gives the colors, and the
+combinations of any others give the panels.
+"""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from figures import _style as style
+
+MEASURES = ("bias", "accuracy")
+_MOST_PANELS, _PANELS_ACROSS, _MOST_KEYS = 12, 4, 12
+
+
+def draw(summary: pd.DataFrame) -> Figure:
+    axes = list(summary.columns[: list(summary).index("seeds")])
+    varying = sorted(_varying(summary, axes), key=lambda axis: -summary[axis].nunique())
+    numeric = [a for a in varying if summary[a].dtype.kind in "if" and summary[a].notna().all()]
+    x = next(iter(numeric or varying or axes))
+    series, *split = [axis for axis in varying if axis != x] or [""]
+    facets = list(summary.groupby(split, dropna=False, sort=False)) if split else [((), summary)]
+
+    title = f"Bias and accuracy against {style.label(x)}"
+    if len(facets) > _MOST_PANELS:
+        title += f" (the first {_MOST_PANELS} of {len(facets)} panels; summary.csv has all)"
+        facets = facets[:_MOST_PANELS]
+    figure, pairs = _panel_pairs(title, len(facets), share_x=bool(numeric))
+    values = summary[series].map(style.text) if series else pd.Series("", summary.index)
+    names = list(dict.fromkeys(values))
+    for (setting, table), pair in zip(facets, pairs, strict=True):
+        pair[0].set_title("\n".join(map(_describe, split, setting)))
+        for ax, measure in zip(pair, MEASURES, strict=True):
+            lines = [table[values[table.index] == name] for name in names]
+            (_curves if numeric else dot_plot)(ax, lines, summary[x], measure)
+
+    keys = style.series_keys([_describe(series, name) for name in names]) if series else []
+    keys = keys[:: -(-len(keys) // _MOST_KEYS) or 1]
+    if "bayes_bias" in summary:
+        keys.append(style.key("Bayes-optimal", linestyle="--"))
+    if "predicted_bias" in summary and summary["predicted_bias"].notna().any():
+        keys.append(style.key("predicted"))
+    runs = "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))  # noqa: RUF001
+    style.legend(figure, keys, f"Points are means of {runs} runs, with 95% intervals.")
+    return figure
+
+
+def _varying(summary: pd.DataFrame, axes: list[str]) -> list[str]:
+    """An option that is only empty for the rules that lack it is no axis of its own."""
+    return [axis for axis in axes if summary[axis].nunique() > 1]
+
+
+def _describe(axis: str, value: object) -> str:
+    shown = style.text(value)
+    return shown if axis in ("rule", "mitigation") else f"{axis.replace('_', ' ')} = {shown}"
+
+
+def _panel_pairs(title: str, count: int, *, share_x: bool) -> tuple[Figure, list[list[Axes]]]:
+    """Bias beside accuracy, or for several panels, bias above accuracy on common scales."""
+    if count == 1:
+        figure, axes = style.panels(title, 1, 2)
+        return figure, [list(axes[0])]
+    bands = -(-count // _PANELS_ACROSS)
+    across = -(-count // bands)
+    figure, axes = style.panels(title, 2 * bands, across, width=3.7, height=2.8)
+    pairs = [list(axes[2 * band : 2 * band + 2, i]) for band in range(bands) for i in range(across)]
+    for ax in np.ravel(pairs[count:]):  # type: ignore[arg-type]
+        ax.remove()
+    for pair in pairs[1:count] if share_x else []:
+        for ax, first in zip(pair, pairs[0], strict=True):
+            ax.sharey(first)
+    return figure, pairs[:count]
+
+
+def _curves(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: str) -> None:
+    x, bayes = str(across.name), f"bayes_{measure}"
+    one_optimum = bayes in lines[0] and pd.concat(lines).groupby(x)[bayes].std().max() < 1e-9
+    for i, (table, color) in enumerate(zip(lines, style.colors(len(lines)), strict=True)):
+        style.curve(ax, table, x, measure, color, marker=style.MARKERS[i % len(style.MARKERS)])
+        if bayes in table:
+            optimum = table.sort_values(x)
+            shade = style.GRAY if one_optimum or len(lines) == 1 else color
+            ax.plot(optimum[x], 100 * optimum[bayes], "--", color=shade, linewidth=1, zorder=1)
+    style.scale_x(ax, across)
+    ax.set(xlabel=style.label(x), ylabel=style.label(measure))
+
+
+def dot_plot(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: str) -> None:
+    names = list(dict.fromkeys(across.map(style.text)))
+    for i, (table, color) in enumerate(zip(lines, style.colors(len(lines)), strict=True)):
+        offset = 0.6 * ((i + 0.5) / len(lines) - 0.5)
+        places = np.array([names.index(style.text(v)) for v in table[across.name]]) + offset
+        style.dots(ax, places, table, measure, color, fmt=style.MARKERS[i % len(style.MARKERS)])
+        if f"bayes_{measure}" in table:
+            optimum, reach = 100 * table[f"bayes_{measure}"], 0.5 / len(lines)
+            ax.vlines(optimum, places - reach, places + reach, style.GRAY, "dashed", linewidth=1)
+            ax.vlines(100 * table[f"predicted_{measure}"], places - reach, places + reach, color)
+    style.name_rows(ax, names)
+    ax.set(xlabel=style.label(measure), ylabel=style.label(str(across.name)))

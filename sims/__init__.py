@@ -1,0 +1,7 @@
+"""Experiments. Each module is a command, `python -m sims.NAME`; these names are for writing more."""
+
+from sims._runner.cli import main
+from sims._runner.experiment import Experiment, Job, grid
+from sims._sweep import Sweep
+
+__all__ = ["Experiment", "Job", "Sweep", "grid", "main"]

@@ -1,0 +1,88 @@
+"""Compute chunks on a Dask cluster. Jobs travel with their data, and only rows come back."""
+
+import logging
+import pickle
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from sims._runner.compilation import cache_compilations
+from sims._runner.ledger import Chunk
+
+log = logging.getLogger(__name__)
+
+Compute = Callable[[list[Chunk], int], Generator[tuple[Chunk, pd.DataFrame]]]
+_CONNECT_SECONDS = 5
+_SMALL_JOB_BYTES = 1 << 20
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Compute]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError(
+            '--scheduler needs Dask: run pip install ".[cluster]" in the project\'s folder.'
+        ) from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. Start one with "
+            "`dask scheduler`, and pass the address that it prints, such as tcp://127.0.0.1:8786."
+        ) from error
+    with client:
+        yield partial(_compute, client)
+
+
+def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
+    import cloudpickle
+    from distributed import KilledWorker, as_completed
+    from distributed.client import FutureCancelledError
+
+    def pack(work: Any) -> Any:
+        packed = cloudpickle.dumps(work)
+        # A job that holds a data set is sent once. As a task's result it outlives any worker.
+        return packed if len(packed) < _SMALL_JOB_BYTES else client.submit(bytes, packed)
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Dask's, on their size
+        packed = {key: pack(job.work) for key, job in {id(c.job): c.job for c in chunks}.items()}
+    if chunks and not client.nthreads():
+        log.warning("The scheduler has no workers yet; waiting for some.")
+    waiting, running, finished = iter(chunks), {}, as_completed(loop=client.loop)
+    try:
+        while True:
+            room = 4 * sum(client.nthreads().values()) + 8 - len(running)
+            for chunk in islice(waiting, max(room, 0)):
+                future = client.submit(_work, packed[id(chunk.job)], seed, chunk.runs, pure=False)
+                running[future] = chunk
+                finished.add(future)
+            if not running:
+                return
+            future = next(finished)
+            yield running.pop(future), future.result()
+    except (KilledWorker, FutureCancelledError) as error:
+        raise OSError(f"The cluster could not finish a chunk: {error}") from error
+
+
+def _work(packed: bytes, seed: int, runs: range) -> pd.DataFrame:
+    _prepare_worker()
+    return _unpack(packed)(seed, runs)
+
+
+@cache
+def _prepare_worker() -> None:
+    cache_compilations()
+    threadpool_limits(1)  # as in one process, so that BLAS rounds the same way
+
+
+@lru_cache(maxsize=8)
+def _unpack(packed: bytes) -> Any:
+    """The same job is the same object from chunk to chunk, so its compiled programs are reused."""
+    return pickle.loads(packed)

@@ -1,0 +1,87 @@
+"""What the runner prints. Results go to standard output, and progress to standard error."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+log = logging.getLogger(__name__)
+
+_MAX_ROWS = 120
+_SECONDS_BETWEEN_LINES = 30
+_MEASURES = {"bias": ".2%", "abs_bias": ".2%", "accuracy": ".2%"}
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task, last_line = bar.add_task(title, total=total), time.monotonic()
+
+        def advance(runs: int) -> None:
+            nonlocal last_line
+            bar.advance(task, runs)
+            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                log.info("%s: %d of %d runs", title, bar.tasks[0].completed, total)
+                last_line = time.monotonic()
+
+        yield advance
+
+
+def readable(summary: pd.DataFrame, shown: Mapping[str, str]) -> pd.DataFrame:
+    """The axes that vary and the chosen measures, as text, with percentages in percent."""
+    axes = summary.columns[: list(summary).index("seeds")]
+    varying = [axis for axis in axes if summary[axis].nunique(dropna=False) > 1] or axes[:1]
+    table = summary[[*varying, "seeds"]].astype(object).map(label)
+    if summary["failed"].any():
+        table["failed"] = summary["failed"].map(label)
+    for name, style in (_MEASURES | dict(shown)).items():
+        if name in summary and summary[name].notna().any():
+            errors = summary.get(f"{name}_se", [None] * len(summary))
+            table[name + " %" * style.endswith("%")] = [
+                estimate(value, error, style)
+                for value, error in zip(summary[name], errors, strict=True)
+            ]
+    return table.rename(columns=lambda name: name.replace("_", " "))
+
+
+def estimate(value: Any, error: Any, style: str = ".2%") -> str:
+    parts = [
+        format(part, f"z{style}").removesuffix("%") for part in (value, error) if pd.notna(part)
+    ]
+    return " ± ".join(parts)
+
+
+def label(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def print_table(table: pd.DataFrame) -> None:
+    view = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in table:
+        view.add_column(Text(str(name).replace(" ", "\n", 1).replace("\n%", " %")), justify="right")
+    for row in table.head(_MAX_ROWS).itertuples(index=False):
+        view.add_row(*map(Text, row))
+    Console(width=10_000).print(view)  # a narrow terminal may wrap a line, but never cuts a number
+    if len(table) > _MAX_ROWS:
+        print(f"... and {len(table) - _MAX_ROWS:,} more rows.")
+
+
+def describe_cell(grid: pd.DataFrame, cell: int) -> str:
+    varying = grid.loc[:, grid.nunique(dropna=False) > 1] if len(grid) > 1 else grid
+    values = varying.astype(object).loc[cell].dropna()
+    return ", ".join(f"{axis}={label(value)}" for axis, value in values.items())

@@ -1,0 +1,72 @@
+"""Which runs exist, and which chunks would supply the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._simulate import cut
+from sims._runner.experiment import Job
+
+Wanted = Mapping[int, range]  # the runs of each cell
+
+
+@dataclass(frozen=True)
+class Chunk:
+    job: Job
+    runs: range
+
+    @property
+    def size(self) -> int:
+        return len(self.job.cells) * len(self.runs)
+
+
+class Ledger:
+    """The rows so far. Each cell and run appears once."""
+
+    def __init__(self, saved: Iterable[pd.DataFrame]) -> None:
+        self._tables: list[pd.DataFrame] = []
+        self._done: dict[int, set[int]] = defaultdict(set)
+        for rows in saved:
+            self.add(rows)
+
+    def add(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Record the rows that are new, and return them."""
+        new = np.ones(len(rows), bool)
+        runs = rows["run"].to_numpy()
+        for cell, places in rows.groupby("cell").indices.items():
+            done, arriving = self._done[cell], runs[places].tolist()  # type: ignore[index]
+            if not done.isdisjoint(arriving):
+                new[places] = [run not in done for run in arriving]
+            done.update(arriving)
+        self._tables.append(rows if new.all() else rows[new])
+        return self._tables[-1]
+
+    def missing(self, jobs: list[Job], runs: range, wanted: Wanted) -> list[Chunk]:
+        """Chunks always start at the same runs, so resuming repeats the very same computation."""
+
+        def lacks(cell: int, part: range) -> bool:
+            return not self._done[cell].issuperset(
+                range(part.start, min(part.stop, wanted[cell].stop))
+            )
+
+        chunks = [
+            Chunk(job, part)
+            for job in jobs
+            for part in cut(runs, job.chunk)
+            if any(lacks(cell, part) for cell in job.cells)
+        ]
+        # Taking the jobs in turn has the workers compile different programs at the start.
+        return sorted(chunks, key=lambda chunk: (chunk.runs.start - runs.start) // chunk.job.chunk)
+
+    def table(self, wanted: Wanted) -> pd.DataFrame:
+        """The wanted rows, in order."""
+        rows = pd.concat(self._tables, ignore_index=True)
+        cell = rows["cell"]
+        start, stop = (
+            cell.map({c: getattr(r, end) for c, r in wanted.items()}) for end in ("start", "stop")
+        )
+        rows = rows[(rows["run"] >= start) & (rows["run"] < stop)]
+        return rows.sort_values(["cell", "run"], ignore_index=True)

@@ -1,0 +1,176 @@
+"""Run an experiment: plan it, compute what its folder lacks, and write the results."""
+
+import logging
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+import figures
+from fwba_jax._command import to_csv, write_atomically
+from fwba_jax._engine.memory import check_fits
+from fwba_jax._engine.parallel import as_finished, worker_count
+from fwba_jax._names import listing
+from fwba_jax._simulate import ROW_BYTES
+from sims._runner import cluster, display, sizing
+from sims._runner.experiment import Experiment, Job, Point
+from sims._runner.folder import OUTPUTS, Folder, open_folder
+from sims._runner.ledger import Chunk, Ledger, Wanted
+from sims._runner.options import Options
+from sims._runner.record import describe, folder_name
+from sims._runner.summary import summarize, with_changes, with_references
+
+log = logging.getLogger(__name__)
+
+_LIBRARY_BYTES = 6e8
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    table: pd.DataFrame
+    remarks: list[str]
+    files: list[str]
+
+
+def run(experiment: Experiment, options: Options) -> Results | None:
+    """The results, or None for a dry run."""
+    experiment = experiment.resolved()
+    asked = experiment.points()
+    all_points, references = with_references(asked, experiment.baseline)
+    points, grid = dict(enumerate(all_points)), pd.DataFrame(all_points).convert_dtypes()
+    jobs = experiment.jobs(points)
+    seeds = options.seeds or (sizing.MOST_RUNS if options.target_se else experiment.default_seeds)
+    cells = sorted(cell for job in jobs for cell in job.cells)
+    if not options.target_se:
+        _check_rows(len(cells) * seeds)
+    if options.dry_run:
+        _print_plan(grid[: len(asked)], jobs, seeds, options)
+        return None
+
+    record = describe(experiment, options)
+    path = options.out or Path("results", folder_name(record))
+    with (
+        cluster.connect(options.scheduler)
+        if options.scheduler
+        else nullcontext(_in_process) as compute,
+        open_folder(path, record, overwrite=options.overwrite) as folder,
+    ):
+        filler = _Filler(experiment.name, folder, Ledger(folder.chunks()), compute, options.seed)
+        if options.target_se:
+            wanted = _fill_to_target(
+                filler, experiment, points, grid, jobs, options.target_se, seeds
+            )
+        else:
+            wanted = dict.fromkeys(cells, range(seeds))
+            filler.fill(jobs, range(seeds), wanted)
+        runs = with_changes(filler.ledger.table(wanted), references)
+        runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
+        summary = experiment.annotate(summarize(grid, runs), runs)
+        _write(folder, experiment, grid, summary, runs)
+        folder.update(seeds=seeds)
+    remarks = _troubles(grid, runs) + experiment.remarks(summary)
+    return Results(path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]])
+
+
+def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
+    workers = worker_count(max((chunk.job.memory for chunk in chunks), default=0))
+    return as_finished(lambda chunk: chunk.job.work(seed, chunk.runs), chunks, workers)
+
+
+@dataclass(frozen=True)
+class _Filler:
+    title: str
+    folder: Folder
+    ledger: Ledger
+    compute: cluster.Compute
+    seed: int
+
+    def fill(self, jobs: list[Job], runs: range, wanted: Wanted) -> None:
+        """Compute and save those of `runs` that are wanted and missing."""
+        chunks = self.ledger.missing(jobs, runs, wanted)
+        with (
+            display.progress(self.title, sum(chunk.size for chunk in chunks)) as advance,
+            closing(self.compute(chunks, self.seed)) as finished,
+        ):
+            for chunk, rows in finished:
+                rows = rows if "failed" in rows else rows.assign(failed=rows["bias"].isna())
+                self.folder.save_chunk(self.ledger.add(rows))
+                advance(chunk.size)
+
+
+def _fill_to_target(
+    filler: _Filler,
+    experiment: Experiment,
+    points: dict[int, Point],
+    grid: pd.DataFrame,
+    jobs: list[Job],
+    target_se: float,
+    most: int,
+) -> Wanted:
+    size = min(sizing.PILOT_RUNS, max(experiment.default_seeds, 5))
+    pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
+    piloted = {cell: pilot for job in jobs for cell in job.cells}
+    filler.fill(jobs, pilot, piloted)
+    needed = sizing.runs_needed(filler.ledger.table(piloted), grid, target_se)
+    if short := (needed > most).sum():
+        log.warning(
+            "warning: %d cells need more than the limit of %d runs; see --seeds.", short, most
+        )
+    wanted = {cell: range(min(needed[cell], most)) for cell in sorted(piloted)}
+    _check_rows(sum(map(len, wanted.values())))
+    for stage in sizing.stages(max(map(len, wanted.values()))):
+        active = {cell: points[cell] for cell, runs in wanted.items() if runs.stop > stage.start}
+        filler.fill(experiment.jobs(active), stage, wanted)
+    return wanted
+
+
+def _check_rows(rows: int) -> None:
+    remedy = "Use fewer cells or seeds, or a larger --target-se."
+    check_fits(rows * ROW_BYTES, f"A table of {rows:,} runs", remedy)
+
+
+def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Options) -> None:
+    display.print_table(grid.dropna(axis=1, how="all").astype(object).map(display.label))
+    cells, each = sum(len(job.cells) for job in jobs), max(job.memory for job in jobs)
+    runs = cells * (sizing.PILOT_RUNS if options.target_se else seeds)
+    memory = _LIBRARY_BYTES + worker_count(each) * each + runs * ROW_BYTES
+    count = (
+        f"a pilot of at most {runs:,} runs, which sizes the rest"
+        if options.target_se
+        else f"{runs:,} runs"
+    )
+    print(f"{len(grid):,} cells, {count}, about {memory / 1e9:.1f} GB of memory.")
+
+
+def _write(
+    folder: Folder,
+    experiment: Experiment,
+    grid: pd.DataFrame,
+    summary: pd.DataFrame,
+    runs: pd.DataFrame,
+) -> None:
+    documents = experiment.documents(summary, runs)
+    folder.update(files=sorted({*folder.record["files"], *documents}))
+    axes = grid.astype(dict.fromkeys(grid.select_dtypes("string"), "category")).take(runs["cell"])
+    table = pd.concat([axes.reset_index(drop=True), runs.reset_index(drop=True)], axis=1)
+    files = {"runs.parquet": table.to_parquet(index=False), "summary.csv": to_csv(summary)}
+    for name, content in (files | documents).items():
+        write_atomically(folder.path / name, content)
+    figures.redraw(folder.path)
+
+
+def _troubles(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
+    """Name the runs that diverged, and those whose solver did not converge."""
+    unsettled = ~runs["failed"] & runs.get("converged", pd.Series(True, runs.index)).eq(False)
+    kinds = {
+        "Diverged, and left out of the means (a smaller --learning-rate may help)": runs["failed"],
+        "Did not converge, but counted (a larger --alpha may help)": unsettled,
+    }
+    return [
+        f"{what}: {display.describe_cell(grid, cell)}: runs {listing(rows.tolist(), 8)}."  # type: ignore[arg-type]
+        for what, chosen in kinds.items()
+        for cell, rows in runs[chosen].groupby("cell")["run"]
+    ]

@@ -1,0 +1,57 @@
+"""From measured effects to a verdict. Nothing here knows what any claim is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+
+class Effect(NamedTuple):
+    """A mean over runs, and its 95% interval."""
+
+    effect: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, per_run: pd.Series) -> "Effect":
+        reach = stdtrit(per_run.count() - 1, 0.975) * per_run.sem()
+        return cls(per_run.mean(), per_run.mean() - reach, per_run.mean() + reach)
+
+
+@dataclass(frozen=True)
+class Check:
+    """The claim needs the effect to lie between `least` and `most`.
+
+    A check with a `condition` tries the claim outside the paper's own setting. If it fails, the
+    claim holds only under that condition.
+    """
+
+    test: str
+    measured: Effect
+    least: float = -np.inf
+    most: float = np.inf
+    condition: str = ""
+
+    @property
+    def outcome(self) -> str:
+        """Decided only if the whole interval is on one side."""
+        if self.least < self.measured.low and self.measured.high < self.most:
+            return "passes"
+        if self.measured.high < self.least or self.most < self.measured.low:
+            return "fails"
+        return "undecided"
+
+
+def verdict(checks: Sequence[Check]) -> str:
+    central = {check.outcome for check in checks if not check.condition}
+    if "fails" in central:
+        return "does not hold"
+    if central != {"passes"}:
+        return "inconclusive"
+    if limits := [check.condition for check in checks if check.outcome == "fails"]:
+        return "holds only when " + " and ".join(dict.fromkeys(limits))
+    return "holds" if all(check.outcome == "passes" for check in checks) else "inconclusive"

@@ -1,0 +1,195 @@
+"""A verdict on each of the paper's claims."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import theory
+from fwba_jax import sample
+from fwba_jax._command import to_csv
+from fwba_jax.datasets import MissingData, load
+from sims import Experiment, Job, Sweep, _typeset, main
+from sims._claim_checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, WIDE
+from sims._runner.experiment import INCIDENTAL, Point
+from sims._verdicts import Check, verdict
+from sims.implicit_l2 import ImplicitL2
+from sims.overestimation import Overestimation
+from sims.real_data import RealData
+
+_PAPERS_SETS = ("arcene", "colon", "prostate")
+_PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
+
+
+@dataclass(frozen=True)
+class _Cells(Sweep):
+    cells: list[Point]
+
+    def points(self) -> list[Point]:
+        return self.cells
+
+
+class _SampledBayes(Experiment):
+    """The Bayes-optimal classifier on sampled rows, so that no normal integral is involved."""
+
+    def points(self) -> list[Point]:
+        return [{"prior": prior, "distance": distance} for prior, distance in BAYES_CASES]
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        return [Job([cell], partial(self._work, cell, point), 50) for cell, point in points.items()]
+
+    def _work(self, cell: int, point: Point, seed: int, runs: range) -> pd.DataFrame:
+        data = theory.Gaussians([theory.Group(4, 0.0, point["distance"] / 2, 1.0)], point["prior"])
+        coef, intercept = theory.bayes_classifier(data)
+        rows = []
+        for run in runs:
+            X, y = sample(data, 20_000, seed=seed, run=run)
+            predicted = X @ coef + intercept > 0
+            rows.append((cell, run, predicted.mean() - y.mean(), (predicted == y).mean()))
+        return pd.DataFrame(rows, columns=["cell", "run", "bias", "accuracy"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claims(Experiment):
+    """Test each claim of the paper against criteria that were fixed beforehand."""
+
+    name = figure = "claims"
+    default_seeds = 100
+
+    datasets: tuple[str, ...] = ()
+    """The real data for claim 8. By default those of arcene, colon and prostate that are at hand,
+    or failing that breast-cancer."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
+
+    def resolved(self) -> "Claims":
+        found = self.datasets or tuple(name for name in _PAPERS_SETS if self._is_at_hand(name))
+        return replace(self, datasets=found or ("breast-cancer",))
+
+    def points(self) -> list[Point]:
+        return [
+            {"study": name} | point for name, study in self._studies for point in study.points()
+        ]
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        jobs, first = [], 0
+        for _, study in self._studies:
+            own = dict(enumerate(study.points(), first))
+            first += len(own)
+            if active := {cell: point for cell, point in own.items() if cell in points}:
+                jobs += study.jobs(active)
+        return jobs
+
+    def inputs(self) -> dict[str, str]:
+        return dict(self._studies)["real"].inputs()
+
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+        results = judge(self.points(), runs)
+        claims = pd.DataFrame(
+            {
+                "claim": number,
+                **checks[0].measured._asdict(),
+                "verdict": verdict(checks),
+                "statement": statement,
+                "test": checks[0].test,
+            }
+            for number, (statement, checks) in enumerate(results.items(), 1)
+        )
+        details = pd.DataFrame(
+            {
+                "claim": number,
+                "test": c.test,
+                **c.measured._asdict(),
+                "least": c.least,
+                "most": c.most,
+                "outcome": c.outcome,
+            }
+            for number, checks in enumerate(results.values(), 1)
+            for c in checks
+        )
+        return {
+            "claims.csv": to_csv(claims),
+            "checks.csv": to_csv(details),
+            "claims.md": self._page(results, summary),
+        }
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        rows = [
+            (f"{number}. {statement}", _describe(checks[0])[1], verdict(checks))
+            for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1)
+        ]
+        return pd.DataFrame(rows, columns=["claim", "effect %", "verdict"])
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        return [
+            f"Effects have their 95% intervals. Claim 8 was tried on {', '.join(self.datasets)}. claims.md has every check."
+        ]
+
+    def _page(self, results: dict[str, list[Check]], summary: pd.DataFrame) -> str:
+        sections = [
+            "# Verdicts on the paper's claims\n\n"
+            f"The claims are those of Leino et al. (ICLR 2019); the tests are ours. Each effect is a mean over {summary['seeds'].max()} "
+            "runs, in percent, with its 95% interval. A check is decided only when the whole interval is on one side of its criterion. "
+            + _typeset.escape_markdown(f"The real data is {', '.join(self.datasets)}.\n")
+            + "\n"
+        ]
+        for number, (statement, checks) in enumerate(results.items(), 1):
+            table = pd.DataFrame(
+                map(_describe, checks), columns=["test", "effect", "criterion", "outcome"]
+            )
+            sections.append(
+                f"## {number}. {statement}\n\n**Verdict: {verdict(checks)}.**\n\n{_typeset.markdown(table)}"
+            )
+        return "\n".join(sections)
+
+    def _is_at_hand(self, name: str) -> bool:
+        try:
+            return bool(load(name, data_dir=self.data_dir))
+        except MissingData:
+            return False
+
+    @cached_property
+    def _studies(self) -> list[tuple[str, Experiment]]:
+        mitigated = RealData(
+            datasets=self.datasets, mitigation=_PAPERS_MITIGATIONS, data_dir=self.data_dir
+        )
+        return [
+            ("bayes", _SampledBayes()),
+            (
+                "converging",
+                _Cells([CONVERGING | {"rule": rule} for rule in ("lbfgs", "sgd-averaged")]),
+            ),
+            ("wide", _Cells([WIDE | change for change in CHANGES])),
+            ("weights", Overestimation(rule=("sgd",), n=(100, 1000))),
+            ("weights", Overestimation(rule=("sgd",), n=(100,), origin=1.0)),
+            ("implicit", ImplicitL2(learning_rate=None, epochs=(5,), l1_strength=(0.1,))),
+            ("real", mitigated),
+            ("synthetic", replace(mitigated, datasets=("synthetic",))),
+        ]
+
+
+def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
+    """Each claim's checks, from a row per run and the axes of its cell."""
+    runs = runs.assign(abs_bias=runs["bias"].abs())
+
+    def select(measure: str, **axes: Any) -> pd.Series:
+        cells = [c for c, point in enumerate(points) if axes.items() <= point.items()]
+        return runs[runs["cell"].isin(cells)].groupby("run")[measure].mean()
+
+    return {statement: checks(select) for statement, checks in CLAIMS.items()}
+
+
+def _describe(check: Check) -> tuple[str, str, str, str]:
+    effect, low, high = (f"{100 * value:z.2f}" for value in check.measured)
+    bounds = {"above": check.least, "below": check.most}
+    criterion = " and ".join(
+        f"{side} {100 * bound:g}" for side, bound in bounds.items() if abs(bound) <= 1
+    )
+    return check.test, f"{effect} ({low} to {high})", criterion, check.outcome
+
+
+if __name__ == "__main__":
+    main(Claims)

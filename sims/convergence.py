@@ -1,0 +1,52 @@
+"""With enough data, logistic regression's bias is Proposition 1's."""
+
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+import pandas as pd
+
+import theory
+from sims import Sweep, grid, main
+from sims._runner.experiment import Point
+from theory._checks import check_count, check_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convergence(Sweep):
+    """Bias against n for several priors and distances, closing in on Proposition 1."""
+
+    name = figure = "convergence"
+    default_seeds = 128
+    shown: ClassVar = {"bayes_bias": ".2%", "rmse": ".2%"}
+
+    distance: tuple[float, ...] = (1.0, 2.0)
+    """The Mahalanobis distance between the class means."""
+    prior: tuple[float, ...] = (0.3, 0.5, 0.7, 0.9)
+    """The share of class 1."""
+    n: tuple[int, ...] = (30, 100, 300, 1000, 3000, 10_000, 30_000)
+    """Training rows."""
+    features: int = 2
+    """How many features, of unit variance, share the distance."""
+    rule: str = "sgd-averaged"
+    """Any rule of sims.asymmetry_sweep."""
+
+    def points(self) -> list[Point]:
+        return grid(**asdict(self) | {"features": [self.features], "rule": [self.rule]})
+
+    def distribution(self, point: Point) -> theory.Gaussians:
+        check_count("--features", self.features, least=1)
+        check_positive("--distance", point["distance"], or_zero=True)
+        group = theory.Group(self.features, 0.0, point["distance"] / self.features**0.5, 1.0)
+        return theory.Gaussians([group], point["prior"])
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        summary = super().annotate(summary, runs)
+        squares = ((runs["bias"] - runs["cell"].map(summary["bayes_bias"])) ** 2).groupby(
+            runs["cell"]
+        )
+        rmse = squares.mean() ** 0.5
+        return summary.assign(rmse=rmse, rmse_se=squares.sem() / (2 * rmse))
+
+
+if __name__ == "__main__":
+    main(Convergence)

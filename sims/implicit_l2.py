@@ -1,0 +1,130 @@
+"""Is SGD an implicit L2 penalty, and are experts an L1 penalty applied afterwards?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+import theory
+from fwba_jax import sample
+from fwba_jax._engine.memory import check_fits
+from fwba_jax._engine.random import run_keys
+from fwba_jax._mitigations import Task
+from fwba_jax._mitigations.l1 import emptying_strength
+from fwba_jax._model import LinearModel
+from fwba_jax.rules import Descent, Ridge
+from sims import Job, Sweep, grid, main
+from sims._runner.experiment import Point
+from theory._checks import check_share
+
+_LAMS = np.geomspace(1e-2, 1e6, 25)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImplicitL2(Sweep):
+    """The ridge fit nearest to unpenalized SGD along training; and what experts and L1 each keep."""
+
+    name = figure = "implicit_l2"
+    default_seeds = 64
+    shown: ClassVar = {"ridge_lam": ".4g", "ridge_bias": ".2%", "cosine": ".3f"} | dict.fromkeys(
+        ("kept", "overlap"), ".1%"
+    )
+
+    n: int = 200
+    """Training rows."""
+    weak: int = 256
+    """Weak features."""
+    learning_rate: float | None = 1e-4
+    """A constant step. None takes the large steps of the rule sgd, whose weights have an arbitrary
+    length, and compares directions only."""
+    epochs: tuple[int, ...] = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+    """The moments of training at which to compare."""
+    l1_strength: tuple[float, ...] = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
+    """As shares of the L1 strength that leaves no weight. They are tried at the most epochs."""
+
+    def points(self) -> list[Point]:
+        common = {"n": [self.n], "weak": [self.weak]}
+        along = grid(**common, epochs=self.epochs, l1_strength=[None])
+        return along + grid(**common, epochs=[max(self.epochs)], l1_strength=self.l1_strength)
+
+    def rule_at(self, point: Point) -> Descent:
+        steps = Descent.learning_rate if self.learning_rate is None else self.learning_rate
+        penalty = "l1" if point["l1_strength"] else "none"
+        return Descent(learning_rate=steps, epochs=point["epochs"], penalty=penalty)
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        check_share("--l1-strength", self.l1_strength)
+        super().jobs(points)  # for its checks
+        memory = 100 * self.n * (self.weak + 2)
+        check_fits(memory, "This sample", "Use a smaller --n or --weak.")
+        return [Job(list(points), partial(self._compare, points), memory=memory)]
+
+    def _compare(self, points: Mapping[int, Point], seed: int, runs: range) -> pd.DataFrame:
+        data, rows = theory.synthetic(weak=self.weak), []
+        for run in runs:
+            X, y = sample(data, self.n, seed=seed, run=run)
+            task = Task(Ridge(), X[None], y[None], run_keys(seed, [run]))
+            path = np.array([_joined(task.train(Ridge(lam=lam, lam_b=lam))) for lam in _LAMS])
+            for cell, point in points.items():
+                rule = self.rule_at(point)
+                theta = _joined(task.train(replace(rule, penalty="none")))
+                if point["l1_strength"]:
+                    alphas = point["l1_strength"] * emptying_strength(task)
+                    sparse = _joined(task.train(rule, alphas=alphas))
+                    measures = _against_expert(data, sparse, theta)
+                else:
+                    measures = _against_ridge(data, theta, path, self.learning_rate is None)
+                rows.append({"cell": cell, "run": run, **measures})
+        return pd.DataFrame(rows)
+
+
+def _joined(model: LinearModel) -> np.ndarray:
+    return np.append(model.coef, model.intercept).astype(float)
+
+
+def _performance(data: theory.Gaussians, theta: np.ndarray, prefix: str = "") -> dict[str, float]:
+    measures = theory.performance(data, theta[:-1], theta[-1])._asdict()
+    return {prefix + name: value for name, value in measures.items()}
+
+
+def _against_ridge(
+    data: theory.Gaussians, theta: np.ndarray, path: np.ndarray, direction_only: bool
+) -> dict[str, float]:
+    """The nearest point of the ridge path, taken as straight between the fitted strengths."""
+    if direction_only:
+        theta, path = theta / np.linalg.norm(theta), path / np.linalg.norm(path, axis=1)[:, None]
+    start, stride = path[:-1], np.diff(path, axis=0)
+    along = np.clip(np.vecdot(theta - start, stride) / np.vecdot(stride, stride), 0, 1)
+    candidates = start + along[:, None] * stride
+    best = np.linalg.norm(candidates - theta, axis=1).argmin()
+    nearest = candidates[best]
+    return {
+        **_performance(data, theta),
+        **_performance(data, nearest, "ridge_"),
+        "ridge_lam": _LAMS[best] * (_LAMS[1] / _LAMS[0]) ** along[best],
+        "cosine": nearest @ theta / np.linalg.norm(nearest) / np.linalg.norm(theta),
+    }
+
+
+def _against_expert(
+    data: theory.Gaussians, sparse: np.ndarray, dense: np.ndarray
+) -> dict[str, float]:
+    """Compare an L1 fit with the expert that keeps as many features of the unpenalized one."""
+    by_l1, strongest = sparse[:-1] != 0, np.argsort(-np.abs(dense[:-1]))
+    by_expert = np.isin(np.arange(len(by_l1)), strongest[: by_l1.sum()])
+    strong = data.columns("strong")
+    return {
+        **_performance(data, sparse),
+        **_performance(data, dense * np.append(by_expert, True), "expert_"),
+        "kept": by_l1.mean(),
+        "overlap": by_expert[by_l1].mean() if by_l1.any() else np.nan,
+        "strong_kept_by_l1": by_l1[strong].mean(),
+        "strong_kept_by_expert": by_expert[strong].mean(),
+    }
+
+
+if __name__ == "__main__":
+    main(ImplicitL2)

@@ -1,0 +1,32 @@
+"""What is to blame: the loss, the optimizer, or something else?"""
+
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+from fwba_jax.rules import RULES
+from sims import Sweep, grid, main
+from sims._runner.experiment import Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningRules(Sweep):
+    """Every loss and optimizer on the same samples, each with its paired difference from sgd."""
+
+    name = figure = "learning_rules"
+    default_seeds = 64
+    baseline: ClassVar = ("rule", "sgd")
+    shown: ClassVar = {"bias_change": ".2%", "predicted_bias": ".2%"}
+
+    n: tuple[int, ...] = (100, 1000)
+    """Training rows."""
+    weak: tuple[int, ...] = (1000,)
+    """Weak features."""
+    rule: tuple[str, ...] = tuple(RULES)
+    """The rules to compare."""
+
+    def points(self) -> list[Point]:
+        return grid(**asdict(self))
+
+
+if __name__ == "__main__":
+    main(LearningRules)

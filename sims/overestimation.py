@@ -1,0 +1,57 @@
+"""Does training overestimate the weak features?"""
+
+from dataclasses import asdict, dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+import theory
+from sims import Sweep, grid, main
+from sims._runner.experiment import Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overestimation(Sweep):
+    """Learned weights as multiples of the Bayes-optimal ones, as n grows.
+
+    SGD's overall scale is arbitrary, so the weak features' multiple is also given relative to the
+    strong ones'.
+    """
+
+    name = figure = "overestimation"
+    default_seeds = 64
+    needs_weights = True
+    shown: ClassVar = {"weak_multiple": ".2f", "strong_multiple": ".2f", "relative": ".2f"}
+
+    rule: tuple[str, ...] = ("sgd", "sgd-averaged", "lbfgs")
+    """Any rules of sims.asymmetry_sweep."""
+    n: tuple[int, ...] = (50, 100, 200, 500, 1000, 2000, 5000, 10_000)
+    """Training rows."""
+    weak: int = 64
+    """Weak features."""
+    origin: float = 0.0
+    """Moves the data: 1 centers it."""
+
+    def points(self) -> list[Point]:
+        if self.weak == 0:
+            raise ValueError("--weak must be 1 or more: there must be weak weights to measure.")
+        return grid(**asdict(self) | {"weak": [self.weak], "origin": [self.origin]})
+
+    def measure(self, distribution: theory.Gaussians, coef: np.ndarray) -> dict[str, np.ndarray]:
+        multiples = coef / theory.bayes_classifier(distribution)[0]
+        return {
+            f"{group}_multiple": multiples[:, distribution.columns(group)].mean(axis=1)
+            for group in ("weak", "strong")
+        }
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        # A ratio of means, since one run's strong weights can be near zero; delta-method error.
+        ratio = summary["weak_multiple"] / summary["strong_multiple"]
+        residual = runs["weak_multiple"] - runs["cell"].map(ratio) * runs["strong_multiple"]
+        error = residual.groupby(runs["cell"]).sem() / summary["strong_multiple"].abs()
+        return super().annotate(summary, runs).assign(relative=ratio, relative_se=error)
+
+
+if __name__ == "__main__":
+    main(Overestimation)

@@ -1,0 +1,124 @@
+"""Amplification with a protected attribute: the kitchen hypothesis, and Adult by sex."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+import theory
+from fwba_jax._group_metrics import METRICS
+from fwba_jax.datasets import MissingData
+from fwba_jax.datasets._adult import load_adult
+from fwba_jax.datasets._storage import digest
+from sims import Job, Sweep, grid, main
+from sims._adult import Adult
+from sims._axes import rule_at
+from sims._runner.display import estimate, readable
+from sims._runner.experiment import INCIDENTAL, Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtectedAttribute(Sweep):
+    """Do context features come to count as evidence for the group that they co-occur with?
+
+    In the simulated kitchen the task is to tell the group of the person in a cooking scene. On
+    Adult it is income, and the groups are the sexes.
+    """
+
+    name = figure = "protected_attribute"
+    default_seeds = 64
+    needs_weights = True
+    baseline: ClassVar = ("mitigation", "none")
+    shown: ClassVar = dict.fromkeys(
+        ("bayes_bias", "learner_bias", "context_dropped", "person_dropped"), ".1%"
+    )
+
+    context: tuple[int, ...] = (0, 16, 64, 256)
+    """Weak features that co-occur with the larger group. 0 is the scene with its context removed."""
+    person: int = 2
+    """Strong features of the person, for the two groups in turn."""
+    prior: float = 0.67
+    """The larger group's share of cooking scenes."""
+    n: int = 500
+    """Training scenes."""
+    rule: str = "sgd"
+    """Any rule of sims.asymmetry_sweep."""
+    mitigation: tuple[str, ...] = ("none", "parity", "experts", "debiased")
+    """The mitigations to compare."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where Adult is kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch Adult if it is missing."""
+
+    def points(self) -> list[Point]:
+        methods = {"rule": [self.rule], "mitigation": self.mitigation}
+        kitchen = grid(data=["kitchen"], context=self.context, n=[self.n], **methods)
+        return kitchen + grid(data=["adult"], context=[None], n=[None], **methods)
+
+    def distribution(self, point: Point) -> theory.Gaussians:
+        return theory.synthetic(weak=point["context"], strong=self.person, prior=self.prior)
+
+    def measure(self, distribution: theory.Gaussians, coef: np.ndarray) -> dict[str, np.ndarray]:
+        groups = {"context": distribution.columns("weak"), "person": distribution.columns("strong")}
+        return {
+            f"{name}_dropped": (coef[:, of] == 0).mean(axis=1)
+            for name, of in groups.items()
+            if of.any()
+        }
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        jobs = super().jobs({cell: p for cell, p in points.items() if p["data"] == "kitchen"})
+        cells = {cell: p["mitigation"] for cell, p in points.items() if p["data"] == "adult"}
+        if cells and not isinstance(self._adult, str):
+            adult = Adult(self._adult[0], self._adult[1], rule_at({"rule": self.rule}), cells)
+            jobs.append(Job(list(cells), adult, chunk=2, memory=3e8))
+        return jobs
+
+    def inputs(self) -> dict[str, str]:
+        if isinstance(self._adult, str):
+            return {}
+        return {"adult": digest(pd.util.hash_pandas_object(pd.concat(self._adult)).to_numpy())}
+
+    def _simulated_points(self) -> list[Point]:
+        return [point for point in self.points() if point["data"] == "kitchen"]
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        summary = super().annotate(summary, runs)
+        learner = summary["bias"] - summary["bayes_bias"]
+        return summary.assign(
+            learner_bias=learner, learner_bias_se=summary["bias_se"].where(learner.notna())
+        )
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        table = readable(summary.drop(columns="n"), self.shown)
+        for metric in (metric for metric in METRICS if metric in summary):
+            values = summary[[metric, f"{metric}_low", f"{metric}_high"]].map(
+                estimate, error=None, style=".1%"
+            )
+            table[f"{metric.replace('_', ' ')} %"] = [
+                value and f"{value} ({low} to {high})" for value, low, high in values.to_numpy()
+            ]
+        return table
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        if isinstance(self._adult, str):
+            return [f"adult: Not run. {self._adult}"]
+        return [
+            "Ranges are 95% bootstrap intervals over Adult's test rows, averaged over the runs."
+        ]
+
+    @cached_property
+    def _adult(self) -> list[pd.DataFrame] | str:
+        """The training and test rows, or how to get them."""
+        try:
+            return load_adult(self.data_dir, download=self.download)
+        except MissingData as error:
+            return str(error)
+
+
+if __name__ == "__main__":
+    main(ProtectedAttribute)

@@ -1,0 +1,156 @@
+"""The paper's results table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+import theory
+from fwba_jax._family import Cell, Family
+from fwba_jax._mitigations import MITIGATIONS, check_mitigation
+from fwba_jax._model import asymmetry
+from fwba_jax.datasets import DATASETS, Dataset, MissingData, load
+from fwba_jax.datasets._storage import digest
+from fwba_jax.datasets._tabular import canonical_name
+from fwba_jax.rules import Descent
+from sims import Experiment, Job, _typeset, grid, main
+from sims._axes import rule_at
+from sims._reported import reported
+from sims._runner.experiment import INCIDENTAL, Point
+from sims._splits import Splits
+
+_SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
+_NOTES = [
+    "Standard errors are over splits of one data set; they do not say how a new sample would differ.",
+    "The floor is the mean |B| that an unbiased model with as many errors shows on so few test rows.",
+    "Reported columns are those of Leino et al. (ICLR 2019), whose bias has no sign.",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RealData(Experiment):
+    """Each mitigation on the same stratified 75/25 splits of real data; --seeds counts the splits."""
+
+    name = figure = "real_data"
+    default_seeds = 100
+    baseline: ClassVar = ("mitigation", "none")
+    shown: ClassVar = dict.fromkeys(
+        (
+            "bias",
+            "abs_bias",
+            "accuracy",
+            "abs_bias_floor",
+            "prior",
+            "asymmetry",
+            "reported_bias",
+            "reported_accuracy",
+        ),
+        ".1%",
+    )
+
+    datasets: tuple[str, ...] = ()
+    """Names, or paths of .mat or .npz files that hold X and Y. By default all of arcene, colon,
+    glioma, micromass, pc/mac, prostate, smokers, synthetic and breast-cancer that are at hand."""
+    mitigation: tuple[str, ...] = tuple(MITIGATIONS)
+    """The mitigations to compare."""
+    rule: tuple[str, ...] = ("sgd",)
+    """Any rules of sims.asymmetry_sweep."""
+    split_by_row: bool = False
+    """Let replicates of one micromass strain fall on both sides of a split."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch the named sets that are missing."""
+
+    def points(self) -> list[Point]:
+        names = [canonical_name(name) for name in self.datasets or DATASETS]
+        points = grid(dataset=names, rule=self.rule, mitigation=self.mitigation)
+        if self.mitigation == RealData.mitigation:  # unasked for, l1 is skipped where it cannot run
+            points = [
+                p for p in points if p["mitigation"] != "l1" or isinstance(rule_at(p), Descent)
+            ]
+        return points
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        methods = {cell: (rule_at(point), point["mitigation"]) for cell, point in points.items()}
+        for rule, mitigation in methods.values():
+            check_mitigation(mitigation, rule)
+        jobs = []
+        for name, data in self._loaded.items():
+            own = {cell: methods[cell] for cell in points if points[cell]["dataset"] == name}
+            if own and name == "synthetic":
+                cells = {cell: Cell(_SYNTHETIC, _SYNTHETIC_ROWS, *how) for cell, how in own.items()}
+                jobs.append(Job(list(own), partial(_on_fresh_samples, Family(cells, batch=10)), 10))
+            elif own and isinstance(data, Dataset):
+                splits = Splits(
+                    name, replace(data, groups=None) if self.split_by_row else data, own
+                )
+                jobs.append(Job(list(own), splits, max(splits.batch, 2), splits.memory))
+        if not jobs:
+            raise ValueError("None of the data sets is at hand; pass --download.")
+        return jobs
+
+    def inputs(self) -> dict[str, str]:
+        return {
+            name: digest(data.X, data.y)
+            for name, data in self._loaded.items()
+            if isinstance(data, Dataset) and name != "synthetic"
+        }
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        def facts(point: Point) -> Point:
+            name, data = point["dataset"], self._loaded[point["dataset"]]
+            own = {"prior": np.nan, "note": f"Not run. {data}"}
+            if isinstance(data, Dataset):
+                own = {
+                    "prior": _SYNTHETIC.prior if name == "synthetic" else data.y.mean(),
+                    "note": "",
+                }
+            return own | reported(name, point["mitigation"])
+
+        return summary.join(pd.DataFrame(map(facts, self.points())))
+
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+        table, notes = (
+            self.table(summary, runs),
+            ["± is one standard error.", *self.remarks(summary)],
+        )
+        return {
+            "table.md": _typeset.markdown(table, notes),
+            "table.tex": _typeset.latex(table, notes),
+        }
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        missing = summary[summary["note"] != ""].drop_duplicates("dataset")
+        notes = [f"{row.dataset}: {row.note}" for row in missing.itertuples()]
+        if "synthetic" in self._loaded:
+            notes.append("Each synthetic run draws 100 new rows, and is measured exactly.")
+        return _NOTES + notes
+
+    @cached_property
+    def _loaded(self) -> dict[str, Dataset | str]:
+        """Each data set, or how to get it."""
+
+        def attempt(name: str) -> Dataset | str:
+            try:
+                return load(name, data_dir=self.data_dir, download=self.download)
+            except MissingData as error:
+                if self.datasets:
+                    raise
+                return str(error)
+
+        return {name: attempt(name) for name in dict.fromkeys(p["dataset"] for p in self.points())}
+
+
+def _on_fresh_samples(family: Family, seed: int, runs: range) -> pd.DataFrame:
+    rows = family.run(seed, runs, weights=True)
+    rows["asymmetry"] = asymmetry(np.stack(rows["coef"]))
+    return rows.drop(columns=["coef", "intercept", "path"])
+
+
+if __name__ == "__main__":
+    main(RealData)

@@ -1,0 +1,30 @@
+"""How weak must the weak features be?"""
+
+from dataclasses import asdict, dataclass
+
+from sims import Sweep, grid, main
+from sims._runner.experiment import Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class VarianceSweep(Sweep):
+    """Bias against the variance of the weak features, for several n."""
+
+    name = "variance_sweep"
+    default_seeds = 64
+
+    n: tuple[int, ...] = (100, 300, 1000)
+    """Training rows."""
+    weak_variance: tuple[float, ...] = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0)
+    """The variance of each weak feature."""
+    weak: tuple[int, ...] = (256,)
+    """Weak features."""
+    rule: tuple[str, ...] = ("sgd", "lbfgs-penalized-intercept")
+    """Any rules of sims.asymmetry_sweep."""
+
+    def points(self) -> list[Point]:
+        return grid(**asdict(self))
+
+
+if __name__ == "__main__":
+    main(VarianceSweep)
