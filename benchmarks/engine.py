@@ -1,6 +1,7 @@
 """The engine beside a scikit-learn loop: python -m benchmarks.engine."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import median
 
 import jax
@@ -10,7 +11,7 @@ from joblib import cpu_count
 import fwba_jax
 import theory
 from benchmarks import _peer
-from benchmarks._measure import best_of, timed
+from benchmarks._measure import timed
 
 COUNTS = range(64, 1025, 64)
 ROUNDS = 3
@@ -33,12 +34,12 @@ def compare(name: str, n: int, counts: Sequence[int], seeds: int, peer_seeds: in
     ratios = np.divide(peer_times, our_times)
     error = np.sqrt(ours.var(axis=0) / seeds + theirs.var(axis=0) / peer_seeds)
     gap = np.abs(ours.mean(axis=0) - theirs.mean(axis=0))
+    ours_took, share = median(our_times), f" (from {peer_seeds} seeds)" * (peer_seeds < seeds)
     print(
-        f"{name}: engine {median(our_times):.2f} s (+ {first - median(our_times):.1f} s to compile), "
-        f"scikit-learn {median(peer_times):.1f} s"
-        + (f" (from {peer_seeds} of {seeds} seeds)" if peer_seeds < seeds else "")
-        + f", ratio {median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f}). "
-        f"Largest of {gap.size} gaps in bias and accuracy: {100 * gap.max():.2f} points, "
+        f"{name}: engine {ours_took:.2f} s, and {first - ours_took:.1f} s to compile; "
+        f"scikit-learn {median(peer_times):.1f} s{share}; "
+        f"ratio {median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f}).\n"
+        f"   Largest of {gap.size} gaps in mean bias and accuracy: {100 * gap.max():.2f} points, "
         f"{(gap / error).max():.1f} standard errors.",
         flush=True,
     )
@@ -49,16 +50,8 @@ def main() -> None:
     compare("A", 100, COUNTS, 4096, 4096)
     compare("B", 1000, COUNTS, 256, 256)
     compare("C", 100, [100_000], 8192, 64)
-    narrow, wide = (
-        min(times)
-        for times in zip(
-            *(
-                [best_of(1, lambda w=w: engine(100, [w], 8192)) for w in (10**5, 10**7)]
-                for _ in range(7)
-            ),  # type: ignore[misc]
-            strict=True,
-        )
-    )
+    runs = [partial(engine, 100, [weak], 8192) for weak in (10**5, 10**7)]
+    narrow, wide = np.median([[timed(run)[0] for run in runs] for _ in range(9)], axis=0)
     print(f"C with 10,000,000 weak features takes {wide / narrow:.2f} times as long.")
 
 

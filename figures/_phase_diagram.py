@@ -15,7 +15,8 @@ def draw(summary: pd.DataFrame, predicted: pd.DataFrame) -> Figure:
     figure, ((plane, check),) = style.panels(title, 1, 2, width=5, height=4, width_ratios=[1.3, 1])
     surface = 100 * predicted.pivot(index="n", columns="weak", values="bias")
     reach = max(np.nan_to_num(surface.abs().max(axis=None)), 1)
-    levels = MaxNLocator(20).tick_values(-reach, reach)
+    ticks = MaxNLocator(10).tick_values(-reach, reach)
+    levels = np.linspace(ticks[0], ticks[-1], 26)  # an odd number of bands, so that zero is white
     shading = {"cmap": "RdBu_r", "vmin": levels[0], "vmax": levels[-1]}
     filled = plane.contourf(surface.columns, surface.index, surface, levels=levels, **shading)
     plane.scatter(
@@ -34,11 +35,13 @@ def draw(summary: pd.DataFrame, predicted: pd.DataFrame) -> Figure:
     style.plain_ticks(plane.xaxis)
     style.plain_ticks(plane.yaxis)
     plane.tick_params(axis="x", labelrotation=30)
-    figure.colorbar(filled, label=style.label("bias"))
+    figure.colorbar(filled, ticks=ticks, label=style.label("bias"))
 
     gap = summary.assign(gap=summary["bias"] - summary["predicted_bias"], gap_se=summary["bias_se"])
     style.dots(check, range(len(gap)), gap, "gap", style.PALETTE[0])
-    style.name_rows(check, [f"{n:,} × {weak:,}" for n, weak in gap[["n", "weak"]].to_numpy()])  # noqa: RUF001
+    style.name_rows(check, [f"{n:,} × {weak:,}" for n, weak in gap[["n", "weak"]].to_numpy()])
     check.axvline(0, color=style.GRAY)
-    check.set(title="Checks, as n × weak", xlabel="simulated − predicted (% points, 95% interval)")  # noqa: RUF001
+    check.set(
+        title="Checks at n × weak, with 95% intervals", xlabel="simulated − predicted (% points)"
+    )
     return figure

@@ -97,7 +97,9 @@ def scale_x(ax: Axes, values: pd.Series) -> None:
         return
     if np.median(distinct) < positive[-1] / 6:
         if distinct[0] == 0:
-            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.5)
+            linear_below = 10 ** np.floor(np.log10(positive[0]))
+            ax.set_xscale("symlog", linthresh=linear_below, linscale=0.5)
+            ax.set_xlim(-0.3 * linear_below, 1.4 * positive[-1])
         else:
             ax.set_xscale("log")
         plain_ticks(ax.xaxis)
@@ -120,13 +122,15 @@ def curve(
     if predicted.notna().any():
         ax.plot(table[x], unit * predicted, color=color)
     joined = "none" if predicted.notna().any() else ":"
-    ax.plot(table[x], mean, color=color, linestyle=joined, linewidth=0.9, **{"marker": "o"} | style)
+    style.setdefault("marker", "o")
+    ax.plot(table[x], mean, color=color, linestyle=joined, linewidth=0.9, **style)
 
 
 def dots(ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, **style: Any) -> None:
     """Means along the horizontal axis, with 95% intervals."""
     reach = 100 * Z95 * table[f"{y}_se"].fillna(0)
-    ax.errorbar(100 * table[y], places, xerr=reach, color=color, **{"fmt": "o"} | style)
+    style.setdefault("fmt", "o")
+    ax.errorbar(100 * table[y], places, xerr=reach, color=color, **style)
 
 
 def trade_offs(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:

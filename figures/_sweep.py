@@ -42,7 +42,7 @@ def draw(summary: pd.DataFrame) -> Figure:
         keys.append(style.key("Bayes-optimal", linestyle="--"))
     if "predicted_bias" in summary and summary["predicted_bias"].notna().any():
         keys.append(style.key("predicted"))
-    runs = "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))  # noqa: RUF001
+    runs = "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))
     style.legend(figure, keys, f"Points are means of {runs} runs, with 95% intervals.")
     return figure
 
@@ -66,7 +66,7 @@ def _panel_pairs(title: str, count: int, *, share_x: bool) -> tuple[Figure, list
     across = -(-count // bands)
     figure, axes = style.panels(title, 2 * bands, across, width=3.7, height=2.8)
     pairs = [list(axes[2 * band : 2 * band + 2, i]) for band in range(bands) for i in range(across)]
-    for ax in np.ravel(pairs[count:]):  # type: ignore[arg-type]
+    for ax in np.ravel(pairs[count:]):
         ax.remove()
     for pair in pairs[1:count] if share_x else []:
         for ax, first in zip(pair, pairs[0], strict=True):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import jax
 import numpy as np
@@ -123,16 +123,19 @@ class Family:
     def _fit(self, columns: sampling.Columns, keys: Keys) -> Iterator[tuple[int, LinearModel]]:
         """Each cell's models. A rule is trained once for all the mitigations that start from it."""
         n = self.widest.n
-        X, y = (None, None) if self.streams else jax.device_get(sampling.draw(columns, keys, n))
+        drawn = cache(lambda: jax.device_get(sampling.draw(columns, keys, n)))
         for rule, by_width in self._places.items():
             nested = None
             if isinstance(rule, Descent) and path(rule) == "lockstep":
                 nested = train_on_fresh(rule, columns, keys, n, tuple(by_width))
             for lane, (width, places) in enumerate(by_width.items()):
                 fitted = None if nested is None else _narrowed(nested[:, lane], width)
-                task = None if X is None else Task(rule, X[..., :width], y, keys, fitted=fitted)
-                for place, mitigation in places:
-                    yield place, MITIGATIONS[mitigation].apply(task) if task else fitted
+                if fitted and self.streams:
+                    yield from ((place, fitted) for place, _ in places)
+                    continue
+                X, y = drawn()
+                task = Task(rule, X[..., :width], y, keys, fitted=fitted)
+                yield from ((place, MITIGATIONS[name].apply(task)) for place, name in places)
 
     @cached_property
     def _places(self) -> dict[Rule, dict[int, list[tuple[int, str]]]]:

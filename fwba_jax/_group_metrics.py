@@ -12,7 +12,7 @@ Counts = Int[np.ndarray, "groups classes"]
 
 
 class Joint:
-    """The distinct (group, class, predicted group, predicted class) rows, and how often each occurs.
+    """How often each (group, class, predicted group, predicted class) occurs.
 
     Resampling these counts is the bootstrap, at a cost that does not grow with the rows.
     """

@@ -124,7 +124,7 @@ def _cost(cell: Cell, *, shared: bool) -> float:
 
 
 def _worth_reducing(nest: list[Site]) -> bool:
-    """Whether the widest site can be reduced, and would then cost under half of what it adds now."""
+    """Whether the widest site can be reduced, to under half of the cost that it adds now."""
     cells, width = nest[0].values(), _features(nest[0])
     if not all(
         cell.rule.commutes_with_rotations and MITIGATIONS[cell.mitigation].commutes_with_rotations

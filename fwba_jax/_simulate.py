@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ from fwba_jax.rules import Rule, _resolve
 from theory import Gaussians
 from theory._checks import check_count
 
-T = TypeVar("T")
 ROW_BYTES = 300
 
 
@@ -40,7 +39,7 @@ def simulate(
     Returns:
         A row per run: `distribution` (its position in the argument), `n`, `rule` (its name, or its
         position), `mitigation`, `run`, `bias`, `accuracy`, `failed`, `converged` and `path`. A run
-        that diverged has `failed` set and NaN measures. With `weights`, also `coef` and `intercept`.
+        that diverged has `failed` set and NaN measures. `weights` adds `coef` and `intercept`.
 
     >>> import theory
     >>> runs = simulate(theory.synthetic(weak=1000), n=100, seeds=64)
@@ -104,9 +103,8 @@ def cut(runs: range, size: int) -> list[range]:
     return [runs[first : first + size] for first in range(0, len(runs), size)]
 
 
-def _several(name: str, value: T | Sequence[T]) -> list[T]:
+def _several(name: str, value: Any) -> list[Any]:
     many = isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
-    values = list(value) if many else [value]  # type: ignore[arg-type]
-    if not values:
+    if many and not len(value):
         raise ValueError(f"{name} is empty; give at least one value.")
-    return values
+    return list(value) if many else [value]

@@ -66,7 +66,8 @@ def class_amplification(y_true: Any, y_pred: Any) -> pd.DataFrame:
 def directional_bias_amplification(y_true: Any, y_pred: Any, groups: Any) -> float:
     """Amplification from attribute to task, A to T (Wang and Russakovsky 2021).
 
-    The mean over groups a and classes t of sign(P(a, t) - P(a) P(t)) (P(predicted t | a) - P(t | a)).
+    The mean over groups a and classes t of
+    sign(P(a, t) - P(a) P(t)) (P(predicted t | a) - P(t | a)).
     It is positive when predictions tie groups to classes more tightly than the data does.
 
     >>> directional_bias_amplification([1, 1, 0, 1, 0, 0], [1, 1, 1, 0, 0, 0], list("aaabbb"))

@@ -1,4 +1,4 @@
-"""Experiments. Each module is a command, `python -m sims.NAME`; these names are for writing more."""
+"""Experiments. Each module is a command, `python -m sims.NAME`; these names help to write more."""
 
 from sims._runner.cli import main
 from sims._runner.experiment import Experiment, Job, grid

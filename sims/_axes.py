@@ -58,7 +58,7 @@ def without_idle_options(points: list[Point]) -> list[Point]:
 
 
 def groups_from(tables: Sequence[Mapping[str, Any]]) -> list[theory.Group]:
-    """Groups as a configuration file writes them. [first, last] spreads a value over the features."""
+    """Groups as a TOML file writes them. [first, last] spreads a value over the features."""
     required = ("mean0", "mean1", "variance")
     groups = []
     for table in tables:

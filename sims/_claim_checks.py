@@ -1,7 +1,7 @@
 """The eight claims of Leino et al. (ICLR 2019), and what each must show.
 
-The criteria are fixed here, before any run: a difference of under one point counts as none. The
-first check of a claim gives its headline effect.
+The criteria are fixed here, before any run: unless a check says otherwise, a difference of under
+one point counts as none. The first check of a claim gives its headline effect.
 """
 
 from collections.abc import Callable
@@ -47,7 +47,7 @@ def _wide(select: Select, **change: Any) -> pd.Series:
 def proposition(select: Select) -> list[Check]:
     return [
         _none(
-            f"Sampled bias of the Bayes-optimal classifier less the formula's, at p = {prior}, D = {distance}",
+            f"Sampled Bayes-optimal bias less the formula's, at p = {prior}, D = {distance}",
             select("bias", study="bayes", prior=prior, distance=distance)
             - theory.bayes_bias(prior, distance),
         )
@@ -84,9 +84,9 @@ def overestimation(select: Select) -> list[Check]:
         weak, strong = (select(f"{g}_multiple", n=n, origin=origin) for g in ("weak", "strong"))
         return (weak - strong) / (weak.abs() + strong.abs()).mean()
 
-    test = "Weak less strong weights, each as a multiple of its optimum, over their mean total"
+    test = "Weak less strong weights, as multiples of their optima, over their total"
     return [
-        _check(f"{test} (n = 100, 64 weak features)", excess(100, 0.0), least=POINT),
+        _check(f"{test} (n = 100)", excess(100, 0.0), least=POINT),
         _check("The same at n = 1,000", excess(1000, 0.0), least=POINT, condition="n is small"),
         _check("The same, centered", excess(100, 1.0), least=POINT, condition=_UNCENTERED),
     ]
@@ -131,7 +131,7 @@ def blame(select: Select) -> list[Check]:
     ]
 
 
-def implicit_penalties(select: Select) -> list[Check]:
+def penalties(select: Select) -> list[Check]:
     def measure(name: str) -> pd.Series:
         return select(name, study="implicit")
 
@@ -189,10 +189,10 @@ def mitigations(select: Select) -> list[Check]:
 CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "The Bayes-optimal classifier's bias is Proposition 1's, and is zero at p = 1/2": proposition,
     "Logistic regression converges to the Bayes-optimal classifier": convergence,
-    "Before convergence, SGD has systematic bias where the Bayes-optimal classifier has none": systematic_bias,
+    "Before convergence, SGD is biased where the Bayes-optimal classifier is not": systematic_bias,
     "SGD overestimates weak features relative to strong ones": overestimation,
     "The bias favors the class with more weak features, and grows with the imbalance": direction,
     "SGD is to blame, not the loss": blame,
-    "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": implicit_penalties,
-    "Parity helps little, experts cut bias at no cost in accuracy, and L1 is not enough": mitigations,
+    "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": penalties,
+    "Parity helps little, experts cut bias and keep accuracy, and L1 is not enough": mitigations,
 }

@@ -47,6 +47,9 @@ class ImageExperiment(Experiment):
 
     @cached_property
     def images(self) -> Images:
+        return self.load()
+
+    def load(self) -> Images:
         return load_images(str(self.data), self.data_dir, download=self.download)
 
     def inputs(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ PREDICTED = {"bayes_bias": ".2%", "predicted_bias": ".2%", "predicted_accuracy":
 
 
 class Sweep(Experiment):
-    """An experiment whose points name the axes of `sims.asymmetry_sweep`; the rest keep defaults."""
+    """An experiment whose points set some of the axes of `sims.asymmetry_sweep`."""
 
     shown: ClassVar[Mapping[str, str]] = PREDICTED
     needs_weights: ClassVar[bool] = False

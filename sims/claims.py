@@ -20,6 +20,10 @@ from sims.implicit_l2 import ImplicitL2
 from sims.overestimation import Overestimation
 from sims.real_data import RealData
 
+_PREAMBLE = """\
+The claims are those of Leino et al. (ICLR 2019); the tests are ours. Each effect is a mean over
+{runs} runs, in percent, with its 95% interval. A check is decided only when the whole interval is
+on one side of its criterion."""
 _PAPERS_SETS = ("arcene", "colon", "prostate")
 _PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
@@ -125,25 +129,25 @@ class Claims(Experiment):
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [
-            f"Effects have their 95% intervals. Claim 8 was tried on {', '.join(self.datasets)}. claims.md has every check."
+            "Each effect has its 95% interval; claims.md has every check.",
+            f"The real data of claim 8 is {', '.join(self.datasets)}.",
         ]
 
     def _page(self, results: dict[str, list[Check]], summary: pd.DataFrame) -> str:
-        sections = [
-            "# Verdicts on the paper's claims\n\n"
-            f"The claims are those of Leino et al. (ICLR 2019); the tests are ours. Each effect is a mean over {summary['seeds'].max()} "
-            "runs, in percent, with its 95% interval. A check is decided only when the whole interval is on one side of its criterion. "
-            + _typeset.escape_markdown(f"The real data is {', '.join(self.datasets)}.\n")
-            + "\n"
+        blocks = [
+            "# Verdicts on the paper's claims",
+            _PREAMBLE.format(runs=summary["seeds"].max()),
+            _typeset.escape_markdown(self.remarks(summary)[-1]),
         ]
         for number, (statement, checks) in enumerate(results.items(), 1):
-            table = pd.DataFrame(
-                map(_describe, checks), columns=["test", "effect", "criterion", "outcome"]
-            )
-            sections.append(
-                f"## {number}. {statement}\n\n**Verdict: {verdict(checks)}.**\n\n{_typeset.markdown(table)}"
-            )
-        return "\n".join(sections)
+            columns = ["test", "effect", "criterion", "outcome"]
+            table = _typeset.markdown(pd.DataFrame(map(_describe, checks), columns=columns))
+            blocks += [
+                f"## {number}. {statement}",
+                f"**Verdict: {verdict(checks)}.**",
+                table.strip(),
+            ]
+        return "\n\n".join(blocks) + "\n"
 
     def _is_at_hand(self, name: str) -> bool:
         try:

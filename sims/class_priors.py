@@ -35,7 +35,7 @@ class ClassPriors(ImageExperiment):
 
     def points(self) -> list[Point]:
         priors = ["given"] if self.shares else ["skewed", "uniform"]
-        return grid(data=[self.images.source], prior=priors, mitigation=["none", "experts"])
+        return grid(data=self.images.source, prior=priors, mitigation=["none", "experts"])
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         jobs = []
@@ -89,7 +89,7 @@ class ClassPriors(ImageExperiment):
         used = weights > 0
         if used.sum() < 2 or not available[used].all():
             raise ValueError(
-                f"Give a share to two or more classes that have images; these have {available.tolist()}."
+                f"Give a share to two or more classes that have images: {available.tolist()}."
             )
         size = min(most / weights.sum(), *available[used] / weights[used])
         return np.floor(size * weights + 1e-9).astype(int)

@@ -31,7 +31,7 @@ class Convergence(Sweep):
     """Any rule of sims.asymmetry_sweep."""
 
     def points(self) -> list[Point]:
-        return grid(**asdict(self) | {"features": [self.features], "rule": [self.rule]})
+        return grid(**asdict(self))
 
     def distribution(self, point: Point) -> theory.Gaussians:
         check_count("--features", self.features, least=1)

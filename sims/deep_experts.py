@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -51,7 +51,7 @@ class DeepExperts(ImageExperiment):
         # L1 and the threshold act on the last layer's weights, wherever the cuts are.
         return [
             point
-            for point in grid(data=[self.images.source], layer=self.layer, mitigation=_MITIGATIONS)
+            for point in grid(data=self.images.source, layer=self.layer, mitigation=_MITIGATIONS)
             if point["mitigation"] not in ("l1", "threshold") or point["layer"] == self.layer[0]
         ]
 
@@ -68,13 +68,12 @@ class DeepExperts(ImageExperiment):
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [*super().remarks(summary), f"Class 1 is {self.images.classes[1]}."]
 
-    @cached_property
-    def images(self) -> Images:
+    def load(self) -> Images:
         if self.attribute or Path(str(self.data)).is_dir():
             if not self.attribute or not Path(str(self.data)).is_dir():
                 raise ValueError("For CelebA give both --data, its folder, and --attribute.")
             return load_celeba(Path(str(self.data)), self.attribute, self.train_rows)
-        data = ImageExperiment.images.func(self)
+        data = super().load()
         usual = ("3", "8") if self.data == "digits" else ("bird", "frog")
         names = self.classes or (usual if set(usual) <= set(data.classes) else data.classes[:2])
         if len(set(names)) != 2 or len(names) != 2:
@@ -113,7 +112,7 @@ class DeepExperts(ImageExperiment):
 
 @dataclass(frozen=True)
 class _Trial:
-    """One trained network. Mitigations are fitted on `train` or `held_out`, never on test images."""
+    """One trained network. Mitigations are fitted on `train` or `held_out` alone."""
 
     data: Images
     network: ConvNet
@@ -147,7 +146,9 @@ class _Trial:
         coef = np.diff(self.network.head.weight, axis=0)[0].astype(float)
         units, y = self._units(self.held_out)
         threshold = balancing_threshold(units @ coef, y)
-        return coef, -threshold if np.isfinite(threshold) else np.diff(self.network.head.bias)[0]
+        return coef, -threshold if np.isfinite(threshold) else np.diff(
+            np.asarray(self.network.head.bias)
+        )[0]
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ _LAMS = np.geomspace(1e-2, 1e6, 25)
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitL2(Sweep):
-    """The ridge fit nearest to unpenalized SGD along training; and what experts and L1 each keep."""
+    """The ridge fit nearest to unpenalized SGD along training, and what experts and L1 keep."""
 
     name = figure = "implicit_l2"
     default_seeds = 64
@@ -46,14 +46,17 @@ class ImplicitL2(Sweep):
     """As shares of the L1 strength that leaves no weight. They are tried at the most epochs."""
 
     def points(self) -> list[Point]:
-        common = {"n": [self.n], "weak": [self.weak]}
-        along = grid(**common, epochs=self.epochs, l1_strength=[None])
-        return along + grid(**common, epochs=[max(self.epochs)], l1_strength=self.l1_strength)
+        common = {"n": self.n, "weak": self.weak}
+        along = grid(**common, epochs=self.epochs, l1_strength=None)
+        return along + grid(**common, epochs=max(self.epochs), l1_strength=self.l1_strength)
 
     def rule_at(self, point: Point) -> Descent:
         steps = Descent.learning_rate if self.learning_rate is None else self.learning_rate
-        penalty = "l1" if point["l1_strength"] else "none"
-        return Descent(learning_rate=steps, epochs=point["epochs"], penalty=penalty)
+        return Descent(
+            learning_rate=steps,
+            epochs=point["epochs"],
+            penalty="l1" if point["l1_strength"] else "none",
+        )
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         check_share("--l1-strength", self.l1_strength)

@@ -19,15 +19,15 @@ class OriginShift(Sweep):
     """Weak features that support class 1."""
     origin: tuple[float, ...] = tuple(step / 5 for step in range(11))
     """The origins to try, with no opposed features: 1 is centered and 2 is mirrored."""
-    weak_opposed: tuple[int, ...] = (0, 10, 25, 50, 100, 200, 400, 800, 1600, 4000)
+    weak_opposed: tuple[int, ...] = (0, 10, 25, 50, 100, 200, 500, 2000, 10_000, 100_000)
     """The counts of opposed features to try, at origin 0."""
     rule: tuple[str, ...] = ("sgd", "lbfgs-penalized-intercept")
     """Any rules of sims.asymmetry_sweep."""
 
     def points(self) -> list[Point]:
-        common = {"n": [self.n], "weak": [self.weak], "rule": self.rule}
-        moved = grid(**common, origin=self.origin, weak_opposed=[0])
-        opposed = grid(**common, origin=[0.0], weak_opposed=self.weak_opposed)
+        common = {"n": self.n, "weak": self.weak, "rule": self.rule}
+        moved = grid(**common, origin=self.origin, weak_opposed=0)
+        opposed = grid(**common, origin=0.0, weak_opposed=self.weak_opposed)
         return moved + [point for point in opposed if point not in moved]
 
 

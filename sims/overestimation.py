@@ -36,7 +36,7 @@ class Overestimation(Sweep):
     def points(self) -> list[Point]:
         if self.weak == 0:
             raise ValueError("--weak must be 1 or more: there must be weak weights to measure.")
-        return grid(**asdict(self) | {"weak": [self.weak], "origin": [self.origin]})
+        return grid(**asdict(self))
 
     def measure(self, distribution: theory.Gaussians, coef: np.ndarray) -> dict[str, np.ndarray]:
         multiples = coef / theory.bayes_classifier(distribution)[0]

@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
-
 
 from fwba_jax._command import command, make_folder, parse_flags, write_atomically
 from fwba_jax._names import look_up
@@ -85,8 +84,10 @@ class Paper:
     def write(self) -> None:
         out = self.out or Path("results", "paper-quick" if self.quick else "paper")
         by_name = {kind.name: kind for kind in EXPERIMENTS}
-        kinds = [look_up("experiment", name, by_name) for name in dict.fromkeys(self.only or by_name)]
-        shared = self._among(Options)
+        kinds = [
+            look_up("experiment", name, by_name) for name in dict.fromkeys(self.only or by_name)
+        ]
+        shared = Options(**self._among(Options))
         if not self.dry_run:
             make_folder(out)
         done = []
@@ -95,7 +96,7 @@ class Paper:
             log.info("%d of %d: %s", number, len(kinds), kind.name)
             seeds, settings = EXPERIMENTS[kind] if self.quick else (None, {})
             experiment = kind(**settings, **self._among(kind))
-            options = Options(**shared | {"out": out / kind.name, "seeds": self.seeds or seeds})
+            options = replace(shared, out=out / kind.name, seeds=self.seeds or seeds)
             if results := run(experiment, options):
                 done.append((experiment, results))
         if done:

@@ -38,7 +38,7 @@ class ProtectedAttribute(Sweep):
     )
 
     context: tuple[int, ...] = (0, 16, 64, 256)
-    """Weak features that co-occur with the larger group. 0 is the scene with its context removed."""
+    """Weak features that co-occur with the larger group. 0 removes the context."""
     person: int = 2
     """Strong features of the person, for the two groups in turn."""
     prior: float = 0.67
@@ -55,9 +55,9 @@ class ProtectedAttribute(Sweep):
     """Fetch Adult if it is missing."""
 
     def points(self) -> list[Point]:
-        methods = {"rule": [self.rule], "mitigation": self.mitigation}
-        kitchen = grid(data=["kitchen"], context=self.context, n=[self.n], **methods)
-        return kitchen + grid(data=["adult"], context=[None], n=[None], **methods)
+        methods = {"rule": self.rule, "mitigation": self.mitigation}
+        kitchen = grid(data="kitchen", context=self.context, n=self.n, **methods)
+        return kitchen + grid(data="adult", context=None, n=None, **methods)
 
     def distribution(self, point: Point) -> theory.Gaussians:
         return theory.synthetic(weak=point["context"], strong=self.person, prior=self.prior)

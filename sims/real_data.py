@@ -25,15 +25,18 @@ from sims._splits import Splits
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
 _NOTES = [
-    "Standard errors are over splits of one data set; they do not say how a new sample would differ.",
-    "The floor is the mean |B| that an unbiased model with as many errors shows on so few test rows.",
+    "Standard errors are over splits of one data set; a new sample would differ by more.",
+    "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
     "Reported columns are those of Leino et al. (ICLR 2019), whose bias has no sign.",
 ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RealData(Experiment):
-    """Each mitigation on the same stratified 75/25 splits of real data; --seeds counts the splits."""
+    """Each mitigation on the same stratified 75/25 splits of real data.
+
+    --seeds is the number of splits.
+    """
 
     name = figure = "real_data"
     default_seeds = 100

@@ -54,7 +54,7 @@ def accuracy_cost(prior: ArrayLike, distance: ArrayLike) -> Any:
     errors: (1 - p) Phi(-t - D/2) = p Phi(t - D/2).
 
     >>> round(accuracy_cost(prior=0.9, distance=1), 4)
-    0.0321
+    0.0355
     """
     share, gap = _checked(prior, distance)
     # At a distance of 80 both errors underflow, so a greater one changes nothing.

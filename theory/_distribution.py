@@ -37,7 +37,7 @@ class Group:
 class Moments(NamedTuple):
     """A distribution as arrays, with an entry for each group or for each feature."""
 
-    count: Floats
+    counts: Floats
     means: Floats  # a row per class
     variance: Floats
 

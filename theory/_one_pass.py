@@ -8,7 +8,9 @@ from theory._distribution import Gaussians, by_group
 from theory._linear import Performance, from_scores
 from theory._quadrature import margins
 
-MAX_STEPS = 200_000
+MAX_STEPS = 100_000
+# The range over which the recursion was checked; with fewer features it is off by over a point.
+MIN_FEATURES, MAX_RATE = 16, 0.3
 _SIGNS = np.array([-1.0, 1.0])
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
@@ -24,7 +26,7 @@ def predict_one_pass(
     carries the trace of its own earlier visit.
 
     Raises:
-        NoPrediction: past 200,000 steps, or if the recursion overflows.
+        NoPrediction: with under 16 features, a step over 0.3 or over 100,000 steps.
 
     >>> from theory import synthetic
     >>> path = predict_one_pass(synthetic(weak=256), n=1000, learning_rate=0.01)
@@ -33,8 +35,11 @@ def predict_one_pass(
     """
     check_count("n", n, least=1)
     check_positive("learning_rate", learning_rate)
-    if n > MAX_STEPS:
-        raise NoPrediction(f"The one-pass recursion is followed for at most {MAX_STEPS:,} steps.")
+    if distribution.features < MIN_FEATURES or learning_rate > MAX_RATE or n > MAX_STEPS:
+        raise NoPrediction(
+            f"The one-pass prediction needs at least {MIN_FEATURES} features, a step of at most "
+            f"{MAX_RATE} and n of at most {MAX_STEPS:,}."
+        )
     (count, means, variance), prior = by_group(distribution), distribution.prior
 
     # Samples differ in how much of class 1 they hold, so there is a recursion for each node z: its

@@ -51,7 +51,7 @@ def fewest_rows(distribution: Gaussians) -> int:
 
 
 def _unpack(state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """m_0, m_1, q and V, from coordinates in which every value is allowed and steps are relative."""
+    """m_0, m_1, q and V, from coordinates that allow every value and make steps relative."""
     middle, half_gap = np.sinh(state[..., 0]), np.sinh(state[..., 1])
     return middle - half_gap, middle + half_gap, np.exp(state[..., 2]), np.exp(state[..., 3])
 

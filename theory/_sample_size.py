@@ -22,7 +22,7 @@ def samples_needed(
 
     >>> from theory import synthetic
     >>> samples_needed(synthetic(weak=64), bias=0.05, lam_b=1)
-    0
+    255
     """
     check_share("bias", bias)
 

@@ -62,7 +62,8 @@ def audit(
         raise ValueError("train must be the pair (X, y) that the model was fitted on.")
     check_aligned(X=X, y=y, groups=groups)
     predicted, opened = np.asarray(model.predict(X)), Opened.of(model)
-    parts, known = opened.linear(), {}
+    parts = opened.linear()
+    known: dict[str, Any] = {}
     if parts and len(parts[2]) == 2:
         (coef,), (intercept,), classes = parts
         rows = opened.matrix(X)

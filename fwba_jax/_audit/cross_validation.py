@@ -40,7 +40,7 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 
 
 class CrossValidation:
-    """`y` has no missing labels. Classes are numbered as they appear, so their names change nothing."""
+    """`y` is complete. Classes are numbered as they appear, so their names change nothing."""
 
     def __init__(self, features: Features, y: np.ndarray, target: str, model: str) -> None:
         self.features, self.y, self.target = features, y, target
@@ -80,8 +80,8 @@ class CrossValidation:
             known = {"scores": (self.classes[1], scores), "linear": linear}
         labels = {name: self.classes[codes] for name, codes in predicted.items()}
         method = (
-            f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by its "
-            f"largest size. Predictions are from {FOLDS}-fold cross-validation, and the intervals "
+            f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by "
+            f"its largest size. Predictions are from {FOLDS}-fold cross-validation; intervals "
             "take those fits as given. The features' parts are those of a fit to all rows."
         )
         notes = [method, *self.features.notes, *sparse_note(fixes)]

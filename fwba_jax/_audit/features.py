@@ -58,7 +58,7 @@ def features(
         names += [f"X[{j}]" for j in range(table.matrix.shape[1])]
     if not blocks:
         raise ValueError(
-            "There are no features to train on. To audit a column of predictions, name it with --predictions."
+            "There are no features to train on. To audit a column of labels, use --predictions."
         )
 
     notes = []
@@ -93,4 +93,4 @@ def _numbers_identify(name: str, values: np.ndarray) -> bool:
         return False
     steps = np.diff(values)
     counts = (steps > 0).all() or (steps < 0).all() or np.ptp(values) == len(values) - 1
-    return bool(_IDENTIFIER.search(name)) or (len(values) >= 20 and counts)
+    return bool(_IDENTIFIER.search(name) or (len(values) >= 20 and counts))

@@ -7,6 +7,12 @@ from scipy.special import ndtr, ndtri
 
 Interval = tuple[float, float]
 Z95 = float(ndtri(0.975))
+ONE_POINT = 0.01
+
+
+def is_negligible(bias: Interval) -> bool:
+    """Whether a bias of at most one point is compatible with the interval."""
+    return max(bias[0], -bias[1]) <= ONE_POINT
 
 
 def share_interval(count: int, n: int) -> Interval:

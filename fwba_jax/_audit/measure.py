@@ -30,8 +30,8 @@ def measure(
     tests = classes if classes > 2 else 1
     z = -ndtri(0.025 / tests)
     by_class = [
-        _rates(name, n, *counts, z=z) if counts[0] else Rates(name, 0)
-        for name, *counts in zip(
+        replace(_rates(name, n, true, more, fewer, z), rows=true) if true else Rates(name, 0)
+        for name, true, more, fewer in zip(
             truth.names, rows.tolist(), gained.tolist(), lost.tolist(), strict=True
         )
     ]
@@ -63,9 +63,7 @@ def measure(
         significant=chance < 0.05,
         favored=None if favored is None else truth.names[favored],
         effect=None if favored is None else "amplifies" if amplifies else "attenuates",
-        classes=[
-            replace(rates, rows=count) for rates, count in zip(by_class, rows.tolist(), strict=True)
-        ],
+        classes=by_class,
     )
 
 

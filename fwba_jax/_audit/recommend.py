@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from fwba_jax._audit.intervals import difference_interval, share_interval
+from fwba_jax._audit.intervals import ONE_POINT, difference_interval, is_negligible, share_interval
 from fwba_jax._audit.result import Audit, Fix
 
-NEGLIGIBLE = 0.01
 # Fixed beforehand. The held-out rows accept or reject each in turn; they never rank them.
 _PREFERENCE = ("debiased", "experts", "parity")
 
@@ -34,13 +33,12 @@ def assess(
 
 def recommend(audit: Audit) -> str | None:
     """A mitigation, "none" to change nothing, or None if there is a bias but no fix was tried."""
-    low, high = audit.bias_interval
-    if max(low, -high) <= NEGLIGIBLE or audit.cause == "prior":
+    if is_negligible(audit.bias_interval) or audit.cause == "prior":
         return "none"
     fixes = {fix.mitigation: fix for fix in audit.fixes}
     for fix in (fixes[name] for name in _PREFERENCE if name in fixes):
         halves = abs(fix.bias) <= abs(audit.bias) / 2
-        harmless = fix.accuracy_change > -NEGLIGIBLE and fix.accuracy_change_interval[1] >= 0
+        harmless = fix.accuracy_change > -ONE_POINT and fix.accuracy_change_interval[1] >= 0
         if halves and harmless and fix.total_variation < fixes["none"].total_variation:
             return fix.mitigation
     return "none" if fixes else None

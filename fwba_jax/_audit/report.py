@@ -49,7 +49,8 @@ def page(audit: Audit) -> str:
 
 def framed(audit: Audit) -> str:
     """For a notebook, in a frame so that neither's styles reach the other."""
-    return f'<iframe sandbox srcdoc="{html.escape(page(audit))}" style="width:100%;height:40em;border:0"></iframe>'
+    style = "width: 100%; height: 40em; border: 0"
+    return f'<iframe sandbox srcdoc="{html.escape(page(audit))}" style="{style}"></iframe>'
 
 
 def _plots(audit: Audit) -> dict[str, bytes]:

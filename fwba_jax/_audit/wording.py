@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fwba_jax._audit.intervals import is_negligible
+
 if TYPE_CHECKING:
     from fwba_jax._audit.result import Audit, Rates
 
@@ -11,6 +13,17 @@ _ESTIMATORS = {
     "debiased": "DebiasedClassifier",
     "experts": "ExpertClassifier",
     "parity": "FeatureParityClassifier",
+}
+
+
+_EFFECTS = {
+    "amplifies": "The bias amplifies: the predictions are more lopsided than the data.",
+    "attenuates": "The bias attenuates: it favors a rarer class over a commoner one.",
+}
+_CAUSES = {
+    "offset": "The offset is to blame: the threshold is in the wrong place for these scores.",
+    "prior": "The class sizes explain it: when in doubt, guessing the commoner class is accurate.",
+    "unexplained": "No part below is clearly half of it.",
 }
 
 
@@ -26,11 +39,8 @@ class Section(NamedTuple):
 def headline(audit: Audit) -> str:
     if not audit.significant:
         return "No bias that can be told from chance."
-    if audit.favored is None:
-        return f"The model predicts {quoted(audit.positive)} {100 * -audit.bias:.1f} points too seldom."
-    return (
-        f"The model predicts {quoted(audit.favored)} {100 * abs(audit.bias):.1f} points too often."
-    )
+    label, error = (audit.positive, "seldom") if audit.favored is None else (audit.favored, "often")
+    return f"The model predicts {quoted(label)} {100 * abs(audit.bias):.1f} points too {error}."
 
 
 def advice(audit: Audit) -> str:
@@ -38,27 +48,27 @@ def advice(audit: Audit) -> str:
     if audit.recommendation in _ESTIMATORS:
         fix = fixes[audit.recommendation]
         return (
-            f"Use the fix {fix.mitigation} (in Python, {_ESTIMATORS[fix.mitigation]}). It takes the "
-            f"bias from {signed(audit.bias)} to {signed(fix.bias)} points, and the accuracy from "
+            f"Use the fix {fix.mitigation} (in Python, {_ESTIMATORS[fix.mitigation]}). It takes "
+            f"the bias from {signed(audit.bias)} to {signed(fix.bias)} points, and accuracy from "
             f"{percent(audit.accuracy)} to {percent(fix.accuracy)}."
         )
     if audit.recommendation is None:
         return (
-            "No fix was tried. For a linear model, pass its training rows to audit as train=(X, y), "
+            "No fix was tried. For a linear model, give audit its training rows as train=(X, y), "
             "or run fwba audit without --predictions. For another, tune its threshold on new rows."
         )
     if audit.cause == "prior":
         text = (
             "Change nothing if accuracy is the goal: the most accurate model has such a bias too."
         )
-        if fix := fixes.get("debiased"):  # type: ignore[assignment]
+        if "debiased" in fixes:
+            fix = fixes["debiased"]
             text += (
                 f" If the rates must match, debiased gives a bias of {signed(fix.bias)} points and "
                 f"changes the accuracy by {signed(fix.accuracy_change)}."
             )
         return text
-    low, high = audit.bias_interval
-    if max(low, -high) <= 0.01:
+    if is_negligible(audit.bias_interval):
         return "Change nothing: these rows do not show a bias of more than one point."
     return "Change nothing for now: no fix halved the bias without costing accuracy."
 
@@ -122,10 +132,7 @@ def _size(audit: Audit) -> Section:
         f"Accuracy is {percent(audit.accuracy)} ({percent(low)} to {percent(high)})."
     ]
     if audit.significant and audit.effect:
-        more = "more" if audit.effect == "amplifies" else "less"
-        paragraphs.append(
-            f"The bias {audit.effect}: the predictions lean {more} toward the {'favored' if more == 'more' else 'commoner'} class than the data does."
-        )
+        paragraphs.append(_EFFECTS[audit.effect])
     if audit.rows_left_out:
         counts = ", ".join(
             f"{n:,} with no {name.replace('_', ' ')}" for name, n in audit.missing.items() if n
@@ -137,22 +144,23 @@ def _size(audit: Audit) -> Section:
         paragraphs,
         ("class", "rows", "in the data", "predicted", "bias, points"),
         _rate_rows(audit.classes),
-        "Bias here is how often the model predicts a class, less how often the class occurs. A point "
-        "is one row in a hundred. Ranges in brackets are 95% intervals.",
+        "Bias here is how often the model predicts a class, less how often the class occurs. "
+        "A point is one row in a hundred. Ranges in brackets are 95% intervals.",
     )
 
 
 def _groups(audit: Audit) -> Section:
-    metrics = [
-        f"From group to class (A to T), amplification is {signed(audit.a_to_t, audit.a_to_t_interval)}",
-        f"from class to group (T to A) it is {signed(audit.t_to_a, audit.t_to_a_interval)}"
-        + (" without predicted groups" if "predicted_group" not in audit.missing else ""),
-        f"Zhao et al.'s metric is {signed(audit.zhao, audit.zhao_interval)}. All are in points.",
-    ]
+    metrics = {
+        "from group to class (A to T)": signed(audit.a_to_t, audit.a_to_t_interval),
+        "from class to group (T to A)": signed(audit.t_to_a, audit.t_to_a_interval)
+        + ("" if "predicted_group" in audit.missing else " without predicted groups"),
+        "by Zhao et al.'s metric": signed(audit.zhao, audit.zhao_interval),
+    }
+    listed = "; ".join(f"{name}, {value}" for name, value in metrics.items())
     return Section(
         "groups",
         "Does it differ by group?",
-        ["; ".join(metrics)] if audit.groups else [],
+        [f"Amplification in points: {listed}."] if audit.groups else [],
         ("group", "rows", f"{quoted(audit.positive)} in the data", "predicted", "bias, points"),
         _rate_rows(audit.groups),
         "A positive amplification means that the predictions tie groups to classes more tightly "
@@ -161,21 +169,18 @@ def _groups(audit: Audit) -> Section:
 
 
 def _cause(audit: Audit) -> Section:
-    verdicts = {
-        "offset": "The offset is to blame: the threshold is in the wrong place for these scores.",
-        "prior": "The class sizes explain it: when in doubt, guessing the commoner class is accurate.",
-        "unexplained": "Neither part below is clearly half of it.",
-    }
-    paragraphs = [verdicts[audit.cause]] if audit.cause else []
+    paragraphs = [_CAUSES[audit.cause]] if audit.cause else []
     if audit.threshold_bias is not None:
+        part = signed(audit.threshold_bias, audit.threshold_bias_interval)
         paragraphs.append(
-            f"The threshold's part is {signed(audit.threshold_bias, audit.threshold_bias_interval)} "
-            "points: that much would go if the same scores were cut at their most accurate place."
+            f"The threshold's part is {part} points: that much would go if the same scores were "
+            "cut at their most accurate place."
         )
     if audit.bayes_bias is not None:
+        part = signed(audit.bayes_bias, audit.bayes_bias_interval)
         paragraphs.append(
             "Even the most accurate (Bayes-optimal) classifier would have an estimated bias of "
-            f"{signed(audit.bayes_bias, audit.bayes_bias_interval)} points. {audit.bayes_assumption}"
+            f"{part} points. {audit.bayes_assumption}"
         )
     background = (
         "A model gives each row a score, and picks a class by whether the score passes a threshold."
@@ -187,9 +192,9 @@ def _features(audit: Audit) -> Section:
     paragraphs = []
     if audit.offset is not None:
         paragraphs.append(
-            f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The offset "
-            f"toward it is {signed(audit.offset, audit.offset_interval, 1)} standard deviations of "
-            "the score. These features contribute most:"
+            f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The "
+            f"offset toward it is {signed(audit.offset, audit.offset_interval, 1)} standard "
+            "deviations of the score. These features contribute most:"
         )
     return Section(
         "features",
@@ -224,8 +229,8 @@ def _fixes(audit: Audit) -> Section:
         ),
         "Parity drops the weakest features of the side that has more. Experts keeps only the "
         "strongest of each side. Debiased trains again on centered features and resets the "
-        "threshold. Each is measured on rows that it was not fitted to. The same rows decide whether "
-        "it is recommended, so confirm a close result on new data.",
+        "threshold. Each is measured on rows that it was not fitted to. The same rows decide "
+        "whether it is recommended, so confirm a close result on new data.",
     )
 
 

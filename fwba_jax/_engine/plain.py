@@ -107,7 +107,7 @@ def run_epochs(
 
 
 def _cumulative_l1(w: Array, debt: Parameters, due: Array) -> tuple[Array, Parameters]:
-    """Pull each weight toward zero by all the penalty it has not yet paid (Tsuruoka et al. 2009)."""
+    """Pull each weight toward zero by the penalty that it still owes (Tsuruoka et al. 2009)."""
     paid, owed = debt[0], debt[1] + due
     pulled = jnp.sign(w) * jnp.maximum(0, jnp.abs(w) - owed - jnp.sign(w) * paid)
     return pulled, (paid + pulled - w, owed)

@@ -36,7 +36,11 @@ def check_unpacked_size(path: Path, limit: int) -> None:
 
 def read_arrays(path: Path) -> dict[str, Any]:
     """Every array in the file, by name. Sparse matrices come back as CSR."""
-    readers = {".npz": _read_npz, ".mat": _read_mat, ".safetensors": safetensors.numpy.load_file}
+    readers: dict[str, Any] = {
+        ".npz": _read_npz,
+        ".mat": _read_mat,
+        ".safetensors": safetensors.numpy.load_file,
+    }
     reader = look_up("reader for the file type", path.suffix.lower(), readers)
     with reading(path):
         return reader(path)

@@ -70,7 +70,7 @@ def sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
 def split_header(
     rows: Iterable[Row], expected: Sequence[str]
 ) -> tuple[list[Row], list[str], Iterator[Row]]:
-    """The title lines, the header and the rest. The header is the line with the `expected` names."""
+    """The title lines, the header and the rest. The header has the `expected` names."""
     top, rest = peek(rows)
     wanted = set(map(plain, expected))
     filled = [sum(map(bool, map(str.strip, cells))) for _, cells in top]

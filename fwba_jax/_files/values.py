@@ -32,8 +32,9 @@ def label_key(value: Any) -> Any:
 
 
 def labels(*columns: np.ndarray, missing: Collection[str]) -> list[np.ndarray]:
-    """The columns with each label in its commonest spelling, the first column's first; None if missing."""
-    absent, spelling, cleaned = {"", *map(label_key, missing)}, {}, []
+    """Each label in its commonest spelling in the first column that has it; None if missing."""
+    absent, cleaned = {"", *map(label_key, missing)}, []
+    spelling: dict[Any, Any] = {}
     for column in columns:
         codes, values = pd.factorize(column)
         keys = [label_key(value) for value in values]
@@ -43,7 +44,7 @@ def labels(*columns: np.ndarray, missing: Collection[str]) -> list[np.ndarray]:
             spelling.setdefault(
                 key, None if key in absent else text if isinstance(key, str) else key
             )
-        cleaned.append(np.array([spelling[key] for key in keys] + [None], object)[codes])
+        cleaned.append(np.array([spelling[key] for key in keys] + [None], "O")[codes])
     return cleaned
 
 

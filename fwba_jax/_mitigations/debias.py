@@ -71,7 +71,7 @@ def combine(
     return LinearModel(
         np.where(constant[..., None], 0, coef.mean(axis=-2)),
         np.where(constant, np.sign(prior - 0.5), intercept.mean(axis=-1) - threshold),
-        fits.converged.all(axis=-1),
+        np.asarray(fits.converged.all(axis=-1)),
     )
 
 

@@ -55,7 +55,7 @@ class _Linear(Scorer):
         return (_EXHAUSTIVE if affordable else _GRID) // n, _MAX_RUNNING_TOTALS // n
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
-        """All pairs at once. A row goes to `label` if that beats its rival, the best other class."""
+        """All pairs at once. A row goes to `label` if it beats its rival, the best of the rest."""
         X, y, intercept = self.X, self.y, self.intercept[label]
         others = np.where(np.arange(scores.shape[1]) == label, -np.inf, scores)
         rival, true_counts = others.argmax(axis=1), np.bincount(y, minlength=scores.shape[1])

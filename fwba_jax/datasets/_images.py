@@ -103,7 +103,8 @@ def _read_npz(path: Path) -> Images:
         if not pictures or y.dtype.kind not in "iu" or len(x) != len(y) or y.min(initial=0) < 0:
             raise ValueError(
                 f"{path} must hold x_train and x_test as uint8 images (n, height, width, 3) of at "
-                f"least 8 x 8, and y_train and y_test as class numbers. It holds {contents(arrays)}."
+                f"least 8 x 8, and y_train and y_test as class numbers. "
+                f"It holds {contents(arrays)}."
             )
         parts += [x, y]
     names = arrays.get("class_names", range(int(parts[1].max(initial=0)) + 1))

@@ -1,4 +1,4 @@
-"""The registry of tabular data sets. Class 1 is the larger class, which fits every reported prior."""
+"""The registry of tabular data sets. Class 1 is the larger, which fits every reported prior."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from fwba_jax.datasets._storage import File, locate
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Rows `X`, dense or sparse, and labels `y`. Rows that share a value of `groups` are replicates."""
+    """Rows `X`, dense or sparse, and labels `y`. Replicates share a value of `groups`."""
 
     X: Float[Any, "n d"]
     y: Bool[np.ndarray, " n"]
@@ -78,7 +78,7 @@ def _read_x_and_y(path: Path) -> Dataset:
     classes, counts = np.unique(labels, return_counts=True)
     if len(classes) != 2:
         raise ValueError(
-            f"Y in {path} must have two classes; it has {len(classes)}: {listing(classes.tolist())}."
+            f"Y in {path} needs two classes; it has {len(classes)}: {listing(classes.tolist())}."
         )
     return Dataset(X.astype(float), labels == classes[int(counts[1] >= counts[0])])
 

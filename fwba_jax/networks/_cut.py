@@ -61,11 +61,11 @@ class Cut:
         self._gradient = jax.jit(jax.vmap(gradient))
 
     def activations(self, x: Any) -> Float[np.ndarray, "n ..."]:
-        """h(x) for each example. `x` is an array, or anything with a length that slices to arrays."""
+        """h(x) for each example. `x` is an array, or a sequence whose slices are arrays."""
         return self._in_batches(self._h, x)
 
     def influence(self, x: Any) -> Float[np.ndarray, "*classes units"]:
-        """The mean over `x` of each score's gradient with respect to each unit (Leino et al. 2018)."""
+        """The mean over `x` of each score's gradient in each unit (Leino et al. 2018)."""
         return self._influence(self.activations(x))
 
     def predict(self, x: Any, mask: Masks | None = None) -> Int[np.ndarray, " n"]:
@@ -142,7 +142,7 @@ class _Nonlinear(Scorer):
 
 
 def _by_class(values: np.ndarray) -> np.ndarray:
-    """A row for each class. Only the difference between two classes matters, so class 0 gets zeros."""
+    """A row for each class. With two, only their difference matters, so class 0 gets zeros."""
     values = np.atleast_2d(values)
     if len(values) > 2:
         return values

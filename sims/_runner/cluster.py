@@ -55,7 +55,8 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         packed = {key: pack(job.work) for key, job in {id(c.job): c.job for c in chunks}.items()}
     if chunks and not client.nthreads():
         log.warning("The scheduler has no workers yet; waiting for some.")
-    waiting, running, finished = iter(chunks), {}, as_completed(loop=client.loop)
+    waiting, finished = iter(chunks), as_completed(loop=client.loop)
+    running: dict[Any, Chunk] = {}
     try:
         while True:
             room = 4 * sum(client.nthreads().values()) + 8 - len(running)

@@ -77,10 +77,10 @@ class Experiment(ABC):
         return []
 
 
-def grid(**axes: Sequence[Any]) -> list[Point]:
-    """The product of the axes, less repeats."""
-    for name, values in axes.items():
-        if not len(values):
+def grid(**axes: Any) -> list[Point]:
+    """The product of the axes, less repeats. Each is a tuple, list or range, or else one value."""
+    values = [v if isinstance(v, tuple | list | range) else [v] for v in axes.values()]
+    for name, each in zip(axes, values, strict=True):
+        if not each:
             raise ValueError(f"--{name.replace('_', '-')} needs at least one value.")
-    combinations = product(*(dict.fromkeys(values) for values in axes.values()))
-    return [dict(zip(axes, values, strict=True)) for values in combinations]
+    return [dict(zip(axes, point, strict=True)) for point in product(*map(dict.fromkeys, values))]

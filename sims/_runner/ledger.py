@@ -37,7 +37,7 @@ class Ledger:
         new = np.ones(len(rows), bool)
         runs = rows["run"].to_numpy()
         for cell, places in rows.groupby("cell").indices.items():
-            done, arriving = self._done[cell], runs[places].tolist()  # type: ignore[index]
+            done, arriving = self._done[cell], runs[places].tolist()
             if not done.isdisjoint(arriving):
                 new[places] = [run not in done for run in arriving]
             done.update(arriving)

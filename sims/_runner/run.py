@@ -72,7 +72,9 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         _write(folder, experiment, grid, summary, runs)
         folder.update(seeds=seeds)
     remarks = _troubles(grid, runs) + experiment.remarks(summary)
-    return Results(path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]])
+    return Results(
+        path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]]
+    )
 
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
@@ -170,7 +172,7 @@ def _troubles(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
         "Did not converge, but counted (a larger --alpha may help)": unsettled,
     }
     return [
-        f"{what}: {display.describe_cell(grid, cell)}: runs {listing(rows.tolist(), 8)}."  # type: ignore[arg-type]
+        f"{what}: {display.describe_cell(grid, cell)}: runs {listing(rows.tolist(), 8)}."
         for what, chosen in kinds.items()
         for cell, rows in runs[chosen].groupby("cell")["run"]
     ]

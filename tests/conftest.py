@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def _data_dir():
+    return os.environ.get("FWBA_DATA") and Path(os.environ["FWBA_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory, _data_dir):
+    """Keep away from the user's cache and data. Parallel workers share their compilations."""
+    root = tmp_path_factory.getbasetemp()
+    cache = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        patch.setenv("FWBA_DATA", str(cache / "no-data"))
+        yield
+
+
+@pytest.fixture
+def data_dir(_data_dir):
+    if not _data_dir or not _data_dir.is_dir():
+        pytest.skip("needs the public data sets; set FWBA_DATA to their folder")
+    return _data_dir

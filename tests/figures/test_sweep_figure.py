@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from itertools import product
+
+import pandas as pd
+import pytest
+
+from figures import _style, _sweep
+
+
+def drawn(**axes):
+    summary = pd.DataFrame(product(*axes.values()), columns=list(axes))
+    measures = {"bias": 0.1, "bias_se": 0.01, "accuracy": 0.8, "accuracy_se": None}
+    theory = {
+        "bayes_bias": 0.0,
+        "bayes_accuracy": 0.9,
+        "predicted_bias": 0.11,
+        "predicted_accuracy": 0.8,
+    }
+    figures = []
+    _style.render(
+        lambda: (
+            figures.append(_sweep.draw(summary.assign(seeds=1, **measures, **theory))) or figures[0]
+        ),
+        "png",
+    )
+    return figures[0]
+
+
+@pytest.mark.parametrize(
+    ("axes", "panels", "across"),
+    [
+        ({"n": [100], "weak": [5]}, 2, "systematic bias (% points)"),
+        ({"n": [100], "rule": ["sgd", r"$\oops{$"]}, 2, "systematic bias (% points)"),
+        ({"n": [100, 200], "weak": range(5)}, 2, "weak features"),
+        ({"n": [1, 2, 3], "weak": range(4), "strong": range(9)}, 6, "strong features"),
+    ],
+)
+def test_the_layout_follows_the_grid(axes, panels, across):
+    figure = drawn(**axes)
+    assert (len(figure.axes), figure.axes[0].get_xlabel()) == (panels, across)
+
+
+def test_the_prediction_is_drawn():
+    lines = drawn(weak=range(3)).axes[0].lines
+    assert sorted(line.get_ydata()[0] for line in lines) == pytest.approx([0, 10, 11])
+
+
+def test_the_command_names_a_wrong_folder(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "figures", tmp_path], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, "run.json" in done.stderr) == (2, True)

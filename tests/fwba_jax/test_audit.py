@@ -1,0 +1,199 @@
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import theory
+from fwba_jax import audit, audit_predictions, fit, sample
+from fwba_jax._audit.intervals import difference_interval, p_value
+
+
+def split(data, n, held_out=2000, seed=0):
+    return sample(data, n, seed=seed), sample(data, held_out, seed=seed, run=1)
+
+
+def sgd():
+    return SGDClassifier(loss="log_loss", max_iter=5, tol=None, random_state=0)
+
+
+@pytest.mark.parametrize(("gain", "loss"), [(0.12, 0.03), (0.05, 0.05), (0.02, 0.004), (0.25, 0.0)])
+def test_the_interval_covers_the_true_bias(gain, loss):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(2000):
+        gained, lost, _ = rng.multinomial(500, [gain, loss, 1 - gain - loss])
+        low, high = difference_interval(gained, lost, 500)
+        covered += low <= gain - loss <= high
+        assert (p_value(gained, lost) < 0.05) == (low > 0 or high < 0)
+    assert 0.93 <= covered / 2000 <= 0.97
+
+
+def test_the_audit_reports_that_interval():
+    result = audit_predictions([0] * 300 + [1] * 200, [1] * 60 + [0] * 255 + [1] * 185)
+    assert (result.bias, result.bias_interval) == (0.09, difference_interval(60, 15, 500))
+    assert (result.favored, result.effect, result.accuracy) == (1, "attenuates", 0.85)
+
+
+def test_extreme_predictions():
+    perfect, constant = (
+        audit_predictions([0, 1] * 50, [0, 1] * 50),
+        audit_predictions([0, 1] * 50, [1] * 100),
+    )
+    assert (perfect.favored, perfect.significant, perfect.recommendation) == (None, False, "none")
+    assert perfect.bias_interval[0] < 0 < perfect.bias_interval[1]
+    assert (constant.bias, constant.bayes_bias, constant.recommendation) == (0.5, None, None)
+
+
+def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():
+    train, (X, y) = split(theory.synthetic(), 100)
+    result = audit(sgd().fit(*train), X, y, train=train)
+    assert (result.cause, result.recommendation, result.favored) == ("offset", "debiased", True)
+    assert result.threshold_bias > 0.9 * result.bias > 0.18
+    assert abs(result.bayes_bias) < 0.01
+    assert result.offset_interval[0] > 1
+    fix = result.fixes[-1]
+    assert (fix.mitigation, abs(fix.bias) < 0.01, fix.accuracy > 0.97) == ("debiased", True, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_converged_model_of_balanced_data_is_left_alone(seed):
+    train, held_out = split(theory.synthetic(weak=10), 3000, seed=seed)
+    assert audit(LogisticRegression().fit(*train), *held_out, train=train).recommendation == "none"
+
+
+def test_the_bayes_optimal_classifiers_own_bias_is_recognized():
+    data = theory.synthetic(weak=0, prior=0.8)
+    train, (X, y) = split(data, 5000, 5000)
+    model, expected = LogisticRegression().fit(*train), theory.bayes_bias(0.8, data.distance)
+    for result in (audit(model, X, y, train=train), audit_predictions(y, model.predict(X))):
+        assert (result.cause, result.recommendation) == ("prior", "none")
+        assert result.bayes_bias == pytest.approx(expected, abs=0.015)
+
+
+def test_the_feature_that_holds_the_offset_is_named_through_a_pipeline():
+    (X, y), (X_test, y_test) = split(theory.synthetic(weak=4, origin=1), 2000)
+    frame, test = (
+        pd.DataFrame(rows + np.eye(6)[0] * 3, columns=list("abcdef")) for rows in (X, X_test)
+    )
+    model = make_pipeline(MaxAbsScaler(), LogisticRegression(fit_intercept=False)).fit(frame, y)
+    result = audit(model, test, y_test, train=(frame, y))
+    assert result.contributions[0].feature == "a"
+    assert sum(part.offset for part in result.contributions) == pytest.approx(result.offset)
+
+
+def test_renaming_changes_nothing_and_the_other_positive_class_flips_the_sign():
+    (X, y), (X_test, y_test) = split(theory.synthetic(weak=100, prior=0.6), 100, 500)
+    groups = X_test[:, 0] > 0
+
+    def result(names, positive):
+        train = (X.astype(float), np.take(names, y.astype(int)))
+        model = LogisticRegression(solver="liblinear", tol=1e-10).fit(*train)
+        return audit(
+            model,
+            X_test,
+            np.take(names, y_test.astype(int)),
+            train=train,
+            groups=groups,
+            pos_label=positive,
+        )
+
+    def signed(r):
+        return [r.bias, r.bayes_bias, r.threshold_bias, r.offset, *(fix.bias for fix in r.fixes)]
+
+    def unsigned(r):
+        return [
+            r.p_value,
+            r.accuracy,
+            r.a_to_t,
+            r.zhao,
+            *r.a_to_t_interval,
+            r.cause,
+            r.effect,
+            r.recommendation,
+        ]
+
+    first, renamed, flipped = (
+        result(["a", "b"], "b"),
+        result(["z", "y"], "y"),
+        result(["a", "b"], "a"),
+    )
+    assert (
+        signed(first) == pytest.approx(signed(renamed)) == pytest.approx(-np.array(signed(flipped)))
+    )
+    assert unsigned(first) == pytest.approx(unsigned(renamed)) == pytest.approx(unsigned(flipped))
+    assert (
+        first.bias_interval
+        == renamed.bias_interval
+        == tuple(-np.array(flipped.bias_interval[::-1]))
+    )
+    assert (first.favored, renamed.favored, flipped.favored) == ("b", "y", "b")
+
+
+def test_missing_rows_are_counted_and_empty_groups_are_undefined():
+    result = audit_predictions(
+        [0, 1, 1, None, 0, 1], [0, 1, 0, 1, np.nan, 1], groups=["a", "a", "b", "c", "b", None]
+    )
+    assert (result.rows, result.rows_left_out, result.missing) == (
+        3,
+        3,
+        {"label": 1, "prediction": 1, "group": 1},
+    )
+    empty = json.loads(result.to_json())["groups"][2]
+    assert (empty["label"], empty["rows"], empty["bias"]) == ("c", 0, None)
+    assert "Rows left out: 3" in str(result)
+
+
+def test_many_classes():
+    rng, y = np.random.default_rng(0), np.arange(900) % 3
+    X = np.eye(3, 30)[y] * 3 + rng.random((900, 30))
+    model = LogisticRegression().fit(X, y)
+    model.coef_[2, 3:] += 0.6
+    result = audit(model, X[450:], y[450:], train=(X[:450], y[:450]))
+    assert (result.favored, result.recommendation, result.offset) == (2, "experts", None)
+    assert sum(rates.bias for rates in result.classes) == pytest.approx(0)
+
+
+def test_other_models_and_sparse_rows():
+    train, (X, y) = split(theory.synthetic(weak=100), 100, 500)
+    tree = audit(DecisionTreeClassifier(random_state=0).fit(*train), X, y, train=train)
+    assert (tree.offset, tree.fixes, len(tree.notes)) == (None, [], 1)
+    assert audit(fit(*train), X, y).cause == "offset"
+    rows = (sparse.csr_array(train[0]), train[1])
+    assert "did not center" in audit(sgd().fit(*rows), sparse.csr_array(X), y, train=rows).notes[0]
+
+
+def test_hostile_names_stay_text(tmp_path):
+    names = [
+        "<script>alert(1)</script>",
+        '"><img src=x onerror=1>',
+        r"$\frac{$",
+        "{{ 7*7 }}\x1b[2J",
+    ]
+    (X, y), (X_test, y_test) = split(theory.synthetic(weak=2), 100, 200)
+    labels = np.array(["</td><b>", "$a^$"])
+    model = sgd().fit(pd.DataFrame(X, columns=names), labels[y.astype(int)])
+    result = audit(
+        model,
+        pd.DataFrame(X_test, columns=names),
+        labels[y_test.astype(int)],
+        groups=np.resize(names, 200),
+    )
+    result.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert not re.search("<script|<b>|<img src=x|https?:", page)
+    assert "&lt;script&gt;" in page
+    assert "{{ 7*7 }}" in page
+    assert page.count('src="data:image/png') == 3
+    assert "\x1b" not in str(result)
+    assert "<" not in result._repr_html_()[1 : -len("</iframe>")]
+
+
+def test_one_class_is_refused():
+    with pytest.raises(ValueError, match="only one class"):
+        audit_predictions([1, 1], [1, 0])

@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fwba_jax.metrics import (
+    bias_amplification,
+    class_amplification,
+    directional_bias_amplification,
+    group_amplification,
+)
+
+GROUPS = ["woman"] * 40 + ["man"] * 40
+PAINTS = [1] * 30 + [0] * 10 + [1] * 10 + [0] * 30
+
+
+@pytest.mark.parametrize(
+    ("k", "a_to_t", "zhao"),
+    [(0, -0.375, -15 / 28), (20, -0.125, -7 / 60), (30, 0, 0), (40, 0.125, 0.15)],
+)
+def test_the_worked_case(k, a_to_t, zhao):
+    predicted = [1] * k + [0] * (40 - k) + PAINTS[40:]
+    assert directional_bias_amplification(PAINTS, predicted, GROUPS) == pytest.approx(a_to_t)
+    values = group_amplification(PAINTS, predicted, GROUPS, resamples=1)["value"]
+    assert values.tolist() == pytest.approx([zhao, a_to_t, np.nan], nan_ok=True)
+
+
+def test_t_to_a_is_a_to_t_with_the_roles_swapped():
+    guessed = ["woman"] * 47 + ["man"] * 33
+    table = group_amplification(PAINTS, PAINTS, GROUPS, guessed, resamples=1)
+    assert (
+        table.loc["t_to_a", "value"] == directional_bias_amplification(GROUPS, guessed, PAINTS) > 0
+    )
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), max_size=30), st.permutations(["b", "a", 7]))
+def test_names_change_nothing(rows, names):
+    columns = np.transpose([(0, 0, 0, 0), (1, 1, 1, 1), (2, 2, 2, 2), *rows])
+    renamed = [[names[code] for code in column] for column in columns]
+    pd.testing.assert_frame_equal(
+        *(group_amplification(*c, resamples=5) for c in (columns, renamed))
+    )
+    assert bias_amplification(*columns[:2], pos_label=1) == bias_amplification(
+        *renamed[:2], names[1]
+    )
+
+
+def test_bootstrap_intervals_cover():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(150):
+        group = rng.random(600) < 0.5
+        y = rng.random(600) < np.where(group, 0.7, 0.3)
+        predicted = np.where(rng.random(600) < 0.3, group, y)  # moves each group's rate by 0.09
+        _, low, high = group_amplification(y, predicted, group, resamples=100).loc["a_to_t"]
+        covered.append((low < 0.09 < high, low < 0.13 < high))
+    assert np.mean(covered, axis=0)[0] > 0.87 > 0.3 > np.mean(covered, axis=0)[1]
+
+
+def test_what_has_no_rows_is_undefined():
+    table = class_amplification(pd.Categorical(list("aab"), categories=list("abc")), list("acb"))
+    assert table.loc["c"].tolist() == pytest.approx([0, 0, 1 / 3, np.nan], nan_ok=True)
+    assert np.isnan(directional_bias_amplification([0, 1], [1, 1], ["one", "one"]))
+    assert group_amplification(PAINTS, [0] * 80, GROUPS, resamples=5).loc["zhao"].isna().all()
+
+
+def test_the_positive_class():
+    assert bias_amplification(["no", "Yes"], ["Yes", "Yes"]) == 0.5
+    assert bias_amplification([-1, 1], [1, 1], pos_label=-1) == -0.5
+    assert bias_amplification([True, False], np.array([1.0, 1.0])) == 0.5
+    assert bias_amplification([0, 0], [1, 0]) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_pred", "message"),
+    [
+        ([0, 1], [0.2, 0.9], "probabilities"),
+        ([0, 1], [[0.2, 0.8], [0.9, 0.1]], "one label for each row"),
+        (["no", "yes"], [0, 1], "never has: 0, 1"),
+        ([0, 1], [0], "same number of rows"),
+        ([], [], "no rows"),
+        ([0, 1, None], [0, 1, 1], "1 rows have a missing value"),
+        ([0, 1, 2], [0, 1, 2], "pos_label"),
+        (pd.Series([0, 1]), pd.Series([0, 1], index=[1, 0]), "indexes"),
+    ],
+)
+def test_bad_labels(y_true, y_pred, message):
+    with pytest.raises(ValueError, match=message):
+        bias_amplification(y_true, y_pred)

@@ -1,0 +1,247 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import special, stats
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVC
+
+import fwba_jax
+import theory
+from fwba_jax import fit, losses
+from fwba_jax._engine import descent, device
+from fwba_jax._engine.descent import descend
+from fwba_jax._engine.random import run_keys
+from fwba_jax._engine.training import train
+from fwba_jax.rules import RULES, Descent, Ridge
+
+LOSSES = {
+    "sgd": "log_loss",
+    "sgd-hinge": "hinge",
+    "sgd-squared-hinge": "squared_hinge",
+    "sgd-modified-huber": "modified_huber",
+    "sgd-perceptron": "perceptron",
+}
+
+
+def data(weak, n, **settings):
+    X, y = fwba_jax.sample(theory.synthetic(weak=weak, **settings), n)
+    return X.astype(float), y
+
+
+def assert_same(model, reference, tolerance):
+    expected = np.append(reference.coef_, reference.intercept_)
+    found = np.append(model.coef, model.intercept)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("penalty", ["l2", "l1", "none"])
+def test_sgd_gives_scikit_learns_weights(name, penalty):
+    X, y = data(1000, 100)
+    reference = SGDClassifier(
+        LOSSES[name],
+        penalty=None if penalty == "none" else penalty,
+        max_iter=5,
+        tol=None,
+        shuffle=False,
+    )
+    assert_same(
+        fit(X, y, rule=replace(RULES[name], penalty=penalty), shuffle=False),
+        reference.fit(X, y),
+        1e-10,
+    )
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(("penalty", "alpha"), [("l2", 0.5), ("l2", 1e5), ("l1", 0.3)])
+def test_small_steps_and_strong_penalties_give_scikit_learns_weights(name, penalty, alpha):
+    X, y = data(1000, 100)
+    rule = replace(RULES[name], penalty=penalty, alpha=alpha, learning_rate=3e-5)
+    reference = SGDClassifier(
+        LOSSES[name],
+        penalty=penalty,
+        alpha=alpha,
+        learning_rate="constant",
+        eta0=3e-5,
+        max_iter=5,
+        tol=None,
+        shuffle=False,
+    )
+    assert_same(fit(X, y, rule=rule, shuffle=False), reference.fit(X, y), 1e-9)
+
+
+def test_averaging_covers_the_second_half():
+    X, y = data(6, 40)
+    rule = Descent(learning_rate=0.01, penalty="none", averaged=True)
+    reference = SGDClassifier(
+        "log_loss",
+        penalty=None,
+        learning_rate="constant",
+        eta0=0.01,
+        max_iter=5,
+        tol=None,
+        shuffle=False,
+        average=101,
+    )
+    assert_same(fit(X, y, rule=rule, shuffle=False), reference.fit(X, y), 1e-10)
+
+
+@pytest.mark.parametrize("name", ["momentum", "adam", "gd"])
+def test_optax_rules_match_a_loop_with_a_short_last_batch(name):
+    X, y = data(6, 70)
+    rule = replace(RULES[name], epochs=3)
+    with jax.enable_x64(True):
+        optimizer, params = rule.optimizer(rule.learning_rate), (np.zeros(8), np.zeros(()))
+        state, size = optimizer.init(params), rule.batch_size or 70
+        for first in [*range(0, 70, size)] * 3:
+            x, label = X[first : first + size], y[first : first + size]
+            residual = special.expit(x @ params[0] + params[1]) - label
+            gradient = (residual @ x / len(x) + rule.alpha * params[0], residual.mean())
+            updates, state = optimizer.update(gradient, state, params)
+            params = jax.device_get(optax.apply_updates(params, updates))
+    model = fit(X, y, rule=rule, shuffle=False)
+    np.testing.assert_allclose(
+        np.append(model.coef, model.intercept), np.append(*params), rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("weak", "n", "variance"), [(20, 300, 10), (300, 80, 100)])
+def test_converged_rules_agree_with_scikit_learn(weak, n, variance):
+    X, y = data(weak, n, weak_variance=variance, prior=0.6)
+    references = {
+        "lbfgs": (LogisticRegression(solver="newton-cholesky", tol=1e-13, max_iter=1000), 1e-5),
+        "lbfgs-penalized-intercept": (
+            LogisticRegression(solver="liblinear", tol=1e-13, max_iter=10**4),
+            1e-5,
+        ),
+        "svm": (SVC(kernel="linear", tol=1e-5), 2e-3),
+    }
+    for rule, (reference, tolerance) in references.items():
+        model = fit(X, y, rule=rule)
+        assert model.converged
+        assert_same(model, reference.fit(X, y), tolerance)
+
+
+def test_ridge_converges_on_badly_scaled_features():
+    X, y = fwba_jax.datasets.load("breast-cancer").X, fwba_jax.datasets.load("breast-cancer").y
+    reference = LogisticRegression(solver="newton-cholesky", tol=1e-13, max_iter=1000)
+    assert_same(fit(X, y, rule=Ridge()), reference.fit(X, y), 1e-3)
+
+
+def test_naive_bayes_is_scikit_learns_with_pooled_variances():
+    X, y = data(10, 200, prior=0.7)
+    reference = GaussianNB().fit(X, y)
+    reference.var_[:] = reference.class_prior_ @ reference.var_
+    log_odds = np.diff(reference.predict_log_proba(X))[:, 0]
+    np.testing.assert_allclose(
+        fit(X, y, rule="naive-bayes").decision_function(X), log_odds, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
+    easy = theory.synthetic(weak=6, weak_variance=0.1, origin=1)
+    X, y = fwba_jax.sample(easy, 64)
+    model = fit(np.stack([X, X[y][np.arange(64) % 9]]), np.stack([y, np.ones(64)]), rule=name)
+    assert theory.performance(easy, model.coef[0], model.intercept[0]).accuracy > 0.98
+    assert not model.failed.any()
+    assert model[1].predict(X[y]).all()
+
+
+@pytest.mark.parametrize("name", ["sgd", "momentum", "adam", "lbfgs", "svm", "naive-bayes", "l1"])
+def test_rules_declare_truly_whether_they_commute_with_rotations(name):
+    rule = RULES.get(name) or Descent(penalty="l1", alpha=0.1)
+    rule = replace(rule, learning_rate=0.01) if isinstance(rule, Descent) else rule
+    X, y = data(6, 64)
+    rotation = stats.ortho_group.rvs(8, random_state=0)
+    straight, turned = fit(X, y, rule=rule).coef, fit(X @ rotation, y, rule=rule).coef
+    assert np.allclose(straight @ rotation, turned, atol=1e-3) == rule.commutes_with_rotations
+
+
+def test_lockstep_lanes_equal_the_plain_trainer():
+    X, y = (part[None] for part in data(98, 50))
+    rule, key, use = (
+        Descent(learning_rate=0.02, alpha=0.1),
+        run_keys(0, [0]).order,
+        np.ones((1, 1, 50), bool),
+    )
+    widths = (1, 2, 17, 18, 40, 41, 77, 99, 100)
+    coef, intercept = descend(rule, (X, y), key, use, widths=widths)
+    for lane, width in enumerate(widths):
+        plain = descend(rule, (X * (np.arange(100) < width), y), key, use, widths=None)
+        np.testing.assert_allclose(coef[:, :, lane], plain[0], atol=1e-11)
+        np.testing.assert_allclose(intercept[:, :, lane], plain[1], atol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["sgd-one-pass", "adam"])
+def test_a_subset_is_trained_as_if_the_other_rows_were_absent(name):
+    X, y = (part[None] for part in data(6, 64))
+    key, use = run_keys(0, [0]).order, np.arange(64) % 5 > 0
+    masked = train(RULES[name], X, y, key, subsets=use[None, None])
+    np.testing.assert_allclose(masked.coef[0], train(RULES[name], X[:, use], y[:, use], key).coef)
+
+
+def test_the_accelerator_layout_gives_the_same_runs(monkeypatch):
+    def runs():
+        jax.clear_caches()
+        grid = [theory.synthetic(weak=weak) for weak in (3, 20, 10**5)]
+        return fwba_jax.simulate(grid, 30, rule=Descent(learning_rate=1e-6), seeds=4).bias
+
+    expected = runs()
+    for module in (device, descent, fwba_jax._plan):
+        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    try:
+        np.testing.assert_allclose(runs(), expected, atol=1e-4)
+    finally:
+        jax.clear_caches()
+
+
+def test_a_users_own_loss_and_optimizer():
+    X, y = data(6, 64)
+    own = Descent(
+        loss=lambda margin: jnp.logaddexp(0, -margin),
+        optimizer=optax.sgd,
+        learning_rate=optax.constant_schedule(0.01),
+    )
+    np.testing.assert_allclose(
+        fit(X, y, rule=own).coef, fit(X, y, rule=Descent(learning_rate=0.01)).coef
+    )
+
+
+def test_a_loss_that_cannot_be_fused_still_trains():
+    def through_a_library(margin):
+        return (
+            losses.logistic(margin) * jnp.fft.rfft(jnp.stack([1 + 0 * margin, 0 * margin]))[0].real
+        )
+
+    X, y = data(6, 64)
+    models = [
+        fit(X, y, rule=Descent(loss=loss, learning_rate=0.01))
+        for loss in (through_a_library, losses.logistic)
+    ]
+    np.testing.assert_allclose(models[0].coef, models[1].coef)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y": [1, 2, 1]}, "only 0 and 1"),
+        ({"y": [0, 1]}, "shape"),
+        ({"X": [[0.0], [np.nan], [1.0]]}, "missing or infinite"),
+        ({"rule": "sdg"}, "Did you mean 'sgd'"),
+        ({"rule": "svm", "mitigation": "l1"}, "gradient rule"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**{"X": np.eye(3), "y": [0, 1, 1]} | arguments)
+
+
+def test_an_optimizer_instance_is_explained():
+    with pytest.raises(ValueError, match=r"optimizer=optax\.adam"):
+        Descent(optimizer=optax.adam(0.1))

@@ -1,0 +1,58 @@
+"""What several test modules share."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import sims
+from fwba_jax import _plan
+from sims.asymmetry_sweep import AsymmetrySweep
+
+
+def run(kind, flags, out):
+    """Run an experiment as its command would, and return its summary."""
+    sims.main(kind, [*shlex.split(flags), "--out", str(out)])
+    return pd.read_csv(out / "summary.csv")
+
+
+def refusal(capsys, command, *arguments):
+    """The one message with which a command refuses."""
+    with pytest.raises(SystemExit) as stop:
+        command(*arguments)
+    assert stop.value.code == 2
+    message = capsys.readouterr().err
+    assert "Traceback" not in message
+    return message
+
+
+def sweep_in_small_chunks(flags, out):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_plan, "_CALL_NANOSECONDS", 3e7)
+        patch.setattr(_plan, "_CHUNK_NANOSECONDS", 3e7)
+        return run(AsymmetrySweep, flags, out)
+
+
+def errors_apart(a, b):
+    """The gap between two samples' means, in standard errors."""
+    return abs(np.mean(a) - np.mean(b)) / np.sqrt(np.var(a) / len(a) + np.var(b) / len(b))
+
+
+def saved_chunks(folder):
+    return sorted((folder / "chunks").glob("*.parquet"))
+
+
+def write_celeba(folder, count):
+    """A folder of CelebA's layout, in which the smiling pictures are the bright ones."""
+    (folder / "img_align_celeba").mkdir(parents=True)
+    lines = [str(count), "Male Smiling "]
+    for number in range(1, count + 1):
+        name, smiling = f"{number:06}.jpg", number % 2
+        Image.new("RGB", (178, 218), (50 + 150 * smiling,) * 3).save(
+            folder / "img_align_celeba" / name
+        )
+        lines.append(f"{name} -1 {2 * smiling - 1:2}")
+    (folder / "list_attr_celeba.txt").write_text("\n".join(lines) + "\n")
+    return folder / "list_attr_celeba.txt"

@@ -1,0 +1,154 @@
+"""Each experiment, small: it shows what it is there to show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fwba_jax.networks import _convnet
+from sims import paper
+from sims._verdicts import Check, Effect, verdict
+from sims.claims import Claims, judge
+from sims.class_priors import ClassPriors
+from sims.convergence import Convergence
+from sims.deep_experts import DeepExperts
+from sims.implicit_l2 import ImplicitL2
+from sims.learning_rules import LearningRules
+from sims.origin_shift import OriginShift
+from sims.overestimation import Overestimation
+from sims.phase_diagram import PhaseDiagram
+from sims.protected_attribute import ProtectedAttribute
+from sims.variance_sweep import VarianceSweep
+from tests.helpers import refusal, run, write_celeba
+
+
+def test_convergence(tmp_path):
+    summary = run(Convergence, "--n 100 6000 --prior 0.7 --distance 1 --seeds 16", tmp_path)
+    assert summary.rmse[1] < summary.rmse[0] / 3
+
+
+def test_variance_sweep(tmp_path):
+    summary = run(VarianceSweep, "--n 100 --weak-variance 10 500 --rule sgd --seeds 16", tmp_path)
+    assert summary.bias[0] > 0.2 > 0.08 > summary.bias[1]
+
+
+def test_overestimation(tmp_path):
+    summary = run(Overestimation, "--n 100 3000 --rule lbfgs --seeds 16", tmp_path)
+    assert summary.relative[0] > 2
+    assert summary.relative[1] == pytest.approx(1, abs=0.1)
+
+
+def test_learning_rules(tmp_path):
+    summary = run(LearningRules, "--n 100 --rule sgd-hinge svm --seeds 8", tmp_path)
+    assert summary.bias_change.tolist() == pytest.approx([0, -0.235], abs=0.01)
+
+
+def test_origin_shift(tmp_path):
+    summary = run(OriginShift, "--origin 0 2 --weak-opposed 200 --rule sgd --seeds 16", tmp_path)
+    assert summary.bias.tolist() == pytest.approx([0.2, -0.2, 0], abs=0.025)
+
+
+def test_implicit_l2(tmp_path):
+    summary = run(ImplicitL2, "--epochs 1 50 --l1-strength 0.2 --seeds 3", tmp_path)
+    assert summary.ridge_lam[0] == pytest.approx(1e4, rel=0.5)  # about 1 / (step x epochs)
+    assert summary.ridge_lam[1] < summary.ridge_lam[0] / 30
+    assert summary.overlap[2] > summary.kept[2] + 0.1
+
+
+def test_phase_diagram(tmp_path):
+    summary = run(PhaseDiagram, "--resolution 3 --seeds 1", tmp_path).query("weak >= 300")
+    assert summary.bias.tolist() == pytest.approx(summary.predicted_bias.tolist(), abs=0.03)
+    corners = pd.read_csv(tmp_path / "predicted.csv").set_index(["n", "weak"]).bias
+    assert [corners[50, 10**6], corners[10**6, 1]] == pytest.approx([0.25, 0], abs=0.002)
+
+
+def test_verdicts_follow_the_runs(tmp_path):
+    run(Claims, "--seeds 8", tmp_path)
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert list(claims)[:5] == ["claim", "effect", "low", "high", "verdict"]
+    assert claims.verdict[2] == "holds only when the data is not centered"
+    assert (tmp_path / "claims.md").read_text(encoding="utf-8").count("**Verdict") == 8
+
+    points, runs = Claims().resolved().points(), pd.read_parquet(tmp_path / "runs.parquet")
+
+    def third_verdict(bias):
+        return verdict(list(judge(points, runs.assign(bias=bias)).values())[2])
+
+    assert third_verdict(0.001 * runs.bias) == "does not hold"
+    assert third_verdict(0.2 + 0.001 * runs.bias) == "holds"
+    assert third_verdict(np.where(runs.run % 2, 0.4, -0.3)) == "inconclusive"
+
+
+def test_a_check_without_an_interval_decides_nothing():
+    assert verdict([Check("one run", Effect.of(pd.Series([0.5])), least=0)]) == "inconclusive"
+
+
+def test_deep_experts_on_digits_saves_and_reuses_its_weights(tmp_path, capsys, monkeypatch):
+    flags = f"--seeds 1 --weights-dir {tmp_path}/weights"
+    summary = run(DeepExperts, flags, tmp_path / "first")
+    assert "scikit-learn digits" in capsys.readouterr().out
+    assert set(summary.mitigation) == {"none", "parity", "experts", "l1", "threshold"}
+    assert (summary.accuracy > 0.9).all()
+    assert summary.reported_bias.isna().all()
+    monkeypatch.delattr(_convnet, "_train")
+    again = run(DeepExperts, f"{flags} --layer dense", tmp_path / "second")
+    assert again.accuracy.tolist() == summary.query("layer == 'dense'").accuracy.tolist()
+
+
+def test_deep_experts_on_a_celeba_folder(tmp_path, capsys):
+    write_celeba(tmp_path / "celeba", 60)
+    flags = f"--data {tmp_path}/celeba --seeds 1 --layer dense"
+    assert "--attribute" in refusal(capsys, run, DeepExperts, flags, tmp_path / "out")
+    summary = run(DeepExperts, f"{flags} --attribute Smiling", tmp_path / "out")
+    assert (summary.data[0], summary.accuracy[0], summary.reported_bias[0]) == (
+        "CelebA (Smiling)",
+        1,
+        0.077,
+    )
+
+
+def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
+    run(ClassPriors, "--seeds 1 --epochs 2", tmp_path)
+    classes = pd.read_csv(tmp_path / "classes.csv").query(
+        "prior == 'skewed' and mitigation == 'none'"
+    )
+    assert classes.share.tolist() == pytest.approx([0.2, 0.05, 0.05] + [0.1] * 7, abs=0.003)
+    assert classes.predicted_share.sum() == pytest.approx(1)
+    assert classes.reported_share.iloc[0] == pytest.approx(0.196)
+
+
+def test_a_class_with_no_rows_is_undefined(tmp_path, capsys):
+    run(ClassPriors, "--seeds 1 --epochs 1 --shares 0 1 1 1 1 1 1 1 1 1", tmp_path)
+    first = pd.read_csv(tmp_path / "classes.csv").iloc[0]
+    assert (first.rows, np.isnan(first.bias)) == (0, True)
+    assert "undefined (0 rows)" in capsys.readouterr().out
+
+
+def test_the_kitchen(tmp_path, capsys):
+    summary = run(ProtectedAttribute, "--context 0 256 --mitigation none --seeds 16", tmp_path)
+    assert summary.bayes_bias[0] > 0.04 > 0.002 > summary.bayes_bias[1]
+    assert summary.learner_bias[1] > 0.05
+    assert summary.seeds[2] == 0
+    assert "adult: Not run" in capsys.readouterr().out
+
+
+def test_adult(data_dir, tmp_path):
+    flags = f"--context 16 --mitigation debiased --seeds 1 --data-dir {data_dir}"
+    adult = run(ProtectedAttribute, flags, tmp_path).iloc[-1]
+    assert (abs(adult.bias) < 0.02, adult.accuracy > 0.82) == (True, True)
+    assert all(
+        adult[f"{m}_low"] < adult[m] < adult[f"{m}_high"] for m in ("zhao", "a_to_t", "t_to_a")
+    )
+
+
+def test_the_paper_lists_what_it_could_not_run(tmp_path):
+    paper.main(f"--quick --only real_data learning_rules --seeds 2 --out {tmp_path}".split())
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert 'src="learning_rules/figure.png"' in page
+    assert all(
+        name in page.partition("Not run for lack of data")[2] for name in ("GLI_85", "CelebA")
+    )
+
+
+def test_the_whole_paper_can_be_planned(capsys):
+    paper.main(["--dry-run"])
+    assert capsys.readouterr().out.count("GB of memory") == 13

@@ -1,0 +1,171 @@
+import errno
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+import figures
+from fwba_jax._family import Family
+from sims._runner import folder
+from sims.asymmetry_sweep import AsymmetrySweep
+from tests.helpers import refusal, run, saved_chunks, sweep_in_small_chunks
+
+FLAGS = "--n 100 --weak 16 64 256"
+
+
+def sweep(out, flags="--seeds 300"):
+    return sweep_in_small_chunks(f"{FLAGS} {flags}", out)
+
+
+def assert_same_results(one, other):
+    assert (one / "summary.csv").read_text() == (other / "summary.csv").read_text()
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(f / "runs.parquet") for f in (one, other)), check_exact=True
+    )
+    for each in (one, other):
+        assert (
+            not pd.concat(map(pd.read_parquet, saved_chunks(each)))
+            .duplicated(["cell", "run"])
+            .any()
+        )
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    sweep(out)
+    return out
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The ranges of runs that get computed from now on."""
+    ranges, original = [], Family.run
+    monkeypatch.setattr(
+        Family,
+        "run",
+        lambda self, seed, runs, **k: ranges.append(runs) or original(self, seed, runs, **k),
+    )
+    return ranges
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_killed_at_twenty_random_moments(tmp_path):
+    flags, out, rng = f"{FLAGS} --seeds 16384", tmp_path / "killed", np.random.default_rng(0)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.helpers"])
+    for attempt in range(21):
+        goal = len(saved_chunks(out)) + rng.integers(3)
+        process = context.Process(target=sweep_in_small_chunks, args=(flags, out))
+        process.start()
+        while len(saved_chunks(out)) < goal + (attempt == 20) and process.is_alive():
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.04))
+        os.kill(process.pid, signal.SIGINT if attempt == 20 else signal.SIGKILL)
+        process.join()
+        assert process.exitcode == (130 if attempt == 20 else -signal.SIGKILL)
+    assert len(saved_chunks(out)) > 10
+    sweep_in_small_chunks(flags, out)
+    sweep_in_small_chunks(flags, tmp_path / "whole")
+    assert_same_results(out, tmp_path / "whole")
+
+
+def test_a_finished_run_computes_nothing(copy, finished, computed):
+    sweep(copy)
+    assert computed == []
+    assert_same_results(copy, finished)
+
+
+def test_more_seeds_extend_a_run_and_fewer_lose_nothing(tmp_path, finished, computed):
+    sweep(tmp_path, "--seeds 150")
+    computed.clear()
+    assert sweep(tmp_path, "--seeds 5").seeds.tolist() == [5] * 3
+    sweep(tmp_path)
+    assert min(runs.start for runs in computed) > 50
+    assert_same_results(tmp_path, finished)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:100], lambda data: data[:99] + b"!" + data[100:]]
+)
+def test_a_damaged_chunk_is_recomputed(copy, finished, computed, caplog, damage):
+    chunk = saved_chunks(copy)[0]
+    chunk.write_bytes(damage(chunk.read_bytes()))
+    sweep(copy)
+    assert f"{chunk.name} is damaged" in caplog.text
+    assert len(computed) == 1
+    assert_same_results(copy, finished)
+
+
+def test_a_full_disk_loses_nothing(tmp_path, finished, monkeypatch, capsys):
+    def until_full(path, content, **options):
+        if len(saved_chunks(tmp_path)) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content, **options)
+
+    write = folder.write_atomically
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "write_atomically", until_full)
+        with pytest.raises(SystemExit):
+            sweep(tmp_path)
+    assert "No space left" in capsys.readouterr().err
+    assert len(saved_chunks(tmp_path)) == 2
+    sweep(tmp_path)
+    assert_same_results(tmp_path, finished)
+
+
+def test_another_configuration_is_refused_unless_overwritten(copy, capsys):
+    mine = [copy / "notes.txt", copy / "chunks" / "mine.parquet"]
+    for path in mine:
+        path.write_text("mine")
+    assert "prior is [0.5] there and [0.6] here" in refusal(capsys, sweep, copy, "--prior 0.6")
+    assert sweep(copy, "--prior 0.6 --seeds 2 --overwrite").prior.tolist() == [0.6] * 3
+    assert [path.read_text() for path in mine] == ["mine"] * 2
+    assert len(saved_chunks(copy)) == 2
+
+
+def test_results_of_unknown_origin_are_not_replaced(tmp_path, capsys):
+    (tmp_path / "summary.csv").write_text("mine")
+    assert "--overwrite" in refusal(capsys, sweep, tmp_path)
+    assert (tmp_path / "summary.csv").read_text() == "mine"
+
+
+def test_two_runs_cannot_share_a_folder(copy, capsys):
+    with FileLock(copy / ".lock"):
+        assert "Another run" in refusal(capsys, sweep, copy)
+
+
+def test_a_newer_format_is_refused(copy, capsys):
+    (copy / "run.json").write_text(json.dumps({"format": 2}))
+    assert "format 2" in refusal(capsys, sweep, copy, "--overwrite")
+    with pytest.raises(ValueError, match="newer format"):
+        figures.redraw(copy)
+
+
+def test_a_folder_saved_in_format_1_opens_and_extends(tmp_path, computed):
+    """Never regenerate this folder: it stands for what users have stored."""
+    out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "saved")
+    flags = "--n 30 --weak 4 16 --mitigation none parity"
+    figures.redraw(out)
+    summary, runs = pd.read_csv(out / "summary.csv"), pd.read_parquet(out / "runs.parquet")
+    pd.testing.assert_frame_equal(
+        run(AsymmetrySweep, f"{flags} --seeds 4", out)[list(summary)], summary
+    )
+    assert computed == []
+    assert run(AsymmetrySweep, f"{flags} --seeds 6", out).seeds.tolist() == [6] * 4
+    assert (
+        pd.read_parquet(out / "runs.parquet").query("run < 4").bias.tolist() == runs.bias.tolist()
+    )

@@ -1,0 +1,142 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import integrate, optimize, special, stats
+
+import fwba_jax
+import theory
+from fwba_jax.rules import RULES
+from theory import _ridge
+from theory._quadrature import margins
+
+SETTINGS = [
+    {"weak": 16, "prior": 0.8},
+    {"weak": 64, "weak_opposed": 20, "prior": 0.3},
+    {"weak": 64, "origin": 1.6, "prior": 0.6},
+]
+
+
+@pytest.mark.parametrize(
+    ("weak", "n", "bias"),
+    [(64, 100, 13.7), (256, 100, 22.6), (1000, 100, 24.3), (256, 1000, 7.5), (1000, 1000, 21.2)],
+)
+def test_ridge_reference_values(weak, n, bias):
+    assert 100 * theory.predict_ridge(
+        theory.synthetic(weak=weak), n, lam_b=1
+    ).bias == pytest.approx(bias, abs=0.06)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize(
+    ("rule", "margin"),
+    [
+        (RULES["lbfgs"], 0.01),
+        (RULES["lbfgs-penalized-intercept"], 0.01),
+        (replace(RULES["sgd-one-pass"], learning_rate=0.001), 0.005),
+        (replace(RULES["sgd-one-pass"], learning_rate=0.1), 0.005),
+    ],
+)
+def test_predictions_meet_simulations(settings, rule, margin):
+    data = theory.synthetic(**settings)
+    runs = fwba_jax.simulate(data, 100, rule=rule, seeds=128)
+    for name, predicted in rule.predict(data, 100)._asdict().items():
+        assert abs(runs[name].mean() - predicted) < margin + 3 * runs[name].sem()
+
+
+def test_the_simulation_tells_the_two_intercepts_apart():
+    data = theory.synthetic(weak=64)
+    runs = fwba_jax.simulate(data, 100, rule="lbfgs", seeds=64)
+    assert theory.predict_ridge(data, 100).bias == pytest.approx(0, abs=1e-7)
+    assert (
+        theory.predict_ridge(data, 100, lam_b=1).bias - runs.bias.mean()
+        > 0.01 + 3 * runs.bias.sem()
+    )
+
+
+def test_the_one_pass_trajectory_holds_midway():
+    data = theory.synthetic(weak=64, prior=0.4)
+    path = theory.predict_one_pass(data, 1000)
+    assert (path.bias[0], len(path.bias)) == (pytest.approx(-0.4), 1001)
+    runs = fwba_jax.simulate(data, 100, rule="sgd-one-pass", seeds=512)
+    assert (
+        abs(runs.bias.mean() - path.bias[100])
+        < 0.005 + 3 * runs.bias.sem()
+        < abs(runs.bias.mean() - path.bias[-1])
+    )
+
+
+@pytest.mark.parametrize(
+    ("mean", "spread", "response"), [(0.3, 0.5, 2.0), (40.0, 900.0, 1e5), (-3.0, 1e-4, 0.01)]
+)
+def test_quadrature_at_narrow_and_wide_spreads(mean, spread, response):
+    def slope(z):
+        h = mean + spread * z
+        e = optimize.brentq(lambda e: e - h - response * special.expit(-e), h - 1, h + response + 1)
+        return special.expit(-e) * stats.norm.pdf(z)
+
+    nodes, weights = margins(*(np.array([value]) for value in (mean, spread, response)))
+    expected = integrate.quad(slope, -9, 9, limit=200)[0]
+    assert np.sum(weights * special.expit(-nodes)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_with_enough_data_ridge_is_bayes_optimal():
+    data = theory.synthetic(weak=10, prior=0.8)
+    expected = theory.bayes_bias(0.8, data.distance), theory.bayes_accuracy(0.8, data.distance)
+    assert theory.predict_ridge(data, 10**8, lam_b=1) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("origin", "bias"), [(0, 0.3), (1, 0), (2, -0.2), (-1, 0.6)])
+def test_the_wide_limit_is_where_ridge_goes(origin, bias):
+    data = theory.synthetic(weak=10**7, prior=0.4, origin=origin)
+    assert theory.wide_limit(data, 100).bias == pytest.approx(bias)
+    assert theory.predict_ridge(data, 100, lam_b=1).bias == pytest.approx(bias, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "symmetric"),
+    [
+        ({"origin": 1}, True),
+        ({"weak_opposed": 50}, True),
+        ({}, False),
+        ({"origin": 1, "prior": 0.6}, False),
+    ],
+)
+def test_symmetry_is_when_the_bias_vanishes(settings, symmetric):
+    data = theory.synthetic(weak=50, **settings)
+    assert theory.is_symmetric(data) == symmetric
+    assert (abs(theory.predict_ridge(data, 100, lam_b=1).bias) < 1e-7) == symmetric
+
+
+def test_samples_needed_is_the_last_crossing():
+    data = theory.synthetic(weak=256)
+    n = theory.samples_needed(data, 0.02, lam_b=1)
+    assert (
+        theory.predict_ridge(data, n, lam_b=1).bias
+        <= 0.02
+        < theory.predict_ridge(data, n - 1, lam_b=1).bias
+    )
+
+
+def test_no_sample_size_beats_the_bayes_optimal_bias():
+    with pytest.raises(theory.NoPrediction, match="Bayes-optimal"):
+        theory.samples_needed(theory.synthetic(weak=0, prior=0.8), 0.01)
+
+
+def test_requests_out_of_range_are_refused():
+    with pytest.raises(theory.NoPrediction, match="n of 150 or more"):
+        theory.predict_ridge(theory.synthetic(prior=0.9), 100)
+    with pytest.raises(theory.NoPrediction, match="means that differ"):
+        theory.predict_ridge(theory.Gaussians([theory.Group(3, 1, 1, 1)]), 100)
+    with pytest.raises(theory.NoPrediction, match="at least 16 features"):
+        theory.predict_one_pass(theory.synthetic(weak=4), 100)
+    with pytest.raises(theory.NoPrediction, match="step"):
+        theory.predict_one_pass(theory.synthetic(), 100, learning_rate=10)
+    with pytest.raises(theory.NoPrediction, match="one pass"):
+        RULES["sgd"].predict(theory.synthetic(), 100)
+
+
+def test_a_solver_that_fails_says_so(monkeypatch):
+    monkeypatch.setattr(_ridge, "_residuals", lambda states, **_: np.cosh(states))
+    with pytest.raises(theory.NoPrediction, match="could not be solved"):
+        theory.predict_ridge(theory.synthetic(), 100)
