@@ -28,7 +28,7 @@ def page(request, tmp_path, monkeypatch):
 
 
 def test_examples(page, monkeypatch):
-    """Sessions are doctests, a block that starts with "# NAME" is a file, and experiments are planned."""
+    """Blocks that start with "# NAME" are files, and experiments are only planned."""
     for block in blocks(page, "(?:python|toml)"):
         Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
     session = doctest.DocTestParser().get_doctest(

@@ -80,16 +80,16 @@ def _residuals(states: Floats, distribution: Gaussians, n: int, lam: float, lam_
     lean = (count * center * arm / stiffness).sum(axis=-1) / arm_arm
     aside = center - lean[:, None] * arm
     half_gap = (mean1 - mean0) / 2
-    net = lam_b * ((mean0 + mean1) / 2 - lean * half_gap)
-    net = net / (1 + lam_b * (count * aside**2 / stiffness).sum(axis=-1))
+    spring = lam_b / (1 + lam_b * (count * aside**2 / stiffness).sum(axis=-1))
+    net = spring * ((mean0 + mean1) / 2 - lean * half_gap)
     along = half_gap / arm_arm
     coef = (net[:, None] * aside + along[:, None] * arm) / stiffness
 
-    total = force.sum(axis=-1)
+    total, wanted = force.sum(axis=-1), force @ _SIGNS
     return np.stack(
         [
-            np.arcsinh((net - force @ _SIGNS) / total),
-            np.arcsinh((along - net * lean) / total - 1),
+            np.arcsinh((net - wanted) / (total + spring * np.sqrt(q))),
+            np.arcsinh((along - wanted * lean) / total - 1),
             np.log((coef**2 + noise[:, None] * variance / stiffness**2) @ (count * variance) / q),
             np.log((1 / stiffness) @ (count * variance) / response),
         ],

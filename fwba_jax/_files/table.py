@@ -107,18 +107,21 @@ def _from_grid(path: Path, layout: Layout, needed: Sequence[str], only: bool) ->
         raise ValueError("it has a header but no rows.")
 
     table = Table({names[c]: cells[:, i] for i, c in enumerate(keep)}, separator=separator)
-    if not (layout.no_header or layout.names):
-        # A class may share its column's name, as "spam" does; a whole row of names is no data.
-        echoes = np.all([values == name for name, values in table.columns.items()], axis=0)
-        if echoes.any() or any(
-            n.isdigit() and n in table.columns[n] for n in wanted if n != str(names.index(n))
-        ):
-            raise ValueError(
-                f"its header also appears among its rows; remove the repeats. {_HEADER_HINT}"
-            )
+    if not (layout.no_header or layout.names) and _header_is_data(table, names, wanted):
+        raise ValueError(
+            f"its header also appears among its rows. Remove any repeats. {_HEADER_HINT}"
+        )
     if titles:
         table.notes.append(f"The text above the table, up to line {titles[-1][0]}, was skipped.")
     return table
+
+
+def _header_is_data(table: Table, names: list[str], wanted: list[str]) -> bool:
+    """A class may share its column's name, as "spam" does, unless the name is a number."""
+    if np.all([values == name for name, values in table.columns.items()], axis=0).any():
+        return True
+    numbered = names[:3] == ["0", "1", "2"]  # as pandas names columns
+    return not numbered and any(name.isdigit() and name in table.columns[name] for name in wanted)
 
 
 def _from_parquet(path: Path, needed: Sequence[str], only: bool) -> Table:

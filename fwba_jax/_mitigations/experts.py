@@ -143,8 +143,11 @@ def search(
 def _grid(bounds: list[tuple[int, int]], pairs: int, longest_side: int) -> list[Counts]:
     spans = [high - low + 1 for low, high in bounds]
     side = min(longest_side, max(int(pairs**0.5), pairs // min(spans)))
-    # Fewer than five points might not narrow the bounds.
-    return [np.unique(np.linspace(*bound, max(side, 5)).round().astype(int)) for bound in bounds]
+    side = max(side, 5)  # fewer points might not narrow the bounds
+    return [
+        np.linspace(*bound, min(side, span)).round().astype(int)
+        for bound, span in zip(bounds, spans, strict=True)
+    ]
 
 
 def _neighbors(axis: Counts, count: int) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from figures import _style, _sweep
 
 def drawn(**axes):
     summary = pd.DataFrame(product(*axes.values()), columns=list(axes))
-    measures = {"bias": 0.1, "bias_se": 0.01, "accuracy": 0.8, "accuracy_se": None}
+    measures = {"bias": 0.1, "bias_se": 0.01, "accuracy": 0.8, "accuracy_se": float("nan")}
     theory = {
         "bayes_bias": 0.0,
         "bayes_accuracy": 0.9,

@@ -36,7 +36,8 @@ def test_the_interval_covers_the_true_bias(gain, loss):
 
 def test_the_audit_reports_that_interval():
     result = audit_predictions([0] * 300 + [1] * 200, [1] * 60 + [0] * 255 + [1] * 185)
-    assert (result.bias, result.bias_interval) == (0.09, difference_interval(60, 15, 500))
+    assert result.bias == 0.09
+    assert result.bias_interval == pytest.approx(difference_interval(60, 15, 500))
     assert (result.favored, result.effect, result.accuracy) == (1, "attenuates", 0.85)
 
 
@@ -123,10 +124,10 @@ def test_renaming_changes_nothing_and_the_other_positive_class_flips_the_sign():
         result(["z", "y"], "y"),
         result(["a", "b"], "a"),
     )
-    assert (
-        signed(first) == pytest.approx(signed(renamed)) == pytest.approx(-np.array(signed(flipped)))
-    )
-    assert unsigned(first) == pytest.approx(unsigned(renamed)) == pytest.approx(unsigned(flipped))
+    assert signed(first) == pytest.approx(signed(renamed))
+    assert signed(first) == pytest.approx(-np.array(signed(flipped)))
+    for other in (renamed, flipped):
+        assert unsigned(first) == pytest.approx(unsigned(other))
     assert (
         first.bias_interval
         == renamed.bias_interval

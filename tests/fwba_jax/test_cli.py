@@ -150,7 +150,7 @@ def test_the_size_limit(audit, capsys, monkeypatch):
 
 @pytest.mark.parametrize("positive", [0, 1])
 def test_the_saved_coefficients_are_the_fixed_model(audit, tmp_path, positive):
-    data = theory.synthetic(weak=400)
+    data = theory.synthetic()
     rows, labels = sample(data, 200)
     result = audit(
         lambda path: np.savez(path, X=rows, Y=labels * 1),

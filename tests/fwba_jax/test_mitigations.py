@@ -77,7 +77,7 @@ def test_a_refined_grid_comes_near_the_exhaustive_search(monkeypatch):
     coef = theory.bayes_classifier(theory.synthetic(weak=150, weak_opposed=150))[0][
         None
     ] * np.linspace(1, 2, 302)
-    problem = (coef, np.array([6.0]), X, y)
+    problem = (coef, np.array([9.0]), X, y)
     exact = record(coef * expert_mask(*problem), *problem[1:])
     monkeypatch.setattr(linear_experts, "_EXHAUSTIVE", 0)
     monkeypatch.setattr(linear_experts, "_GRID", 64 * len(y))

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +40,11 @@ def test_influence_of_a_channel_equals_finite_differences(unit_axis):
 def test_a_mask_of_ones_changes_no_prediction(layer):
     network = ConvNet((8, 8, 3), 3, jax.random.key(0))
     x = np.random.default_rng(0).integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+    scores = jax.jit(jax.vmap(lambda image: network(image)))(x)
+    # An untrained network favors one class; even them out, so that there is something to change.
+    network = eqx.tree_at(
+        lambda net: net.head.bias, network, network.head.bias - scores.mean(axis=0)
+    )
     cut, expected = (
         network.cut(layer),
         jax.jit(jax.vmap(lambda image: network(image)))(x).argmax(axis=1),

@@ -21,7 +21,7 @@ from tests.helpers import refusal, run, saved_chunks, sweep_in_small_chunks
 FLAGS = "--n 100 --weak 16 64 256"
 
 
-def sweep(out, flags="--seeds 300"):
+def sweep(out, flags="--seeds 800"):
     return sweep_in_small_chunks(f"{FLAGS} {flags}", out)
 
 
@@ -90,11 +90,11 @@ def test_a_finished_run_computes_nothing(copy, finished, computed):
 
 
 def test_more_seeds_extend_a_run_and_fewer_lose_nothing(tmp_path, finished, computed):
-    sweep(tmp_path, "--seeds 150")
+    sweep(tmp_path, "--seeds 600")
     computed.clear()
     assert sweep(tmp_path, "--seeds 5").seeds.tolist() == [5] * 3
     sweep(tmp_path)
-    assert min(runs.start for runs in computed) > 50
+    assert min(runs.start for runs in computed) >= 512
     assert_same_results(tmp_path, finished)
 
 

@@ -113,7 +113,8 @@ def test_a_dry_run_writes_nothing(tmp_path, capsys):
 
 def test_a_config_file_with_a_range_of_strengths(tmp_path):
     (tmp_path / "sweep.toml").write_text(
-        "n = 30\nprior = [0.5, 0.8]\nseeds = 9\n[[groups]]\ncount = 3\nmean0 = 0\nmean1 = [1, 3]\nvariance = 14\n"
+        "n = 30\nprior = [0.5, 0.8]\nseeds = 9\n"
+        "[[groups]]\ncount = 3\nmean0 = 0\nmean1 = [1, 3]\nvariance = 14\n"
     )
     summary = sweep(f"--config {tmp_path}/sweep.toml --seeds 2", tmp_path / "out")
     assert summary.bayes_bias.tolist() == pytest.approx([0, theory.bayes_bias(0.8, 1)])

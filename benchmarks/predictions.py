@@ -1,0 +1,66 @@
+"""How fast and how right the predictions are: python -m benchmarks.predictions."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import fwba_jax
+import theory
+from benchmarks._measure import best_of
+from fwba_jax.rules import RULES, Rule
+
+RUNS = 500
+SIZES = (
+    (100, 16),
+    (100, 64),
+    (100, 256),
+    (100, 1000),
+    (300, 128),
+    (1000, 16),
+    (1000, 256),
+    (1000, 1000),
+)
+# The prior, the opposed features as a share of the weak ones, and the origin.
+SHAPES = ((0.3, 0, 0), (0.8, 0, 0), (0.5, 0.25, 0), (0.65, 0, 0.5), (0.8, 0.5, 1), (0.3, 0, 2))
+
+
+def gaps(rule: Rule, margin: float) -> pd.DataFrame:
+    """Predicted less simulated bias at each point, and the allowance: `margin` and three errors."""
+    rows = []
+    for n, weak in SIZES:
+        points = [
+            {"weak": weak, "weak_opposed": int(share * weak), "prior": prior, "origin": origin}
+            for prior, share, origin in SHAPES
+        ]
+        grid = [theory.synthetic(**point) for point in points]  # type: ignore[arg-type]
+        runs = fwba_jax.simulate(grid, n, rule=rule, seeds=RUNS).groupby("distribution")["bias"]
+        for point, data, (_, bias) in zip(points, grid, runs, strict=True):
+            gap = rule.predict(data, n).bias - bias.mean()
+            rows.append({"n": n, **point, "gap": 100 * gap, "allowed": margin + 300 * bias.sem()})
+    return pd.DataFrame(rows)
+
+
+def main() -> None:
+    times = [
+        1000 * best_of(3, partial(theory.predict_ridge, theory.synthetic(weak=weak), n, lam_b=1))
+        for n, weak in (*SIZES, (100, 10**6), (10**6, 10), (10**6, 10**6))
+    ]
+    print(f"One ridge prediction: median {np.median(times):.0f} ms, slowest {max(times):.0f} ms")
+
+    rules = {name: (RULES[name], 1.0) for name in ("lbfgs", "lbfgs-penalized-intercept")}
+    for step in (0.001, 0.01, 0.1):
+        rules[f"one pass at {step}"] = (replace(RULES["sgd-one-pass"], learning_rate=step), 0.5)  # type: ignore[call-arg]
+    for name, (rule, margin) in rules.items():
+        table = gaps(rule, margin)
+        inside, worst = (
+            table["gap"].abs() <= table["allowed"],
+            table.loc[table["gap"].abs().idxmax()],
+        )
+        where = ", ".join(f"{axis} {value:.4g}" for axis, value in worst.items())
+        print(f"{name}: {inside.sum()} of {len(table)} within bounds. Worst: {where}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
