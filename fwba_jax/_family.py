@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._engine import sampling
+from fwba_jax._engine.lockstep import VECTOR
 from fwba_jax._engine.random import Keys, run_keys
 from fwba_jax._engine.training import path, train_on_fresh
 from fwba_jax._mitigations import MITIGATIONS, Task, check_mitigation
@@ -17,6 +18,8 @@ from fwba_jax._model import LinearModel
 from fwba_jax.rules import Descent, Rule
 from theory import Gaussians
 from theory._checks import check_count
+
+Lanes = dict[int, tuple[int, int]]  # by a cell's place in its family: its lane and its width
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Family:
             if self.reduced
             else sampling.full_columns(distribution)
         )
+        columns = columns.padded(VECTOR if len(columns.deviation) > 64 else 1)
         batches = [
             self._measure(columns, run_keys(seed, range(first, first + self.batch)), weights)
             for first in runs[:: self.batch]
@@ -96,46 +100,43 @@ class Family:
         self, columns: sampling.Columns, keys: Keys, weights: bool
     ) -> dict[str, np.ndarray]:
         """Each measure, with a row for each run and a column for each cell."""
-        shape = (self.batch, len(self.cells))
-        coef = np.zeros((*shape, len(columns.deviation)), np.float32)
-        models = LinearModel(coef, np.zeros(shape, np.float32), np.zeros(shape, bool))
-        for place, model in self._fit(columns, keys):
-            with np.errstate(over="ignore"):  # a weight too large for float32 is a failure
-                coef[:, place, : model.coef.shape[-1]] = model.coef
-                models.intercept[:, place] = model.intercept
-            models.converged[:, place] = model.converged
-
-        failed = models.failed
-        bias, accuracy = sampling.evaluate(columns, coef, models.intercept)
-        measures = {
-            "bias": np.where(failed, np.nan, np.asarray(bias, float)),
-            "accuracy": np.where(failed, np.nan, np.asarray(accuracy, float)),
-            "failed": failed,
-            "converged": models.converged,
+        by_place = {}
+        for lanes, models in self._fit(columns, keys):
+            bias, accuracy, failed = sampling.evaluate(columns, models)
+            measures = {
+                "bias": bias,
+                "accuracy": accuracy,
+                "failed": failed,
+                "converged": models.converged,
+            }
+            for place, (lane, width) in lanes.items():
+                by_place[place] = {name: values[:, lane] for name, values in measures.items()}
+                if weights:
+                    coef = np.fromiter(models.coef[:, lane, :width].copy(), object)
+                    by_place[place] |= {"coef": coef, "intercept": models.intercept[:, lane]}
+        return {
+            name: np.stack([by_place[place][name] for place in range(len(self.cells))], axis=1)
+            for name in by_place[0]
         }
-        if weights:
-            measures["intercept"], measures["coef"] = models.intercept, np.empty(shape, object)
-            for place, cell in enumerate(self.cells.values()):
-                for run in range(self.batch):
-                    measures["coef"][run, place] = coef[run, place, : self.width(cell)].copy()
-        return measures
 
-    def _fit(self, columns: sampling.Columns, keys: Keys) -> Iterator[tuple[int, LinearModel]]:
-        """Each cell's models. A rule is trained once for all the mitigations that start from it."""
+    def _fit(self, columns: sampling.Columns, keys: Keys) -> Iterator[tuple[Lanes, LinearModel]]:
+        """Models by run and lane. A rule is trained once for all of its mitigations."""
         n = self.widest.n
         drawn = cache(lambda: jax.device_get(sampling.draw(columns, keys, n)))
         for rule, by_width in self._places.items():
             nested = None
             if isinstance(rule, Descent) and path(rule) == "lockstep":
                 nested = train_on_fresh(rule, columns, keys, n, tuple(by_width))
-            for lane, (width, places) in enumerate(by_width.items()):
-                fitted = None if nested is None else _narrowed(nested[:, lane], width)
-                if fitted and self.streams:
-                    yield from ((place, fitted) for place, _ in places)
-                    continue
-                X, y = drawn()
+            if nested and self.streams:
+                lanes = enumerate(by_width.items())
+                yield {p: (lane, width) for lane, (width, own) in lanes for p, _ in own}, nested
+                continue
+            X, y = drawn()
+            for lane, (width, own) in enumerate(by_width.items()):
+                fitted = _narrowed(nested[:, lane], width) if nested else None
                 task = Task(rule, X[..., :width], y, keys, fitted=fitted)
-                yield from ((place, MITIGATIONS[name].apply(task)) for place, name in places)
+                for place, mitigation in own:
+                    yield {place: (0, width)}, MITIGATIONS[mitigation].apply(task)[:, None]
 
     @cached_property
     def _places(self) -> dict[Rule, dict[int, list[tuple[int, str]]]]:

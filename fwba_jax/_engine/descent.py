@@ -84,7 +84,6 @@ def _descend_all(
     trainer = (
         partial(lockstep.descend, method, widths) if widths else partial(plain.descend, method)
     )
-    trainer = partial(one_kernel, trainer) if fused else trainer
     columns = data[0] if isinstance(data[0], Columns) else None
 
     def run(own: Any, key: Key, *fits: Any) -> Parameters:
@@ -97,6 +96,7 @@ def _descend_all(
         return each(fit, *fits)
 
     rows, count, alpha, key, _, _ = problems
+    run = partial(one_kernel, run) if fused else run
     return each(run, data[1] if columns else data, key, rows, count, alpha, frames)
 
 

@@ -37,7 +37,7 @@ def each(function: Callable[..., Any], *batched: Any) -> Any:
 
 
 def one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` as one native CPU routine.
+    """Call `function` as one native CPU routine, on one thread.
 
     XLA's CPU runtime otherwise dispatches each operation of each iteration on its own, which costs
     more than an SGD step does. The attribute is the one that XLA gives to tiny loops. The routine

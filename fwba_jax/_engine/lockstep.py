@@ -35,7 +35,9 @@ def descend(
     return jnp.concatenate([w for w, _ in bands]), jnp.concatenate([b for _, b in bands])
 
 
-def _band(method: Method, widths: tuple[int, ...], X: Array, y: Array, problem: Problem) -> Parameters:
+def _band(
+    method: Method, widths: tuple[int, ...], X: Array, y: Array, problem: Problem
+) -> Parameters:
     span = min(X.shape[1], -(-widths[-1] // VECTOR) * VECTOR)
 
     def step(state: State, t: Array, rows: Array, _: Array) -> State:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from fwba_jax._engine import random
 from fwba_jax._engine.device import dot, each, jit
+from fwba_jax._model import LinearModel
 from theory import Gaussians, Group
 from theory._distribution import by_feature
 
@@ -92,18 +93,29 @@ def draw(
     return each(partial(draw_one, columns, n=n), keys)
 
 
+def evaluate(columns: Columns, models: LinearModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Exact bias and accuracy of models on the leading columns, and which of them failed."""
+    with np.errstate(over="ignore"):  # a weight too large for float32 is a failure
+        coef, intercept = (np.asarray(part, np.float32) for part in (models.coef, models.intercept))
+    if extra := len(columns.deviation) - coef.shape[-1]:
+        coef = np.pad(coef, [(0, 0)] * intercept.ndim + [(0, extra)])
+    bias, accuracy = (np.asarray(part, float) for part in _evaluate(columns, coef, intercept))
+    return bias, accuracy, np.isnan(bias)
+
+
 @jax.enable_x64(False)
 @jit
-def evaluate(
+def _evaluate(
     columns: Columns, coef: Float[Array, "*batch d"], intercept: Float[Array, "*batch"]
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
-    """Exact bias and accuracy: in each class the score is normal."""
+    """In each class the score is normal. A model that is not finite gets NaN."""
     size = jnp.abs(coef).max(axis=-1)  # weights near 1e20 would overflow when squared
     constant = size == 0
     size = jnp.where(constant, 1, size)
-    coef, intercept = coef / size[..., None], intercept / size
-    mean0, mean1 = (dot(coef, means) + intercept for means in columns.means)
+    coef = coef / size[..., None]
+    mean0, mean1 = (dot(coef, means) + intercept / size for means in columns.means)
     spread = jnp.sqrt(dot(coef**2, columns.deviation**2))
     false_positives = (1 - columns.prior) * jnp.where(constant, mean0 > 0, ndtr(mean0 / spread))
     false_negatives = columns.prior * jnp.where(constant, mean1 <= 0, ndtr(-mean1 / spread))
+    false_negatives = jnp.where(jnp.isfinite(spread + intercept), false_negatives, jnp.nan)
     return false_positives - false_negatives, 1 - false_positives - false_negatives

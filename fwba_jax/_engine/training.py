@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._engine import lockstep, solvers
+from fwba_jax._engine import solvers
 from fwba_jax._engine.descent import descend
 from fwba_jax._engine.random import Key, Keys
 from fwba_jax._engine.sampling import Columns
@@ -71,8 +71,7 @@ def train_on_fresh(
     Only one sample exists at a time on a CPU, however many runs there are.
     """
     use = np.ones((len(keys.order), 1, n), bool)
-    fresh = (columns.padded(lockstep.VECTOR if widths[-1] > 64 else 1), keys)
-    coef, intercept = descend(rule, fresh, keys.order, use, widths=widths)
+    coef, intercept = descend(rule, (columns, keys), keys.order, use, widths=widths)
     return LinearModel(coef, intercept, np.ones(intercept.shape, bool))[:, 0]
 
 
