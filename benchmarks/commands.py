@@ -10,14 +10,16 @@ from fwba_jax._mitigations.linear_experts import expert_mask
 
 
 def default_sweep(scratch: Path) -> None:
-    cases = {"cold": 256, "with its compilations cached": 256, "with ten times the seeds": 2560}
-    for number, (name, seeds) in enumerate(cases.items()):
+    cases = [("cold", 256), *(("compilations cached", seeds) for seeds in (256, 2560))]
+    for number, (name, seeds) in enumerate(cases):
         flags = ("--seeds", seeds, "--out", scratch / str(number))
         # Only the compilations start cold: the fonts that matplotlib has found stay where they are.
         caches = {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
         caches["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         usage = in_new_process("-m", "sims.asymmetry_sweep", *flags, **caches)
-        print(f"Default sweep, {name}: {usage.seconds:.1f} s, {usage.gigabytes:.2f} GB")
+        print(
+            f"Default sweep, {seeds} seeds, {name}: {usage.seconds:.1f} s, {usage.gigabytes:.2f} GB"
+        )
 
 
 def experts() -> None:

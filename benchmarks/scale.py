@@ -34,8 +34,8 @@ def on_workers(count: int, scratch: Path) -> float:
             options = Options(out=scratch / f"{count}-{seeds}", seeds=seeds, scheduler=address)
             run(AsymmetrySweep(n=(1000,)), options)
 
-        sweep(256)  # each worker compiles
-        return timed(lambda: sweep(6144))[0]
+        sweep(512)  # each worker compiles
+        return timed(lambda: sweep(8192))[0]
 
 
 if __name__ == "__main__":

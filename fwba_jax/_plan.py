@@ -15,7 +15,7 @@ from theory import Gaussians
 
 # Rough CPU costs in nanoseconds per entry of the sample. They steer speed, never correctness.
 _DRAW, _EPOCH_IN_LOCKSTEP, _EPOCH_ALONE, _SOLVE = 2.5, 0.13, 0.6, 50.0
-_CALL_NANOSECONDS, _CHUNK_NANOSECONDS = 2e8, 4e8
+_CALL_NANOSECONDS, _CHUNK_NANOSECONDS = 2e8, 1.5e9
 _CPU_BYTES, _ACCELERATOR_BYTES = 3e8, 4e9
 _MAX_LANES = 32
 
@@ -47,7 +47,7 @@ def plan(cells: Mapping[int, Cell], *, weights: bool = False) -> list[Family]:
 
 
 def chunk_size(family: Family) -> int:
-    """Runs per chunk: whole batches, about half a second's worth, and at most about 30,000 rows."""
+    """Runs to save at a time: whole batches, about a second's worth, at most 32,768 rows."""
     runs = min(_CHUNK_NANOSECONDS / _nanoseconds(family), 2**15 / len(family.cells))
     return max(family.batch, _power_of_two(runs))
 
@@ -110,10 +110,9 @@ def _features(site: Site) -> int:
 def _is_prefix(cell: Cell, of: Cell) -> bool:
     *whole, last = cell.distribution.groups
     groups = of.distribution.groups[: len(whole) + 1]
-    return (cell.n, cell.distribution.prior) == (of.n, of.distribution.prior) and list(groups) == [
-        *whole,
-        replace(last, count=max(last.count, groups[-1].count)),
-    ]
+    widened = replace(last, count=max(last.count, groups[-1].count))
+    alike = cell.n == of.n and cell.distribution.prior == of.distribution.prior
+    return alike and list(groups) == [*whole, widened]
 
 
 def _cost(cell: Cell, *, shared: bool) -> float:

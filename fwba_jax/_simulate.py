@@ -13,7 +13,7 @@ from fwba_jax._engine.memory import check_fits
 from fwba_jax._engine.parallel import as_finished, worker_count
 from fwba_jax._engine.random import run_keys
 from fwba_jax._family import Cell, Family
-from fwba_jax._plan import check_memory, chunk_size, plan, working_bytes
+from fwba_jax._plan import check_memory, plan, working_bytes
 from fwba_jax.rules import Rule, _resolve
 from theory import Gaussians
 from theory._checks import check_count
@@ -71,9 +71,7 @@ def simulate(
     def work(chunk: tuple[Family, range]) -> pd.DataFrame:
         return chunk[0].run(seed, chunk[1], weights=weights)
 
-    chunks = [
-        (family, runs) for family in families for runs in cut(range(seeds), chunk_size(family))
-    ]
+    chunks = [(family, runs) for family in families for runs in cut(range(seeds), 2 * family.batch)]
     workers = worker_count(max(map(working_bytes, families)))
     runs = pd.concat(table for _, table in as_finished(work, chunks, workers))
     runs = runs.sort_values(["cell", "run"], ignore_index=True)

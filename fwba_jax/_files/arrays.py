@@ -24,7 +24,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # parsers raise anything at all on a damaged file
-        raise ValueError(f"{path} cannot be read: {error or type(error).__name__}") from error
+        raise ValueError(f"{path} cannot be read: {str(error) or type(error).__name__}") from error
 
 
 def check_unpacked_size(path: Path, limit: int) -> None:

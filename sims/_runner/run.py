@@ -8,17 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
-import figures
-from fwba_jax._command import to_csv, write_atomically
 from fwba_jax._engine.memory import check_fits
 from fwba_jax._engine.parallel import as_finished, worker_count
-from fwba_jax._names import listing
 from fwba_jax._simulate import ROW_BYTES
 from sims._runner import cluster, display, sizing
 from sims._runner.experiment import Experiment, Job, Point
 from sims._runner.folder import OUTPUTS, Folder, open_folder
 from sims._runner.ledger import Chunk, Ledger, Wanted
 from sims._runner.options import Options
+from sims._runner.outputs import troubles, write_outputs
 from sims._runner.record import describe, folder_name
 from sims._runner.summary import summarize, with_changes, with_references
 
@@ -52,12 +50,8 @@ def run(experiment: Experiment, options: Options) -> Results | None:
 
     record = describe(experiment, options)
     path = options.out or Path("results", folder_name(record))
-    with (
-        cluster.connect(options.scheduler)
-        if options.scheduler
-        else nullcontext(_in_process) as compute,
-        open_folder(path, record, overwrite=options.overwrite) as folder,
-    ):
+    workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
+    with workers as compute, open_folder(path, record, overwrite=options.overwrite) as folder:
         filler = _Filler(experiment.name, folder, Ledger(folder.chunks()), compute, options.seed)
         if options.target_se:
             wanted = _fill_to_target(
@@ -69,9 +63,9 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         runs = with_changes(filler.ledger.table(wanted), references)
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
-        _write(folder, experiment, grid, summary, runs)
+        write_outputs(folder, grid, summary, runs, experiment.documents(summary, runs))
         folder.update(seeds=seeds)
-    remarks = _troubles(grid, runs) + experiment.remarks(summary)
+    remarks = troubles(grid, runs) + experiment.remarks(summary)
     return Results(
         path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]]
     )
@@ -145,34 +139,3 @@ def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Option
         else f"{runs:,} runs"
     )
     print(f"{len(grid):,} cells, {count}, about {memory / 1e9:.1f} GB of memory.")
-
-
-def _write(
-    folder: Folder,
-    experiment: Experiment,
-    grid: pd.DataFrame,
-    summary: pd.DataFrame,
-    runs: pd.DataFrame,
-) -> None:
-    documents = experiment.documents(summary, runs)
-    folder.update(files=sorted({*folder.record["files"], *documents}))
-    axes = grid.astype(dict.fromkeys(grid.select_dtypes("string"), "category")).take(runs["cell"])
-    table = pd.concat([axes.reset_index(drop=True), runs.reset_index(drop=True)], axis=1)
-    files = {"runs.parquet": table.to_parquet(index=False), "summary.csv": to_csv(summary)}
-    for name, content in (files | documents).items():
-        write_atomically(folder.path / name, content)
-    figures.redraw(folder.path)
-
-
-def _troubles(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
-    """Name the runs that diverged, and those whose solver did not converge."""
-    unsettled = ~runs["failed"] & runs.get("converged", pd.Series(True, runs.index)).eq(False)
-    kinds = {
-        "Diverged, and left out of the means (a smaller --learning-rate may help)": runs["failed"],
-        "Did not converge, but counted (a larger --alpha may help)": unsettled,
-    }
-    return [
-        f"{what}: {display.describe_cell(grid, cell)}: runs {listing(rows.tolist(), 8)}."
-        for what, chosen in kinds.items()
-        for cell, rows in runs[chosen].groupby("cell")["run"]
-    ]
