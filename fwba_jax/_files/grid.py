@@ -1,6 +1,7 @@
 """Rows of text, from a delimited file or a spreadsheet, and the header among them."""
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -20,8 +21,8 @@ _LOOK_AHEAD = 200
 
 
 def plain(text: object) -> str:
-    """Text as it is compared: letter case and spacing do not count."""
-    return " ".join(str(text).split()).casefold()
+    """Text as it is compared: case, spacing and how an accent is encoded do not count."""
+    return unicodedata.normalize("NFC", " ".join(str(text).split())).casefold()
 
 
 def find_separator(path: Path, encoding: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,13 +23,15 @@ _NUMBER = {
 
 
 def label_key(value: Any) -> Any:
-    """What makes two labels the same: "Yes " is "yes", and "1.0" is 1."""
+    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" is 1."""
     text = plain(value.decode() if isinstance(value, bytes) else value)
     if re.fullmatch(r"[+-]?\d+([.,]0*)?", text):
         return int(re.split("[.,]", text)[0])
     is_number = re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", text)
     number = float(text.replace(",", ".")) if is_number else math.nan
-    return text if not math.isfinite(number) else int(number) if number.is_integer() else number
+    if math.isfinite(number):
+        return int(number) if number.is_integer() else number
+    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
 
 
 def labels(*columns: np.ndarray, missing: Collection[str]) -> list[np.ndarray]:
