@@ -39,6 +39,20 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 }
 
 
+class _TypicalSizeScaler(MaxAbsScaler):
+    """Divide by the root mean square of the nonzero values.
+
+    The largest value would let one outlier crush a feature, and the standard deviation would blow
+    up rare categories.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> "_TypicalSizeScaler":
+        X = super().fit(X).transform(X)  # so that no square overflows
+        squares, filled = (X * X).sum(axis=0), (X != 0).sum(axis=0)
+        self.scale_ *= np.sqrt(np.where(filled, squares / np.maximum(filled, 1), 1))
+        return self
+
+
 class CrossValidation:
     """`y` is complete. Classes are numbered as they appear, so their names change nothing."""
 
@@ -81,7 +95,7 @@ class CrossValidation:
         labels = {name: self.classes[codes] for name, codes in predicted.items()}
         method = (
             f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by "
-            f"its largest size. Predictions are from {FOLDS}-fold cross-validation; intervals "
+            f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals "
             "take those fits as given. The features' parts are those of a fit to all rows."
         )
         notes = [method, *self.features.notes, *sparse_note(fixes)]
@@ -122,5 +136,5 @@ class CrossValidation:
 
     def _fit(self, rows: np.ndarray) -> Pipeline:
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        pipeline = make_pipeline(imputer, MaxAbsScaler(), MODELS[self.model][0]())
+        pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[self.model][0]())
         return pipeline.fit(self.features.X[rows], self.codes[rows])

@@ -33,12 +33,15 @@ def assess(
 
 def recommend(audit: Audit) -> str | None:
     """A mitigation, "none" to change nothing, or None if there is a bias but no fix was tried."""
-    if is_negligible(audit.bias_interval) or audit.cause == "prior":
+    small = is_negligible(audit.bias_interval)
+    if audit.cause == "prior" or (small and audit.cause != "offset"):
         return "none"
     fixes = {fix.mitigation: fix for fix in audit.fixes}
     for fix in (fixes[name] for name in _PREFERENCE if name in fixes):
         halves = abs(fix.bias) <= abs(audit.bias) / 2
-        harmless = fix.accuracy_change > -ONE_POINT and fix.accuracy_change_interval[1] >= 0
-        if halves and harmless and fix.total_variation < fixes["none"].total_variation:
+        least, most = fix.accuracy_change_interval
+        # A bias that may be under a point is worth a change only if accuracy clearly gains too.
+        pays = least > 0 if small else fix.accuracy_change > -ONE_POINT and most >= 0
+        if halves and pays and fix.total_variation < fixes["none"].total_variation:
             return fix.mitigation
-    return "none" if fixes else None
+    return "none" if fixes or small else None

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from sklearn.tree import DecisionTreeClassifier
 import theory
 from fwba_jax import audit, audit_predictions, fit, sample
 from fwba_jax._audit.intervals import difference_interval, p_value
+from fwba_jax._audit.recommend import recommend
+from fwba_jax._audit.result import Fix
 
 
 def split(data, n, held_out=2000, seed=0):
@@ -66,6 +69,17 @@ def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():
 def test_a_converged_model_of_balanced_data_is_left_alone(seed):
     train, held_out = split(theory.synthetic(weak=10), 3000, seed=seed)
     assert audit(LogisticRegression().fit(*train), *held_out, train=train).recommendation == "none"
+
+
+@pytest.mark.parametrize(
+    ("gain", "expected"), [((0.001, 0.05), "debiased"), ((-0.01, 0.03), "none")]
+)
+def test_a_small_bias_is_fixed_only_if_accuracy_gains(gain, expected):
+    y = np.arange(200) % 2
+    found = audit_predictions(y, y | (np.arange(200) < 8))
+    none = Fix("none", found.bias, found.bias_interval, 0.98, (0.95, 0.99), 0, (0, 0), found.bias)
+    fix = Fix("debiased", 0, (-0.02, 0.02), 0.99, (0.97, 1), 0.01, gain, 0)
+    assert recommend(replace(found, cause="offset", fixes=[none, fix])) == expected
 
 
 def test_the_bayes_optimal_classifiers_own_bias_is_recognized():

@@ -33,6 +33,9 @@ SPELLINGS = {
     "label spellings": CLEAN.replace("yes", "Yes ", 9)
     .replace("no", "NO", 5)
     .replace("label", "Label"),
+    "a period and full-width letters": CLEAN.replace("yes", "yes.", 3).replace(
+        ",no", ",\uff4e\uff4f", 3
+    ),
     "a row counter": TABLE.to_csv(),
     "an identifier": TABLE.assign(customer=[f"C{number}" for number in range(60)]).to_csv(
         index=False
@@ -91,6 +94,19 @@ def test_a_title_with_predictions_and_no_header(audit):
 def test_other_formats(audit, name, write):
     for flags in (COLUMNS, "--target label --model sgd"):
         assert figures(audit(write, flags, name)) == figures(audit(CLEAN, flags))
+
+
+def test_an_accent_is_the_same_however_it_is_encoded(audit):
+    composed = CLEAN.replace("yes", "s\u00ed").replace("label", "d\u00e9cision")
+    mixed = composed.replace("\u00ed", "i\u0301", 3).replace("\u00e9", "e\u0301")
+    flags = "--target d\u00e9cision --predictions guess"
+    assert audit(mixed, flags) == audit(composed, flags)
+
+
+def test_a_columns_units_change_nothing(audit):
+    rescaled = TABLE.assign(a=TABLE.a * 1024, b=TABLE.b / 64).to_parquet
+    plain, scaled = (audit(w, "--target label", "t.parquet") for w in (TABLE.to_parquet, rescaled))
+    assert scaled == plain
 
 
 def test_numeric_labels_and_missing_values(audit):
