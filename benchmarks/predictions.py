@@ -9,7 +9,7 @@ import pandas as pd
 import fwba_jax
 import theory
 from benchmarks._measure import best_of
-from fwba_jax.rules import RULES, Rule
+from fwba_jax.rules import RULES, Descent, Rule
 
 RUNS = 500
 SIZES = (
@@ -50,8 +50,10 @@ def main() -> None:
     print(f"One ridge prediction: median {np.median(times):.0f} ms, slowest {max(times):.0f} ms")
 
     rules = {name: (RULES[name], 1.0) for name in ("lbfgs", "lbfgs-penalized-intercept")}
+    one_pass = RULES["sgd-one-pass"]
+    assert isinstance(one_pass, Descent)
     for step in (0.001, 0.01, 0.1):
-        rules[f"one pass at {step}"] = (replace(RULES["sgd-one-pass"], learning_rate=step), 0.5)  # type: ignore[call-arg]
+        rules[f"one pass at {step}"] = (replace(one_pass, learning_rate=step), 0.5)
     for name, (rule, margin) in rules.items():
         table = gaps(rule, margin)
         inside, worst = (

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import tyro
+from threadpoolctl import threadpool_limits
 
 from fwba_jax._audit.assemble import assemble, complete_rows
 from fwba_jax._audit.features import features
@@ -47,7 +48,7 @@ class _Request(Layout):
     """A folder for report.html and audit.json, and after training, coefficients.csv."""
     json: bool = False
     """Print the result as one JSON object."""
-    model: Literal["liblinear", "lbfgs", "sgd"] = "liblinear"
+    model: Literal["lbfgs-penalized-intercept", "lbfgs", "sgd"] = "lbfgs-penalized-intercept"
     """What to train: logistic regression by this solver. sgd is the paper's."""
     ignore: tuple[str, ...] = ()
     """Columns not to train on."""
@@ -114,11 +115,14 @@ def _train(
     encoded = features(table, keep, skip, request.missing, request.decimal)
     training = CrossValidation(encoded, y[keep], f"The column {target!r}", request.model)
     # As a categorical, a group whose rows were all left out is still listed.
-    audit = training.audit(None if groups is None else pd.Categorical(groups)[keep], positive)
+    kept_groups = None if groups is None else pd.Categorical(groups)[keep]
+    with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
+        audit = training.audit(kept_groups, positive)
+        coefficients = to_csv(training.coefficients(audit)) if request.out else None
     audit = replace(
         audit, rows_left_out=int((~keep).sum()), missing=missing, notes=audit.notes + table.notes
     )
-    return audit, to_csv(training.coefficients(audit)) if request.out else None
+    return audit, coefficients
 
 
 def _positive(typed: str | None, y: np.ndarray) -> Any:

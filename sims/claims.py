@@ -24,7 +24,7 @@ _PREAMBLE = """\
 The claims are those of Leino et al. (ICLR 2019); the tests are ours. Each effect is a mean over
 {runs} runs, in percent, with its 95% interval. A check is decided only when the whole interval is
 on one side of its criterion."""
-_PAPERS_SETS = ("arcene", "colon", "prostate")
+_PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 _PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
 
@@ -64,8 +64,8 @@ class Claims(Experiment):
     default_seeds = 100
 
     datasets: tuple[str, ...] = ()
-    """The real data for claim 8. By default those of arcene, colon and prostate that are at hand,
-    or failing that breast-cancer."""
+    """The real data for claim 8. By default those of arcene, colon, micromass, pc/mac and prostate
+    that are at hand, or failing that breast-cancer."""
     data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
     """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
 

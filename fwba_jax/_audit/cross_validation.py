@@ -1,5 +1,6 @@
 """Audit a model that we train ourselves: every row is predicted by a fit that did not see it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MaxAbsScaler
+from sklearn.preprocessing import MaxAbsScaler, add_dummy_feature
 
 from fwba_jax._audit.assemble import assemble
 from fwba_jax._audit.diagnose import Linear
@@ -21,22 +22,19 @@ from fwba_jax._mitigations.folds import stratified_folds
 from fwba_jax._names import listing
 from fwba_jax.estimators._linear import linear_parts
 
+log = logging.getLogger(__name__)
+
 FOLDS = 5
 _FEWEST_ROWS = 3  # so that each fold trains on two of a class, which debiased needs
-MODELS: dict[str, tuple[Callable[[], Any], str]] = {
-    "liblinear": (
-        partial(LogisticRegression, solver="liblinear", tol=1e-6, max_iter=1000, random_state=0),
-        "converged logistic regression with a penalized intercept",
-    ),
-    "lbfgs": (
-        partial(LogisticRegression, tol=1e-6, max_iter=5000),
-        "converged logistic regression with a free intercept",
-    ),
-    "sgd": (
-        partial(SGDClassifier, loss="log_loss", max_iter=5, tol=None, random_state=0),
-        "logistic regression by five epochs of SGD",
-    ),
-}
+
+
+class _PenalizedIntercept(LogisticRegression):
+    """The fit that liblinear makes, several times faster on dense rows and for many classes too."""
+
+    def fit(self, X: Any, y: Any) -> "_PenalizedIntercept":
+        weights = super().fit(add_dummy_feature(X), y).coef_
+        self.intercept_, self.coef_, self.n_features_in_ = weights[:, 0], weights[:, 1:], X.shape[1]
+        return self
 
 
 class _TypicalSizeScaler(MaxAbsScaler):
@@ -53,11 +51,27 @@ class _TypicalSizeScaler(MaxAbsScaler):
         return self
 
 
+MODELS: dict[str, tuple[Callable[[], Any], str]] = {
+    "lbfgs-penalized-intercept": (
+        partial(_PenalizedIntercept, fit_intercept=False, tol=1e-6, max_iter=5000),
+        "converged logistic regression with a penalized intercept",
+    ),
+    "lbfgs": (
+        partial(LogisticRegression, tol=1e-6, max_iter=5000),
+        "converged logistic regression with a free intercept",
+    ),
+    "sgd": (
+        partial(SGDClassifier, loss="log_loss", max_iter=5, tol=None, random_state=0),
+        "logistic regression by five epochs of SGD",
+    ),
+}
+
+
 class CrossValidation:
     """`y` is complete. Classes are numbered as they appear, so their names change nothing."""
 
     def __init__(self, features: Features, y: np.ndarray, target: str, model: str) -> None:
-        self.features, self.y, self.target = features, y, target
+        self.features, self.y, self.model = features, y, model
         self.codes, self.classes = pd.factorize(y)
         if len(self.classes) < 2:
             raise ValueError(
@@ -68,19 +82,17 @@ class CrossValidation:
                 f"Training needs {_FEWEST_ROWS} rows of each class, and {target} has fewer of "
                 f"{listing(rare, 5)}. Are these typing errors, or is this column not the classes?"
             )
-        # liblinear has no many-class form.
-        self.model = "lbfgs" if model == "liblinear" and len(self.classes) > 2 else model
 
     def audit(self, groups: np.ndarray | None, pos_label: Any) -> Audit:
         X, n, binary = self.features.X, len(self.y), len(self.classes) == 2
         predicted: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n, int))
         scores = np.zeros(n)
-        for held_out in stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0)):
+        folds = stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0))
+        for number, held_out in enumerate(folds, 1):
+            log.info("Training the model and its fixes: fold %d of %d.", number, FOLDS)
             model = Opened.of(self._fit(~held_out))
-            fixes, rows = (
-                model.fixes(X[~held_out], self.codes[~held_out]),
-                model.features(X[held_out]),
-            )
+            fixes = model.fixes(X[~held_out], self.codes[~held_out])
+            rows = model.features(X[held_out])
             for name, classifier in {"none": model.classifier, **fixes}.items():
                 predicted[name][held_out] = classifier.predict(rows)
             if binary:

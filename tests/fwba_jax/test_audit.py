@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import theory
 from fwba_jax import audit, audit_predictions, fit, sample
+from fwba_jax._audit.cross_validation import MODELS
 from fwba_jax._audit.intervals import difference_interval, p_value
 from fwba_jax._audit.recommend import recommend
 from fwba_jax._audit.result import Fix
@@ -212,3 +213,12 @@ def test_hostile_names_stay_text(tmp_path):
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="only one class"):
         audit_predictions([1, 1], [1, 0])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_the_commands_default_model_is_liblinears_fit(form):
+    X, y = sample(theory.synthetic(weak=50), 100)
+    X = form(X.astype(float))
+    ours = MODELS["lbfgs-penalized-intercept"][0]().fit(X, y)
+    theirs = LogisticRegression(solver="liblinear", tol=1e-10).fit(X, y)
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.02)
