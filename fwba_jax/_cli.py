@@ -145,3 +145,6 @@ def _save(folder: Path, audit: Audit, coefficients: str | None) -> None:
     for name, text in files.items():
         write_atomically(folder / name, text)
     log.info("Wrote %s in %s.", ", ".join(files), folder)
+    for name in _OUTPUTS:
+        if name not in files and (folder / name).exists():
+            log.warning("%s is from an earlier audit, not from this one.", folder / name)

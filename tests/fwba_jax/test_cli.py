@@ -181,6 +181,13 @@ def test_the_saved_coefficients_are_the_fixed_model(audit, tmp_path, positive):
     assert theory.performance(data, coef, intercept) == pytest.approx((0, 1), abs=0.03)
 
 
+def test_coefficients_of_an_earlier_audit_are_kept_and_pointed_out(audit, tmp_path, caplog):
+    (tmp_path / "coefficients.csv").write_text("earlier")
+    audit(CLEAN, f"{COLUMNS} --out {tmp_path}")
+    assert (tmp_path / "coefficients.csv").read_text() == "earlier"
+    assert "coefficients.csv is from an earlier audit" in caplog.text
+
+
 def test_a_sparse_matrix_and_many_classes(audit):
     rows = sparse.csc_array(np.eye(3)[np.arange(30) % 3])
     result = audit(
