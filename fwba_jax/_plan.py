@@ -61,7 +61,7 @@ def working_bytes(family: Family) -> float:
         for rule in rules
     )
     kernel = 8 * n**2 if any(isinstance(rule, SVM) for rule in rules) else 0
-    return family.batch * _bytes_per_run(family) + family.sample_bytes + rates + kernel
+    return family.batch * _bytes_per_run(family) + 2 * family.sample_bytes + rates + kernel
 
 
 def check_memory(family: Family) -> None:

@@ -2,7 +2,7 @@
 
 An entry depends only on its key, row and column, so a sample with fewer rows or features is a
 corner of a larger one. The generator is JAX's own, Threefry-2x32 (Salmon et al. 2011), unrolled so
-that it fuses with what follows: on a CPU that draws normals three times as fast as `jax.random`.
+that it can be compiled into the trainer's own routine.
 """
 
 import math
@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt32
+
+from fwba_jax._engine.device import each
 
 Key = UInt32[Array | np.ndarray, "*runs 2"]
 
@@ -52,15 +54,17 @@ def uniform(key: Key, row: Array, column: Array) -> Array:
     return _unit(words(key, row, column)[0])
 
 
-def normal(key: Key, row: Array, column: Array) -> Array:
-    """Standard normal, by the Box-Muller transform."""
-    a, b = words(key, row, column)
-    angle = b.astype(jnp.int32).astype(jnp.float32) * (math.pi / 2**32)
-    # On half a turn this series is exact in float32, and unlike XLA's sine it is vectorized.
-    series = jnp.zeros_like(angle)
-    for k in reversed(range(6)):
-        series = series * angle**2 + (-1) ** k / math.factorial(2 * k + 1)
-    return jnp.sqrt(-2 * jnp.log(_unit(a))) * series * angle
+def normals(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
+    """Standard normals. The same two words serve two rows, at angles a quarter turn apart."""
+
+    def uniforms(pair: Array) -> Array:
+        # XLA would run the generator once for each output, and for each use outside a loop.
+        return lax.complex(*map(_unit, words(key, pair, jnp.arange(columns))))
+
+    pairs = -(-rows // 2)
+    both = jnp.broadcast_to(each(uniforms, jnp.arange(pairs))[:, None], (pairs, 2, columns))
+    turns = both.imag - np.array([[[0], [0.25]]], np.float32)
+    return _box_muller(both.real, turns).reshape(-1, columns)[:rows]
 
 
 def chi(key: Key, freedom: Float[Array, " d"]) -> Float[Array, " d"]:
@@ -69,7 +73,7 @@ def chi(key: Key, freedom: Float[Array, " d"]) -> Float[Array, " d"]:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         tries, gamma = state
-        z = normal(key, 2 * tries, column)
+        z = _box_muller(*map(_unit, words(key, 2 * tries, column)))
         t = z / jnp.sqrt(9 * shape)
         log_chance = 3 * shape * (jnp.log1p(t) - t + t**2 / 2 - t**3 / 3)
         accept = (t > -1) & (jnp.log(uniform(key, 2 * tries + 1, column)) < log_chance)
@@ -89,6 +93,16 @@ def shuffled(key: Key, epoch: Array, rows: Int[Array, " n"], count: Array) -> In
         return lax.dynamic_update_index_in_dim(order, rows[i], partner[i], 0)
 
     return lax.fori_loop(1, count, swap, rows)
+
+
+def _box_muller(unit: Array, turns: Array) -> Array:
+    """sqrt(-2 log(unit)) cos(2 pi turns), for turns in [-1, 1]."""
+    angle = 2 * math.pi * (jnp.abs(jnp.abs(turns) - 0.5) - 0.25)
+    # On half a turn this series is exact in float32, and unlike XLA's sine it is vectorized.
+    series = jnp.zeros_like(angle)
+    for k in reversed(range(6)):
+        series = series * angle**2 + (-1) ** k / math.factorial(2 * k + 1)
+    return jnp.sqrt(-2 * jnp.log(unit)) * series * angle
 
 
 def _unit(word: Array) -> Array:

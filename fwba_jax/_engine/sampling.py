@@ -74,9 +74,9 @@ def reduced_columns(distribution: Gaussians, n: int) -> Columns:
 def draw_one(
     columns: Columns, key: random.Keys, n: int
 ) -> tuple[Float[Array, "n d"], Bool[Array, " n"]]:
-    row, column = jnp.arange(n)[:, None], jnp.arange(len(columns.deviation))[None, :]
+    row = jnp.arange(n)[:, None]
     y = random.uniform(key.labels, row, jnp.int32(0)) <= columns.prior
-    noise = random.normal(key.noise, row, column)
+    noise = random.normals(key.noise, n, len(columns.deviation))
     if columns.pivot is not None and columns.freedom is not None:
         pivot, length = columns.pivot[None], random.chi(key.lengths, jnp.asarray(columns.freedom))
         noise = jnp.where(row > pivot, noise, jnp.where(row == pivot, length[None], 0))

@@ -71,15 +71,15 @@ def test_sparse_rows_are_never_made_dense(wrapper):
 
 
 @pytest.mark.parametrize(
-    "inner", [sgd(), LinearSVC(), SVC(kernel="linear"), LogisticRegression(solver="liblinear")]
+    "inner",
+    [sgd(), LinearSVC(C=0.01), SVC(kernel="linear"), LogisticRegression(solver="liblinear")],
 )
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_debiased_removes_the_bias_of_any_linear_classifier(inner, layout):
-    assert (
-        abs(exact(DebiasedClassifier(inner).fit(layout(X), Y)).bias)
-        < 0.05
-        < exact(sgd().fit(X, Y)).bias
-    )
+    samples = [sample(DATA, 150, run=run) for run in range(8)]  # one alone is off by 3 points or so
+    before = np.mean([exact(sgd().fit(x, y)).bias for x, y in samples])
+    after = np.mean([exact(DebiasedClassifier(inner).fit(layout(x), y)).bias for x, y in samples])
+    assert abs(after) < 0.035 < 0.1 < before
 
 
 def test_target_prior():

@@ -41,7 +41,7 @@ def test_the_generator_is_jaxs_threefry():
 
 
 def test_normals_are_normal_and_independent():
-    z = np.asarray(random.normal(KEY, jnp.arange(1000)[:, None], jnp.arange(1000)[None]), float)
+    z = np.asarray(random.normals(KEY, 1000, 1000), float)
     assert (
         stats.kstest(z.ravel(), "norm").pvalue
         > 0.001
@@ -49,6 +49,11 @@ def test_normals_are_normal_and_independent():
     )
     assert np.mean(np.abs(z) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.2)
     assert max(abs(np.mean(z[1:] * z[:-1])), abs(np.mean(z[:, 1:] * z[:, :-1]))) < 0.004
+    assert np.mean(z[::2] ** 2 * z[1::2] ** 2) == pytest.approx(1, abs=0.02)  # they share a radius
+
+
+def test_a_smaller_draw_is_a_corner_of_a_larger_one():
+    np.testing.assert_allclose(random.normals(KEY, 7, 3), random.normals(KEY, 10, 20)[:7, :3], 1e-5)
 
 
 @pytest.mark.parametrize("freedom", [2, 9, 1e7])
