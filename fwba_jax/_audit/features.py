@@ -36,9 +36,10 @@ def features(
     """Numbers as they are, and a 0/1 feature for each category. No label is looked at."""
     columns = {name: column[rows] for name, column in table.columns.items() if name not in skip}
     numbers = numeric_columns(columns, missing, decimal, table.separator)
-    blocks, names, identifiers, gaps = [], [], [], {}
+    blocks, names, identifiers, constants, gaps = [], [], [], [], {}
     for name, column in columns.items():
-        if name in numbers and np.isnan(numbers[name]).all():
+        if name in numbers and pd.Series(numbers[name]).nunique() < 2:
+            constants.append(name)  # it would act as a second intercept
             continue
         if name in numbers and not _numbers_identify(name, numbers[name]):
             blocks.append(numbers[name][:, None])
@@ -48,6 +49,8 @@ def features(
         codes, categories = pd.factorize(labels(column, missing=missing)[0], use_na_sentinel=False)
         if name in numbers or len(categories) > max(len(codes) / 2, 5):
             identifiers.append(name)
+        elif len(categories) < 2:
+            constants.append(name)
         else:
             blocks.append(sparse.eye_array(len(categories), format="csr")[codes])
             names += [
@@ -66,6 +69,8 @@ def features(
         notes.append(
             f"Left out as identifiers, since their values hardly repeat: {listing(identifiers)}."
         )
+    if constants:
+        notes.append(f"Left out, since their values never vary: {listing(constants)}.")
     if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
         notes.append(
             f"Missing numbers were replaced by the training median: {', '.join(counts[:10])}."

@@ -41,7 +41,9 @@ def _read_listing(path: Path) -> tuple[list[str], list[list[str]]]:
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
         lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]
-        promised = int(lines.pop(0)[0]) if lines and lines[0][0].isdigit() else len(lines) - 1
+        if len(lines) < 2:
+            raise ValueError("it lists no images.")
+        promised = int(lines.pop(0)[0]) if lines[0][0].isdigit() else len(lines) - 1
         if len(lines) < 2 or len(lines) - 1 != promised:
             raise ValueError(f"it should list {promised} images, and lists {len(lines[1:])}.")
         header, *rows = lines

@@ -36,6 +36,7 @@ SPELLINGS = {
     "a period and full-width letters": CLEAN.replace("yes", "yes.", 3).replace(
         ",no", ",\uff4e\uff4f", 3
     ),
+    "columns that never vary": TABLE.assign(remark="seen", year=2024, blank="").to_csv(index=False),
     "a row counter": TABLE.to_csv(),
     "an identifier": TABLE.assign(customer=[f"C{number}" for number in range(60)]).to_csv(
         index=False

@@ -79,3 +79,6 @@ def test_faults_in_celeba_are_named(tmp_path):
     listing.write_text("\n".join(listing.read_text().splitlines()[:-1]))
     with pytest.raises(ValueError, match="should list 20 images"):
         load_celeba(tmp_path, "Smiling", 20)
+    listing.write_text("")
+    with pytest.raises(ValueError, match="lists no images"):
+        load_celeba(tmp_path, "Smiling", 20)
