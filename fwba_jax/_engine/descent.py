@@ -54,8 +54,10 @@ def descend(
         rates=_rates(rule.learning_rate, rule.epochs * -(-n // batch_size), dtype),
     )
     arguments = (method, widths, data, problems, frames)
+    # With a single row, XLA aborts the process while it compiles the fused loop.
+    fusable = on_cpu() and n > 1 and batch_size == 1 and not rule.optimizer
     with jax.enable_x64(dtype == np.float64):
-        if on_cpu() and batch_size == 1 and not rule.optimizer and method not in _unfusable:
+        if fusable and method not in _unfusable:
             try:
                 return jax.device_get(_fused(*arguments))
             except jax.errors.JaxRuntimeError as error:  # such as a user's loss that sorts

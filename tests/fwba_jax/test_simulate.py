@@ -162,10 +162,11 @@ def test_a_run_depends_only_on_the_seed_and_its_index():
     assert not few.bias.equals(other.bias)
 
 
-def test_samples_of_one_class_count():
+@pytest.mark.parametrize("n", [1, 2])
+def test_samples_of_one_class_count(n):
     runs = simulate(
         theory.synthetic(weak=2, prior=0.99),
-        2,
+        n,
         rule=["sgd", "lbfgs", "svm", "naive-bayes"],
         seeds=8,
     )
