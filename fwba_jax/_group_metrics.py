@@ -33,10 +33,15 @@ class Joint:
         self.counts, self._codes = np.bincount(kind), np.unravel_index(kinds, self.shape * 2)
 
     def metrics(self, counts: np.ndarray) -> tuple[float, float, float]:
-        """Zhao et al.'s metric, A to T and T to A, over the groups and classes that have rows."""
+        """Zhao et al.'s metric, A to T and T to A, over the groups and classes that have rows.
+
+        Each metric is a direction times a change, and chance moves the two together: a group with
+        too many of a class looks both linked to it and under-predicted. So a resample takes its
+        directions from its mirror image about the data, which cancels that.
+        """
         group, label, guessed_group, guess = self._codes
 
-        def table(rows: np.ndarray, columns: np.ndarray) -> Counts:
+        def table(rows: np.ndarray, columns: np.ndarray, counts: np.ndarray = counts) -> Counts:
             cells = np.bincount(rows * self.shape[1] + columns, counts, np.prod(self.shape))
             return cells.reshape(self.shape).astype(int)
 
@@ -46,15 +51,17 @@ class Joint:
         groups, classes = np.count_nonzero(in_group), np.count_nonzero(in_class)
         if groups < 2 or classes < 2:
             return np.nan, np.nan, np.nan
+        mirror = table(group, label, 2 * self.counts - counts)
         # In whole numbers, so that exact independence has a sign of exactly 0.
-        link = np.sign(true * true.sum() - in_group * in_class)
+        link = np.sign(mirror * mirror.sum() - np.outer(mirror.sum(axis=1), mirror.sum(axis=0)))
+        dominant = present & (mirror * groups > mirror.sum(axis=0))
         predicted = table(guessed_group, guess)
         with np.errstate(invalid="ignore", divide="ignore"):
             drift = predicted / predicted.sum(axis=0, keepdims=True) - true / in_class
             a_to_t = link * (table(group, guess) - true) / in_group
             t_to_a = link * (table(guessed_group, label) - true) / in_class
         return (
-            float(drift[true * groups > in_class].sum() / classes),
+            float(drift[dominant].sum() / classes),
             float(a_to_t[present].mean()),
             float(t_to_a[present].mean()) if self.predicts_groups else np.nan,
         )
@@ -65,9 +72,10 @@ class Joint:
             [self.metrics(rng.multinomial(rows, self.counts / rows)) for _ in range(resamples)],
             columns=METRICS,
         )
-        table = pd.DataFrame({"value": self.metrics(self.counts)}, index=METRICS)
+        value = pd.Series(self.metrics(self.counts), METRICS)
         # An interval that left out many undefined resamples would be too narrow.
-        defined = (draws.isna().mean() <= 0.025) & table["value"].notna()
-        return table.assign(
-            low=draws.quantile(0.025).where(defined), high=draws.quantile(0.975).where(defined)
+        defined = (draws.isna().mean() <= 0.025) & value.notna()
+        low, high = draws.quantile(0.025).clip(upper=value), draws.quantile(0.975).clip(lower=value)
+        return pd.DataFrame(
+            {"value": value, "low": low.where(defined), "high": high.where(defined)}
         )

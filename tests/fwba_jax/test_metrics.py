@@ -57,6 +57,18 @@ def test_bootstrap_intervals_cover():
     assert np.mean(covered, axis=0)[0] > 0.87 > 0.3 > np.mean(covered, axis=0)[1]
 
 
+@pytest.mark.parametrize("groups", [2, 50])
+def test_groups_drawn_at_random_show_no_amplification(groups):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(40):
+        score = rng.normal(size=2000)
+        y, group = score + rng.normal(size=2000) > 1, rng.integers(groups, size=2000)
+        table = group_amplification(y, score > 1, group, resamples=100).dropna()
+        assert table.eval("low <= value <= high").all()
+        covered.append(table.eval("low < 0 < high"))
+    assert (pd.DataFrame(covered).mean()[["zhao", "a_to_t"]] >= 0.9).all()
+
+
 def test_what_has_no_rows_is_undefined():
     table = class_amplification(pd.Categorical(list("aab"), categories=list("abc")), list("acb"))
     assert table.loc["c"].tolist() == pytest.approx([0, 0, 1 / 3, np.nan], nan_ok=True)
