@@ -83,9 +83,12 @@ def text(value: Any, most: int = 40) -> str:
     return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
-def colors(count: int) -> Sequence[Any]:
+def colors(count: int, *, ordered: bool = False) -> Sequence[Any]:
+    """Past the palette: a ramp for numbers, and for names, colors that are far apart."""
     if count <= len(PALETTE):
         return PALETTE[:count]
+    if not ordered:
+        return [mpl.colormaps["tab20"](2 * i % 20 + i // 10 % 2) for i in range(count)]
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.92, count)))
 
 
@@ -158,10 +161,11 @@ def key(name: str, color: Any = GRAY, **style: Any) -> Line2D:
     return Line2D([], [], color=color, label=name, **style)
 
 
-def series_keys(names: Sequence[str]) -> list[Line2D]:
+def series_keys(names: Sequence[str], *, ordered: bool = False) -> list[Line2D]:
+    shades = colors(len(names), ordered=ordered)
     return [
         key(name, color, marker=MARKERS[i % len(MARKERS)], linestyle="none")
-        for i, (name, color) in enumerate(zip(names, colors(len(names)), strict=True))
+        for i, (name, color) in enumerate(zip(names, shades, strict=True))
     ]
 
 

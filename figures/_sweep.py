@@ -4,6 +4,8 @@ The numeric axis with the most values runs across, the next axis gives the color
 combinations of any others give the panels.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,6 +14,7 @@ from matplotlib.figure import Figure
 from figures import _style as style
 
 MEASURES = ("bias", "accuracy")
+TICK: dict[str, Any] = {"marker": "|", "markersize": 12, "linestyle": "none"}  # a prediction
 _MOST_PANELS, _PANELS_ACROSS, _MOST_KEYS = 12, 4, 12
 
 
@@ -29,19 +32,23 @@ def draw(summary: pd.DataFrame) -> Figure:
         facets = facets[:_MOST_PANELS]
     figure, pairs = _panel_pairs(title, len(facets), share_x=bool(numeric))
     values = summary[series].map(style.text) if series else pd.Series("", summary.index)
-    names = list(dict.fromkeys(values))
+    names, ordered = list(dict.fromkeys(values)), series in numeric
     for (setting, table), pair in zip(facets, pairs, strict=True):
         pair[0].set_title("\n".join(map(_describe, split, setting)))
         for ax, measure in zip(pair, MEASURES, strict=True):
             lines = [table[values[table.index] == name] for name in names]
-            (_curves if numeric else dot_plot)(ax, lines, summary[x], measure)
+            if numeric:
+                _curves(ax, lines, summary[x], measure, ordered=ordered)
+            else:
+                dot_plot(ax, lines, summary[x], measure)
 
-    keys = style.series_keys([_describe(series, name) for name in names]) if series else []
-    keys = keys[:: -(-len(keys) // _MOST_KEYS) or 1]
+    keys = style.series_keys([_describe(series, name) for name in names if series], ordered=ordered)
+    if ordered:  # the values in between can be read off the ramp
+        keys = keys[:: -(-len(keys) // _MOST_KEYS)]
     if "bayes_bias" in summary:
         keys.append(style.key("Bayes-optimal", linestyle="--"))
     if "predicted_bias" in summary and summary["predicted_bias"].notna().any():
-        keys.append(style.key("predicted"))
+        keys.append(style.key("predicted") if numeric else style.key("predicted", **TICK))
     runs = "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))
     style.legend(figure, keys, f"Points are means of {runs} runs, with 95% intervals.")
     return figure
@@ -74,10 +81,13 @@ def _panel_pairs(title: str, count: int, *, share_x: bool) -> tuple[Figure, list
     return figure, pairs[:count]
 
 
-def _curves(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: str) -> None:
+def _curves(
+    ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: str, *, ordered: bool
+) -> None:
     x, bayes = str(across.name), f"bayes_{measure}"
     one_optimum = bayes in lines[0] and pd.concat(lines).groupby(x)[bayes].std().max() < 1e-9
-    for i, (table, color) in enumerate(zip(lines, style.colors(len(lines)), strict=True)):
+    colors = style.colors(len(lines), ordered=ordered)
+    for i, (table, color) in enumerate(zip(lines, colors, strict=True)):
         style.curve(ax, table, x, measure, color, marker=style.MARKERS[i % len(style.MARKERS)])
         if bayes in table:
             optimum = table.sort_values(x)
@@ -96,6 +106,6 @@ def dot_plot(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: st
         if f"bayes_{measure}" in table:
             optimum, reach = 100 * table[f"bayes_{measure}"], 0.5 / len(lines)
             ax.vlines(optimum, places - reach, places + reach, style.GRAY, "dashed", linewidth=1)
-            ax.vlines(100 * table[f"predicted_{measure}"], places - reach, places + reach, color)
+            ax.plot(100 * table[f"predicted_{measure}"], places, color=color, **TICK)
     style.name_rows(ax, names)
     ax.set(xlabel=style.label(measure), ylabel=style.label(str(across.name)))

@@ -41,6 +41,13 @@ def test_the_layout_follows_the_grid(axes, panels, across):
     assert (len(figure.axes), figure.axes[0].get_xlabel()) == (panels, across)
 
 
+def test_every_named_series_has_a_key_and_a_color_of_its_own():
+    rules = [f"rule {number}" for number in range(14)]
+    keys = drawn(weak=range(3), rule=rules).legends[0].legend_handles[:14]
+    assert [key.get_label() for key in keys] == rules
+    assert len({key.get_color() for key in keys}) == 14
+
+
 def test_the_prediction_is_drawn():
     lines = drawn(weak=range(3)).axes[0].lines
     assert sorted(line.get_ydata()[0] for line in lines) == pytest.approx([0, 10, 11])
