@@ -17,7 +17,7 @@ from fwba_jax._audit.features import features
 from fwba_jax._audit.result import Audit
 from fwba_jax._command import command, make_folder, parse_flags, to_csv, write_atomically
 from fwba_jax._files.table import Layout, Table, column_name, read_table
-from fwba_jax._files.values import MISSING, label_key, labels
+from fwba_jax._files.values import MISSING, label_key, labels, missing_note
 from fwba_jax._labels import class_code, encode
 
 log = logging.getLogger(__name__)
@@ -91,9 +91,11 @@ def _run(request: _Request) -> tuple[Audit, str | None]:
     compared = [table.columns[name] for name in (target, predictions) if name is not None]
     y, *predicted = labels(*compared, missing=request.missing)
     groups = None if group is None else labels(table.columns[group], missing=request.missing)[0]
+    for name in filter(None, (target, predictions, group)):
+        table.notes += missing_note(name, table.columns[name], request.missing)
     positive = _positive(request.positive, y)
     if predicted:
-        names = (f"The column {target!r}", f"The column {predictions!r}")
+        names = (f"the column {target!r}", f"the column {predictions!r}")
         return assemble(
             y, predicted[0], groups=groups, pos_label=positive, names=names, notes=table.notes
         ), None
@@ -113,7 +115,7 @@ def _train(
     keep, missing = complete_rows(label=y, group=groups)
     skip = {target, *(column_name(name, list(table.columns)) for name in request.ignore)}
     encoded = features(table, keep, skip, request.missing, request.decimal)
-    training = CrossValidation(encoded, y[keep], f"The column {target!r}", request.model)
+    training = CrossValidation(encoded, y[keep], f"the column {target!r}", request.model)
     # As a categorical, a group whose rows were all left out is still listed.
     kept_groups = None if groups is None else pd.Categorical(groups)[keep]
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS

@@ -7,6 +7,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class UnknownName(ValueError):
+    """A name that is not among the choices."""
+
+
 def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
     """`table[name]`, or an error that suggests the nearest name and lists the choices."""
     if isinstance(name, str) and name in table:
@@ -14,7 +18,7 @@ def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
     lowered = {choice.casefold(): choice for choice in table}
     nearest = get_close_matches(str(name).casefold(), lowered, n=1)
     hint = f" Did you mean {lowered[nearest[0]]!r}?" if nearest else ""
-    raise ValueError(f"There is no {kind} {name!r}.{hint} The choices are {listing(table)}.")
+    raise UnknownName(f"There is no {kind} {name!r}.{hint} The choices are {listing(table)}.")
 
 
 def listing(items: Iterable[object], most: int = 40) -> str:

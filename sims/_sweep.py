@@ -61,7 +61,10 @@ class Sweep(Experiment):
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         reasons = dict.fromkeys(_theory(self._cell(point))[1] for point in self._simulated_points())
-        return [f"Some cells have no prediction. {reason}" for reason in reasons if reason]
+        where = " for some cells" if summary["predicted_bias"].notna().any() else ""
+        return [
+            f"Theory has no prediction to draw{where}. {reason}" for reason in reasons if reason
+        ]
 
     def _cell(self, point: Point) -> Cell:
         mitigation = point.get("mitigation", "none")

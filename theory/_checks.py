@@ -34,4 +34,4 @@ def check_positive(name: str, value: float, *, or_zero: bool = False) -> None:
 def check_share(name: str, value: ArrayLike) -> None:
     shares = np.asarray(value)
     if shares.dtype.kind not in "iuf" or not np.all((shares > 0) & (shares < 1)):
-        raise ValueError(f"{name} must lie strictly between 0 and 1, such as 0.7; got {value!r}.")
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {value!r}.")

@@ -1,14 +1,23 @@
 """The two ways into an audit from Python."""
 
+import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fwba_jax._audit.assemble import assemble
 from fwba_jax._audit.diagnose import Linear
 from fwba_jax._audit.result import Audit
 from fwba_jax._labels import check_aligned
+
+log = logging.getLogger(__name__)
+
+_NOT_HELD_OUT = (
+    "The audited rows are the training rows. A model can look unbiased on rows that it has "
+    "memorized, so audit rows that it has not seen."
+)
 
 
 def audit_predictions(
@@ -63,7 +72,7 @@ def audit(
     check_aligned(X=X, y=y, groups=groups)
     predicted, opened = np.asarray(model.predict(X)), Opened.of(model)
     parts = opened.linear()
-    known: dict[str, Any] = {}
+    known: dict[str, Any] = {"notes": []}
     if parts and len(parts[2]) == 2:
         (coef,), (intercept,), classes = parts
         rows = opened.matrix(X)
@@ -76,8 +85,17 @@ def audit(
             raise ValueError(f"{unlabeled:,} training labels are missing; drop those rows.")
         fixes, features = opened.fixes(*train), opened.features(X)
         known["fixed"] = {name: fix.predict(features) for name, fix in fixes.items()}
-        known["notes"] = sparse_note(fixes)
+        known["notes"] += sparse_note(fixes)
     elif train is not None:
-        known["notes"] = ["No fix was tried: they need a linear scikit-learn classifier."]
-    names = ("y", "The model's output")
+        known["notes"] += ["No fix was tried: they need a linear scikit-learn classifier."]
+    if train is not None and _same_rows(X, train[0]):
+        log.warning(_NOT_HELD_OUT)
+        known["notes"] += [_NOT_HELD_OUT]
+    names = ("y", "the model's output")
     return assemble(y, predicted, groups=groups, pos_label=pos_label, names=names, **known)
+
+
+def _same_rows(first: Any, second: Any) -> bool:
+    if sparse.issparse(first) and sparse.issparse(second):
+        return first.shape == second.shape and not (first != second).nnz
+    return first is second or np.array_equal(first, second)

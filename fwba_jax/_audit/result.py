@@ -108,7 +108,10 @@ class Audit:
     def save(self, path: str | Path) -> None:
         """Write a `.json` or an `.html` file."""
         writers = {".json": self.to_json, ".html": self.to_html}
-        write_atomically(Path(path), look_up("file type", Path(path).suffix.lower(), writers)())
+        path = Path(path)
+        content = look_up("file type", path.suffix.lower(), writers)()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
 
     def __repr__(self) -> str:
         return report.text(self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fwba_jax._audit.intervals import is_negligible
+from fwba_jax._audit.intervals import ONE_POINT, is_negligible
 
 if TYPE_CHECKING:
     from fwba_jax._audit.result import Audit, Rates
@@ -54,8 +54,9 @@ def advice(audit: Audit) -> str:
         )
     if audit.recommendation is None:
         return (
-            "No fix was tried. For a linear model, give audit its training rows as train=(X, y), "
-            "or run fwba audit without --predictions. For another, tune its threshold on new rows."
+            "No fix was tried. They need a linear scikit-learn model and its training rows, as "
+            "train=(X, y), or fwba audit without --predictions. For any other model, tune its "
+            "threshold on new rows."
         )
     if audit.cause == "prior":
         text = (
@@ -68,8 +69,14 @@ def advice(audit: Audit) -> str:
                 f"changes the accuracy by {signed(fix.accuracy_change)}."
             )
         return text
+    most = max(map(abs, audit.bias_interval))
+    if most <= ONE_POINT:
+        return "Change nothing: any bias is under one point."
     if is_negligible(audit.bias_interval):
-        return "Change nothing: these rows do not show a bias of more than one point."
+        return (
+            f"Change nothing for now: the bias may be under one point, or as much as "
+            f"{100 * most:.1f}. More rows would narrow that."
+        )
     return "Change nothing for now: no fix halved the bias without costing accuracy."
 
 
@@ -169,7 +176,7 @@ def _groups(audit: Audit) -> Section:
 
 
 def _cause(audit: Audit) -> Section:
-    paragraphs = [_CAUSES[audit.cause]] if audit.cause else []
+    paragraphs = []
     if audit.threshold_bias is not None:
         part = signed(audit.threshold_bias, audit.threshold_bias_interval)
         paragraphs.append(
@@ -182,6 +189,9 @@ def _cause(audit: Audit) -> Section:
             "Even the most accurate (Bayes-optimal) classifier would have an estimated bias of "
             f"{part} points. {audit.bayes_assumption}"
         )
+    if audit.cause:
+        verdict = _CAUSES[audit.cause] if paragraphs else "These predictions do not show why."
+        paragraphs.insert(0, verdict)
     background = (
         "A model gives each row a score, and picks a class by whether the score passes a threshold."
     )
@@ -194,7 +204,8 @@ def _features(audit: Audit) -> Section:
         paragraphs.append(
             f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The "
             f"offset toward it is {signed(audit.offset, audit.offset_interval, 1)} standard "
-            "deviations of the score. These features contribute most:"
+            "deviations of the score. These features contribute most; the intercept and any other "
+            "features make up the rest."
         )
     return Section(
         "features",

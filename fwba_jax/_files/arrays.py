@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from scipy import io, sparse
 
-from fwba_jax._names import look_up
+from fwba_jax._names import UnknownName, look_up
 
 MAX_BYTES = 8 << 30
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
@@ -23,6 +23,8 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(f"There is no file {path}.")
     try:
         yield
+    except UnknownName as error:
+        raise ValueError(f"{path}: {error}") from None
     except Exception as error:  # parsers raise anything at all on a damaged file
         raise ValueError(f"{path} cannot be read: {str(error) or type(error).__name__}") from error
 

@@ -96,7 +96,7 @@ def _from_grid(path: Path, layout: Layout, needed: Sequence[str], only: bool) ->
     try:
         wanted = [column_name(name, names) for name in needed]
     except ValueError as error:
-        raise ValueError(
+        raise type(error)(
             f"{error} {'' if layout.no_header or layout.names else _HEADER_HINT}".strip()
         ) from None
     keep = [column for column, name in enumerate(names) if name in wanted or not only]

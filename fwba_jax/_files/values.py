@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._files.grid import plain
+from fwba_jax._names import listing
 
 MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 _ALSO_MISSING_AMONG_NUMBERS = {"-", ".", "none"}
@@ -23,8 +24,10 @@ _NUMBER = {
 
 
 def label_key(value: Any) -> Any:
-    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" is 1."""
+    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" and "TRUE" are 1."""
     text = plain(value.decode() if isinstance(value, bytes) else value)
+    if text in ("true", "false"):
+        return text == "true"
     if re.fullmatch(r"[+-]?\d+([.,]0*)?", text):
         return int(re.split("[.,]", text)[0])
     is_number = re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", text)
@@ -49,6 +52,14 @@ def labels(*columns: np.ndarray, missing: Collection[str]) -> list[np.ndarray]:
             )
         cleaned.append(np.array([spelling[key] for key in keys] + [None], "O")[codes])
     return cleaned
+
+
+def missing_note(name: str, column: np.ndarray, missing: Collection[str]) -> list[str]:
+    """Name the words that were taken for missing values: NA may be North America."""
+    markers = set(map(label_key, missing)) - {""}
+    found = [str(value) for value in pd.factorize(column)[1] if label_key(value) in markers]
+    note = f"In {name!r}, rows with {listing(found)} were left out as missing; see --missing."
+    return [note] if found else []
 
 
 def numeric_columns(

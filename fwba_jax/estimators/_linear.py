@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -36,6 +37,8 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return self.classes_[codes]
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        if hasattr(self.estimator, "steps"):
+            raise ValueError(f"Put {type(self).__name__} in the Pipeline, around its last step.")
         rows, labels = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS)
         if hasattr(X, "index") and hasattr(y, "iloc"):
             check_aligned(X=X, y=y)
@@ -56,11 +59,13 @@ def class_codes(scores: np.ndarray) -> np.ndarray:
 
 def linear_parts(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
     """A fitted classifier's weights and intercepts: one row for two classes, else one per class."""
-    name = type(getattr(estimator, "estimator", estimator)).__name__
+    name = type(
+        estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    ).__name__
     if not hasattr(estimator, "coef_"):
         raise ValueError(
             f"{name} has no coef_. Use a linear classifier, such as SGDClassifier or "
-            "LogisticRegression; in a Pipeline, wrap its last step."
+            "LogisticRegression."
         )
     coef = estimator.coef_.toarray() if sparse.issparse(estimator.coef_) else estimator.coef_
     coef, classes = np.array(coef, float, ndmin=2), len(estimator.classes_)

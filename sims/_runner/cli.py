@@ -66,7 +66,8 @@ def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
     settings: dict[type, dict[str, Any]] = {kind: {}, Options: {}}
     for key, value in written.items():
         name = key.lower().replace("-", "_")
-        owner = look_up(f"setting, in {path},", name, owners)
+        with reading(path):
+            owner = look_up("setting", name, owners)
         settings[owner][name] = _convert(value, get_type_hints(owner)[name], f"{key} in {path}")
     return kind(**settings[kind]), Options(**settings[Options])
 

@@ -32,6 +32,9 @@ class Ledger:
         for rows in saved:
             self.add(rows)
 
+    def __len__(self) -> int:
+        return sum(map(len, self._tables))
+
     def add(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Record the rows that are new, and return them."""
         new = np.ones(len(rows), bool)

@@ -53,6 +53,10 @@ def run(experiment: Experiment, options: Options) -> Results | None:
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
     with workers as compute, open_folder(path, record, overwrite=options.overwrite) as folder:
         filler = _Filler(experiment.name, folder, Ledger(folder.chunks()), compute, options.seed)
+        if saved := len(filler.ledger):
+            log.info(
+                "%s already holds %s runs; only what is missing is computed.", path, f"{saved:,}"
+            )
         if options.target_se:
             wanted = _fill_to_target(
                 filler, experiment, points, grid, jobs, options.target_se, seeds
@@ -138,4 +142,5 @@ def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Option
         if options.target_se
         else f"{runs:,} runs"
     )
-    print(f"{len(grid):,} cells, {count}, about {memory / 1e9:.1f} GB of memory.")
+    size = "1 cell" if len(grid) == 1 else f"{len(grid):,} cells"
+    print(f"{size}, {count}, about {memory / 1e9:.1f} GB of memory.")

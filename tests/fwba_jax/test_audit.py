@@ -55,6 +55,22 @@ def test_extreme_predictions():
     assert (constant.bias, constant.bayes_bias, constant.recommendation) == (0.5, None, None)
 
 
+def test_too_few_rows_are_no_all_clear():
+    few, many = ([0] * 10 + [1] * 10, [0] * 7 + [1] * 13), ([0, 1] * 500, [0, 1] * 500)
+    assert "as much as 36.0" in audit_predictions(*few).to_dict()["advice"]
+    assert "any bias is under one point" in audit_predictions(*many).to_dict()["advice"]
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array, pd.DataFrame])
+def test_auditing_the_training_rows_is_pointed_out(layout):
+    (X, y), held_out = split(theory.synthetic(weak=5), 100, held_out=100)
+    model, train = sgd().fit(X, y), (layout(X), y)
+    assert "are the training rows" in audit(model, layout(X), y, train=train).notes[-1]
+    assert "are the training rows" not in str(
+        audit(model, layout(held_out[0]), held_out[1], train=train)
+    )
+
+
 def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():
     train, (X, y) = split(theory.synthetic(), 100)
     result = audit(sgd().fit(*train), X, y, train=train)

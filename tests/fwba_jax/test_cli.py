@@ -110,6 +110,17 @@ def test_a_columns_units_change_nothing(audit):
     assert scaled == plain
 
 
+def test_true_is_one(audit):
+    result = audit("y,p\n1,TRUE\n0,True\n0,false\n", "--target y --predictions p")
+    assert (result["positive"], result["bias"]) == (1, pytest.approx(1 / 3))
+
+
+def test_a_word_taken_for_a_missing_group_is_named(audit):
+    regions = CLEAN.replace(",f,", ",NA,")
+    assert "In 'sex', rows with 'NA' were left out" in audit(regions, COLUMNS)["notes"][0]
+    assert audit(regions, f"{COLUMNS} --missing ''")["rows"] == 60
+
+
 def test_numeric_labels_and_missing_values(audit):
     result = audit("y;p\n1;1,0\n0;1.0\n0.0;0\n?;1\n1;\n1;NA\n", "--target y --predictions p")
     assert (result["rows"], result["positive"], result["bias"]) == (3, 1, pytest.approx(1 / 3))

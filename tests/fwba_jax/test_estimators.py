@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
@@ -80,6 +81,14 @@ def test_debiased_removes_the_bias_of_any_linear_classifier(inner, layout):
     before = np.mean([exact(sgd().fit(x, y)).bias for x, y in samples])
     after = np.mean([exact(DebiasedClassifier(inner).fit(layout(x), y)).bias for x, y in samples])
     assert abs(after) < 0.035 < 0.1 < before
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_error_names_what_was_wrapped(wrapper):
+    with pytest.raises(ValueError, match="around its last step"):
+        wrapper(make_pipeline(MaxAbsScaler(), sgd())).fit(FRAME.assign(plan="pro"), Y)
+    with pytest.raises(ValueError, match="RandomForestClassifier has no coef_"):
+        wrapper(RandomForestClassifier(1)).fit(X, Y)
 
 
 def test_target_prior():
