@@ -21,12 +21,14 @@ def assess(
     n, right = len(truth), after == truth
     classes = 1 + max(truth.max(), after.max())
     gaps = np.bincount(after, minlength=classes) - np.bincount(truth, minlength=classes)
+    # The model cannot differ from itself, whereas a fix that agrees on these rows may on others.
+    gain = (0.0, (0.0, 0.0)) if name == "none" else change(right, before == truth)
     return Fix(
         name,
         *change(after == positive, truth == positive),
         float(right.mean()),
         share_interval(int(right.sum()), n),
-        *change(right, before == truth),
+        *gain,
         float(np.abs(gaps).sum() / (2 * n)),
     )
 

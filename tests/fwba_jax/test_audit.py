@@ -80,6 +80,7 @@ def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():
     assert result.offset_interval[0] > 0.5  # it is about 1, give or take 0.1 between samples
     fix = result.fixes[-1]
     assert (fix.mitigation, abs(fix.bias) < 0.01, fix.accuracy > 0.97) == ("debiased", True, True)
+    assert result.fixes[0].accuracy_change_interval == (0, 0)
 
 
 @pytest.mark.parametrize("seed", range(4))
