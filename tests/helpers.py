@@ -1,6 +1,7 @@
 """What several test modules share."""
 
 import shlex
+import signal
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,12 @@ def sweep_in_small_chunks(flags, out):
         patch.setattr(_plan, "_CALL_NANOSECONDS", 3e7)
         patch.setattr(_plan, "_CHUNK_NANOSECONDS", 3e7)
         return run(AsymmetrySweep, flags, out)
+
+
+def interruptible_sweep(flags, out):
+    """A shell's background jobs ignore Ctrl-C, and so would a child of tests run as one."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sweep_in_small_chunks(flags, out)
 
 
 def errors_apart(a, b):

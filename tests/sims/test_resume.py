@@ -16,7 +16,7 @@ import figures
 from fwba_jax._family import Family
 from sims._runner import folder
 from sims.asymmetry_sweep import AsymmetrySweep
-from tests.helpers import refusal, run, saved_chunks, sweep_in_small_chunks
+from tests.helpers import interruptible_sweep, refusal, run, saved_chunks, sweep_in_small_chunks
 
 FLAGS = "--n 100 --weak 16 64 256"
 
@@ -69,7 +69,7 @@ def test_killed_at_twenty_random_moments(tmp_path):
     context.set_forkserver_preload(["tests.helpers"])
     for attempt in range(21):
         goal = len(saved_chunks(out)) + rng.integers(3)
-        process = context.Process(target=sweep_in_small_chunks, args=(flags, out))
+        process = context.Process(target=interruptible_sweep, args=(flags, out))
         process.start()
         while len(saved_chunks(out)) < goal + (attempt == 20) and process.is_alive():
             time.sleep(0.002)
