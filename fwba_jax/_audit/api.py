@@ -98,4 +98,10 @@ def audit(
 def _same_rows(first: Any, second: Any) -> bool:
     if sparse.issparse(first) and sparse.issparse(second):
         return first.shape == second.shape and not (first != second).nnz
-    return first is second or np.array_equal(first, second)
+    return first is second or np.array_equal(_unpadded(first), _unpadded(second))
+
+
+def _unpadded(rows: Any) -> Any:
+    """Texts as objects: NumPy would pad each to the longest, which can take gigabytes."""
+    is_text = isinstance(rows, list | tuple) and all(isinstance(row, str) for row in rows)
+    return np.array(rows, object) if is_text else rows

@@ -1,11 +1,13 @@
 import json
 import re
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -69,6 +71,17 @@ def test_auditing_the_training_rows_is_pointed_out(layout):
     assert "are the training rows" not in str(
         audit(model, layout(held_out[0]), held_out[1], train=train)
     )
+
+
+def test_one_long_text_does_not_pad_the_others():
+    texts, y = ["a" * 50_000] + ["b"] * 999, np.arange(1000) % 2
+    model = DummyClassifier().fit(texts, y)
+    tracemalloc.start()
+    result = audit(model, texts, y, train=(list(texts), y))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "are the training rows" in result.notes[-1]
+    assert peak < 50e6  # padded, each list takes 200 MB
 
 
 def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():

@@ -73,6 +73,7 @@ def test_sparse_rows_are_never_made_dense(wrapper):
 
 @pytest.mark.parametrize(
     "inner",
+    # At its default C, LinearSVC does not converge on some of these samples.
     [sgd(), LinearSVC(C=0.01), SVC(kernel="linear"), LogisticRegression(solver="liblinear")],
 )
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
