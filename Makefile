@@ -34,7 +34,7 @@ lint: .venv/installed-all
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-all
-	for name in engine commands planning predictions dynamics audit scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in engine counts commands planning predictions dynamics audit scale; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The manual's figures and tables are copies of what the paper command writes.
 figures: .venv/installed

@@ -158,7 +158,8 @@ def as_rows(X: Any) -> np.ndarray:
 
 
 def check_rows(X: Any) -> None:
-    if not np.isfinite(X.tocsr().data if sparse.issparse(X) else np.asarray(X, float)).all():
+    values = X.tocsr().data if sparse.issparse(X) else np.asarray(X)
+    if not np.isfinite(values if values.dtype.kind == "f" else values.astype(float)).all():
         raise Mistake("X has missing or infinite values; fill them in or drop their rows.")
 
 

@@ -100,6 +100,9 @@ class Descent:
         _, bias, accuracy, _ = path.trusted()
         return theory.Performance(float(bias[0]), float(accuracy[0]))
 
+    def _steps(self, n: int) -> int:
+        return self.epochs * -(-n // (self.batch_size or n))
+
     def _paths(
         self, distributions: Sequence[theory.Gaussians], n: int, steps: Sequence[int]
     ) -> list[Path]:

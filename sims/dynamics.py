@@ -55,7 +55,7 @@ class Dynamics(Sweep):
         rule = rule_at(axes | {"intercept_rate": None})
         if not isinstance(rule, Descent):
             raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
-        steps = rule.epochs * -(-self.n // (rule.batch_size or self.n))
+        steps = rule._steps(self.n)
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))
 

@@ -4,15 +4,19 @@ An accelerator wants many runs side by side. A CPU wants one run at a time on ea
 its data stays in cache, and each training loop compiled whole.
 """
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Hashable
 from functools import partial
+from operator import call
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+log = logging.getLogger(__name__)
+
 # These options are experimental, so only programs that have a fallback without them may use them.
-FUSING_OPTIONS = {
+_FUSING_OPTIONS = {
     # XLA leaves 512-bit vectors unused unless asked. Processors without them ignore the request.
     "xla_cpu_prefer_vector_width": 512,
     # XLA would hand long sums to a library, which `one_kernel` cannot call.
@@ -32,6 +36,29 @@ def each(function: Callable[..., Any], *batched: Any) -> Any:
     if on_cpu():
         return jax.lax.map(lambda arguments: function(*arguments), batched)
     return jax.vmap(function)(*batched)
+
+
+class Program:
+    """A compiled function, whose first `static` arguments shape the program.
+
+    It takes the keyword `whole`. On a CPU, `whole(part, *arguments)` calls `part` as `one_kernel`.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, static: int) -> None:
+        jit = partial(jax.jit, static_argnums=tuple(range(static)))
+        self._fused = jit(partial(function, whole=one_kernel), compiler_options=_FUSING_OPTIONS)
+        self._unfused = jit(partial(function, whole=call))
+        self._unfusable: set[Hashable] = set()
+
+    def __call__(self, kind: Hashable, *arguments: Any, fuse: bool) -> Any:
+        if fuse and on_cpu() and kind not in self._unfusable:
+            try:
+                return jax.device_get(self._fused(kind, *arguments))
+            except (jax.errors.JaxRuntimeError, ImportError) as error:
+                # A user's loss may sort, and a later XLA may drop what fusing relies on.
+                log.warning("Running more slowly, since XLA cannot fuse this loop: %.80s", error)
+                self._unfusable.add(kind)
+        return jax.device_get(self._unfused(kind, *arguments))
 
 
 def one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:

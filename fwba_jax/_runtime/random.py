@@ -10,7 +10,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Complex, Float, Int
 
 from fwba_jax._runtime.device import each
 from fwba_jax._runtime.seeds import Key
@@ -34,17 +34,28 @@ def uniform(key: Key, row: Array, column: Array) -> Array:
     return _unit(words(key, row, column)[0])
 
 
+def uniforms(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
+    """Uniform on (0, 1]. Each call of the generator serves two rows."""
+    both, first = _row_pairs(key, rows, columns), np.array([[[True], [False]]])
+    return jnp.where(first, both.real, both.imag).reshape(-1, columns)[:rows]
+
+
 def normals(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
     """Standard normals. The same two words serve two rows, at angles a quarter turn apart."""
+    both = _row_pairs(key, rows, columns)
+    turns = both.imag - np.array([[[0], [0.25]]], np.float32)
+    return _box_muller(both.real, turns).reshape(-1, columns)[:rows]
 
-    def uniforms(pair: Array) -> Array:
+
+def _row_pairs(key: Key, rows: int, columns: int) -> Complex[Array, "pairs 2 columns"]:
+    """Two uniforms for each column of each pair of rows, as the parts of a complex number."""
+
+    def two(pair: Array) -> Array:
         # XLA would run the generator once for each output, and for each use outside a loop.
         return lax.complex(*map(_unit, words(key, pair, jnp.arange(columns))))
 
     pairs = -(-rows // 2)
-    both = jnp.broadcast_to(each(uniforms, jnp.arange(pairs))[:, None], (pairs, 2, columns))
-    turns = both.imag - np.array([[[0], [0.25]]], np.float32)
-    return _box_muller(both.real, turns).reshape(-1, columns)[:rows]
+    return jnp.broadcast_to(each(two, jnp.arange(pairs))[:, None], (pairs, 2, columns))
 
 
 def chi(key: Key, freedom: Float[Array, " d"]) -> Float[Array, " d"]:

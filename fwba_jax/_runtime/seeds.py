@@ -18,11 +18,20 @@ class Keys(NamedTuple):
     folds: Key
     test: Key
 
+    def of(self, runs: int | slice) -> "Keys":
+        return Keys(*(key[runs] for key in self))
+
 
 def run_keys(seed: int | list[int], runs: Iterable[int]) -> Keys:
     sequences = (np.random.SeedSequence(seed, spawn_key=(int(run),)) for run in runs)
     state = np.array([sequence.generate_state(2 * len(Keys._fields)) for sequence in sequences])
     return Keys(*np.split(state, len(Keys._fields), axis=1))
+
+
+def spawned_keys(key: Key, count: int) -> Keys:
+    """Keys for `count` draws that follow from one key. Fewer are the first of more."""
+    state = np.random.SeedSequence(key.tolist()).generate_state(2 * len(Keys._fields) * count)
+    return Keys(*np.split(state.reshape(count, -1), len(Keys._fields), axis=1))
 
 
 def cut(runs: range, size: int) -> list[range]:

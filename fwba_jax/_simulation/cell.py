@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import theory
 from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax.distributions._base import Distribution
-from fwba_jax.distributions._gaussian import Gaussian
-from fwba_jax.distributions._sampler import Sampler
+from fwba_jax.distributions._base import Data, Distribution
+from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import resolve
 from fwba_jax.rules import Descent, _name, _resolve
 
@@ -32,6 +30,8 @@ class Cell:
         object.__setattr__(self, "rule", _resolve(self.rule))
         object.__setattr__(self, "mitigation", resolve(self.mitigation))
         self.mitigation._check(self.rule)
+        if isinstance(self.distribution, Data):
+            self._source.check(self.n)
         if self.step is None:
             return
         if not isinstance(self.rule, Descent) or self.mitigation._changes_the_model:
@@ -39,20 +39,9 @@ class Cell:
                 "Only a gradient rule with no mitigation can be measured during training; got "
                 f"{_name(self.rule)} with {self.mitigation.name}."
             )
-        steps = self.rule.epochs * -(-self.n // (self.rule.batch_size or self.n))
+        steps = self.rule._steps(self.n)
         check_count(f"At n = {self.n}, a step to save at", self.step, most=min(steps, 2**31 - 1))
 
     @cached_property
     def _source(self) -> Distribution:
         return source_of(self.distribution)
-
-
-def source_of(distribution: Any) -> Distribution:
-    if isinstance(distribution, theory.Gaussians):
-        return Gaussian.of(distribution)
-    if isinstance(distribution, Sampler):
-        return distribution._source
-    raise Mistake(
-        "A distribution must be a theory.Gaussians, such as theory.synthetic(), or a "
-        f"fwba_jax.distributions.Sampler(draw); got {distribution!r:.80}."
-    )

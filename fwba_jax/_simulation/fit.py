@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from fwba_jax._model import as_rows, stack
 from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.labels import encode
+from fwba_jax._runtime.labels import two_classes
 from fwba_jax._runtime.memory import COPIES, check_fits
-from fwba_jax._runtime.names import listing
 from fwba_jax._runtime.threads import as_finished, worker_count
 from fwba_jax._training.foreign import for_codes
 from fwba_jax.mitigations._named import resolve
@@ -57,7 +56,7 @@ def fit(
         )
     if groups is not None and np.shape(groups) != labels.shape:
         raise Mistake(f"groups must have y's shape, {labels.shape}; got {np.shape(groups)}.")
-    is_class_1, classes = _two_classes(labels)
+    is_class_1, classes = two_classes(labels)
     if classes is not None and isinstance(rule, _Estimator):
         rule = _Estimator(for_codes(rule.estimator, classes))
     batch = X.shape[:-2]
@@ -76,16 +75,3 @@ def fit(
     fitted = dict(as_finished(work, runs, worker_count(working)))
     models = replace(stack([fitted[run] for run in runs]), classes=classes)
     return models[np.reshape(runs, batch), ...]
-
-
-def _two_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Which rows are of class 1, and the two labels unless they are 0 and 1."""
-    codes, names = encode("y", labels.ravel())
-    if missing := np.count_nonzero(codes < 0):
-        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
-    if all(name in (0, 1) for name in names):
-        return labels == 1, None
-    if len(names) != 2:
-        raise Mistake(f"y must hold two labels; got {len(names):,}: {listing(names, 10)}.")
-    alike = type(names[0]) is type(names[1])
-    return codes.reshape(labels.shape) == 1, np.array(names, None if alike else object)

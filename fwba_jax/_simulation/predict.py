@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import pandas as pd
 import theory
 from fwba_jax._simulation.cell import Cell
 from fwba_jax.rules import Descent
-from theory._distribution import has_one_variance
 
 _PREDICTED = ("predicted_bias", "predicted_accuracy", "predicted_intercept")
 _NO_VALUES = (np.nan,) * len(_PREDICTED)
@@ -31,7 +31,9 @@ def predict(cells: Sequence[Cell]) -> pd.DataFrame:
     for place, cell in enumerate(cells):
         try:
             if (data := cell._source.for_theory) is None:
-                raise theory.NoPrediction("Theory covers only theory.Gaussians.")
+                raise theory.NoPrediction(
+                    "Theory covers only theory.Gaussians: independent normal features, true labels."
+                )
             if cell.mitigation._changes_the_model:
                 raise theory.NoPrediction("Theory does not cover mitigations.")
             if isinstance(cell.rule, Descent):
@@ -42,7 +44,8 @@ def predict(cells: Sequence[Cell]) -> pd.DataFrame:
             found[place] = (*_NO_VALUES, str(error))
     for (rule, n), own in together.items():
         found |= _along_training(rule, n, own)
-    rows = [(*_optimum(cell), *found[place]) for place, cell in enumerate(cells)]
+    best = cache(lambda source: source.optimum() or (np.nan, np.nan))
+    rows = [(*best(cell._source), *found[place]) for place, cell in enumerate(cells)]
     return pd.DataFrame(rows, columns=["bayes_bias", "bayes_accuracy", *_PREDICTED, "why_not"])
 
 
@@ -56,12 +59,3 @@ def _along_training(rule: Descent, n: int, cells: dict[int, Cell]) -> dict[int, 
         path, moment = paths[cell.distribution], steps.index(step_of[place])
         found[place] = (*(values[moment] for values in path.trajectory[1:]), path.why_not[moment])
     return found
-
-
-def _optimum(cell: Cell) -> tuple[float, float]:
-    """With unequal variances the best classifier is quadratic, and Proposition 1 does not hold."""
-    data = cell._source.for_theory
-    if data is None or not has_one_variance(data):
-        return np.nan, np.nan
-    arguments = data.prior, data.distance
-    return theory.bayes_bias(*arguments), theory.bayes_accuracy(*arguments)

@@ -13,16 +13,17 @@ from fwba_jax._runtime.memory import ROW_BYTES, check_fits
 from fwba_jax._runtime.names import told_apart
 from fwba_jax._runtime.seeds import cut, run_keys
 from fwba_jax._runtime.threads import as_finished, worker_count
-from fwba_jax._simulation.cell import Cell, source_of
+from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.family import Family
 from fwba_jax._simulation.plan import plan
-from fwba_jax.distributions import Sampler
+from fwba_jax.distributions._base import Data
+from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import resolve
 from theory import Gaussians
 
 
 def simulate(
-    distribution: Gaussians | Sampler | Sequence[Gaussians | Sampler],
+    distribution: Gaussians | Data | Sequence[Gaussians | Data],
     n: int | Sequence[int],
     *,
     rule: Any = "sgd",
@@ -36,7 +37,7 @@ def simulate(
 
     Each of the first four arguments takes one value or several, and the grid is their product.
     Rules and mitigations see the same samples, so rows with the same `run` can be paired. A linear
-    classifier on Gaussians is measured exactly, and anything else on fresh rows.
+    classifier on normal features is measured exactly, and anything else on fresh rows.
 
     Args:
         rule: A name, a value from `fwba_jax.rules`, or a scikit-learn classifier.
@@ -107,7 +108,7 @@ def _table(
 
 
 def sample(
-    distribution: Gaussians | Sampler, n: int, *, seed: int = 0, run: int = 0
+    distribution: Gaussians | Data, n: int, *, seed: int = 0, run: int = 0
 ) -> tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]:
     """The rows and labels that `simulate` draws for this `seed` and `run`, if it does not reduce.
 
@@ -120,6 +121,7 @@ def sample(
     check_count("seed", seed, most=2**63)
     check_count("run", run, most=2**63)
     source = source_of(distribution)
+    source.check(n)
     needed = 2 * source.entry_bytes * n * source.features
     check_fits(needed, "This sample", "Use fewer rows or features.")
     X, y = source.draw(run_keys(seed, [run]), n)

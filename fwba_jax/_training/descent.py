@@ -1,6 +1,5 @@
 """Compile and run a gradient rule over runs, and over each run's subsets of rows."""
 
-import logging
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,18 +9,15 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from fwba_jax._model import Frame
-from fwba_jax._runtime.device import FUSING_OPTIONS, each, on_cpu, one_kernel
+from fwba_jax._runtime.device import Program, each
 from fwba_jax._runtime.seeds import Key, Keys
 from fwba_jax._training import lockstep, plain
 from fwba_jax._training.plain import Method, Parameters, Problem
 from fwba_jax.distributions._base import Recipe, Samples
 from fwba_jax.rules import Descent
 
-log = logging.getLogger(__name__)
-
 # Each run's rows and labels, or how to draw them.
 Data = Samples | tuple[Recipe, Keys]
-_unfusable: set[Method] = set()
 
 jax.tree_util.register_dataclass(Frame)
 
@@ -57,29 +53,18 @@ def descend(
         alpha=alphas.astype(dtype),
         key=key,
         epochs=np.int32(rule.epochs),
-        rates=_rates(rule.learning_rate, rule.epochs * -(-n // batch_size), dtype),
+        rates=_rates(rule.learning_rate, rule._steps(n), dtype),
         intercept_rate=dtype.type(rule.intercept_rate),
         stops=marks,
     )
     # With a single row, XLA aborts the process while it compiles the fused loop.
-    fusable = on_cpu() and n > 1 and batch_size == 1 and not rule.optimizer
+    fuse = n > 1 and batch_size == 1 and not rule.optimizer
     with jax.enable_x64(dtype == np.float64):
-        coef, intercept = _run(fusable, method, widths, data, problems, frames)
+        coef, intercept = _program(method, widths, data, problems, frames, fuse=fuse)
     if stops is None or marks is None or not rule.averaged:
         return coef, intercept
     shares = _second_halves(marks, np.array(stops))
     return shares @ coef, intercept @ shares.T
-
-
-def _run(fusable: bool, method: Method, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
-    if fusable and method not in _unfusable:
-        try:
-            return jax.device_get(_fused(method, *arguments))
-        except (jax.errors.JaxRuntimeError, ImportError) as error:
-            # A user's loss may sort, and a later XLA may drop what fusing relies on.
-            log.warning("Training more slowly, since XLA cannot fuse this loop: %.80s", error)
-            _unfusable.add(method)
-    return jax.device_get(_unfused(method, *arguments))
 
 
 def _second_halves(marks: np.ndarray, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
@@ -104,7 +89,7 @@ def _descend_all(
     problems: Problem,
     frames: Frame | None,
     *,
-    fused: bool,
+    whole: Any,
 ) -> Parameters:
     trainer = (
         partial(lockstep.descend, method, widths) if widths else partial(plain.descend, method)
@@ -121,11 +106,7 @@ def _descend_all(
         return each(fit, *fits)
 
     rows, count, alpha, key = problems[:4]
-    run = partial(one_kernel, run) if fused else run
-    return each(run, data[1] if recipe else data, key, rows, count, alpha, frames)
+    return each(partial(whole, run), data[1] if recipe else data, key, rows, count, alpha, frames)
 
 
-_fused = jax.jit(
-    partial(_descend_all, fused=True), static_argnums=(0, 1), compiler_options=FUSING_OPTIONS
-)
-_unfused = jax.jit(partial(_descend_all, fused=False), static_argnums=(0, 1))
+_program = Program(_descend_all, static=2)

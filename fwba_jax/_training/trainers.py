@@ -78,7 +78,7 @@ class Plain(Trainer):
         return 0.6 * rule.epochs
 
     def extra_bytes(self, rule: Descent, n: int) -> float:
-        return 12 * rule.epochs * n / (rule.batch_size or n)
+        return 12 * rule._steps(n)
 
     def train(self, rule: Descent, fits: Fits) -> LinearModel:
         runs, n, d = fits.X.shape

@@ -1,5 +1,10 @@
-"""What a run draws from: `theory.Gaussians`, or data of your own."""
+"""What a run draws from, beside `theory.Gaussians`."""
 
+from fwba_jax.distributions._correlated import Correlated
+from fwba_jax.distributions._counts import Bernoulli, Poisson
+from fwba_jax.distributions._label_noise import LabelNoise
+from fwba_jax.distributions._rectified import Rectified
+from fwba_jax.distributions._resampled import Resampled
 from fwba_jax.distributions._sampler import Sampler
 
-__all__ = ["Sampler"]
+__all__ = ["Bernoulli", "Correlated", "LabelNoise", "Poisson", "Rectified", "Resampled", "Sampler"]

@@ -2,20 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
+from functools import partial
 from math import isqrt
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.seeds import Key, Keys, run_keys
+from fwba_jax._runtime.device import Program, each
+from fwba_jax._runtime.seeds import Keys, spawned_keys
 from theory import Gaussians, Performance
 
 Samples = tuple[Float[np.ndarray, "runs n d"], Bool[np.ndarray, "runs n"]]
 Rows = tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]
 
-_ENTRIES_AT_ONCE = 1 << 22
+# A part's size is fixed, so that a cell's test rows do not depend on the cells beside it.
+_ROWS_A_PART, _ENTRIES_AT_ONCE = 500, 1 << 20
+
+
+class FreshRows(NamedTuple):
+    """Rows to measure on, and the share of all data that each stands for, under either label."""
+
+    X: Float[Any, "m d"]
+    shares: Float[np.ndarray, "2 m"]
+
+    @classmethod
+    def among(cls, total: int, X: np.ndarray, y: Bool[np.ndarray, " m"]) -> "FreshRows":
+        return cls(X, np.array([~y, y]) / total)
 
 
 class Recipe(Protocol):
@@ -27,35 +42,69 @@ class Recipe(Protocol):
     def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]: ...
 
 
-class Distribution(ABC):
-    """`features` and `draw` are enough. The rest makes it faster, or more exact."""
+class Data(ABC):
+    """A distribution as users hold it, with none of the engine's methods."""
 
-    compiles = False  # whether it has a `recipe`
-    is_exact = False  # whether it has `exact`
+    @property
+    @abstractmethod
+    def _source(self) -> "Distribution": ...
+
+
+class Distribution(ABC):
+    """`features`, and a `recipe` or `draw`, are enough. The rest is for speed or exactness."""
 
     @property
     @abstractmethod
     def features(self) -> int: ...
 
-    @abstractmethod
+    @property
+    def compiles(self) -> bool:
+        """Whether it has a `recipe`."""
+        return False
+
+    @property
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
+
     def draw(self, keys: Keys, n: int) -> Samples:
         """A training set for each run."""
+        with jax.enable_x64(self.recipe.dtype == np.float64):
+            X, y = _draw(n, self.recipe, keys, fuse=n > 1)
+        return X[..., : self.features], y
+
+    def check(self, n: int) -> None:  # noqa: B027
+        """Refuse a size that it cannot supply."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has `exact` and `prior`."""
+        return False
 
     def exact(self, models: LinearModel) -> Performance:
         """The performance of models on the leading columns, by a formula."""
         raise NotImplementedError
 
+    @property
+    def prior(self) -> float:
+        raise NotImplementedError
+
+    def optimum(self, tilt: float = 0) -> Performance | None:
+        """That of the Bayes-optimal classifier, with `tilt` added to its log odds; if known."""
+        return None
+
     def test_size(self, n: int) -> int:
         """Rows enough that their noise is small beside the spread between training sets."""
         return max(20 * n, 2000 * isqrt(n))
 
-    def fresh(self, key: Key, n: int) -> Iterator[Rows]:
-        """In parts, the rows on which to measure one run that trained on `n` others."""
-        wanted = self.test_size(n)
-        parts = -(-wanted // max(_ENTRIES_AT_ONCE // self.features, 64))
-        for part in range(parts):
-            X, y = self.draw(run_keys(key.tolist(), [part]), -(-wanted // parts))
-            yield X[0], y[0]
+    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
+        """In parts, the rows on which to measure the one run that trained on `n` others."""
+        parts = -(-self.test_size(n) // _ROWS_A_PART)
+        at_once = int(np.clip(_ENTRIES_AT_ONCE // (_ROWS_A_PART * self.features), 1, 8))
+        own = spawned_keys(keys.test, parts + at_once)
+        for first in range(0, parts, at_once):
+            X, y = self.draw(own.of(slice(first, first + at_once)), _ROWS_A_PART)
+            X, y = X[: parts - first].reshape(-1, self.features), y[: parts - first].ravel()
+            yield FreshRows.among(parts * _ROWS_A_PART, X, y)
 
     def nests(self) -> list[tuple[Hashable, int]]:
         """Each kind of distribution that is leading columns of this one, and up to how many.
@@ -69,13 +118,41 @@ class Distribution(ABC):
         return None
 
     @property
-    def recipe(self) -> Recipe:
-        raise NotImplementedError
-
-    @property
     def for_theory(self) -> Gaussians | None:
         return None
 
     @property
     def entry_bytes(self) -> int:
         return 8
+
+
+class Derived(Distribution):
+    """A distribution made from the samples of another. `change` says how, for `nests`."""
+
+    inner: Distribution
+
+    @property
+    @abstractmethod
+    def change(self) -> Hashable: ...
+
+    @property
+    def features(self) -> int:
+        return self.inner.features
+
+    @property
+    def compiles(self) -> bool:
+        return self.inner.compiles
+
+    @property
+    def entry_bytes(self) -> int:
+        return self.inner.entry_bytes
+
+    def nests(self) -> list[tuple[Hashable, int]]:
+        return [((self.change, kind), width) for kind, width in self.inner.nests()]
+
+
+def _draw_each(n: int, recipe: Recipe, keys: Keys, *, whole: Any) -> Any:
+    return each(partial(whole, partial(recipe.draw_one, n=n)), keys)
+
+
+_draw = Program(_draw_each, static=1)

@@ -1,6 +1,5 @@
 """Independent normal columns in JAX: how to draw them, and a linear classifier's errors on them."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from jax.scipy.special import ndtr
 from jaxtyping import Bool, Float, Int
 
 from fwba_jax._runtime import random
-from fwba_jax._runtime.device import dot, each, on_cpu
+from fwba_jax._runtime.device import dot, on_cpu
 from fwba_jax._runtime.seeds import Keys
 
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
@@ -37,8 +36,7 @@ class Columns(NamedTuple):
 
     def padded(self) -> "Columns":
         """If there are many, with columns of zeros that fill the last vector."""
-        width = self.means.shape[1]
-        extra = (0, -width % VECTOR if width > 64 else 0)
+        extra = (0, padding(self.means.shape[1]))
         return Columns(
             self.prior,
             np.pad(self.means, ((0, 0), extra)),
@@ -47,24 +45,28 @@ class Columns(NamedTuple):
         )
 
     def draw_one(self, keys: Keys, n: int) -> tuple[Float[Array, "n d"], Bool[Array, " n"]]:
-        row = jnp.arange(n)[:, None]
-        y = random.uniform(keys.labels, row, jnp.int32(0)) <= self.prior
+        row, y = jnp.arange(n)[:, None], labels(keys, n, self.prior)
         noise = random.normals(keys.noise, n, self.means.shape[1])
         if self.pivot is not None and self.freedom is not None:
             pivot, length = self.pivot[None], random.chi(keys.lengths, jnp.asarray(self.freedom))
             noise = jnp.where(row > pivot, noise, jnp.where(row == pivot, length[None], 0))
+        return self.scaled(noise, y), y[:, 0]
+
+    def scaled(self, noise: Float[Array, "n d"], y: Bool[Array, "n 1"]) -> Float[Array, "n d"]:
         mean = jnp.where(y, self.means[1:], self.means[:1])
         deviation = jnp.asarray(self.deviations)
         if len(deviation) == 2:
             deviation = jnp.where(y, deviation[1:], deviation[:1])
-        return mean + deviation * noise, y[:, 0]
+        return mean + deviation * noise
 
 
-@partial(jax.jit, static_argnames="n")
-def draw(
-    columns: Columns, keys: Keys, n: int
-) -> tuple[Float[Array, "runs n d"], Bool[Array, "runs n"]]:
-    return each(partial(columns.draw_one, n=n), keys)
+def labels(keys: Keys, n: int, prior: Float[np.ndarray, ""]) -> Bool[Array, "n 1"]:
+    return random.uniform(keys.labels, jnp.arange(n)[:, None], jnp.int32(0)) <= prior
+
+
+def padding(width: int) -> int:
+    """If there are many columns, how many more fill the last vector."""
+    return -width % VECTOR if width > 64 else 0
 
 
 @jax.jit

@@ -5,18 +5,20 @@ import struct
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import logit
 
 from fwba_jax._model import LinearModel
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.seeds import Keys
 from fwba_jax.distributions import _columns
-from fwba_jax.distributions._base import Distribution, Samples
+from fwba_jax.distributions._base import Data, Distribution
 from fwba_jax.distributions._columns import Columns
 from theory import Gaussians, Group, Performance
 from theory._distribution import by_feature, has_one_variance
+from theory._linear import from_scores
 
 # For each precision: how far from 1 a deviation may be, and how far from the origin a group may
 # lie, as a multiple of the detail that must survive rounding.
@@ -69,10 +71,15 @@ class Gaussian(Distribution):
     def recipe(self) -> Columns:
         return _recipe(self)
 
-    def draw(self, keys: Keys, n: int) -> Samples:
-        with jax.enable_x64(self.double):
-            X, y = jax.device_get(_columns.draw(self.recipe, keys, n))
-        return X[..., : self.features], y
+    @property
+    def prior(self) -> float:
+        return self.data.prior
+
+    def optimum(self, tilt: float = 0) -> Performance | None:
+        """With unequal variances the best classifier is quadratic, and this does not hold."""
+        if not has_one_variance(self.data):
+            return None
+        return optimum_at(self.prior, self.data.distance, tilt)
 
     def exact(self, models: LinearModel) -> Performance:
         columns, coef = self.recipe, models.coef
@@ -98,6 +105,23 @@ class Gaussian(Distribution):
     def reduced(self, n: int) -> "Gaussian | None":
         wide = any(group.count > n + 1 for group in self.data.groups)
         return Gaussian(self.data, n, self.double) if wide else None
+
+
+def source_of(distribution: Any) -> Distribution:
+    if isinstance(distribution, Gaussians):
+        return Gaussian.of(distribution)
+    if isinstance(distribution, Data):
+        return distribution._source
+    raise Mistake(
+        "A distribution must be a theory.Gaussians, such as theory.synthetic(), or a value from "
+        f"fwba_jax.distributions, such as Sampler(draw); got {distribution!r:.80}."
+    )
+
+
+def optimum_at(prior: float, distance: float, tilt: float) -> Performance:
+    """The log likelihood ratio of Gaussians that far apart is N(±D^2 / 2, D^2)."""
+    odds, half = logit(prior) + tilt, distance**2 / 2
+    return from_scores(prior, odds - half, odds + half, distance, distance)
 
 
 def _kind(group: Group) -> bytes:

@@ -1,6 +1,6 @@
 """A distribution from a user's function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,14 +11,14 @@ from scipy import sparse
 from fwba_jax._model import is_binary
 from fwba_jax._runtime.checks import Mistake, check_count
 from fwba_jax._runtime.names import name_of
-from fwba_jax._runtime.seeds import Keys
-from fwba_jax.distributions._base import Distribution, Rows, Samples
+from fwba_jax._runtime.seeds import Keys, run_keys
+from fwba_jax.distributions._base import Data, Distribution, FreshRows, Rows, Samples
 
-_TRIAL_ROWS = 100
+_TRIAL_ROWS, _ENTRIES_AT_ONCE = 100, 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
-class Sampler:
+class Sampler(Data):
     """Data from `draw(rng, n)`, which returns n independent rows X and their labels y, 0 or 1.
 
     Every call must sample the same distribution, with all its randomness from the NumPy generator
@@ -70,6 +70,15 @@ class Sampled(Distribution):
 
     def test_size(self, n: int) -> int:
         return self.sampler.test_rows or super().test_size(n)
+
+    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
+        """In few large parts, since each is a call of the user's function."""
+        wanted = self.test_size(n)
+        parts = -(-wanted // max(_ENTRIES_AT_ONCE // self.features, 64))
+        size = -(-wanted // parts)
+        for part in range(parts):
+            X, y = self.draw(run_keys(keys.test.tolist(), [part]), size)
+            yield FreshRows.among(parts * size, X[0], y[0])
 
     @cached_property
     def _features(self) -> int:

@@ -1,6 +1,5 @@
 import re
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -196,7 +195,7 @@ def test_the_accelerator_layout_gives_the_same_runs(monkeypatch):
         return fwba_jax.simulate(grid, 30, rule=Descent(learning_rate=1e-6), seeds=4).bias
 
     expected = runs()
-    for module in (device, descent, lockstep, plan, _columns):
+    for module in (device, lockstep, plan, _columns):
         monkeypatch.setattr(module, "on_cpu", lambda: False)
     try:
         np.testing.assert_allclose(runs(), expected, atol=1e-4)
@@ -236,21 +235,21 @@ def test_the_training_loop_is_really_fused(name, monkeypatch):
                     waiting += re.findall(r"(?:body|to_apply)=%([\w.-]+)", line)
         return loops
 
-    calls, fused = [], descent._fused
-    monkeypatch.setattr(descent, "_fused", lambda *given: calls.append(given) or fused(*given))
+    calls, program = [], descent._program
+    fused = program._fused
+    monkeypatch.setattr(program, "_fused", lambda *given: calls.append(given) or fused(*given))
     fwba_jax.simulate(theory.synthetic(weak=100), 30, rule=name, seeds=1)
-    assert calls[0][0] not in descent._unfusable
-    assert loops_left_to_the_runtime(fused) == 1 < loops_left_to_the_runtime(descent._unfused)
+    assert calls[0][0] not in program._unfusable
+    assert loops_left_to_the_runtime(fused) == 1 < loops_left_to_the_runtime(program._unfused)
 
 
 def test_without_the_experimental_options_everything_still_runs(monkeypatch, caplog):
     def runs():
         return fwba_jax.simulate(theory.synthetic(weak=6), 30, rule="sgd-one-pass", seeds=2).bias
 
-    expected, program = runs(), partial(descent._descend_all, fused=True)
-    dropped = jax.jit(program, static_argnums=(0, 1), compiler_options={"xla_no_such_option": 1})
-    monkeypatch.setattr(descent, "_fused", dropped)
-    monkeypatch.setattr(descent, "_unfusable", set())
+    expected = runs()
+    monkeypatch.setattr(device, "_FUSING_OPTIONS", {"xla_no_such_option": 1})
+    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=2))
     np.testing.assert_allclose(runs(), expected, atol=1e-6)
     assert "cannot fuse" in caplog.text
 

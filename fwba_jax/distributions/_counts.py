@@ -1,0 +1,171 @@
+"""Independent counts: Poisson, or present and absent."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+from scipy.special import pdtrc
+
+from fwba_jax._runtime import random
+from fwba_jax._runtime.checks import Mistake, check_count, check_positive, check_share
+from fwba_jax._runtime.seeds import Keys
+from fwba_jax.distributions._base import Data, Distribution
+from fwba_jax.distributions._columns import labels, padding
+from theory import Performance
+from theory._linear import from_errors
+
+Groups = tuple[tuple[int, float, float], ...]
+
+_NEVER = 2.0**-32  # the least uniform that the generator gives
+_UNROLLED_LEVELS, _MOST_OUTCOMES = 16, 2_000_000
+
+
+@dataclass(frozen=True)
+class _Counts(Data):
+    groups: Sequence[tuple[int, float, float]]
+    prior: float = 0.5
+    _greatest_mean: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        given = list(self.groups) if isinstance(self.groups, Iterable) else [self.groups]
+        groups = tuple(group for group in map(self._checked, given) if group[0])
+        object.__setattr__(self, "groups", groups)
+        check_share("prior", self.prior)
+        if not groups:
+            raise Mistake("There are no features at all; give some group a count of 1 or more.")
+
+    def _checked(self, group: Any) -> tuple[int, float, float]:
+        kind = type(self).__name__
+        if not isinstance(group, tuple | list) or len(group) != 3:
+            raise Mistake(
+                f"{kind} takes a list of (count, mean0, mean1), such as [(1000, 0.05, 0.1)]; "
+                f"got {self.groups!r:.60}."
+            )
+        check_count("The count of a group of features", group[0])
+        for mean in group[1:]:
+            check_positive(f"The mean of a {kind} feature", mean, or_zero=True)
+            if mean > self._greatest_mean or 0 < mean < 1e-7:
+                raise Mistake(
+                    f"The mean of a {kind} feature must be 0, or from 1e-7 to "
+                    f"{self._greatest_mean:,}; got {mean}."
+                )
+        return int(group[0]), float(group[1]), float(group[2])
+
+    @cached_property
+    def _source(self) -> "Counted":
+        return Counted(isinstance(self, Poisson), tuple(self.groups), self.prior)
+
+
+class Poisson(_Counts):
+    """Independent Poisson counts. Each of `groups` is (how many, mean in class 0, in class 1).
+
+    >>> import fwba_jax
+    >>> X, y = fwba_jax.sample(Poisson([(3, 0.0, 50.0)]), 20)
+    >>> print(X[~y].max(), X[y].min() > 20)
+    0.0 True
+    """
+
+    _greatest_mean = 1000
+
+
+class Bernoulli(_Counts):
+    """Independent features that are 0 or 1. `groups` is as for `Poisson`."""
+
+    _greatest_mean = 1
+
+
+class Levels(NamedTuple):
+    """A count is its `least`, plus the number of `tails` that its uniform does not exceed."""
+
+    prior: Float[np.ndarray, ""]
+    least: Float[np.ndarray, "2 d"]
+    tails: Float[np.ndarray, "levels 2 d"]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.least.dtype
+
+    def draw_one(self, keys: Keys, n: int) -> tuple[Float[Array, "n d"], Bool[Array, " n"]]:
+        y, chance = labels(keys, n, self.prior), random.uniforms(keys.noise, n, len(self.least.T))
+
+        def climb(count: Array, tail: Any) -> tuple[Array, None]:
+            return count + (chance <= jnp.where(y, tail[1:], tail[:1])), None
+
+        count = jnp.where(y, self.least[1:], self.least[:1])
+        if len(self.tails) > _UNROLLED_LEVELS:
+            return lax.scan(climb, count, self.tails)[0], y[:, 0]
+        for tail in self.tails:
+            count, _ = climb(count, tail)
+        return count, y[:, 0]
+
+
+@dataclass(frozen=True)
+class Counted(Distribution):
+    poisson: bool
+    groups: Groups
+    share: float
+    compiles = True
+    entry_bytes = 4
+
+    @property
+    def features(self) -> int:
+        return sum(count for count, _, _ in self.groups)
+
+    @property
+    def prior(self) -> float:
+        return self.share
+
+    @property
+    def recipe(self) -> Levels:
+        return _recipe(self)
+
+    def nests(self) -> list[tuple[Hashable, int]]:
+        nests: list[tuple[Hashable, int]] = []
+        before: Hashable = self.poisson, self.share
+        width = 0
+        for count, *means in self.groups:
+            width += count
+            nests.append((kind := hashlib.sha256(repr((before, means)).encode()).digest(), width))
+            before = kind, count
+        return nests
+
+    def optimum(self, tilt: float = 0) -> Performance | None:
+        """A group's total is all that matters of it, so list the totals, if they are few enough."""
+        from scipy import stats  # half a second that other sweeps need not spend
+
+        chances = np.array([[1 - self.share], [self.share]])
+        for count, *means in self.groups:
+            if means[0] == means[1]:
+                continue
+            mean = np.array(means)[:, None]
+            total = stats.poisson(count * mean) if self.poisson else stats.binom(count, mean)
+            reach = 9 * total.std() + 12
+            first, last = max(0, (count * mean - reach).min()), (count * mean + reach).max()
+            if chances.shape[1] * (last - first) > _MOST_OUTCOMES:
+                return None
+            own = total.pmf(np.arange(int(first), last + 1)[None])
+            chances = (chances[:, :, None] * own[:, None]).reshape(2, -1)
+            chances = chances[:, chances.max(axis=0) > 1e-18]
+        # An even chance goes to class 0, as a score of zero does, whatever the rounding.
+        called_1 = chances[1] * np.exp(tilt) > chances[0] * (1 + 1e-9)
+        return from_errors(chances[0, called_1].sum(), chances[1, ~called_1].sum())
+
+
+@lru_cache(maxsize=8)
+def _recipe(source: Counted) -> Levels:
+    table = np.array([*source.groups, (padding(source.features), 0, 0)])
+    counts, means = table[:, 0].astype(int), table[:, 1:].T
+    least, tails = np.zeros_like(means), means[None]
+    if source.poisson:
+        least = np.maximum(0, np.floor(means - 6.5 * means**0.5))
+        levels = np.arange(13 * means.max() ** 0.5 + 20)
+        tails = pdtrc(least + levels[:, None, None], means)
+        tails = tails[: max(1, np.count_nonzero(tails.max(axis=(1, 2)) >= _NEVER))]
+    by_feature = (part.astype(np.float32).repeat(counts, axis=-1) for part in (least, tails))
+    return Levels(np.asarray(source.share, np.float32), *by_feature)

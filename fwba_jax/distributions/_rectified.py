@@ -1,0 +1,65 @@
+"""Normal features whose negative values are set to zero, as a ReLU does."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from fwba_jax._runtime.checks import Mistake
+from fwba_jax._runtime.seeds import Keys
+from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples
+from fwba_jax.distributions._correlated import Correlated
+from fwba_jax.distributions._gaussian import source_of
+from theory import Gaussians
+
+
+@dataclass(frozen=True)
+class Rectified(Data):
+    """max(x, 0) of each feature of `normals`.
+
+    >>> import fwba_jax, theory
+    >>> print(fwba_jax.sample(Rectified(theory.synthetic(weak=8)), 100)[0].min())
+    0.0
+    """
+
+    normals: Gaussians | Correlated
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.normals, Gaussians | Correlated):
+            raise Mistake(
+                f"Rectified takes a theory.Gaussians or a Correlated; got {self.normals!r:.60}."
+            )
+
+    @cached_property
+    def _source(self) -> "Clipped":
+        return Clipped(source_of(self.normals))
+
+
+class Clipping(NamedTuple):
+    inner: Recipe
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.inner.dtype
+
+    def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]:
+        X, y = self.inner.draw_one(keys, n)
+        return jnp.maximum(X, 0), y
+
+
+@dataclass(frozen=True)
+class Clipped(Derived):
+    inner: Distribution
+    change = "rectified"
+
+    @property
+    def recipe(self) -> Clipping:
+        return Clipping(self.inner.recipe)
+
+    def draw(self, keys: Keys, n: int) -> Samples:
+        if self.compiles:
+            return super().draw(keys, n)
+        X, y = self.inner.draw(keys, n)
+        return np.maximum(X, 0), y
