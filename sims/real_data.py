@@ -25,6 +25,10 @@ from sims._support.reported import reported
 from sims._support.splits import Splits
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
+_USUAL = (
+    *("arcene", "colon", "glioma", "micromass", "pc/mac", "prostate", "smokers"),
+    *("synthetic", "breast-cancer"),
+)
 _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
     "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
@@ -71,7 +75,7 @@ class RealData(Experiment):
     """Fetch the named sets that are missing."""
 
     def points(self) -> list[Point]:
-        names = [respelled(name, DATASETS) for name in self.datasets or DATASETS]
+        names = [respelled(name, DATASETS) for name in self.datasets or _USUAL]
         points = grid(dataset=names, rule=self.rule, mitigation=self.mitigation)
         if self.mitigation != RealData.mitigation:
             return points

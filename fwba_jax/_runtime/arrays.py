@@ -1,11 +1,11 @@
-"""Named arrays from `.npz`, `.mat` and `.safetensors` files."""
+"""Named arrays from `.npz`, `.npy`, `.mat` and `.safetensors` files."""
 
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 from scipy import io, sparse
 
 from fwba_jax._runtime.checks import Mistake
@@ -14,6 +14,13 @@ from fwba_jax._runtime.names import look_up
 
 MAX_BYTES = 8 << 30
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+class Quantized(NamedTuple):
+    """In place of a tensor of 8-bit floats or less, whose values mean nothing without a scale."""
+
+    shape: tuple[int, ...]
+    dtype: str
 
 
 def check_unpacked_size(path: Path, limit: int) -> None:
@@ -27,20 +34,23 @@ def read_arrays(path: Path) -> dict[str, Any]:
     """Every array in the file, by name. Sparse matrices come back as CSR."""
     readers: dict[str, Any] = {
         ".npz": _read_npz,
+        ".npy": lambda path: {path.stem: np.load(path, allow_pickle=False)},
         ".mat": _read_mat,
-        ".safetensors": safetensors.numpy.load_file,
+        ".safetensors": _read_safetensors,
     }
     reader = look_up("reader for the file type", path.suffix.lower(), readers)
     with reading(path):
         return reader(path)
 
 
-def find(arrays: dict[str, Any], name: str, path: Path) -> Any:
+def find(arrays: dict[str, Any], name: str, path: Path | str) -> Any:
     """The array called `name`, in any letter case."""
     matches = [name] if name in arrays else [key for key in arrays if key.lower() == name.lower()]
     if not matches:
         raise Mistake(f"{path} has no array called {name}. It holds {contents(arrays)}.")
-    return arrays[matches[0]]
+    if isinstance(array := arrays[matches[0]], Quantized):
+        raise Mistake(f"{name} in {path} is quantized, as {array.dtype}. Save it as float32.")
+    return array
 
 
 def contents(arrays: dict[str, Any]) -> str:
@@ -75,6 +85,16 @@ def _read_npz(path: Path) -> dict[str, Any]:
             by_column = np.asarray(arrays.pop(prefix + "format", "csr")).astype(str) == "csc"
             layout = sparse.csc_array if by_column else sparse.csr_array
             arrays[prefix.rstrip("_") or "X"] = _checked(layout(tuple(parts), shape=tuple(shape)))
+    return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    with safetensors.safe_open(path, framework="np") as file:
+        for name in file.keys():  # noqa: SIM118  (it is no dict)
+            header = file.get_slice(name)
+            stub = Quantized(tuple(header.get_shape()), header.get_dtype())
+            arrays[name] = stub if stub.dtype[:2] in ("F4", "F6", "F8") else file.get_tensor(name)
     return arrays
 
 

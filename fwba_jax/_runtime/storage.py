@@ -23,7 +23,7 @@ class MissingData(Mistake):
 
 @dataclass(frozen=True)
 class File:
-    """A published file. `checksum` is "sha256:...", "md5:..." or "git-blob:..."."""
+    """A published file. `checksum` is "sha256:...", "md5:...|..." or "git-blob:..."."""
 
     path: str
     url: str
@@ -34,7 +34,7 @@ class File:
         if kind == "git-blob":
             data = path.read_bytes()
             return hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest() == expected
-        return pooch.file_hash(str(path), alg=kind) == expected
+        return pooch.file_hash(str(path), alg=kind) in expected.split("|")
 
 
 def data_folder(data_dir: str | Path | None) -> Path:

@@ -1,4 +1,4 @@
-"""The tabular data sets of the paper's results table, and users' own files of the same kind."""
+"""The data sets of the paper's results table, a few more, and users' own files of the same kind."""
 
 from fwba_jax._runtime.storage import MissingData
 from fwba_jax.datasets._tabular import DATASETS, Dataset, load

@@ -1,4 +1,4 @@
-"""The registry of tabular data sets. Class 1 is the larger, which fits every reported prior."""
+"""The registry of data sets. In the paper's, class 1 is the larger, which fits every prior."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.files import reading
 from fwba_jax._runtime.names import listing, look_up, respelled
 from fwba_jax._runtime.storage import File, locate
+from fwba_jax.datasets import _fashion, _sms
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ def load(
     """One of `DATASETS`, or a `.mat` or `.npz` file that holds X and Y.
 
     Named sets are read from `data_dir`, else $FWBA_DATA, else the user's cache folder.
+    "fashion-mnist:shirt,coat" chooses that set's class 0 and class 1.
 
     Raises:
         MissingData: if a named set is not there and `download` is off or fails.
@@ -51,10 +53,15 @@ def load(
     >>> load("breast-cancer").X.shape
     (569, 30)
     """
-    if Path(name).suffix or Path(name).is_file():
+    family, colon, classes = str(name).partition(":")
+    choice = []
+    if colon and respelled(family, DATASETS) == "fashion-mnist":
+        name, choice = family, [_fashion.pair_of(classes)]
+    elif Path(name).suffix or Path(name).is_file():
         return _read_x_and_y(Path(name).expanduser())
     source = look_up("data set", respelled(str(name), DATASETS), DATASETS)
-    return source.read(*(locate(file, data_dir, download=download) for file in source.files))
+    paths = [locate(file, data_dir, download=download) for file in source.files]
+    return source.read(*paths, *choice)
 
 
 def _read_x_and_y(path: Path) -> Dataset:
@@ -101,6 +108,14 @@ def _read_breast_cancer() -> Dataset:
 
     X, y = load_breast_cancer(return_X_y=True)
     return Dataset(X, y == 1)
+
+
+def _read_fashion(images: Path, labels: Path, pair: tuple[int, int] | None = None) -> Dataset:
+    return Dataset(*_fashion.read(images, labels, pair or _fashion.pair_of("sandal,ankle-boot")))
+
+
+def _read_sms(path: Path) -> Dataset:
+    return Dataset(*_sms.read(path))
 
 
 def _draw_synthetic() -> Dataset:
@@ -193,6 +208,18 @@ DATASETS: Mapping[str, Source] = MappingProxyType(
             class_1="benign",
             files=(),
             read=_read_breast_cancer,
+        ),
+        "fashion-mnist": Source(
+            credit="Xiao, Rasul and Vollgraf 2017, Zalando Research, MIT licence; the test split",
+            class_1="ankle boot, against sandal; or B of fashion-mnist:A,B",
+            files=_fashion.FILES,
+            read=_read_fashion,
+        ),
+        "sms-spam": Source(
+            credit="Almeida and Gómez Hidalgo 2011, UCI Machine Learning Repository",
+            class_1="spam",
+            files=(_sms.FILE,),
+            read=_read_sms,
         ),
     }
 )

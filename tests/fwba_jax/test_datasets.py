@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -146,3 +147,35 @@ def test_a_damaged_file_is_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"not data")
     with pytest.raises(ValueError, match=f"{name} cannot be read"):
         load(tmp_path / name)
+
+
+def test_fashion_and_sms(data_dir, caplog):
+    usual, turned = (
+        load(f"Fashion-MNIST{pair}", data_dir=data_dir) for pair in ("", ":Ankle boot, 5")
+    )
+    assert (usual.X.shape, usual.X.max(), usual.y.sum()) == ((2000, 784), 1, 1000)
+    np.testing.assert_array_equal(turned.y, ~usual.y)
+    sms = load("sms-spam", data_dir=data_dir)
+    assert (sms.X.shape[0], sms.y.sum(), len(set(sms.groups)) < 5300) == (5574, 747, True)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fashion-mnist:shirt", "two different classes"),
+        ("fashion-mnist:6,shirt", "two different classes"),
+        ("fashion-mnist:shirt,cot", "Did you mean 'coat'"),
+        ("fashion-mnist", "not an IDX file"),
+        ("sms-spam", "line 3 must be ham or spam"),
+    ],
+)
+def test_faults_in_fashion_and_sms(tmp_path, name, message):
+    for file in (*DATASETS["fashion-mnist"].files, *DATASETS["sms-spam"].files):
+        content = b"Ham\thello there\r\n\r\nspam,buy now"
+        (tmp_path / file.path).parent.mkdir(exist_ok=True)
+        (tmp_path / file.path).write_bytes(
+            gzip.compress(content) if ".gz" in file.path else content
+        )
+    with pytest.raises(ValueError, match=message):
+        load(name, data_dir=tmp_path)

@@ -101,3 +101,26 @@ def test_bad_labels_and_masks():
         cut.experts(X, Y + 1)
     with pytest.raises(ValueError, match="6 units"):
         cut.predict(X, np.ones(5, bool))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "turned"),
+    [
+        ("fc.weight", {}, False),
+        ("dense/kernel:0", {}, True),
+        ("dense/kernel:0", {"weight": "dense/kernel:0"}, True),
+        ("W", {"weight": "W", "layout": "keras"}, True),
+        ("fc.weight", {"layout": "keras"}, True),
+    ],
+)
+def test_a_square_weight_beside_an_unrelated_fp8_tensor(tmp_path, name, options, turned):
+    matrix, path = np.roll(np.eye(6, dtype="f4"), 1, axis=0), tmp_path / "head.safetensors"
+    stored = {name: np.ascontiguousarray(matrix.T if turned else matrix), "W2": matrix}
+    other = {"activations": X, "labels": Y, "scale": np.ones(3, jnp.float8_e4m3fn)}
+    safetensors.numpy.save_file(stored | other, path)
+    cut, units, _ = load_saved(path, bias=None, **options)
+    np.testing.assert_array_equal(cut.predict(units), (X @ matrix.T).argmax(axis=1))
+    with pytest.raises(ValueError, match="is square"):
+        load_saved(path, bias=None, weight="W2")
+    with pytest.raises(ValueError, match="quantized, as F8_E4M3"):
+        load_saved(path, bias="scale", **options)
