@@ -106,14 +106,14 @@ class ClassPriors(ImageExperiment):
         seed: int,
         runs: range,
     ) -> pd.DataFrame:
-        data, rows = self.images, []
+        data, rows = self.examples(), []
         for run in runs:
             rng = np.random.default_rng([seed, run])
             train, test = (
                 _draw(data.y_train, train_counts, rng),
                 _draw(data.y_test, test_counts, rng),
             )
-            cut = self.network(train, seed, run).cut("dense")
+            cut = self.network(data, train, seed, run).cut("dense")
             truth = pd.Categorical(data.y_test[test], range(len(data.classes)))
             masks = {"none": None, "experts": cut.experts(data.x_train[train], data.y_train[train])}
             for mitigation, cell in cells.items():

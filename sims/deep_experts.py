@@ -19,9 +19,9 @@ from fwba_jax.rules import Descent
 from sims import Job, grid, main
 from sims._runner.experiment import Point
 from sims._support.celeba import load_celeba
-from sims._support.convnet import LAYERS, ConvNet
+from sims._support.convnet import LAYERS
 from sims._support.image_data import Images
-from sims._support.images import JOB_BYTES, ImageExperiment
+from sims._support.images import JOB_BYTES, ImageExperiment, Network
 from sims._support.reported import reported
 
 _HELD_OUT_SHARE = 0.1
@@ -31,7 +31,7 @@ _HEAD_RULE = Descent(learning_rate=0.02, batch_size=64, epochs=10)
 
 @dataclass(frozen=True, kw_only=True)
 class DeepExperts(ImageExperiment):
-    """A small network on two classes, before and after parity, experts, L1 and a new threshold."""
+    """A network on two classes, before and after parity, experts, L1 and a new threshold."""
 
     name = figure = "deep_experts"
     baseline: ClassVar = ("mitigation", "none")
@@ -44,9 +44,15 @@ class DeepExperts(ImageExperiment):
     attribute: str | None = None
     """Read --data as your own CelebA folder, and predict this attribute, such as Attractive."""
     layer: tuple[str, ...] = ("dense", "conv3")
-    """Where parity and experts mask units: dense, conv3, conv2 or conv1."""
+    """Where parity and experts mask the small network's units: dense, conv3, conv2 or conv1."""
 
     def points(self) -> list[Point]:
+        if self.backbone:
+            if self.layer not in (DeepExperts.layer, ("dense",)):
+                raise Mistake("A backbone is cut at its pooled units; drop --layer.")
+            return grid(
+                data=self.images.source, layer="pooled", mitigation=(*_MITIGATIONS, "debiased")
+            )
         for layer in self.layer:
             look_up("layer", layer, LAYERS)
         # L1 and the threshold act on the last layer's weights, wherever the cuts are.
@@ -61,6 +67,7 @@ class DeepExperts(ImageExperiment):
         memory = JOB_BYTES + 2 ** max(early, 0) * 8192 * len(self.images.y_train)
         check_fits(memory, "Holding the activations", "Use fewer --train-rows or a later --layer.")
         methods = [MITIGATIONS[name] for name in ("parity", "experts", "l1")]
+        methods += [MITIGATIONS["debiased"]] if self.backbone else []
         work = self.described(partial(self._work, points), points, _HEAD_RULE, *methods)
         return [Job(list(points), work, memory=memory)]
 
@@ -102,11 +109,12 @@ class DeepExperts(ImageExperiment):
         )
 
     def _work(self, points: Mapping[int, Point], seed: int, runs: range) -> pd.DataFrame:
-        rows, truth = [], self.images.y_test
+        rows, data, truth = [], self.examples(), self.images.y_test
+        rule = self.head_rule if self.backbone else _HEAD_RULE
         for run in runs:
             order = np.random.default_rng([seed, run]).permutation(len(self.images.y_train))
             held_out, train = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(order)))])
-            trial = _Trial(self.images, self.network(train, seed, run), train, held_out, seed)
+            trial = _Trial(data, self.network(data, train, seed, run), rule, train, held_out, seed)
             for cell, point in points.items():
                 predicted, measures = trial.predict(point["layer"], point["mitigation"])
                 scores = {
@@ -122,15 +130,18 @@ class _Trial:
     """One trained network. Mitigations are fitted on `train` or `held_out` alone."""
 
     data: Images
-    network: ConvNet
+    network: Network
+    head_rule: Descent
     train: np.ndarray
     held_out: np.ndarray
     seed: int
 
     def predict(self, layer: str, mitigation: str) -> tuple[np.ndarray, dict[str, float]]:
         """The test predictions, and the share of units kept."""
-        if mitigation in ("l1", "threshold"):
-            coef, intercept = self._l1_head() if mitigation == "l1" else self._rethresholded_head()
+        if mitigation in ("l1", "debiased", "threshold"):
+            coef, intercept = (
+                self._rethresholded() if mitigation == "threshold" else self._refitted(mitigation)
+            )
             scores = self.network.cut("dense").activations(self.data.x_test) @ coef + intercept
             return scores > 0, {"kept": np.mean(coef != 0)}
         cut, x = self.network.cut(layer), self.data.x_train[self.train]
@@ -145,11 +156,12 @@ class _Trial:
         units = self.network.cut("dense").activations(self.data.x_train[rows])
         return units, self.data.y_train[rows] == 1
 
-    def _l1_head(self) -> tuple[np.ndarray, np.ndarray]:
-        model = fit(*self._units(self.train), rule=_HEAD_RULE, mitigation="l1", seed=self.seed)
+    def _refitted(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:
+        units, y = self._units(self.train)
+        model = fit(units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed)
         return model.coef, model.intercept
 
-    def _rethresholded_head(self) -> tuple[np.ndarray, np.ndarray]:
+    def _rethresholded(self) -> tuple[np.ndarray, np.ndarray]:
         coef = np.diff(self.network.head.weight, axis=0)[0].astype(float)
         units, y = self._units(self.held_out)
         threshold = balancing_threshold(units @ coef, y)

@@ -47,8 +47,8 @@ class Images:
     mirrorable: bool = True
 
 
-def best_at_hand(data_dir: Path | None, *, download: bool) -> str:
-    if download or (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
+def best_at_hand(data_dir: Path | None) -> str:
+    if (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
         return "cifar10"
     return "cifar10-jpeg" if (data_folder(data_dir) / CIFAR_JPEG).exists() else "digits"
 
