@@ -29,4 +29,5 @@ def plot(panels: Sequence[Panel]) -> bytes:
             style.name_rows(ax, list(table["label"].iloc[shown]))
         return figure
 
-    return style.render(bars, "png")["png"]
+    _, (png,) = style.render(bars, "png")
+    return png

@@ -1,50 +1,42 @@
-"""Every check of every claim: its effect, and the range that the claim needs."""
+"""A line for each claim: how its checks came out, and the verdict. claims.md has the figures."""
 
 import textwrap
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from figures import _style as style
 
 TABLES = ("claims", "checks")
-_LOOKS = {
-    "passes": (style.PALETTE[0], "o"),
-    "fails": (style.PALETTE[1], "X"),
-    "undecided": ("k", "s"),
+_LOOKS: dict[str, dict[str, Any]] = {
+    "passes": {"color": style.PALETTE[0], "marker": "o"},
+    "fails": {"color": style.PALETTE[1], "marker": "X"},
+    "undecided": {"color": style.GRAY, "marker": "s", "fillstyle": "none"},
 }
-_NEEDED = "#dcecf5"
+_CHARACTERS, _ACROSS = 82, 7
 
 
 def draw(claims: pd.DataFrame, checks: pd.DataFrame) -> Figure:
-    sizes = checks.groupby("claim").size()
-    title = "The paper's claims, and the effects that test them (%)"
-    height = (0.24 * len(checks) + 0.85 * len(claims)) / len(claims)
-    figure, axes = style.panels(
-        title, len(claims), 1, width=11.5, height=height, height_ratios=sizes
-    )
-    for claim, ax in zip(claims.itertuples(), axes.flat, strict=True):
-        table = checks[checks["claim"] == claim.claim].reset_index()
-        for place, (effect, low, high, outcome) in enumerate(
-            table[["effect", "low", "high", "outcome"]].to_numpy()
-        ):
-            color, marker = _LOOKS[outcome]
-            ax.plot([100 * low, 100 * high], [place, place], color=color)
-            ax.plot(100 * effect, place, color=color, marker=marker, markersize=6)
-        needed = 100 * table[["least", "most"]]
-        ax.update_datalim([(bound, 0) for bound in needed.to_numpy().ravel() if abs(bound) <= 100])
-        ax.autoscale_view()
-        needed = needed.clip(*ax.set_xlim(ax.get_xlim()))
-        ax.barh(table.index, needed["most"] - needed["least"], left=needed["least"], color=_NEEDED)
-        ax.set_yticks(table.index, [style.text(test, 110) for test in table["test"]], fontsize=8)
-        ax.set_ylim(len(table) - 0.5, -0.5)
-        heading = textwrap.fill(f"{claim.claim}. {claim.statement}: {claim.verdict}", 125)
-        ax.set_title(heading, loc="right", fontweight="bold", fontsize=9.5)
-    keys = [style.key(name, color, marker=marker) for name, (color, marker) in _LOOKS.items()]
-    style.legend(
-        figure,
-        [*keys, Patch(color=_NEEDED, label="what the claim needs")],
-        "Lines are 95% intervals.",
-    )
+    statements = [
+        textwrap.wrap(f"{c.claim}. {c.statement}", _CHARACTERS) for c in claims.itertuples()
+    ]
+    verdicts = [textwrap.wrap(verdict, _CHARACTERS) for verdict in claims["verdict"]]
+    lines = sum(map(len, statements + verdicts)) + 0.8 * len(claims)
+    figure, axes = style.panels("The paper's claims, and their checks", 1, 1, height=0.19 * lines)
+    ax, top = axes[0, 0], 0.0
+    for claim, statement, verdict in zip(claims["claim"], statements, verdicts, strict=True):
+        for place, outcome in enumerate(checks["outcome"][checks["claim"] == claim]):
+            row, column = divmod(place, _ACROSS)
+            ax.plot(0.025 * column, top + row, markersize=7, **_LOOKS[outcome])
+        for row, line in enumerate(statement + verdict):
+            color = "black" if row < len(statement) else style.GRAY
+            ax.text(0.19, top + row, line, va="center", color=color)
+        top += len(statement + verdict) + 0.8
+    ax.set(xlim=(-0.02, 1), ylim=(top - 1, -1))
+    ax.axis("off")
+    keys = [
+        style.key(name, linestyle="none", markersize=7, **look) for name, look in _LOOKS.items()
+    ]
+    style.legend(figure, keys, "Each mark is a check, decided by its 95% interval.")
     return figure

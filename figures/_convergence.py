@@ -13,7 +13,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     for (distance, table), (above, below) in zip(distances, axes.T, strict=True):
         for i, (prior, color) in enumerate(zip(priors, style.colors(len(priors)), strict=True)):
             line = table[table["prior"] == prior].drop(columns="predicted_bias")
-            marker = style.MARKERS[i % len(style.MARKERS)]
+            marker = style.marker(i)
             above.axhline(100 * line["bayes_bias"].iloc[0], color=color, linestyle="--")
             style.curve(above, line, "n", "bias", color, marker=marker)
             style.curve(below, line, "n", "rmse", color, marker=marker)

@@ -13,7 +13,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     figure, ((bias, accuracy, intercept),) = style.panels(title, 1, 3, width=3.9, sharex=True)
     rates = summary.groupby("intercept_rate", sort=False)
     for i, ((_, table), color) in enumerate(zip(rates, style.colors(len(rates)), strict=True)):
-        marker = style.MARKERS[i % len(style.MARKERS)]
+        marker = style.marker(i)
         style.curve(bias, table, "step", "bias", color, marker=marker)
         style.curve(accuracy, table, "step", "accuracy", color, marker=marker)
         style.curve(intercept, table, "step", "intercept", color, unit=1, marker=marker)

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from figures import _style as style
-from figures._sweep import MEASURES, TICK, dot_plot
+from figures._sweep import MEASURES, RING, dot_plot
 
 
 def draw(summary: pd.DataFrame) -> Figure:
@@ -16,6 +16,6 @@ def draw(summary: pd.DataFrame) -> Figure:
         dot_plot(ax, list(settings.values()), summary["rule"], measure)
         ax.set_ylabel("")
     keys = style.series_keys([f"n = {n}, {weak} weak" for n, weak in settings])
-    theory = [style.key("Bayes-optimal", linestyle="--"), style.key("predicted", **TICK)]
+    theory = [style.key("Bayes-optimal", linestyle="--"), style.key("predicted", **RING)]
     style.legend(figure, keys + theory, "Bars, mostly narrower than the points, are 95% intervals.")
     return figure

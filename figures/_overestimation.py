@@ -16,7 +16,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     rules = list(summary["rule"].unique())
     for ax, (measure, (title, ylabel)) in zip(axes[0], _PANELS.items(), strict=True):
         for i, (rule, color) in enumerate(zip(rules, style.colors(len(rules)), strict=True)):
-            line, marker = summary[summary["rule"] == rule], style.MARKERS[i % len(style.MARKERS)]
+            line, marker = summary[summary["rule"] == rule], style.marker(i)
             style.curve(ax, line, "n", measure, color, unit=1, marker=marker)
         ax.axhline(1, color=style.GRAY, linestyle="--")
         ax.set(title=title, xlabel=style.label("n"), ylabel=ylabel, xscale="log")

@@ -16,7 +16,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     kitchen = summary[summary["data"] == "kitchen"].sort_values("context")
     names = list(summary["mitigation"].unique())
     for i, (name, color) in enumerate(zip(names, style.colors(len(names)), strict=True)):
-        marker = style.MARKERS[i % len(style.MARKERS)]
+        marker = style.marker(i)
         line = kitchen[kitchen["mitigation"] == name]
         style.curve(bias, line, "context", "bias", color, marker=marker)
         if name == "experts":

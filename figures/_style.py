@@ -32,6 +32,7 @@ LABELS = {
     "origin": "origin (1 is centered)",
     "alpha": "penalty strength",
     "bias": "systematic bias (% points)",
+    "bias_sd": "standard deviation of the bias (% points)",
     "abs_bias": "mean |bias| (% points)",
     "accuracy": "accuracy (%)",
 }
@@ -56,15 +57,20 @@ _SETTINGS: dict[Any, Any] = {
 }
 
 
-def render(draw: Callable[[], Figure], *kinds: str) -> dict[str, bytes]:
-    """Draw a figure in the shared style, and return it in each file format."""
+class Undrawable(ValueError):
+    """The folder is not one that can be drawn, or not as asked."""
+
+
+def render(draw: Callable[[], Figure], *kinds: str) -> tuple[Figure, list[bytes]]:
+    """Draw a figure in the shared style, and return it, and its bytes in each file format."""
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure, files = draw(), {kind: BytesIO() for kind in kinds}
-        for kind, file in files.items():
+        figure, files = draw(), [BytesIO() for _ in kinds]
+        for kind, file in zip(kinds, files, strict=True):
             figure.savefig(file, format=kind)
             figure.set_layout_engine("none")  # laying it out again takes as long as drawing it
-    return {kind: file.getvalue() for kind, file in files.items()}
+        figure.set_layout_engine("constrained")
+    return figure, [file.getvalue() for file in files]
 
 
 def panels(
@@ -95,22 +101,30 @@ def colors(count: int, *, ordered: bool = False) -> Sequence[Any]:
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.92, count)))
 
 
-def scale_x(ax: Axes, values: pd.Series) -> None:
-    """Logarithmic if the values crowd the low end of a wide range."""
+def marker(place: int) -> str:
+    return MARKERS[place % len(MARKERS)]
+
+
+def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
+    """Unless `log` decides, logarithmic if the values crowd the low end of a wide range."""
     distinct = np.unique(values.dropna().astype(float))
     positive = distinct[distinct > 0]
-    if len(positive) < 3 or distinct[0] < 0 or positive[-1] < 20 * positive[0]:
+    if log is None:
+        wide = len(positive) >= 3 and distinct[0] >= 0 and positive[-1] >= 20 * positive[0]
+        log = wide and np.median(distinct) < positive[-1] / 4
+    if not log:
         return
-    if np.median(distinct) < positive[-1] / 4:
-        if distinct[0] == 0:
-            ax.set_xscale("symlog", linthresh=positive[0], linscale=0.3)
-            ax.set_xlim(-0.3 * positive[0], 1.25 * positive[-1])
-            ax.minorticks_off()
-            ticks = 10 ** np.arange(np.ceil(np.log10(positive[0])), np.log10(positive[-1]) + 0.01)
-            ax.set_xticks(np.union1d([0, *ticks], 3 * ticks[:-1] if len(ticks) < 4 else []))
-        else:
-            ax.set_xscale("log")
-        plain_ticks(ax.xaxis)
+    if distinct[0] == 0:
+        ax.set_xscale("symlog", linthresh=positive[0], linscale=0.3)
+        ax.set_xlim(-0.3 * positive[0], 1.25 * positive[-1])
+        ax.minorticks_off()
+        ticks = 10 ** np.arange(np.ceil(np.log10(positive[0])), np.log10(positive[-1]) + 0.01)
+        ax.set_xticks(np.union1d([0, *ticks], 3 * ticks[:-1] if len(ticks) < 4 else []))
+    else:
+        ax.set_xscale("log")
+    if positive[-1] < 20 * positive[0]:  # too narrow for powers of ten
+        ax.set_xticks(distinct[:: -(-len(distinct) // 6)])
+    plain_ticks(ax.xaxis)
 
 
 def plain_ticks(axis: Any) -> None:
@@ -147,11 +161,13 @@ def trade_offs(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
         i = names.index(row["mitigation"])
         look = {
             "color": colors(len(names))[i],
-            "marker": MARKERS[i % len(MARKERS)],
+            "marker": marker(i),
             "markersize": 6,
         }
         reach = 100 * Z95 * row[["abs_bias_se", "accuracy_se"]].astype(float).fillna(0)
-        ax.errorbar(100 * row["accuracy"], 100 * row["abs_bias"], *reach, linewidth=1, **look)
+        # Mitigations that change little would hide the model that they start from.
+        own = look | {"markersize": 12, "zorder": 1.9} if row["mitigation"] == "none" else look
+        ax.errorbar(100 * row["accuracy"], 100 * row["abs_bias"], *reach, linewidth=1, **own)
         ax.plot(*100 * row[["reported_accuracy", "reported_bias"]], fillstyle="none", **look)
     ax.set(xlabel=label("accuracy"), ylabel=label("abs_bias"))
     ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])
@@ -169,7 +185,7 @@ def key(name: str, color: Any = GRAY, **style: Any) -> Line2D:
 def series_keys(names: Sequence[str], *, ordered: bool = False) -> list[Line2D]:
     shades = colors(len(names), ordered=ordered)
     return [
-        key(name, color, marker=MARKERS[i % len(MARKERS)], linestyle="none")
+        key(name, color, marker=marker(i), linestyle="none")
         for i, (name, color) in enumerate(zip(names, shades, strict=True))
     ]
 

@@ -2,6 +2,7 @@
 
 from sims._runner.cli import main
 from sims._runner.experiment import Experiment, Job, grid
+from sims._runner.loading import load
 from sims._support.sweep import Sweep
 
-__all__ = ["Experiment", "Job", "Sweep", "grid", "main"]
+__all__ = ["Experiment", "Job", "Sweep", "grid", "load", "main"]

@@ -1,19 +1,35 @@
-"""The paper's main figure, and any other grid over the synthetic data."""
+"""The paper's main figure, and any other grid over synthetic or resampled data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import tyro
 
 import theory
 from fwba_jax._runtime.checks import Mistake
+from fwba_jax._runtime.storage import digest
+from fwba_jax.datasets import Dataset, load
+from fwba_jax.distributions import Resampled
 from sims import Sweep, grid, main
-from sims._runner.experiment import Point
-from sims._support.axes import RULE_OPTIONS, SYNTHETIC_AXES, groups_from, without_idle_options
+from sims._runner.experiment import INCIDENTAL, Point
+from sims._support import data_axes
+from sims._support.axes import (
+    DATA_AXES,
+    RULE_OPTIONS,
+    SYNTHETIC_AXES,
+    groups_from,
+    without_idle_options,
+)
 
+_BEYOND_THE_PAPER = (
+    *("features", "weak_mean0", "weak_mean1", "correlation", "factors", "covariance"),
+    *("dataset", "label_noise"),
+)
 # These get a column only if they are set.
-_OPTIONAL = ("weak_variance1", "intercept_rate", "intercept_penalty")
+_OPTIONAL = ("weak_variance1", "intercept_rate", "intercept_penalty", *_BEYOND_THE_PAPER)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +68,7 @@ class AsymmetrySweep(Sweep):
     strong: tuple[int, ...] = (2,)
     """Strong features, for the two classes in turn."""
     weak_variance: tuple[float, ...] = (10.0,)
-    """The variance of each weak feature. Its class means are 0 and 1."""
+    """The variance of each weak feature."""
     weak_variance1: tuple[float, ...] = ()
     """Its variance in class 1, if that differs."""
     strong_variance: tuple[float, ...] = (1.0,)
@@ -61,6 +77,22 @@ class AsymmetrySweep(Sweep):
     """The share of class 1."""
     origin: tuple[float, ...] = (0.0,)
     """Moves the data: 0 leaves it, 1 centers it, 2 mirrors it."""
+    features: tuple[str, ...] = ()
+    """normal, rectified (as by a ReLU), poisson or bernoulli; by default normal."""
+    weak_mean0: tuple[float, ...] = ()
+    """A weak feature's mean in the class that it does not support: 0, or for counts 0.05."""
+    weak_mean1: tuple[float, ...] = ()
+    """Its mean in the class that it supports: 1, or for counts 0.1."""
+    correlation: tuple[float, ...] = ()
+    """The correlation, within a class, of two normal features that share a factor."""
+    factors: tuple[int, ...] = ()
+    """How many factors the features are dealt to; by default 1."""
+    covariance: tuple[str, ...] = ()
+    """A .npy, .npz or .mat file with the covariance within each class, in place of variances."""
+    dataset: tuple[str, ...] = ()
+    """Draw the rows from this data set, a name or a file, and measure on its other rows."""
+    label_noise: tuple[float, ...] = ()
+    """The chance that a label is flipped."""
     rule: tuple[str, ...] = ("sgd",)
     """sgd, sgd-hinge, sgd-squared-hinge, sgd-modified-huber, sgd-perceptron, sgd-averaged,
     sgd-one-pass, momentum, adam, gd, lbfgs, lbfgs-penalized-intercept, svm or naive-bayes.
@@ -82,26 +114,76 @@ class AsymmetrySweep(Sweep):
     mitigation: tuple[str, ...] = ("none",)
     """none, parity, experts, l1, centered, debiased or standardized-lbfgs. MODULE:NAME is a
     function of your own."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch the named sets that are missing."""
     groups: tyro.conf.Suppress[tuple[dict[str, Any], ...]] = ()  # only a --config file sets these
 
     def points(self) -> list[Point]:
-        axes = {field.name: getattr(self, field.name) for field in fields(self)}
+        axes = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata != INCIDENTAL}
         if axes.pop("groups"):
-            for axis in SYNTHETIC_AXES:
+            for axis in (*SYNTHETIC_AXES, "weak_mean0", "weak_mean1", "dataset"):
                 if axes.pop(axis) != getattr(AsymmetrySweep, axis):
                     raise Mistake(f"[[groups]] describes all the features; drop {axis}.")
         axes = {axis: values for axis, values in axes.items() if values or axis not in _OPTIONAL}
         axes |= {option: axes[option] or (None,) for option in RULE_OPTIONS if option in axes}
-        return without_idle_options(grid(**axes))
+        points = grid(**axes)
+        return without_idle_options(points if self._is_papers else self._without_idle_data(points))
 
-    def distribution(self, point: Point) -> theory.Gaussians:
-        if not self.groups:
+    def distribution(self, point: Point) -> Any:
+        if self._is_papers and not self.groups:
             return super().distribution(point)
-        return theory.Gaussians(self._groups, point["prior"]).shifted(point["origin"])
+        # Cells share their samples only if they hold the very same distribution.
+        key = tuple(map(point.get, (*DATA_AXES, *_BEYOND_THE_PAPER)))
+        if key not in self._distributions:
+            self._distributions[key] = data_axes.with_label_noise(self._clean(point), point)
+        return self._distributions[key]
+
+    def inputs(self) -> dict[str, str]:
+        sets = {name: digest(data.X, data.y) for name, data in self._datasets.items()}
+        return sets | {path: digest(matrix) for path, matrix in self._covariances.items()}
+
+    @property
+    def _is_papers(self) -> bool:
+        return not any(getattr(self, axis) for axis in _BEYOND_THE_PAPER)
+
+    def _without_idle_data(self, points: list[Point]) -> list[Point]:
+        """Unset what a point's data does not have. A flag that none has is a mistake."""
+        trimmed = [p | dict.fromkeys({*data_axes.idle_data_axes(p)} & {*p}) for p in points]
+        for axis in (*DATA_AXES, *_BEYOND_THE_PAPER):
+            if axis in points[0] and all(point[axis] is None for point in trimmed):
+                if getattr(self, axis) != getattr(AsymmetrySweep, axis):
+                    raise Mistake(
+                        f"--{axis.replace('_', '-')} has no effect on this data. Drop it."
+                    )
+                for point in trimmed:
+                    del point[axis]
+        return trimmed
+
+    def _clean(self, point: Point) -> Any:
+        if self.dataset:
+            data = self._datasets[point["dataset"]]
+            return Resampled(data.X, data.y, prior=point["prior"], groups=data.groups)
+        groups = self._groups if self.groups else data_axes.synthetic_groups(point)
+        return data_axes.distribution_from(groups, point, self._covariances)
+
+    @cached_property
+    def _distributions(self) -> dict[tuple[Any, ...], Any]:
+        return {}
 
     @cached_property
     def _groups(self) -> list[theory.Group]:
-        return groups_from(self.groups)
+        kinds = [data_axes.counts_at({"features": kind}) for kind in self.features or ["normal"]]
+        return groups_from(self.groups, counts=all(kinds))
+
+    @cached_property
+    def _datasets(self) -> dict[str, Dataset]:
+        return {n: load(n, data_dir=self.data_dir, download=self.download) for n in self.dataset}
+
+    @cached_property
+    def _covariances(self) -> dict[str, np.ndarray]:
+        return {path: data_axes.read_covariance(path) for path in self.covariance}
 
 
 if __name__ == "__main__":

@@ -15,16 +15,19 @@ from fwba_jax.datasets import MissingData, load
 from sims import Experiment, Job, Sweep, main
 from sims._runner.experiment import INCIDENTAL, Described, Point
 from sims._support import typeset
-from sims._support.claim_checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, WIDE
+from sims._support.claim_checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
 from sims._support.verdicts import Check, verdict
 from sims.implicit_l2 import ImplicitL2
 from sims.overestimation import Overestimation
 from sims.real_data import RealData
 
 _PREAMBLE = """\
-The claims are those of Leino et al. (ICLR 2019); the tests are ours. Each effect is a mean over
-{runs} runs, in percent, with its 95% interval. A check is decided only when the whole interval is
-on one side of its criterion."""
+The claims are those of Leino et al. (ICLR 2019), as we know them from its abstract and a lecture
+on it; we have not read the paper itself. The tests are ours, and are on our reconstruction of its
+Gaussian data unless they say otherwise. Each effect is a mean over {runs} runs, in percent, with
+its 95% interval. A check is decided only when the whole interval is on one side of its criterion.
+
+With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64."""
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 _PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
@@ -65,7 +68,7 @@ class _SampledBayes(Experiment):
 
 @dataclass(frozen=True, kw_only=True)
 class Claims(Experiment):
-    """Test each claim of the paper against criteria that were fixed beforehand."""
+    """Test each claim of the paper against fixed criteria."""
 
     name = figure = "claims"
     default_seeds = 100
@@ -179,6 +182,7 @@ class Claims(Experiment):
             ("implicit", ImplicitL2(learning_rate=None, epochs=(5,), l1_strength=(0.1,))),
             ("real", mitigated),
             ("synthetic", replace(mitigated, datasets=("synthetic",))),
+            ("narrow", _Cells([WIDE | NARROW | {"mitigation": m} for m in _PAPERS_MITIGATIONS])),
         ]
 
 

@@ -23,7 +23,9 @@ from sims.convergence import Convergence
 from sims.deep_experts import DeepExperts
 from sims.dynamics import Dynamics
 from sims.implicit_l2 import ImplicitL2
+from sims.learning_curve import LearningCurve
 from sims.learning_rules import LearningRules
+from sims.mechanisms import Mechanisms
 from sims.origin_shift import OriginShift
 from sims.overestimation import Overestimation
 from sims.phase_diagram import PhaseDiagram
@@ -39,6 +41,8 @@ EXPERIMENTS: dict[Any, tuple[int, dict[str, Any]]] = {
     AsymmetrySweep: (64, {}),
     OriginShift: (16, {"weak_opposed": (0, 50, 200, 1600)}),
     Dynamics: (128, {}),
+    Mechanisms: (4, {}),
+    LearningCurve: (16, {"n": (30, 100)}),
     LearningRules: (8, {"n": (100,)}),
     VarianceSweep: (8, {"n": (100, 300)}),
     Overestimation: (16, {"n": (100, 300, 1000)}),

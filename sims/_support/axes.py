@@ -138,11 +138,14 @@ def _imported(address: str) -> Any:
         ) from error
 
 
-def groups_from(tables: Sequence[Mapping[str, Any]]) -> list[theory.Group]:
+def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[theory.Group]:
     """Groups as a TOML file writes them. [first, last] spreads a value over the features."""
     required = ("mean0", "mean1", "variance")
     groups = []
     for table in tables:
+        if counts and table.keys() & {"variance", "variance1"}:
+            raise Mistake("A count's mean sets its variance; drop that from [[groups]].")
+        table = {**table, "variance": 1.0} if counts else table  # which counts never read
         for key in table:
             look_up("group setting", key, dict.fromkeys(("count", *required, "variance1", "name")))
         if missing := [key for key in ("count", *required) if key not in table]:

@@ -17,14 +17,8 @@ def drawn(**axes):
         "predicted_bias": 0.11,
         "predicted_accuracy": 0.8,
     }
-    figures = []
-    _style.render(
-        lambda: (
-            figures.append(_sweep.draw(summary.assign(seeds=1, **measures, **theory))) or figures[0]
-        ),
-        "png",
-    )
-    return figures[0]
+    table = summary.assign(seeds=1, **measures, **theory)
+    return _style.render(lambda: _sweep.draw(table), "png")[0]
 
 
 @pytest.mark.parametrize(

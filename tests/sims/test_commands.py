@@ -19,6 +19,8 @@ SMALL = {
     "deep_experts": "--epochs 1 --train-rows 100 --layer dense",
     "dynamics": "--n 30 --weak 16 --intercept-rate 1 --checkpoints 2",
     "implicit_l2": "--n 30 --weak 16 --epochs 1 --l1-strength 0.2",
+    "learning_curve": "--datasets breast-cancer --n 30",
+    "mechanisms": "--n 30 --weak 16 --data poisson --method equal-sgd network",
     "learning_rules": "--n 30 --weak 16 --rule sgd",
     "origin_shift": "--n 30 --weak 16 --origin 0 --weak-opposed 0 --rule sgd",
     "overestimation": "--n 30 --weak 16 --rule sgd",

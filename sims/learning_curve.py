@@ -1,0 +1,169 @@
+"""Systematic and run-to-run bias against n, on real data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._runtime.checks import Mistake
+from fwba_jax._runtime.files import to_csv
+from fwba_jax._runtime.storage import digest
+from fwba_jax.datasets import Dataset, MissingData, load
+from fwba_jax.distributions import Resampled
+from sims import Sweep, grid, main
+from sims._runner.experiment import INCIDENTAL, Point
+from sims._support.backbone import load_backbone
+from sims._support.image_data import best_at_hand, load_images
+from sims._support.ink import ink_test
+
+_USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
+_ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"
+_PAIRS = {f"fashion-mnist:{a},{b}": (a, b) for a, b in combinations(range(10), 2)}
+_SETTING = ["n", "rule", "mitigation"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningCurve(Sweep):
+    """Each run trains on n rows of a real data set, and is measured on the others."""
+
+    name = figure = "learning_curve"
+    baseline: ClassVar = ("mitigation", "none")
+    shown: ClassVar = {"bias_sd": ".2%"}
+
+    datasets: tuple[str, ...] = ()
+    """Names, files that hold X and Y, fashion-mnist:A,B, or fashion-mnist:all for its 45 pairs. By
+    default two of those pairs, sms-spam and pc/mac, and all the pairs at the smallest n."""
+    n: tuple[int, ...] = (30, 100, 400)
+    """Training rows."""
+    prior: tuple[float, ...] = (0.5,)
+    """The share of class 1, in training and in measuring."""
+    rule: tuple[str, ...] = ("sgd",)
+    """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own."""
+    mitigation: tuple[str, ...] = ("none",)
+    """Any of its mitigations; MODULE:NAME is a function of your own."""
+    backbone: str | None = None
+    """Use this ResNet's units for CIFAR-10's test images of birds and frogs, as in deep_experts."""
+    pixels: int | None = None
+    """The side to which images are resized for the backbone; by default 128."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch the named sets and the backbone if they are missing."""
+
+    def points(self) -> list[Point]:
+        if self.pixels is not None and not self.backbone:
+            raise Mistake("--pixels has no effect without --backbone. Drop it.")
+        points: list[Point] = []
+        for name, data in self._loaded.items():
+            if isinstance(data, Dataset):
+                sizes = min(self.n, default=()) if name in _PAIRS and not self.datasets else self.n
+                axes = {"prior": self.prior, "rule": self.rule, "mitigation": self.mitigation}
+                points += grid(dataset=name, n=sizes, **axes)
+        return points
+
+    def distribution(self, point: Point) -> Resampled:
+        name, prior = key = point["dataset"], point["prior"]
+        if key not in self._distributions:
+            data = self._sets[name]
+            self._distributions[key] = Resampled(data.X, data.y, prior=prior, groups=data.groups)
+        return self._distributions[key]
+
+    def inputs(self) -> dict[str, str]:
+        return {name: digest(data.X, data.y) for name, data in self._sets.items()}
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        by_cell = runs.groupby("cell")["bias"]
+        squares = ((runs["bias"] - by_cell.transform("mean")) ** 2).groupby(runs["cell"])
+        spread = by_cell.std()
+        summary = summary.assign(bias_sd=spread, bias_sd_se=squares.sem() / (2 * spread))
+        if self._ink is None:
+            return summary
+        gaps = {name: self._ink[b] - self._ink[a] for name, (a, b) in _PAIRS.items()}
+        return summary.assign(ink_gap=summary["dataset"].map(gaps))
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        """The 45 pairs are left to summary.csv, unless they were asked for."""
+        unasked = summary["dataset"].isin(_PAIRS) & (not self.datasets)
+        return super().table(summary[~unasked], runs)
+
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+        tests = self._ink_tests(summary)
+        return {"ink.csv": to_csv(tests)} if len(tests) else {}
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        ink = [
+            f"Over the 45 pairs at n = {test.n}, by {test.rule} with {test.mitigation}, a point "
+            f"more ink gives {test.slope:.2f} ± {test.slope_se:.2f} points of bias: correlation "
+            f"{test.correlation:.2f}, p = {test.p_value:.2g}. In {test.toward_more_ink} pairs the "
+            "bias is toward the class with more."
+            for test in self._ink_tests(summary).itertuples()
+        ]
+        return [
+            "bias sd is how much the bias varies from run to run. Standard errors are over draws "
+            "from one data set; another of its size would differ by more.",
+            *ink,
+            *(f"{name}: Not run. {why}" for name, why in self._loaded.items() if type(why) is str),
+        ]
+
+    def _meanwhile(self) -> None:
+        """No theory predicts real data."""
+
+    def _ink_tests(self, summary: pd.DataFrame) -> pd.DataFrame:
+        """Only with equal classes, where swapping a pair negates its bias."""
+        if self._ink is None:
+            return pd.DataFrame()
+        pairs = summary[summary["dataset"].isin(_PAIRS) & (summary["prior"] == 0.5)]
+        tests = []
+        for setting, table in pairs.dropna(subset="bias").groupby(_SETTING, sort=False):
+            classes = np.array([_PAIRS[name] for name in table["dataset"]])
+            test = ink_test(self._ink, classes, table["bias"].to_numpy())
+            tests.append(dict(zip(_SETTING, setting, strict=True)) | test._asdict())
+        return pd.DataFrame(tests)
+
+    @cached_property
+    def _ink(self) -> np.ndarray | None:
+        """Each class's mean pixel, if all the pairs are run."""
+        if not _PAIRS.keys() <= self._sets.keys():
+            return None
+        with_first = [self._sets[f"fashion-mnist:0,{other}"] for other in range(1, 10)]
+        images = [with_first[0].X[~with_first[0].y], *(data.X[data.y] for data in with_first)]
+        return np.array([X.mean(dtype=float) for X in images])
+
+    @cached_property
+    def _distributions(self) -> dict[tuple[str, float], Resampled]:
+        return {}
+
+    @cached_property
+    def _sets(self) -> dict[str, Dataset]:
+        return {name: data for name, data in self._loaded.items() if isinstance(data, Dataset)}
+
+    @cached_property
+    def _loaded(self) -> dict[str, Dataset | str]:
+        """Each data set, or how to get it."""
+        found: dict[str, Dataset | str] = {_UNITS: self._units()} if self.backbone else {}
+        for name in self.datasets or (() if self.backbone else (*_USUAL, _ALL_PAIRS)):
+            try:
+                for each in _PAIRS if name.lower() == _ALL_PAIRS else [name]:
+                    found[each] = load(each, data_dir=self.data_dir, download=self.download)
+            except MissingData as error:
+                if self.datasets:
+                    raise
+                found[name] = str(error)
+        if all(isinstance(data, str) for data in found.values()):
+            found["breast-cancer"] = load("breast-cancer")
+        return found
+
+    def _units(self) -> Dataset:
+        name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
+        images = load_images(name, self.data_dir, download=self.download)
+        bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))
+        backbone = load_backbone(str(self.backbone), self.pixels, download=self.download)
+        return Dataset(backbone.units(images.x_test[bird | frog]), frog[bird | frog])
+
+
+if __name__ == "__main__":
+    main(LearningCurve)

@@ -1,0 +1,138 @@
+"""Which cause acts on which kind of data."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from fwba_jax._runtime.checks import check_count
+from fwba_jax._runtime.names import look_up
+from fwba_jax._runtime.storage import digest
+from fwba_jax.datasets import Dataset, MissingData, load
+from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
+from fwba_jax.rules import Descent
+from sims import Sweep, grid, main
+from sims._runner.display import estimate
+from sims._runner.experiment import INCIDENTAL, Point
+from sims._support.equal_spreads import with_equal_spreads
+from sims._support.two_layer import TwoLayer
+from theory import Gaussians, Group, synthetic
+
+_REAL = "fashion-mnist"
+# Each kind of data, from its number of features.
+_EQUAL_SPREADS: dict[str, Callable[[int], Any]] = {
+    "normal": lambda d: synthetic(weak=d),
+    "correlated": lambda d: Correlated(synthetic(weak=d), 0.1, factors=4),
+    "noisy-labels": lambda d: LabelNoise(synthetic(weak=d), 0.1),
+}
+_UNEQUAL_SPREADS: dict[str, Callable[[int], Any]] = {
+    "unequal-variances": lambda d: Gaussians([Group(d, 0, 0.5, 5, variance1=20)]),
+    "rectified": lambda d: Rectified(Gaussians([Group(d, -1, -0.7, 1)])),
+    "poisson": lambda d: Poisson([(d, 0.05, 0.1)]),
+    "bernoulli": lambda d: Bernoulli([(d, 0.05, 0.1)]),
+    "poisson-from-zero": lambda d: Poisson([(d, 0, 0.03)]),
+}
+_SYNTHETIC = _EQUAL_SPREADS | _UNEQUAL_SPREADS
+
+
+class _Method(NamedTuple):
+    rule: Any
+    mitigation: str = "none"
+    equal_spreads: bool = False
+
+
+_NETWORK = TwoLayer()
+_METHODS = {
+    "sgd": _Method("sgd"),
+    "centered": _Method("sgd", "centered"),
+    "fast-intercept": _Method(Descent(intercept_rate=100)),
+    "lbfgs": _Method("lbfgs"),
+    "equal-sgd": _Method("sgd", equal_spreads=True),
+    "equal-centered": _Method("sgd", "centered", equal_spreads=True),
+    "equal-lbfgs": _Method("lbfgs", equal_spreads=True),
+    "debiased": _Method("sgd", "debiased"),
+    "network": _Method(_NETWORK),
+    "centered-network": _Method(_NETWORK, "centered"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mechanisms(Sweep):
+    """Kinds of data, crossed with the changes that tell the two causes of bias apart.
+
+    Centering or a free intercept removes the origin's part, and equal spreads remove the other.
+    """
+
+    name = figure = "mechanisms"
+    default_seeds = 48
+
+    data: tuple[str, ...] = ()
+    """normal, correlated, noisy-labels, unequal-variances, rectified, poisson, bernoulli,
+    poisson-from-zero or fashion-mnist. By default all that are at hand."""
+    method: tuple[str, ...] = tuple(_METHODS)
+    """What to train; one that starts with equal- is trained on the data with equal spreads."""
+    n: int = 100
+    """Training rows."""
+    weak: int = 1000
+    """Weak features of the synthetic data."""
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch Fashion-MNIST if it is missing."""
+
+    def resolved(self) -> "Mechanisms":
+        check_count("--weak", self.weak, least=1)
+        found = tuple(_SYNTHETIC)
+        with suppress(MissingData):
+            found += () if self.data or not self._images else (_REAL,)
+        return replace(self, data=self.data or found)
+
+    def points(self) -> list[Point]:
+        for name in self.data:
+            look_up("kind of data", name, _SYNTHETIC | {_REAL: None})
+        return [
+            point | {"mitigation": look_up("method", point["method"], _METHODS).mitigation}
+            for point in grid(data=self.data, method=self.method, n=self.n)
+        ]
+
+    def distribution(self, point: Point) -> Any:
+        return self._distributions[point["data"]][_METHODS[point["method"]].equal_spreads]
+
+    def rule_at(self, point: Point) -> Any:
+        return _METHODS[point["method"]].rule
+
+    def inputs(self) -> dict[str, str]:
+        return {_REAL: digest(self._images.X, self._images.y)} if _REAL in self.data else {}
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        cells = [estimate(row.bias, row.bias_se, ".1%") for row in summary.itertuples()]
+        table = summary.assign(text=cells).pivot(index="data", columns="method", values="text")
+        return table.loc[summary["data"].unique(), summary["method"].unique()].reset_index()
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        missing = [f"{_REAL}: Not run. Pass --download."] * (self.data == tuple(_SYNTHETIC))
+        return ["Each entry is the systematic bias, in points; summary.csv has more.", *missing]
+
+    @cached_property
+    def _images(self) -> Dataset:
+        return load(_REAL, data_dir=self.data_dir, download=self.download)
+
+    @cached_property
+    def _distributions(self) -> dict[str, tuple[Any, Any]]:
+        """Each as it is, and with equal spreads."""
+        found = {}
+        for name in self.data:
+            if name == _REAL:
+                data = Resampled(self._images.X, self._images.y, prior=0.5)
+            else:
+                data = _SYNTHETIC[name](self.weak)
+            found[name] = data, data if name in _EQUAL_SPREADS else with_equal_spreads(data)
+        return found
+
+
+if __name__ == "__main__":
+    main(Mechanisms)
