@@ -31,11 +31,23 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def each(function: Callable[..., Any], *batched: Any) -> Any:
-    """Apply `function` along the leading axis of its arguments."""
-    if on_cpu():
+def each(function: Callable[..., Any], *batched: Any, first: Any = None) -> Any:
+    """Apply `function` along the leading axis of its arguments.
+
+    With `first`, only so many results count. A CPU skips the others, so padding costs it nothing.
+    """
+    if not on_cpu():
+        return jax.vmap(function)(*batched)
+    if first is None:
         return jax.lax.map(lambda arguments: function(*arguments), batched)
-    return jax.vmap(function)(*batched)
+
+    # With a loop of that length, XLA would pass `one_kernel` constants, on which it aborts.
+    def if_wanted(place: Any, *arguments: Any) -> Any:
+        shapes = jax.eval_shape(function, *arguments)
+        zeros = partial(jax.tree.map, jnp.zeros_like, shapes)
+        return jax.lax.cond(place < first, partial(function, *arguments), zeros)
+
+    return each(if_wanted, jnp.arange(len(jax.tree.leaves(batched)[0])), *batched)
 
 
 class Program:

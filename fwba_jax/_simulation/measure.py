@@ -1,7 +1,7 @@
 """Measure classifiers: by a formula where there is one, and else on fresh rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from scipy import sparse
 
 from fwba_jax._model import LinearModel
 from fwba_jax._simulation.train import Batch, Fitted
-from fwba_jax.distributions._base import Distribution
 from theory import Performance
 from theory._linear import from_errors
+
+# In parts: each model's prediction for some fresh rows, and those rows' shares.
+Predictions = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def measure(
@@ -48,47 +50,41 @@ def measure(
 
 def _one_run(batch: Batch, run: int, models: dict[int, tuple[Any, int]]) -> dict[int, Performance]:
     """All of a run's models see the same fresh rows, so that their differences are paired."""
-    found, waiting = {}, {}
+    found, linear, others = {}, {}, {}
     for place, (model, width) in models.items():
         if model.failed:
             found[place] = Performance(np.nan, np.nan)
-        elif batch.source.is_exact and isinstance(model, LinearModel):
+        elif not isinstance(model, LinearModel):
+            others[place] = model, width
+        elif batch.source.is_exact:
             found[place] = batch.source.exact(model)
         else:
-            waiting[place] = model, width
-    if waiting:
-        predict = _Together(list(waiting.values()), batch.source)
-        errors = np.zeros((2, len(waiting)))
-        for X, shares in batch.source.fresh(batch.keys.of(run), batch.n):
-            said = predict(X, shares.any(axis=0))
+            linear[place] = model, width
+    for group, predict in ((linear, _by_scores), (others, _by_rows)):
+        errors = np.zeros((2, len(group)))
+        for said, shares in predict(batch, run, list(group.values())) if group else ():
             errors += np.array([shares[0] @ said, shares[1] @ ~said])
-        found |= {place: from_errors(*own) for place, own in zip(waiting, errors.T, strict=True)}
+        found |= {place: from_errors(*own) for place, own in zip(group, errors.T, strict=True)}
     return found
 
 
-class _Together:
-    """Several models' predictions for the rows that count. The linear ones share one product."""
+def _by_scores(batch: Batch, run: int, models: list[tuple[Any, int]]) -> Predictions:
+    planes = np.zeros((len(models), batch.source.features + 1))
+    for plane, (model, width) in zip(planes, models, strict=True):
+        plane[:width], plane[-1] = model.coef[:width], model.intercept
+    # A power of two keeps the scores in range, and ties as they are.
+    planes = np.ldexp(planes, -np.frexp(np.abs(planes).max(axis=1, keepdims=True))[1])
+    for scores, shares in batch.source.scores(batch.keys.of(run), batch.n, planes[:, :-1]):
+        yield scores + planes[:, -1] > 0, shares
 
-    def __init__(self, models: list[tuple[Any, int]], source: Distribution) -> None:
-        self._models = models
-        self._linear = [i for i, (model, _) in enumerate(models) if isinstance(model, LinearModel)]
-        planes = np.zeros((len(self._linear), source.features + 1))
-        for plane, (model, width) in zip(planes, (models[i] for i in self._linear), strict=True):
-            plane[:width], plane[-1] = model.coef[:width], model.intercept
-        # A power of two keeps the scores in range, and ties as they are.
-        planes = np.ldexp(planes, -np.frexp(np.abs(planes).max(axis=1, keepdims=True))[1])
-        self._planes = planes.T.astype(source.recipe.dtype if source.compiles else float)
 
-    def __call__(self, X: Any, counted: Any) -> np.ndarray:
-        said = np.zeros((len(counted), len(self._models)), bool)
-        said[:, self._linear] = X @ self._planes[:-1] + self._planes[-1] > 0
-        if others := sorted({*range(len(self._models))} - {*self._linear}):
-            rows = X if counted.all() else X[counted]
-            rows = rows.toarray() if sparse.issparse(rows) else rows
-            for place in others:
-                model, width = self._models[place]
-                said[counted, place] = model.predict(rows[:, :width])
-        return said
+def _by_rows(batch: Batch, run: int, models: list[tuple[Any, int]]) -> Predictions:
+    for X, shares in batch.source.fresh(batch.keys.of(run), batch.n):
+        counted = shares.any(axis=0)
+        rows = X if counted.all() else X[counted]
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        said = [model.predict(rows[:, :width]) for model, width in models]
+        yield np.column_stack(said), shares[:, counted]
 
 
 def _keep_weights(found: dict[str, np.ndarray], fitted: Fitted) -> None:

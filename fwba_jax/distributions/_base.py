@@ -1,7 +1,7 @@
 """What the engine asks of a distribution. It never looks inside one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.device import Program, each
+from fwba_jax._runtime.device import Program, dot, each, on_cpu
 from fwba_jax._runtime.seeds import Keys, spawned_keys
 from theory import Gaussians, Performance
 
@@ -19,7 +19,7 @@ Samples = tuple[Float[np.ndarray, "runs n d"], Bool[np.ndarray, "runs n"]]
 Rows = tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]
 
 # A part's size is fixed, so that a cell's test rows do not depend on the cells beside it.
-_ROWS_A_PART, _ENTRIES_AT_ONCE = 500, 1 << 20
+_ROWS_A_PART, _ENTRIES_AT_ONCE, _PARTS_SCORED_AT_ONCE = 50, 1 << 19, 400
 
 
 class FreshRows(NamedTuple):
@@ -68,9 +68,13 @@ class Distribution(ABC):
 
     def draw(self, keys: Keys, n: int) -> Samples:
         """A training set for each run."""
+        return self.draw_some(keys, n, len(keys.noise))
+
+    def draw_some(self, keys: Keys, n: int, wanted: int) -> Samples:
+        """For the first runs alone, by the program that all of them would take."""
         with jax.enable_x64(self.recipe.dtype == np.float64):
-            X, y = _draw(n, self.recipe, keys, fuse=n > 1)
-        return X[..., : self.features], y
+            X, y = _draw(n, self.recipe, keys, wanted, fuse=n > 1)
+        return X[:wanted, :, : self.features], y[:wanted]
 
     def check(self, n: int) -> None:  # noqa: B027
         """Refuse a size that it cannot supply."""
@@ -98,13 +102,35 @@ class Distribution(ABC):
 
     def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
         """In parts, the rows on which to measure the one run that trained on `n` others."""
+        at_once = int(np.clip(_ENTRIES_AT_ONCE // (_ROWS_A_PART * self.features), 1, 80))
+        return self._parts(keys, n, at_once, lambda own, _: self.draw(own, _ROWS_A_PART))
+
+    def scores(self, keys: Keys, n: int, coef: Float[np.ndarray, "k d"]) -> Iterator[FreshRows]:
+        """`fresh`, with each row's products with `coef` in its place."""
+        if not self.compiles:
+            return (FreshRows(X @ coef.T, shares) for X, shares in self.fresh(keys, n))
+        # The rows then never leave the cache, which is several times as fast.
+        recipe, count = self.recipe, len(coef)
+        padded = np.zeros((1 << (count - 1).bit_length(), self.features), recipe.dtype)
+        padded[:count] = coef
+
+        def score(own: Keys, parts: int) -> Any:
+            with jax.enable_x64(recipe.dtype == np.float64):
+                products, y = _score(_ROWS_A_PART, recipe, own, padded, parts, fuse=True)
+            return products[:, :count].swapaxes(1, 2), y
+
+        fitting = _PARTS_SCORED_AT_ONCE if on_cpu() else 2**28 // (_ROWS_A_PART * self.features)
+        return self._parts(keys, n, int(np.clip(fitting, 1, _PARTS_SCORED_AT_ONCE)), score)
+
+    def _parts(
+        self, keys: Keys, n: int, at_once: int, make: Callable[[Keys, int], Any]
+    ) -> Iterator[FreshRows]:
         parts = -(-self.test_size(n) // _ROWS_A_PART)
-        at_once = int(np.clip(_ENTRIES_AT_ONCE // (_ROWS_A_PART * self.features), 1, 8))
         own = spawned_keys(keys.test, parts + at_once)
         for first in range(0, parts, at_once):
-            X, y = self.draw(own.of(slice(first, first + at_once)), _ROWS_A_PART)
-            X, y = X[: parts - first].reshape(-1, self.features), y[: parts - first].ravel()
-            yield FreshRows.among(parts * _ROWS_A_PART, X, y)
+            wanted = min(at_once, parts - first)
+            X, y = (made[:wanted] for made in make(own.of(slice(first, first + at_once)), wanted))
+            yield FreshRows.among(parts * _ROWS_A_PART, X.reshape(y.size, -1), y.ravel())
 
     def nests(self) -> list[tuple[Hashable, int]]:
         """Each kind of distribution that is leading columns of this one, and up to how many.
@@ -151,8 +177,17 @@ class Derived(Distribution):
         return [((self.change, kind), width) for kind, width in self.inner.nests()]
 
 
-def _draw_each(n: int, recipe: Recipe, keys: Keys, *, whole: Any) -> Any:
-    return each(partial(whole, partial(recipe.draw_one, n=n)), keys)
+def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, whole: Any) -> Any:
+    return each(partial(whole, partial(recipe.draw_one, n=n)), keys, first=wanted)
 
 
-_draw = Program(_draw_each, static=1)
+def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, whole: Any) -> Any:
+    def part(own: Keys) -> Any:
+        X, y = recipe.draw_one(own, n)
+        padded = jax.numpy.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
+        return each(partial(dot, X), padded), y
+
+    return each(partial(whole, part), keys, first=wanted)
+
+
+_draw, _score = Program(_draw_each, static=1), Program(_score_each, static=1)

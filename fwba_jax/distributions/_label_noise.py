@@ -114,10 +114,15 @@ class Flipped(Derived):
         return self.inner.test_size(n)
 
     def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
+        return map(self._relabeled, self.inner.fresh(keys, n))
+
+    def scores(self, keys: Keys, n: int, coef: Float[np.ndarray, "k d"]) -> Iterator[FreshRows]:
+        return map(self._relabeled, self.inner.scores(keys, n, coef))
+
+    def _relabeled(self, rows: FreshRows) -> FreshRows:
         """Each row counts under both labels, by their chances, which adds no noise."""
         up, down = self.flips
-        for X, shares in self.inner.fresh(keys, n):
-            yield FreshRows(X, np.array([[1 - up, down], [up, 1 - down]]) @ shares)
+        return FreshRows(rows.X, np.array([[1 - up, down], [up, 1 - down]]) @ rows.shares)
 
     def _against_noisy_labels(self, clean: Performance) -> Performance:
         (up, down), prior = self.flips, self.inner.prior
