@@ -13,6 +13,7 @@ import fwba_jax
 from benchmarks._measure import in_new_process, timed
 
 FEATURES, NONZERO = 50_000, 100
+_COMMAND = "from fwba_jax._cli import main; main()"
 
 
 def predictions(rows: int, scratch: Path) -> None:
@@ -24,9 +25,19 @@ def predictions(rows: int, scratch: Path) -> None:
     table.to_csv(scratch / "rows.csv", index=False)
     seconds, _ = timed(lambda: fwba_jax.audit_predictions(table.y, table.guess, groups=table.group))
     flags = ("--target", "y", "--predictions", "guess", "--group", "group")
-    program = "from fwba_jax._cli import main; main()"
-    whole = in_new_process("-c", program, "audit", scratch / "rows.csv", *flags)
+    whole = in_new_process("-c", _COMMAND, "audit", scratch / "rows.csv", *flags)
     print(f"{rows:,} predictions: {seconds:.2f} s in Python, {whole.seconds:.1f} s as a command")
+
+
+def starting_up(scratch: Path) -> None:
+    (scratch / "few.csv").write_text("y,guess\n" + "0,0\n0,1\n1,1\n1,1\n" * 100)
+    flags = "audit", scratch / "few.csv", "--target", "y", "--predictions", "guess"
+    ratios = [
+        in_new_process("-c", _COMMAND, *flags).seconds
+        / in_new_process("-c", "import pandas, scipy.special").seconds
+        for _ in range(7)
+    ]
+    print(f"400 predictions take {np.median(ratios):.2f} times importing pandas and scipy.special")
 
 
 def word_counts(rows: int, seed: int) -> tuple[sparse.csr_array, np.ndarray]:
@@ -53,5 +64,6 @@ if __name__ == "__main__":
             usage = in_new_process("-m", "benchmarks.audit", rows)
             print(f"{rows:,} sparse rows, with all fixes: {usage.output}, {usage.gigabytes:.2f} GB")
         with tempfile.TemporaryDirectory() as folder:
+            starting_up(Path(folder))
             for rows in (100_000, 1_000_000):
                 predictions(rows, Path(folder))

@@ -45,6 +45,19 @@ def default_sweep(scratch: Path) -> None:
     print(f"With ten times the seeds: {usage.seconds:.1f} s and {usage.gigabytes:.2f} GB")
 
 
+def real_data(scratch: Path) -> None:
+    """Once each, with no compilation cached. It takes minutes, and needs the data sets."""
+    now, then = (
+        in_new_process(
+            *("-P", "-m", "sims.real_data", "--out", tempfile.mkdtemp(dir=scratch)),
+            PYTHONPATH=str(source),
+            JAX_ENABLE_COMPILATION_CACHE="false",
+        ).seconds
+        for source in (Path(__file__).parents[1], scratch / "released")
+    )
+    print(f"sims.real_data: {now:.0f} s, {then / now:.1f} times as fast as at {_released.COMMIT}")
+
+
 def checkpoints() -> None:
     for n, weak, seeds in ((100, 256, 8192), (100, 64, 8192), (500, 256, 1024), (1000, 1000, 256)):
         run = partial(fwba_jax.simulate, theory.synthetic(weak=weak), n, seeds=seeds)
@@ -63,5 +76,6 @@ def experts() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         default_sweep(Path(folder))
+        real_data(Path(folder))
     checkpoints()
     experts()

@@ -1,7 +1,9 @@
 """The engine beside a scikit-learn loop: python -m benchmarks.engine."""
 
+import tempfile
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import jax
@@ -10,11 +12,17 @@ from joblib import cpu_count
 
 import fwba_jax
 import theory
-from benchmarks import _peer
-from benchmarks._measure import timed
+from benchmarks import _peer, _released
+from benchmarks._measure import in_new_process, timed
 
 COUNTS = range(64, 1025, 64)
 ROUNDS = 3
+_WORKLOADS = """
+import timeit, fwba_jax, theory
+many, one = [theory.synthetic(weak=w) for w in range(64, 1025, 64)], theory.synthetic(weak=10**5)
+for data, n, seeds in (many, 100, 4096), (many, 1000, 256), (one, 100, 8192):
+    print(min(timeit.repeat(lambda: fwba_jax.simulate(data, n, seeds=seeds), number=1, repeat=4)))
+"""
 
 
 def engine(n: int, counts: Sequence[int], seeds: int) -> np.ndarray:
@@ -45,6 +53,25 @@ def compare(name: str, n: int, counts: Sequence[int], seeds: int, peer_seeds: in
     )
 
 
+def against_the_first_release() -> None:
+    """A process for each, which take turns."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources = Path(__file__).parents[1], _released.unpack(Path(folder) / "released")
+        times = [
+            [
+                in_new_process("-P", "-c", _WORKLOADS, PYTHONPATH=str(s)).output.split()
+                for s in sources
+            ]
+            for _ in range(ROUNDS)
+        ]
+    now, then = np.array(times, float).swapaxes(0, 1)
+    for name, ratios in zip("ABC", (then / now).T, strict=True):
+        print(
+            f"{name} is {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
+            f"times as fast as at {_released.COMMIT}."
+        )
+
+
 def main() -> None:
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {cpu_count()} cores")
     compare("A", 100, COUNTS, 4096, 4096)
@@ -53,6 +80,7 @@ def main() -> None:
     runs = [partial(engine, 100, [weak], 8192) for weak in (10**5, 10**7)]
     narrow, wide = np.median([[timed(run)[0] for run in runs] for _ in range(9)], axis=0)
     print(f"C with 10,000,000 weak features takes {wide / narrow:.2f} times as long.")
+    against_the_first_release()
 
 
 if __name__ == "__main__":

@@ -62,16 +62,14 @@ class Frame:
     def enter(self, X: Float[Any, "n d"]) -> Float[Any, "n d"]:
         return (X - self.origin[None]) * self.stretch[None]
 
-    def leave(self, model: LinearModel) -> LinearModel:
-        """The same classifier, for rows in the original coordinates."""
+    def leave(self, model: Any) -> Any:
+        """The same classifier, or linear ones, for rows in the original coordinates."""
+        if isinstance(model, Classifier):
+            return replace(model, frame=self)
         with np.errstate(invalid="ignore", over="ignore"):  # a run that diverged stays so
-            coef = model.coef.astype(float) * self.stretch
+            coef = np.multiply(model.coef, self.stretch, dtype=float)
             intercept = model.intercept - np.vecdot(coef, self.origin)
         return replace(model, coef=coef, intercept=intercept)
-
-    def padded(self, columns: int, dtype: np.dtype) -> "Frame":
-        extra = [(0, 0)] * (self.origin.ndim - 1) + [(0, columns)]
-        return Frame(*(np.pad(part.astype(dtype), extra) for part in (self.origin, self.stretch)))
 
     def __getitem__(self, index: Any) -> "Frame":
         return Frame(self.origin[index], self.stretch[index])

@@ -5,11 +5,15 @@ from types import SimpleNamespace
 import jax
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from fwba_jax._simulation.family import Family
 from sims._runner import outputs
 from sims._runner.compilation import cache_compilations
 
+# Tests run side by side, and a library's idle threads would spin on the other tests' cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpool_limits(1)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

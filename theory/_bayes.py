@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import elementwise
 from scipy.special import log_ndtr, logit, ndtr, ndtri
 
 from theory._checks import Mistake, check_share
@@ -64,6 +63,8 @@ def accuracy_cost(prior: ArrayLike, distance: ArrayLike) -> Any:
 
     def imbalance(threshold: Floats, share: Floats, half: Floats) -> Floats:
         return log_ndtr(-threshold - half) - log_ndtr(threshold - half) - logit(share)
+
+    from scipy.optimize import elementwise  # slow to import, and most commands do without
 
     reach = np.abs(ndtri(share)) + half + 1
     threshold = elementwise.find_root(imbalance, (-reach, reach), args=(share, half)).x

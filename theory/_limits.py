@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import nnls
 
 from theory._checks import NoPrediction, check_count
 from theory._distribution import Gaussians, by_group, with_one_variance
@@ -36,6 +35,8 @@ def wide_limit(
     shares = np.array([1 - distribution.prior, distribution.prior])
     signed = np.array([[-1.0], [1.0]]) * means
     overlap = (signed * count) @ signed.T / (count @ variance)
+    from scipy.optimize import nnls  # slow to import, and most commands do without
+
     # The dual problem has one non-negative multiplier per class.
     factor = np.linalg.cholesky(overlap + np.diag(1 / (n * shares)))
     multipliers, _ = nnls(factor.T, np.linalg.solve(factor, np.ones(2)))

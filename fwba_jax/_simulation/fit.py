@@ -69,6 +69,7 @@ def fit(
         task = Task(
             rule, X[one], is_class_1[one], seed=seed, runs=[run], groups=units, shuffle=shuffle
         )
+        task._once = not batch
         return task.apply(mitigation)[0]
 
     runs = range(math.prod(batch))

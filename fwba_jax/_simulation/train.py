@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,10 @@ class Batch:
 
     @cached_property
     def samples(self) -> Samples:
-        return self.source.draw(self.keys, self.n)
+        """Those of the wanted runs."""
+        if self.source.compiles:
+            return self.source.draw_some(self.keys, self.n, self.wanted)
+        return self.source.draw(self.keys.of(slice(self.wanted)), self.n)
 
 
 class Fitted(NamedTuple):
@@ -50,7 +53,7 @@ class Fitted(NamedTuple):
 def streams(source: Distribution, cells: Iterable[Cell]) -> bool:
     """Whether no sample has to leave the compiled trainer."""
     return source.compiles and all(
-        trainer_of(cell.rule).nests and not cell.mitigation._changes_the_model for cell in cells
+        trainer_of(cell.rule).streams and not cell.mitigation._changes_the_model for cell in cells
     )
 
 
@@ -60,34 +63,43 @@ def train(batch: Batch, cells: Sequence[Cell], widths: Sequence[int]) -> Iterato
         by_rule[cells[place].rule, cells[place].step is None][widths[place]].append(place)
 
     for (rule, _), by_width in by_rule.items():
-        steps = {place: cells[place].step for own in by_width.values() for place in own}
-        stops = tuple(sorted({step for step in steps.values() if step is not None})) or None
-        stop_of = {step: stop for stop, step in enumerate(stops or [None])}
-        trainer, nested = trainer_of(rule), None
-        if trainer.nests and batch.source.compiles:
-            recipe = batch.source.recipe
-            nested = trainer.train_nested(rule, recipe, batch.keys, batch.n, tuple(by_width), stops)
-        if nested and (stops or streams(batch.source, cells)):
-            lanes = {
-                place: stop_of[steps[place]] * len(by_width) + lane
-                for lane, own in enumerate(by_width.values())
-                for place in own
-            }
-            yield Fitted(nested, list(lanes), list(lanes.values()), [widths[p] for p in lanes])
+        yield from _by_one_rule(batch, rule, cells, by_width)
+
+
+def _by_one_rule(
+    batch: Batch, rule: Any, cells: Sequence[Cell], by_width: dict[int, list[int]]
+) -> Iterator[Fitted]:
+    width_of = {place: width for width, own in by_width.items() for place in own}
+    steps = {place: cells[place].step for place in width_of}
+    stops = tuple(sorted({step for step in steps.values() if step is not None})) or None
+    stop_of = {step: stop for stop, step in enumerate(stops or [None])}
+    nested = cache(partial(trainer_of(rule).train_nested, rule, batch, tuple(by_width), stops))
+
+    def fitted(models: Models, lanes: dict[int, int]) -> Fitted:
+        if len(models.converged) < len(batch.runs):  # measuring is compiled for whole batches too
+            models = models[np.minimum(np.arange(len(batch.runs)), batch.wanted - 1)]
+        return Fitted(models, list(lanes), list(lanes.values()), [width_of[p] for p in lanes])
+
+    def baseline(lane: int, width: int) -> Models | None:
+        if (models := nested()) is None:
+            return None
+        own = models[: batch.wanted, lane]
+        return replace(own, coef=own.coef[:, :width])
+
+    unmitigated = not any(cells[place].mitigation._changes_the_model for place in width_of)
+    if unmitigated and (models := nested()):
+        lane_of = {width: lane for lane, width in enumerate(by_width)}
+        lanes = {p: stop_of[steps[p]] * len(by_width) + lane_of[width_of[p]] for p in width_of}
+        yield fitted(models, lanes)
+        return
+    X, y = batch.samples
+    folds: dict[tuple[int, int], np.ndarray] = {}  # the same at every width
+    for lane, (width, own) in enumerate(by_width.items()):
+        task = Task(rule, X[..., :width], y, seed=batch.seed, runs=batch.runs[: batch.wanted])
+        task._keys, task._folds = batch.keys.of(slice(batch.wanted)), folds
+        task._trained = partial(baseline, lane, width)
+        if stops:
+            yield fitted(task._along(stops), {place: stop_of[steps[place]] for place in own})
             continue
-        # What is fitted one run at a time need not fit the padding; it repeats its last model.
-        count = len(batch.runs) if trainer.compiles else batch.wanted
-        X, y = (part[:count] for part in batch.samples)
-        padded = np.minimum(np.arange(len(batch.runs)), count - 1)
-        for lane, (width, own) in enumerate(by_width.items()):
-            task = Task(rule, X[..., :width], y, seed=batch.seed, runs=batch.runs[:count])
-            if stops:
-                moments = [stop_of[steps[place]] for place in own]
-                yield Fitted(task._along(stops), own, moments, [width] * len(own))
-                continue
-            if nested:
-                task._baseline = replace(nested[:, lane], coef=nested.coef[:, lane, :width])
-            for place in own:
-                yield Fitted(
-                    task.apply(cells[place].mitigation)[padded, None], [place], [0], [width]
-                )
+        for place in own:
+            yield fitted(task.apply(cells[place].mitigation)[:, None], {place: 0})

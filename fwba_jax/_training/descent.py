@@ -19,8 +19,6 @@ from fwba_jax.rules import Descent
 # Each run's rows and labels, or how to draw them.
 Data = Samples | tuple[Recipe, Keys]
 
-jax.tree_util.register_dataclass(Frame)
-
 
 def descend(
     rule: Descent,
@@ -33,8 +31,12 @@ def descend(
     alphas: Float[np.ndarray, "runs fits"] | None = None,
     frames: Frame | None = None,
     stops: tuple[int, ...] | None = None,
+    wanted: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and intercepts by run and fit; then by stop, and in lockstep by width, if given."""
+    """Weights and intercepts by run and fit; then by stop, and in lockstep by width, if given.
+
+    The runs past the first `wanted` are padding.
+    """
     marks = None if stops is None else np.array(stops, np.int32)
     if marks is not None and rule.averaged:
         marks = np.union1d(marks // 2, marks)
@@ -48,7 +50,7 @@ def descend(
     if alphas is None:
         alphas = np.full(use.shape[:2], 0 if rule.penalty == "none" else rule.alpha)
     problems = Problem(
-        rows=np.argsort(~use, axis=-1, stable=True).astype(np.int32),
+        rows=_used_first(use),
         count=use.sum(axis=-1, dtype=np.int32),
         alpha=alphas.astype(dtype),
         key=key,
@@ -57,14 +59,22 @@ def descend(
         intercept_rate=dtype.type(rule.intercept_rate),
         stops=marks,
     )
+    wanted = len(use) if wanted is None else wanted
     # With a single row, XLA aborts the process while it compiles the fused loop.
     fuse = n > 1 and batch_size == 1 and not rule.optimizer
     with jax.enable_x64(dtype == np.float64):
-        coef, intercept = _program(method, widths, data, problems, frames, fuse=fuse)
+        coef, intercept = _program(method, widths, data, problems, frames, wanted, fuse=fuse)
     if stops is None or marks is None or not rule.averaged:
         return coef, intercept
     shares = _second_halves(marks, np.array(stops))
-    return shares @ coef, intercept @ shares.T
+    coef, intercept = (np.einsum("sm,rfm...->rfs...", shares, part) for part in (coef, intercept))
+    return coef, intercept
+
+
+def _used_first(use: np.ndarray) -> np.ndarray:
+    if use.all():
+        return np.tile(np.arange(use.shape[-1], dtype=np.int32), (*use.shape[:-1], 1))
+    return np.argsort(~use, axis=-1, stable=True).astype(np.int32)
 
 
 def _second_halves(marks: np.ndarray, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
@@ -88,6 +98,7 @@ def _descend_all(
     data: Data,
     problems: Problem,
     frames: Frame | None,
+    wanted: Any,
     *,
     whole: Any,
 ) -> Parameters:
@@ -106,7 +117,8 @@ def _descend_all(
         return each(fit, *fits)
 
     rows, count, alpha, key = problems[:4]
-    return each(partial(whole, run), data[1] if recipe else data, key, rows, count, alpha, frames)
+    runs = data[1] if recipe else data, key, rows, count, alpha, frames
+    return each(partial(whole, run), *runs, first=wanted)
 
 
 _program = Program(_descend_all, static=2)

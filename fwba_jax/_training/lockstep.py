@@ -1,10 +1,12 @@
-"""Plain SGD, fast: the same steps as `plain.descend`, for several feature counts at once.
+"""SGD on one row at a time, fast: the steps of `plain.descend`, for several feature counts at once.
 
 A lane trains on the first `width` columns. The lanes of a band visit the rows together, so each row
 is fetched once and scored by one product. On wide data nine steps in ten have a gradient of exactly
-zero; those leave the weights untouched, and add their L2 shrinkage to a factor that the next real
-update applies.
+zero. Those leave the weights untouched, and note what the penalty or the average is owed; the next
+real update pays it.
 """
+
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +14,90 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from fwba_jax._runtime.device import dot, on_cpu
-from fwba_jax._training.plain import Method, Parameters, Problem, run_epochs, slope
+from fwba_jax._training.plain import (
+    Method,
+    Parameters,
+    Problem,
+    cumulative_l1,
+    first_averaged,
+    run_epochs,
+    slope,
+)
 from fwba_jax.distributions._columns import VECTOR
+from fwba_jax.losses import logistic
 
 _LANES = 4  # the weights of so many stay in a core's first cache, up to about 1,000 features
-State = tuple[Array, Array, Array]  # weights, the shrinkage that they still owe, and intercepts
+
+
+class _Shrinking(NamedTuple):
+    """Weights under an L2 penalty, or none: they are `w` times the `owed` factor."""
+
+    w: Float[Array, "lanes d"]
+    owed: Array
+
+    @classmethod
+    def start(cls, zeros: Array) -> Any:
+        return cls(zeros, jnp.ones((), zeros.dtype))
+
+    def now(self) -> Array:
+        return self.w * self.owed
+
+    def scores(self, x: Array) -> Array:
+        return dot(self.w, x) * self.owed
+
+    def waited(self, due: Array) -> "_Shrinking":
+        return _Shrinking(self.w, self.owed * jnp.maximum(0, 1 - due))
+
+    def moved(self, due: Array, move: Array) -> "_Shrinking":
+        return _Shrinking(self.waited(due).now() + move, jnp.ones_like(self.owed))
+
+
+class _Clipping(NamedTuple):
+    """Weights under the cumulative L1 penalty: they are `w`, pulled toward zero by `owed`."""
+
+    w: Float[Array, "lanes d"]
+    owed: Array
+    paid: Float[Array, "lanes d"]
+    total: Array
+
+    @classmethod
+    def start(cls, zeros: Array) -> Any:
+        return cls(zeros, jnp.zeros((), zeros.dtype), zeros, jnp.zeros((), zeros.dtype))
+
+    def now(self) -> Array:
+        return self.w - lax.clamp(-self.owed, self.w, self.owed)
+
+    def scores(self, x: Array) -> Array:
+        return dot(self.now(), x)
+
+    def waited(self, due: Array) -> "_Clipping":
+        return self._replace(owed=self.owed + due, total=self.total + due)
+
+    def moved(self, due: Array, move: Array) -> "_Clipping":
+        debt = self.paid + (self.now() - self.w), self.total
+        w, debt = cumulative_l1(self.now() + move, debt, due)
+        return _Clipping(w, jnp.zeros_like(self.owed), *debt)
+
+
+class _Average(NamedTuple):
+    """Sums over `steps` steps. That of the weights still lacks `owed` times the stored ones."""
+
+    w: Float[Array, "lanes d"]
+    b: Float[Array, " lanes"]
+    owed: Array
+    steps: Array
+
+
+class _Band(NamedTuple):
+    weights: _Shrinking | _Clipping
+    b: Float[Array, " lanes"]
+    average: _Average | None
+
+    def parameters(self) -> Parameters:
+        if not (sums := self.average):
+            return self.weights.now(), self.b
+        steps = jnp.maximum(sums.steps, 1).astype(self.b.dtype)
+        return (sums.w + sums.owed * self.weights.w) / steps, sums.b / steps
 
 
 def descend(
@@ -40,21 +121,45 @@ def _band(
 ) -> Parameters:
     span = min(X.shape[1], -(-widths[-1] // VECTOR) * VECTOR)
 
-    def step(state: State, t: Array, rows: Array, _: Array) -> State:
-        w, owed, b = state
+    def step(band: _Band, t: Array, rows: Array, _: Array) -> _Band:
+        weights, b, average = band
         row, rate = rows[0].astype(jnp.uint32), problem.rates[t]  # unsigned needs no wrapping
-        x = X[row, :span]
-        push = -rate * slope(method, dot(w, x) * owed + b, y[row])
-        owed = owed * jnp.maximum(0, 1 - rate * problem.alpha)
+        scores, due = weights.scores(X[row, :span]) + b, rate * problem.alpha
+        restarts = t == first_averaged(method, problem, t)
 
-        def update() -> State:
-            inside = jnp.arange(span)[None] < np.array(widths)[:, None]
-            move = jnp.where(inside, push[:, None] * X[row, :span][None], 0)
-            return w * owed + move, jnp.ones_like(owed), b + problem.intercept_rate * push
+        def update() -> _Band:
+            push = -rate * slope(method, scores, y[row])
+            move = push[:, None] * X[row, :span][None]
+            if widths[0] < span:
+                inside = np.arange(span)[None] < np.array(widths)[:, None]
+                move = jnp.where(inside, move, 0)
+            paid = average and _paid(average, weights.w, restarts)
+            return _Band(weights.moved(due, move), b + problem.intercept_rate * push, paid)
 
-        return lax.cond((push != 0).any(), update, lambda: (w, owed, b))
+        def wait() -> _Band:
+            return _Band(weights.waited(due), b, average)
+
+        busy = _has_slope(method, scores, y[row]).any()
+        after = lax.cond(busy | restarts if average else busy, update, wait)
+        if not (sums := after.average):
+            return after
+        owed = sums.owed + after.weights.owed
+        return after._replace(average=_Average(sums.w, sums.b + after.b, owed, sums.steps + 1))
 
     zeros = jnp.zeros((len(widths), span), X.dtype)
-    start = (zeros, jnp.ones((), X.dtype), zeros[:, 0])
-    w, b = run_epochs(method, problem, step, start, lambda state: (state[0] * state[1], state[2]))
+    sums = _Average(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
+    start = _Band((_Clipping if method.l1 else _Shrinking).start(zeros), zeros[:, 0], sums)
+    w, b = run_epochs(method, problem, step, start, _Band.parameters)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
+
+
+def _has_slope(method: Method, scores: Array, y: Array) -> Array:
+    if method.loss is not logistic:
+        return slope(method, scores, y) != 0
+    # Past this margin the slope underflows, and comparing is much quicker than finding that out.
+    return ~(jnp.where(y, scores, -scores) > -np.log(np.finfo(scores.dtype).tiny))
+
+
+def _paid(average: _Average, w: Array, restarts: Array) -> _Average:
+    settled = _Average(average.w + average.owed * w, average.b, 0 * average.owed, average.steps)
+    return _Average(*(jnp.where(restarts, 0, part) for part in settled))

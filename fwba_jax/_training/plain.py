@@ -52,11 +52,6 @@ def descend(
     optimizer = method.optimizer(lambda t: rates[t]) if method.optimizer else None
     ridge = 0 if method.l1 else alpha
 
-    def first_averaged(t: Array) -> Array:
-        if problem.stops is None:
-            return problem.epochs * steps_per_epoch(method, problem) // 2
-        return jnp.where(problem.stops <= t, problem.stops, 0).max()
-
     def step(state: Any, t: Array, rows: Array, real: Array) -> Any:
         (w, b), moments, debt, mean = state
         x = X[rows]
@@ -69,9 +64,9 @@ def descend(
             w = w * jnp.maximum(0, 1 - rates[t] * ridge) - rates[t] * dot(slopes, x)
             b = b - problem.intercept_rate * rates[t] * slopes.sum()
         if method.l1:
-            w, debt = _cumulative_l1(w, debt, rates[t] * alpha)
+            w, debt = cumulative_l1(w, debt, rates[t] * alpha)
         if method.averaged:
-            share = 1 / jnp.maximum(1, t + 1 - first_averaged(t)).astype(X.dtype)
+            share = 1 / jnp.maximum(1, t + 1 - first_averaged(method, problem, t)).astype(X.dtype)
             mean = jax.tree.map(lambda old, new: old + share * (new - old), mean, (w, b))
         return (w, b), moments, debt, mean
 
@@ -90,6 +85,13 @@ def slope(method: Method, scores: Array, y: Array) -> Array:
 
 def steps_per_epoch(method: Method, problem: Problem) -> Array:
     return -(-problem.count // method.batch_size)
+
+
+def first_averaged(method: Method, problem: Problem, t: Array) -> Array:
+    """Where the average that includes step `t` begins; or, before there is one, where it will."""
+    if problem.stops is None:
+        return problem.epochs * steps_per_epoch(method, problem) // 2
+    return jnp.where(problem.stops <= t, problem.stops, 0).max()
 
 
 def run_epochs(
@@ -135,7 +137,7 @@ def run_epochs(
     return lax.scan(until, (jnp.int32(0), problem.rows, state), problem.stops)[1]
 
 
-def _cumulative_l1(w: Array, debt: Parameters, due: Array) -> tuple[Array, Parameters]:
+def cumulative_l1(w: Array, debt: Parameters, due: Array) -> tuple[Array, Parameters]:
     """Pull each weight toward zero by the penalty that it still owes (Tsuruoka et al. 2009)."""
     paid, owed = debt[0], debt[1] + due
     pulled = jnp.sign(w) * jnp.maximum(0, jnp.abs(w) - owed - jnp.sign(w) * paid)

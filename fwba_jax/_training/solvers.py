@@ -2,8 +2,6 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import optimize
-from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit, log_expit, logit
 
 from fwba_jax._model import LinearModel
@@ -13,7 +11,7 @@ Matrix = Float[np.ndarray, "n d"]
 Labels = Bool[np.ndarray, " n"]
 Vector = Float[np.ndarray, " d"]
 
-_TOLERANCE, _MARGIN_TOLERANCE = 1e-6, 0.05
+TOLERANCE, SVM_TOLERANCE, _MARGIN_TOLERANCE = 1e-6, 1e-4, 0.05
 _MAX_SVM_ITERATIONS = 20_000_000
 
 
@@ -33,6 +31,9 @@ def ridge(X: Matrix, y: Labels, *, lam: float, lam_b: float = 0) -> LinearModel:
     problem is so ill conditioned that L-BFGS stops early and shows a bias that the optimum lacks.
     A penalty on the intercept makes one direction stiff, so the unknowns are squeezed along it.
     """
+    from scipy import optimize  # slow to import, and most sweeps do without
+    from scipy.sparse.linalg import LinearOperator, cg
+
     if not lam_b and (constant := one_class(X, y)):
         return constant
     center, sign = X.mean(axis=0), np.where(y, 1, -1)[:, None]
@@ -56,7 +57,7 @@ def ridge(X: Matrix, y: Labels, *, lam: float, lam_b: float = 0) -> LinearModel:
 
     def settled(theta: Vector) -> bool:
         force = np.linalg.norm(expit(-design @ theta)) * np.sqrt(len(theta))
-        return bool(np.linalg.norm(objective(theta)[1]) <= _TOLERANCE * force)
+        return bool(np.linalg.norm(objective(theta)[1]) <= TOLERANCE * force)
 
     def newton_direction(theta: Vector) -> Vector:
         margin = design @ theta
@@ -105,7 +106,9 @@ def svm(X: Matrix, y: Labels, *, lam: float) -> LinearModel:
     size = size if size > 1e12 or 0 < size < 1e-12 else 1.0
     extreme = size / lam > 1e10  # quick if the classes separate, and else hopeless
     most = 1000 * len(X) if extreme else _MAX_SVM_ITERATIONS
-    solver = SVC(kernel="precomputed", C=size / lam, tol=1e-4, max_iter=most).fit(kernel / size, y)
+    solver = SVC(kernel="precomputed", C=size / lam, tol=SVM_TOLERANCE, max_iter=most).fit(
+        kernel / size, y
+    )
     pull = np.zeros(len(X))
     pull[solver.support_] = solver.dual_coef_[0] / size
     coef, intercept = pull @ X, solver.intercept_[0]

@@ -1,37 +1,24 @@
 """Trainers: which rules each runs, at what cost, and how. A rule goes to the first that can."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float
 
-from fwba_jax._model import Classifier, Frame, LinearModel, Models, stack
-from fwba_jax._runtime.seeds import Key, Keys
-from fwba_jax._training import foreign, solvers
+from fwba_jax._model import Classifier, LinearModel, Models, stack
+from fwba_jax._runtime.seeds import Key
+from fwba_jax._training import foreign, gram, solvers
 from fwba_jax._training.descent import descend
-from fwba_jax.distributions._base import Recipe
+from fwba_jax._training.fits import Draws, Fits, in_common_shapes
 from fwba_jax.rules import SVM, Descent, NaiveBayes, Ridge, _Estimator
 
-
-class Fits(NamedTuple):
-    """For each run, a fit to each subset of its rows that `use` marks."""
-
-    X: Float[np.ndarray, "runs n d"]
-    y: Bool[np.ndarray, "runs n"]
-    key: Key
-    use: Bool[np.ndarray, "runs fits n"]
-    alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of a `Descent`'s own
-    frames: Frame | None = None  # the coordinates to train in
-    shuffle: bool = True
-    stops: tuple[int, ...] | None = None  # one `Descent` after so many steps, in place of the fits
+Stops = tuple[int, ...] | None
 
 
 class Trainer(ABC):
     name: str
-    compiles = False  # whether each size of batch is another program
-    nests = False  # whether it has `train_nested`
+    streams = False  # whether `train_nested` needs no sample outside its compiled program
 
     @abstractmethod
     def supports(self, rule: Any) -> bool: ...
@@ -42,22 +29,16 @@ class Trainer(ABC):
 
     @abstractmethod
     def train(self, rule: Any, fits: Fits) -> Models:
-        """Models by run and fit, for rows in the original coordinates."""
+        """Models by run and fit. A batch of linear ones is left in its frames' coordinates."""
 
     def train_nested(
-        self,
-        rule: Any,
-        recipe: Recipe,
-        keys: Keys,
-        n: int,
-        widths: tuple[int, ...],
-        stops: tuple[int, ...] | None,
-    ) -> LinearModel:
-        """Draw each run's sample, and train on each of the ascending `widths` of it.
+        self, rule: Any, draws: Draws, widths: tuple[int, ...], stops: Stops
+    ) -> LinearModel | None:
+        """Train on each of the ascending `widths` of each run's sample, if that saves any work.
 
         The models are by run and lane; with `stops`, each stop has a lane for every width.
         """
-        raise NotImplementedError
+        return None
 
     def extra_bytes(self, rule: Any, n: int) -> float:
         """The memory that it needs beside copies of the sample."""
@@ -69,7 +50,6 @@ class Trainer(ABC):
 
 class Plain(Trainer):
     name = "plain"
-    compiles = True
 
     def supports(self, rule: Any) -> bool:
         return isinstance(rule, Descent)
@@ -81,57 +61,54 @@ class Plain(Trainer):
         return 12 * rule._steps(n)
 
     def train(self, rule: Descent, fits: Fits) -> LinearModel:
-        runs, n, d = fits.X.shape
-        # Unused rows and zero columns change nothing, and let many shapes share one compilation.
-        rows, columns = _round_up(n) - n, _round_up(d) - d
-        X = np.pad(fits.X, ((0, 0), (0, rows), (0, columns)))
-        y = np.pad(fits.y, ((0, 0), (0, rows)))
-        coef, intercept = descend(
-            rule,
-            (X, y),
-            fits.key,
-            np.pad(fits.use, ((0, 0), (0, 0), (0, rows))),
-            widths=(d + columns,) if self.nests else None,
-            shuffle=fits.shuffle,
-            alphas=fits.alphas,
-            stops=fits.stops,
-            frames=fits.frames and fits.frames.padded(columns, X.dtype),
-        )
-        coef, intercept = coef.reshape(runs, -1, d + columns)[..., :d], intercept.reshape(runs, -1)
-        models = LinearModel(coef, intercept, np.ones(intercept.shape, bool))
-        return fits.frames.leave(models) if fits.frames else models
+        def train(part: Fits, wanted: int) -> LinearModel:
+            coef, intercept = descend(
+                rule,
+                (part.X, part.y),
+                part.key,
+                part.use,
+                widths=part.X.shape[-1:] if self.streams else None,
+                shuffle=part.shuffle,
+                alphas=part.alphas,
+                stops=part.stops,
+                frames=part.frames,
+                wanted=wanted,
+            )
+            return _by_run(coef, intercept)
+
+        frames = jax.tree.map(lambda part: part.astype(fits.X.dtype, copy=False), fits.frames)
+        return in_common_shapes(train, fits._replace(frames=frames))
 
 
 class Lockstep(Plain):
     name = "lockstep"
-    nests = True
+    streams = True
 
     def supports(self, rule: Any) -> bool:
-        if not isinstance(rule, Descent):
+        if not isinstance(rule, Descent) or rule.batch_size != 1 or rule.optimizer:
             return False
-        return rule.batch_size == 1 and not (
-            rule.optimizer or rule.averaged or rule.penalty == "l1"
-        )
+        return not (rule.averaged and rule.penalty == "l1")
 
     def cost(self, rule: Descent, *, nested: bool) -> float:
-        return (0.13 if nested else 0.6) * rule.epochs
+        cheap = nested and not rule.averaged and rule.penalty != "l1"
+        return (0.13 if cheap else 0.6) * rule.epochs
 
     def train_nested(
-        self,
-        rule: Descent,
-        recipe: Recipe,
-        keys: Keys,
-        n: int,
-        widths: tuple[int, ...],
-        stops: tuple[int, ...] | None,
-    ) -> LinearModel:
+        self, rule: Descent, draws: Draws, widths: tuple[int, ...], stops: Stops
+    ) -> LinearModel | None:
         """Only one sample exists at a time on a CPU, however many runs there are."""
-        use = np.ones((len(keys.order), 1, n), bool)
-        coef, intercept = descend(rule, (recipe, keys), keys.order, use, widths=widths, stops=stops)
-        intercept = intercept.reshape(len(use), -1)
-        return LinearModel(
-            coef.reshape(*intercept.shape, -1), intercept, np.ones(intercept.shape, bool)
+        if not draws.source.compiles:
+            return None
+        data, keys = (draws.source.recipe, draws.keys), draws.keys.order
+        use = np.ones((len(keys), 1, draws.n), bool)
+        return _by_run(
+            *descend(rule, data, keys, use, widths=widths, stops=stops, wanted=draws.wanted)
         )
+
+
+def _by_run(coef: np.ndarray, intercept: np.ndarray) -> LinearModel:
+    intercept = intercept.reshape(len(coef), -1)
+    return LinearModel(coef.reshape(*intercept.shape, -1), intercept, np.ones_like(intercept, bool))
 
 
 class _OneAtATime(Trainer):
@@ -142,15 +119,13 @@ class _OneAtATime(Trainer):
 
     def train(self, rule: Any, fits: Fits) -> Models:
         def one(run: int, fit: int) -> LinearModel | Classifier:
-            use, frame = fits.use[run, fit], fits.frames and fits.frames[run, fit]
-            X = frame.enter(fits.X[run, use]) if frame else fits.X[run, use]
-            model = self.fit(rule, X, fits.y[run, use], fits.key[run])
-            if isinstance(model, Classifier):
-                return replace(model, frame=frame)
-            return frame.leave(model) if frame else model
+            return self.fit(rule, *fits.rows(run, fit), fits.key[run])
 
         shape = fits.use.shape[:2]
-        models = stack([one(*index) for index in np.ndindex(shape)])
+        each = [one(*index) for index in np.ndindex(shape)]
+        if fits.frames and not all(isinstance(model, LinearModel) for model in each):
+            each = [fits.frames[at].leave(m) for at, m in zip(np.ndindex(shape), each, strict=True)]
+        models = stack(each)
         return models[np.arange(np.prod(shape)).reshape(shape)]
 
 
@@ -177,6 +152,47 @@ class Solver(_OneAtATime):
         )
 
 
+class Gram(Solver):
+    """`Solver` takes what is too tall for it, and whatever it cannot prove that it has solved."""
+
+    name = "gram"
+    _FEWEST_ROWS, _MOST_ROWS, _MOST_ROWS_A_FEATURE = 33, 2048, 8
+
+    def supports(self, rule: Any) -> bool:
+        return isinstance(rule, Ridge | SVM)
+
+    def extra_bytes(self, rule: Any, n: int) -> float:
+        return super().extra_bytes(rule, n) + (600 * n**2 if n <= self._MOST_ROWS else 0)
+
+    def train(self, rule: Any, fits: Fits) -> Models:
+        if fits.once or not self._suits(*fits.X.shape[1:]):
+            return super().train(rule, fits)
+        return self._solved(rule, fits, fits.X.shape[-1:])[:, :, 0]
+
+    def train_nested(
+        self, rule: Any, draws: Draws, widths: tuple[int, ...], stops: Stops
+    ) -> LinearModel | None:
+        if len(widths) == 1 or not self._suits(draws.n, widths[-1]):
+            return None
+        X, y = draws.samples
+        fits = Fits.whole(X[..., : widths[-1]], y, draws.keys.order[: len(X)])
+        return self._solved(rule, fits, widths)[:, 0]
+
+    def _suits(self, n: int, d: int) -> bool:
+        return self._FEWEST_ROWS <= n <= min(self._MOST_ROWS, self._MOST_ROWS_A_FEATURE * d)
+
+    def _solved(self, rule: Any, fits: Fits, widths: tuple[int, ...]) -> LinearModel:
+        with np.errstate(invalid="ignore", over="ignore"):
+            models = gram.solve(rule, fits, widths)
+        one_class = ~((fits.use & fits.y[:, None]).any(-1) & (fits.use & ~fits.y[:, None]).any(-1))
+        for run, fit, lane in np.argwhere(~models.converged | one_class[..., None]):
+            (X, y), width, at = fits.rows(run, fit), widths[lane], (run, fit, lane)
+            model = self.fit(rule, X[:, :width], y, None)
+            models.coef[at] = np.pad(model.coef, (0, X.shape[1] - width))
+            models.intercept[at], models.converged[at] = model.intercept, model.converged
+        return models
+
+
 class ScikitLearn(_OneAtATime):
     name = "scikit-learn"
 
@@ -193,7 +209,7 @@ class ScikitLearn(_OneAtATime):
         return foreign.fit_estimator(rule.estimator, X, y, key)
 
 
-TRAINERS = (Lockstep(), Plain(), Solver(), ScikitLearn())
+TRAINERS = (Lockstep(), Plain(), Gram(), Solver(), ScikitLearn())
 
 
 def trainer_of(rule: Any) -> Trainer:
@@ -201,9 +217,3 @@ def trainer_of(rule: Any) -> Trainer:
         if trainer.supports(rule):
             return trainer
     raise TypeError(f"No trainer runs {rule!r}.")
-
-
-def _round_up(size: int) -> int:
-    """The next of 8, 12, 16, 24, 32, 48, ..."""
-    unit = 1 << max(2, (size - 1).bit_length() - 2)
-    return max(8, -(-size // unit) * unit)

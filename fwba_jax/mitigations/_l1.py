@@ -39,7 +39,9 @@ class L1(Mitigation):
         assert isinstance(task.rule, Descent)
         rule = replace(task.rule, penalty="l1")
         residual = task.y - task.y.mean(axis=1, keepdims=True)
-        emptying = np.abs(residual[:, None] @ task.X).max(axis=-1) / task.y.shape[1]
+        emptying = (
+            np.abs(residual[:, None].astype(task.X.dtype) @ task.X).max(axis=-1) / task.y.shape[1]
+        )
         alphas = emptying * np.array(self.strengths)
         return task.train(
             rule, _alphas=_best(task, rule, alphas) if alphas.shape[1] > 1 else alphas

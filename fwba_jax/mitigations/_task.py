@@ -1,7 +1,7 @@
 """A mitigation, and what it is given: a rule, and a batch of training sets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,9 @@ from jaxtyping import Bool, Float
 from fwba_jax._model import Frame, LinearModel, Models, is_binary, stack
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.seeds import Keys, run_keys
+from fwba_jax._training.fits import Fits
 from fwba_jax._training.foreign import adopt
-from fwba_jax._training.trainers import Fits, trainer_of
+from fwba_jax._training.trainers import trainer_of
 from fwba_jax.mitigations._folds import stratified_folds, usable_folds
 from fwba_jax.rules import _name, _resolve
 
@@ -83,11 +84,15 @@ class Task:
         self._seed, self._runs = seed, range(len(X)) if runs is None else runs
         self._groups, self._shuffle = groups, shuffle
         self._baseline: Models | None = None
+        # The engine may have a faster way to the baseline.
+        self._trained: Callable[[], Models | None] = lambda: None
+        self._folds: dict[tuple[int, int], np.ndarray] = {}
+        self._once = False
 
     def baseline(self) -> Any:
         """The rule's own models, trained at most once."""
         if self._baseline is None:
-            self._baseline = self.train()
+            self._baseline = self._trained() or self.train()
         return self._baseline
 
     def train(
@@ -103,19 +108,18 @@ class Task:
         use = np.ones(self.y[:, None].shape, bool) if subsets is None else np.asarray(subsets)
         if use.dtype != bool or use.ndim != 3 or use.shape[::2] != self.y.shape:
             raise Mistake(f"subsets must be booleans of shape (runs, fits, n); got {use.shape}.")
-        fits = Fits(self.X, self.y, self._keys.order, use, _alphas, _frames, self._shuffle)
-        models = trainer_of(rule).train(rule, fits)
+        models = self._in_frames(rule, use, _frames, _alphas)
+        if _frames and isinstance(models, LinearModel):
+            models = _frames.leave(models)
         return models[:, 0] if subsets is None else models
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
         """For each of `repeats` x `folds` stratified fits, the rows that it leaves out."""
-        all_groups = [None] * len(self.y) if self._groups is None else self._groups
-        held_out = []
-        for y, groups, key in zip(self.y, all_groups, self._keys.folds, strict=True):
-            held_out.append(stratified_folds(y, groups, folds, repeats, np.random.default_rng(key)))
-            if groups is not None and y.any() != y.all():
-                usable_folds(y, ~held_out[-1], held_out[-1])  # for its error
-        return np.stack(held_out)
+        if (folds, repeats) not in self._folds:
+            self._folds[folds, repeats] = np.stack(
+                [self._held_out_of(run, folds, repeats) for run in range(len(self.y))]
+            )
+        return self._folds[folds, repeats].copy()
 
     def apply(self, mitigation: Mitigation) -> Any:
         """The mitigation's models, as a batch."""
@@ -133,13 +137,29 @@ class Task:
     def _keys(self) -> Keys:
         return run_keys(self._seed, self._runs)
 
+    def _in_frames(
+        self, rule: Any, use: np.ndarray, frames: Frame | None, alphas: np.ndarray | None = None
+    ) -> Models:
+        data = self.X, self.y, self._keys.order, use
+        fits = Fits(*data, alphas, frames, self._shuffle, once=self._once)
+        return trainer_of(rule).train(rule, fits)
+
+    def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
+        y, groups = self.y[run], None if self._groups is None else self._groups[run]
+        rng = np.random.default_rng(self._keys.folds[run])
+        held_out = stratified_folds(y, groups, folds, repeats, rng)
+        if groups is not None and y.any() != y.all():
+            usable_folds(y, ~held_out, held_out)  # for its error
+        return held_out
+
     def _along(self, stops: tuple[int, ...]) -> Models:
         """A gradient rule's models by run and stop."""
-        use = np.ones(self.y[:, None].shape, bool)
-        fits = Fits(self.X, self.y, self._keys.order, use, shuffle=self._shuffle, stops=stops)
+        fits = Fits.whole(self.X, self.y, self._keys.order, shuffle=self._shuffle, stops=stops)
         return trainer_of(self.rule).train(self.rule, fits)
 
     def _on(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
         """One run's task, with other rows."""
         runs = self._runs[run : run + 1]
-        return Task(self.rule, X[None], y[None], seed=self._seed, runs=runs, shuffle=self._shuffle)
+        task = Task(self.rule, X[None], y[None], seed=self._seed, runs=runs, shuffle=self._shuffle)
+        task._once = True  # a function may ask for any shapes
+        return task

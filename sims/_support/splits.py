@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,8 +83,13 @@ class Splits:
         }
         return models, np.stack([np.flatnonzero(rows) for rows in test])
 
+    @cached_property
+    def _single(self) -> Any:
+        X = self.data.X
+        return X.astype(np.float32) if sparse.issparse(X) else np.ascontiguousarray(X, np.float32)
+
     def _rows(self, indices: np.ndarray) -> np.ndarray:
-        rows = self.data.X[indices.ravel()].astype(np.float32)
+        rows = self._single[indices.ravel()]
         return (rows.toarray() if sparse.issparse(rows) else rows).reshape(*indices.shape, -1)
 
     def _measure(self, seed: int, runs: range) -> pd.DataFrame:

@@ -14,7 +14,8 @@ import theory
 from fwba_jax import Cell, fit, plan, sample, simulate
 from fwba_jax._runtime import random
 from fwba_jax._simulation.family import Family
-from fwba_jax.rules import Descent
+from fwba_jax.mitigations import MITIGATIONS
+from fwba_jax.rules import RULES, Descent
 from tests.helpers import errors_apart
 
 KEY = jnp.array([12, 34], jnp.uint32)
@@ -186,10 +187,10 @@ def test_samples_of_one_class_count(n):
     runs = simulate(
         theory.synthetic(weak=2, prior=0.99),
         n,
-        rule=["sgd", "lbfgs", "svm", "naive-bayes"],
+        rule=["sgd", *(name for name, rule in RULES.items() if not isinstance(rule, Descent))],
         seeds=8,
     )
-    assert len(runs) == 32
+    assert len(runs) == 8 * runs.rule.nunique() > 8
     assert runs.bias.notna().all()
 
 
@@ -199,7 +200,7 @@ def test_a_run_that_diverges_is_marked_under_every_mitigation():
         theory.synthetic(weak=6),
         30,
         rule=rule,
-        mitigation=["none", "parity", "experts", "centered", "debiased"],
+        mitigation=[name for name in MITIGATIONS if name != "standardized-lbfgs"],  # another rule
         seeds=2,
     )
     assert runs.failed.all()

@@ -1,10 +1,12 @@
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -16,14 +18,13 @@ import theory
 from fwba_jax import fit, losses
 from fwba_jax._runtime import device
 from fwba_jax._runtime.seeds import run_keys
-from fwba_jax._simulation import plan
-from fwba_jax._training import descent, lockstep
+from fwba_jax._training import descent, lockstep, trainers
 from fwba_jax._training.descent import descend
-from fwba_jax.distributions import _columns
 from fwba_jax.mitigations import Task
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import PenalizedIntercept
 
+CALLED = r"(?:body|to_apply|_computation)=%[\w.-]+|branch_computations={[^}]*}"
 LOSSES = {
     "sgd": "log_loss",
     "sgd-hinge": "hinge",
@@ -155,29 +156,55 @@ def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
     assert model[1].predict(X[y]).all()
 
 
-@pytest.mark.parametrize("name", ["sgd", "momentum", "adam", "lbfgs", "svm", "naive-bayes", "l1"])
+@pytest.mark.parametrize("name", [*RULES, "l1"])
 def test_rules_declare_truly_whether_they_commute_with_rotations(name):
     rule = RULES.get(name) or Descent(penalty="l1", alpha=0.1)
-    rule = replace(rule, learning_rate=0.01) if isinstance(rule, Descent) else rule
+    rule = replace(rule, learning_rate=0.003) if isinstance(rule, Descent) else rule
     X, y = data(6, 64)
     rotation = stats.ortho_group.rvs(8, random_state=0)
     straight, turned = fit(X, y, rule=rule).coef, fit(X @ rotation, y, rule=rule).coef
     assert np.allclose(straight @ rotation, turned, atol=1e-3) == rule.commutes_with_rotations
 
 
-def test_lockstep_lanes_equal_the_plain_trainer():
+@pytest.mark.parametrize("change", [{}, {"averaged": True}, {"penalty": "l1"}])
+@pytest.mark.parametrize("learning_rate", [0.02, 30])  # at 30, most steps have no gradient
+def test_lockstep_lanes_equal_the_plain_trainer(learning_rate, change):
     X, y = (part[None] for part in data(98, 50))
-    rule, key, use = (
-        Descent(learning_rate=0.02, alpha=0.1),
-        run_keys(0, [0]).order,
-        np.ones((1, 1, 50), bool),
-    )
-    widths = (1, 2, 17, 18, 40, 41, 77, 99, 100)
+    rule = Descent(learning_rate=learning_rate, alpha=0.002 / learning_rate, **change)
+    key, use = run_keys(0, [0]).order, np.ones((1, 1, 50), bool)
+    widths = (1, 2, 17, 41, 77, 100) if learning_rate < 1 else (41, 60, 77, 99, 100)
     coef, intercept = descend(rule, (X, y), key, use, widths=widths)
     for lane, width in enumerate(widths):
         plain = descend(rule, (X * (np.arange(100) < width), y), key, use, widths=None)
-        np.testing.assert_allclose(coef[:, :, lane], plain[0], atol=1e-11)
-        np.testing.assert_allclose(intercept[:, :, lane], plain[1], atol=1e-11)
+        np.testing.assert_allclose(coef[:, :, lane], plain[0], atol=1e-9 * learning_rate)
+        np.testing.assert_allclose(intercept[:, :, lane], plain[1], atol=1e-9 * learning_rate)
+
+
+@pytest.mark.parametrize("rule", ["lbfgs", "lbfgs-penalized-intercept", "svm"])
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_fits_from_gram_matrices_equal_the_solvers(rule, scale, monkeypatch):
+    grid = [theory.synthetic(weak=w, weak_variance=10 * scale**2, prior=0.7) for w in (70, 150)]
+    solved, fit_alone = [], trainers.Solver.fit
+    monkeypatch.setattr(
+        trainers.Solver, "fit", lambda *given: solved.append(1) or fit_alone(*given)
+    )
+    runs = fwba_jax.simulate(grid, 48, rule=rule, seeds=3, weights=True)
+    assert len(solved) < len(runs)
+    for run in runs.itertuples():
+        X, y = fwba_jax.sample(grid[run.Index // 3], 48, run=run.run)
+        alone = fit(X.astype(float), y, rule=rule)
+        scores = alone.decision_function(X)
+        np.testing.assert_allclose(
+            X @ run.coef + run.intercept, scores, atol=2e-3 * np.ptp(scores) + 1e-3
+        )
+    assert runs.converged.all()
+
+
+def test_what_a_gram_matrix_cannot_resolve_goes_to_the_solver():
+    X, y = data(60, 48)
+    X[:, 0] *= 1e9  # the other features vanish in its rounding
+    batch, alone = fit(X[None], y[None], rule="lbfgs")[0], fit(X, y, rule="lbfgs")
+    np.testing.assert_allclose(batch.decision_function(X), alone.decision_function(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["sgd-one-pass", "adam"])
@@ -188,17 +215,35 @@ def test_a_subset_is_trained_as_if_the_other_rows_were_absent(name):
     np.testing.assert_allclose(masked.coef[0], Task(name, X[:, use], y[:, use]).train().coef)
 
 
-def test_the_accelerator_layout_gives_the_same_runs(monkeypatch):
+def test_the_accelerator_layout_gives_the_same_runs_for_every_trainer(monkeypatch):
+    slow = Descent(learning_rate=1e-4)
+    others = [
+        replace(slow, averaged=True),
+        replace(slow, penalty="l1"),
+        replace(slow, batch_size=8),
+    ]
+    rules = [slow, *others, "lbfgs", "svm", "naive-bayes", GaussianNB()]
+
     def runs():
         jax.clear_caches()
-        grid = [theory.synthetic(weak=weak) for weak in (3, 20, 10**5)]
-        return fwba_jax.simulate(grid, 30, rule=Descent(learning_rate=1e-6), seeds=4).bias
+        grid = [theory.synthetic(weak=weak) for weak in (20, 50)]
+        return pd.concat(
+            [
+                fwba_jax.simulate(grid, 40, rule=rules, seeds=3),
+                fwba_jax.simulate(
+                    grid[0], 40, rule=[slow, "lbfgs"], mitigation="debiased", seeds=3
+                ),
+                fwba_jax.simulate(theory.synthetic(weak=10**5), 40, rule=slow, seeds=3),
+            ]
+        )
 
     expected = runs()
-    for module in (device, lockstep, plan, _columns):
-        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    assert {trainer.name for trainer in trainers.TRAINERS} <= set(expected.path)
+    # Every module asks through `device.on_cpu`, so none is left on its CPU path.
+    monkeypatch.setattr(device, "jax", SimpleNamespace(**vars(jax) | {"default_backend": str}))
     try:
-        np.testing.assert_allclose(runs(), expected, atol=1e-4)
+        assert not lockstep.on_cpu()
+        np.testing.assert_allclose(runs().bias, expected.bias, atol=1e-3)
     finally:
         jax.clear_caches()
 
@@ -232,7 +277,7 @@ def test_the_training_loop_is_really_fused(name, monkeypatch):
             for line in bodies[waiting.pop()].splitlines():
                 if 'xla_cpu_small_call="true"' not in line:
                     loops += " while(" in line
-                    waiting += re.findall(r"(?:body|to_apply)=%([\w.-]+)", line)
+                    waiting += re.findall(r"%([\w.-]+)", "".join(re.findall(CALLED, line)))
         return loops
 
     calls, program = [], descent._program

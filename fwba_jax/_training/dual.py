@@ -1,0 +1,65 @@
+"""The linear SVM from a Gram matrix, by over-relaxed coordinate descent on its dual.
+
+K is divided by the penalty, so each `a`, a dual variable times its row's sign, is at most 1 in
+size. A free intercept asks that they sum to zero, and is the multiplier of that constraint in an
+augmented Lagrangian. A row that is clear of the margin costs a comparison.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from fwba_jax._runtime.device import dot
+from fwba_jax._training.solvers import SVM_TOLERANCE
+
+Vector = Float[Array, " n"]
+
+_MOST_SWEEPS, _RELAXATION, _STIFFNESS = 2000, 1.3, 1.0
+
+
+def svm(
+    K: Float[Array, "n n"], sign: Vector, _lam_b: Array, a: Vector, b: Array
+) -> tuple[Vector, Array, Array]:
+    """From a start, the optimum's a and b, and whether it surely is one."""
+    least, most, diagonal = jnp.minimum(sign, 0), jnp.maximum(sign, 0), jnp.diagonal(K)
+    stiffness = _STIFFNESS * diagonal.sum() / jnp.abs(sign).sum() ** 2
+    reach = _RELAXATION / (diagonal + stiffness)
+
+    def next_move(state: Any) -> Any:
+        """Each row has `asked` for the intercept that would put it on the margin."""
+        a, asked, offered, first = state
+
+        def look(seen: Any) -> Any:
+            row = seen[0]
+            new = lax.clamp(least[row], a[row] + reach[row] * (asked[row] - offered), most[row])
+            return row + 1, new, new - a[row]
+
+        # A loop that only reads, where a branch would have XLA copy the vectors for each row.
+        after, new, move = lax.while_loop(
+            lambda seen: (seen[2] == 0) & (seen[0] < len(a)), look, (first, 0 * b, 0 * b)
+        )
+        a = lax.dynamic_update_index_in_dim(a, new, after - 1, 0)
+        return a, asked - move * K[after - 1], offered + stiffness * move, after
+
+    def amiss(a: Vector, asked: Vector, b: Array) -> Array:
+        wrong = jnp.where(asked > b, a < most, a > least)
+        return jnp.where(wrong, jnp.abs(asked - b), 0).max() + jnp.abs(stiffness * a.sum())
+
+    def sweep(state: Any) -> Any:
+        a, asked, b, count = state
+        start = a, asked, b + stiffness * a.sum(), jnp.uint32(0)  # unsigned needs no wrapping
+        return *lax.while_loop(lambda state: state[3] < len(a), next_move, start)[:3], count + 1
+
+    # What solved a narrower problem is too large for this one, so first find its best multiple.
+    a = a * jnp.where(a.any(), jnp.clip(sign @ a / (a @ dot(K, a)), 0, 1), 0)
+    a, _, b, _ = lax.while_loop(
+        lambda state: (amiss(*state[:3]) > SVM_TOLERANCE / 2) & (state[3] < _MOST_SWEEPS),
+        sweep,
+        (a, sign - dot(K, a), b, 0),
+    )
+    rounding = 1e-15 * diagonal.max() * jnp.abs(a).sum()
+    # With no row on the margin, a range of intercepts is optimal, and libsvm's choice is the rule.
+    unique = ((least < a) & (a < most)).sum() > 1
+    return a, b, unique & (amiss(a, sign - dot(K, a), b) + rounding <= SVM_TOLERANCE)

@@ -1,0 +1,111 @@
+"""Converged fits of wide problems from their rows' inner products, many in one compiled call.
+
+Nested widths share their Gram matrix, and each starts from the solution of the one before.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from fwba_jax._model import LinearModel
+from fwba_jax._runtime.device import Program, dot, each, on_cpu
+from fwba_jax._runtime.scratch import scratch
+from fwba_jax._runtime.seeds import cut
+from fwba_jax._training import dual, newton
+from fwba_jax._training.fits import Fits, round_up
+from fwba_jax.rules import SVM, Ridge
+
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 1 << 18, 1 << 26
+
+
+def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel:
+    """Models by run, fit and width, in the frames. One that is not `converged` is of no use."""
+    shape, n = (*fits.use.shape[:2], len(widths)), round_up(int(fits.use.sum(axis=-1).max()))
+    n += 8 * (n % 128 == 0)  # or every row would want the same few places in the cache
+    problems = list(np.ndindex(shape[:2]))
+    if on_cpu():
+        size = max(1, _CPU_ENTRIES // (len(widths) * n * n))
+    else:
+        size = min(max(1, _ACCELERATOR_ENTRIES // (n * max(widths[-1], len(widths) * n))), 1024)
+    models = LinearModel(np.zeros((*shape, widths[-1])), np.zeros(shape), np.zeros(shape, bool))
+    X, sign = scratch("rows", (size, n, widths[-1])), np.zeros((size, n))
+    grams = scratch("grams", (size, len(widths), n, n)) if on_cpu() else None
+    solver, lam_b = (newton.ridge, rule.lam_b) if isinstance(rule, Ridge) else (dual.svm, 0)
+    inside = np.arange(widths[-1]) < np.array(widths)[:, None]
+
+    for part in cut(range(len(problems)), size):
+        own = problems[part.start : part.stop]
+        centers = [_fill(X[i], sign[i], fits, *at, free=not lam_b) for i, at in enumerate(own)]
+        if grams is None:
+            X[len(own) :], sign[len(own) :] = X[0], sign[0]  # padding must settle as soon
+        else:
+            _fill_grams(grams[: len(own)], X[: len(own)], widths)
+        arguments = X if grams is None else grams, sign, float(rule.lam), float(lam_b), len(own)
+        with jax.enable_x64(True):
+            found = _program(solver, widths if grams is None else None, *arguments, fuse=True)
+        for at, rows, center, a, b, settled in zip(own, X, centers, *found, strict=False):
+            models.coef[at] = inside * (a @ rows) / rule.lam
+            models.intercept[at], models.converged[at] = b - models.coef[at] @ center, settled
+    return models
+
+
+def _fill(
+    X: np.ndarray, sign: np.ndarray, fits: Fits, run: int, fit: int, *, free: bool
+) -> Float[np.ndarray, " d"]:
+    """Write one fit's rows and signs, with zeros after them, and return their new origin."""
+    use, count = fits.use[run, fit], fits.use[run, fit].sum()
+    X[:count], X[count:] = fits.X[run] if use.all() else fits.X[run, use], 0
+    sign[:count], sign[count:] = np.where(fits.y[run, use], 1, -1), 0
+    if fits.frames:
+        X[:count] -= fits.frames.origin[run, fit]
+        X[:count] *= fits.frames.stretch[run, fit]
+    if not free:
+        return np.zeros(X.shape[1])
+    # A free intercept makes the origin ours to choose, and the mean keeps K small.
+    center = np.abs(sign) @ X / max(count, 1)
+    X[:count] -= center
+    return center
+
+
+def _fill_grams(grams: np.ndarray, X: np.ndarray, widths: Sequence[int]) -> None:
+    """BLAS computes half of a symmetric product, and is several times as fast at it as XLA."""
+    for lane, (first, last) in enumerate(pairwise((0, *widths))):
+        np.matmul(X[..., first:last], X[..., first:last].mT, out=grams[:, lane])
+        if lane:
+            grams[:, lane] += grams[:, lane - 1]
+
+
+def _solve_all(
+    solver: Callable[..., Any],
+    widths: tuple[int, ...] | None,
+    data: Array,
+    sign: Array,
+    lam: Array,
+    lam_b: Array,
+    wanted: Array,
+    *,
+    whole: Any,
+) -> Any:
+    """`data` holds rows if there are `widths`, and else Gram matrices."""
+
+    def along_widths(grams: Array, sign: Array) -> Any:
+        def one(start: Any, K: Array) -> Any:
+            a, b, settled = solver(K / lam, sign, lam_b, *start)
+            return (jnp.where(settled, a, 0), jnp.where(settled, b, 0)), (a, b, settled)
+
+        return lax.scan(one, (jnp.zeros_like(sign), jnp.zeros_like(lam)), grams)[1]
+
+    if widths:
+        blocks = [data[..., first:last] for first, last in pairwise((0, *widths))]
+        data = jnp.stack([dot(block, block.mT) for block in blocks], 1).cumsum(axis=1)
+    return each(partial(whole, along_widths), data, sign, first=wanted)
+
+
+_program = Program(_solve_all, static=2)
