@@ -15,6 +15,7 @@ _HOMES = {
     "audit": "_audit.api",
     "audit_predictions": "_audit.api",
     "fit": "_simulation.fit",
+    "match_prior": "mitigations._prior",
     "plan": "_simulation.plan",
     "predict": "_simulation.predict",
     "sample": "_simulation.simulate",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from fwba_jax._simulation.plan import plan
     from fwba_jax._simulation.predict import predict
     from fwba_jax._simulation.simulate import sample, simulate
+    from fwba_jax.mitigations._prior import match_prior
 else:
     __getattr__ = on_first_use(__name__, _HOMES)
 
@@ -54,6 +56,7 @@ __all__ = [
     "estimators",
     "fit",
     "losses",
+    "match_prior",
     "metrics",
     "mitigations",
     "networks",

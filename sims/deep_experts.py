@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import MITIGATIONS, balancing_threshold
 from fwba_jax.rules import Descent
 from sims import Job, grid, main
-from sims._runner.experiment import Point
+from sims._runner.experiment import Described, Point
 from sims._support.celeba import load_celeba
 from sims._support.convnet import LAYERS
 from sims._support.image_data import Images
@@ -67,9 +67,13 @@ class DeepExperts(ImageExperiment):
         memory = JOB_BYTES + 2 ** max(early, 0) * 8192 * len(self.images.y_train)
         check_fits(memory, "Holding the activations", "Use fewer --train-rows or a later --layer.")
         methods = [MITIGATIONS[name] for name in ("parity", "experts", "l1")]
-        methods += [MITIGATIONS["debiased"]] if self.backbone else []
         work = self.described(partial(self._work, points), points, _HEAD_RULE, *methods)
-        return [Job(list(points), work, memory=memory)]
+
+        def made_by(cell: int) -> tuple[Any, ...]:
+            balances = points[cell]["mitigation"] in ("debiased", "threshold")
+            return *work.made_by(cell), *[MITIGATIONS["debiased"]] * balances
+
+        return [Job(list(points), Described(work.work, made_by), memory=memory)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         as_reported = self.images.source.startswith("CIFAR") and {*self.images.classes} == {

@@ -1,4 +1,4 @@
-"""The mitigations as scikit-learn meta-estimators, around any linear classifier."""
+"""The mitigations as scikit-learn meta-estimators."""
 
 from fwba_jax.estimators._debiased import DebiasedClassifier
 from fwba_jax.estimators._pruned import ExpertClassifier, FeatureParityClassifier

@@ -1,109 +1,185 @@
-"""Center and cross-fit, around a scikit-learn classifier."""
+"""Any scikit-learn classifier, made to predict each class as often as it occurs."""
 
-from numbers import Integral
+import warnings
+from copy import deepcopy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
-from sklearn.utils import Tags, check_random_state
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fwba_jax._model import Frame, LinearModel, stack
-from fwba_jax._runtime.checks import Mistake, check_count, check_share
+from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.labels import check_aligned
-from fwba_jax.estimators._linear import LinearWrapper, linear_parts
-from fwba_jax.mitigations._debias import debias, repeats
-from fwba_jax.mitigations._folds import stratified_folds, usable_folds
+from fwba_jax._runtime.scores import floor_of
+from fwba_jax._runtime.weights import as_weights, rows_stood_for
+from fwba_jax.estimators._cross_fit import CrossFit, Rows, cross_fit, folds
+from fwba_jax.estimators._linear import LinearWrapper, check_known, fit_weighted
+from fwba_jax.estimators._recentered import fit_recentered
+from fwba_jax.estimators._scores import Average, is_linear, last_step, raw_scores
+from fwba_jax.mitigations._calibration import calibrate
+from fwba_jax.mitigations._prior import class_shares, matched, weighted_to
+
+
+def _is_calibrated(self: "DebiasedClassifier") -> bool:
+    """One that was pickled before it could give probabilities has to be fitted again."""
+    return hasattr(self, "_calibration") or not hasattr(self, "estimators_")
 
 
 class DebiasedClassifier(LinearWrapper):
-    """Average fits to centered folds, and set the threshold from out-of-fold scores. Two classes.
+    """Average fits to folds, and offset each class's score so that out-of-fold shares are right.
+
+    A linear classifier, also at the end of a `Pipeline`, is fitted twice: as it is, and on centered
+    and evened features. The second is kept unless it does worse out of fold.
 
     Args:
-        estimator: An unfitted linear classifier. Its penalty applies to the rescaled features.
+        estimator: A classifier or `Pipeline` with `decision_function` or `predict_proba`. A
+            `FrozenEstimator` is not fitted again, so give it rows that it has not seen.
         cv: A number of stratified folds, reshuffled four times if there are at most 10,000 rows;
             or any scikit-learn splitter, or pairs of training and test indices.
-        target_prior: The share of `classes_[1]` in deployment, if it differs from training.
+        target_prior: The classes' shares in deployment, if they differ from training: a list, a
+            mapping from labels, "uniform", or the share of `classes_[1]`.
         random_state: Shuffles the folds when `cv` is a number.
 
     Attributes:
-        coef_, intercept_, classes_: An ordinary linear model on the original features. The scale of
-            its scores is arbitrary, so it gives no probabilities.
-        method_: "centered"; or "threshold-only" on sparse rows, which centering would make dense.
-        estimators_: The fit to each fold.
+        coef_, intercept_: For a linear `estimator`, an ordinary linear model on the raw features.
+        method_: "centered", or "threshold-only" if the estimator was fitted as it is.
+        estimators_: The fit to each fold. Each takes raw rows, and has no offsets.
     """
 
     def __init__(
-        self,
-        estimator: Any,
-        *,
-        cv: Any = 5,
-        target_prior: float | None = None,
-        random_state: Any = 0,
+        self, estimator: Any, *, cv: Any = 5, target_prior: Any = None, random_state: Any = 0
     ) -> None:
         super().__init__(estimator)
         self.cv = cv
         self.target_prior = target_prior
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Rows that share a value of `groups` stay in one fold."""
-        if isinstance(self.estimator, FrozenEstimator):
-            raise Mistake("DebiasedClassifier refits its estimator, so it cannot be frozen.")
+        rows = self._rows(X, y, groups, sample_weight)
+        classes, shares = rows.classes.tolist(), None
         if self.target_prior is not None:
-            check_share("target_prior", self.target_prior)
-        if groups is not None:
-            check_aligned(X=X, groups=groups)
-        X, y = self._training_data(X, y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) > 2:
-            raise Mistake(
-                f"Only binary classification is supported; y has {len(self.classes_)} classes. "
-                "ExpertClassifier takes any number."
-            )
-        positive = codes == 1
-        trained_on, held_out = self._folds(X, y, positive, groups)
-        self.method_ = "threshold-only" if sparse.issparse(X) else "centered"
+            shares = class_shares(self.target_prior, classes, "target_prior")
+        candidates, scored = self._candidates(rows, groups)
+        codes, weight = rows.codes[scored], rows.weight[scored]
+        if shares is None:  # the folds may score only some rows
+            shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
+        aimed = weighted_to(shares, codes, weight, classes)[0]
+        balanced = {
+            method: matched(fitted.scores, codes, shares, classes, weight)
+            for method, fitted in candidates.items()
+        }
+        scores = {method: candidates[method].scores + balanced[method][0] for method in candidates}
+        method = max(candidates, key=lambda method: _merit(scores[method], codes, aimed))
 
-        def fit_folds(subsets: np.ndarray, frames: Frame) -> LinearModel:
-            self.estimators_ = [
-                clone(self.estimator).fit(
-                    X[rows] if sparse.issparse(X) else frames[i].enter(X[rows]), y[rows]
-                )
-                for i, rows in enumerate(subsets)
-            ]
-            return frames.leave(stack([_as_model(estimator) for estimator in self.estimators_]))
-
-        model = debias(fit_folds, X, positive, trained_on, held_out, self.target_prior)
-        self.coef_, self.intercept_ = model.coef[None], np.reshape(model.intercept, 1)
+        self.classes_, self.method_, (offsets, missed) = rows.classes, method, balanced[method]
+        self._keep(candidates[method], offsets)
+        self._calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
+        self._warn(candidates[method], missed)
         return self
 
-    def _folds(
-        self, X: Any, y: np.ndarray, positive: np.ndarray, groups: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that each fit trains on, and those that it scores."""
-        if isinstance(self.cv, Integral):
-            check_count("cv", self.cv, least=2, most=10_000)
-            rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-            units = None if groups is None else np.ravel(groups)
-            held_out = stratified_folds(positive, units, int(self.cv), repeats(len(y)), rng)
-            trained_on = ~held_out
-        else:
-            splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
-            trained_on, held_out = np.zeros((2, len(splits), len(y)), bool)
-            for fit, (train, test) in enumerate(splits):
-                trained_on[fit, train] = held_out[fit, test] = True
-        usable = usable_folds(positive, trained_on, held_out)
-        return trained_on[usable], held_out[usable]
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's score for `classes_[1]`, or with more classes, for each, in no set unit."""
+        check_is_fitted(self, "estimators_")
+        if hasattr(self, "coef_"):
+            return super().decision_function(X)
+        scores = self._average.scores(self.estimators_, X) + self._offsets
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    @available_if(_is_calibrated)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated out of fold, for the target prior. Their argmax may differ from `predict`."""
+        scores = self.decision_function(X)
+        by_class = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
+        return self._calibration.probabilities(by_class)
+
+    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Rows:
+        if get_tags(self.estimator).input_tags.pairwise:
+            raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
+        validate_data(self, X, y, skip_check_array=True)
+        names = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
+        labels = validate_data(self, y=y)  # which forgets the columns' names
+        self.__dict__.update(names)
+        check_classification_targets(labels)
+        X = indexable(X, labels)[0]
+        paired = y if hasattr(y, "iloc") else labels
+        check_aligned(X=X, y=paired, groups=groups)
+        weight = as_weights(sample_weight, len(labels))
+        if hasattr(sample_weight, "iloc"):
+            check_aligned(X=X, sample_weight=sample_weight)
+        classes = np.unique(labels[weight > 0])
+        if len(classes) < 2:
+            raise Mistake(f"y has only one class, {classes[0]}; training needs two or more.")
+        if isinstance(self.estimator, FrozenEstimator):
+            check_is_fitted(self.estimator.estimator)
+            classes = np.asarray(self.estimator.classes_)
+            check_known(labels, classes)
+        order = np.argsort(classes)
+        codes = order[np.minimum(np.searchsorted(classes, labels, sorter=order), len(order) - 1)]
+        return Rows(X, classes, codes, weight, sample_weight is not None)
+
+    def _candidates(self, rows: Rows, groups: Any) -> tuple[dict[str, CrossFit], np.ndarray]:
+        """By method, the preferred one first; and which rows their scores are of."""
+        if isinstance(self.estimator, FrozenEstimator):
+            raw = raw_scores(self.estimator, rows.X)
+            average = Average(np.zeros((1, raw.shape[1])), np.ones(1), floor_of(raw))
+            frozen = CrossFit([self.estimator], average, average.of_one(0, raw))
+            return {"threshold-only": frozen}, np.ones(len(raw), bool)
+        split = folds(rows, self.cv, groups, self.random_state)
+        own = cross_fit(lambda *data: fit_weighted(clone(self.estimator), *data), rows, *split)
+        candidates = {"threshold-only": own}
+        if is_linear(last_step(own.fits[0])) and not _has_frozen_end(self.estimator):
+            centered = cross_fit(partial(fit_recentered, self.estimator), rows, *split)
+            candidates = {"centered": centered} | candidates
+        return candidates, split[1].sum(axis=0) > 0
+
+    def _keep(self, chosen: CrossFit, offsets: np.ndarray) -> None:
+        self.estimators_, self._average, self._offsets = chosen.fits, chosen.average, offsets
+        for stale in ("coef_", "intercept_"):
+            self.__dict__.pop(stale, None)
+        if is_linear(chosen.fits[0]):
+            coef, intercept = chosen.average.linear(chosen.fits)
+            intercept += offsets
+            self.coef_, self.intercept_ = (
+                (coef[1:], np.diff(intercept)) if len(coef) == 2 else (coef, intercept)
+            )
+
+    def _warn(self, chosen: CrossFit, missed: str) -> None:
+        said = {(each.category, str(each.message)): None for each in chosen.warned}
+        if missed:
+            said[UserWarning, missed] = None
+        weighs = getattr(last_step(self.estimator), "class_weight", None) is not None
+        if weighs and self.target_prior is None:
+            said[UserWarning, _CLASS_WEIGHT] = None
+        for category, message in said:
+            warnings.warn(message, category, stacklevel=3)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.input_tags = deepcopy(get_tags(self.estimator).input_tags)
         return tags
 
 
-def _as_model(estimator: Any) -> LinearModel:
-    coef, intercept = linear_parts(estimator)
-    return LinearModel(coef[0], intercept[0], np.array(True))
+_CLASS_WEIGHT = (
+    "DebiasedClassifier predicts each class as often as y has it, which undoes the estimator's "
+    "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "
+    "class_weight='balanced'."
+)
+
+
+def _has_frozen_end(estimator: Any) -> bool:
+    steps = getattr(estimator, "steps", None)
+    return isinstance(estimator, FrozenEstimator) or bool(steps and _has_frozen_end(steps[-1][1]))
+
+
+def _merit(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> float:
+    """The area under the ROC curve, or with many classes, accuracy. Rounding does not count."""
+    if scores.shape[1] > 2:
+        return round(np.average(scores.argmax(axis=1) == codes, weights=weight), 9)
+    return round(roc_auc_score(codes, scores[:, 1] - scores[:, 0], sample_weight=weight), 9)

@@ -1,20 +1,22 @@
-"""What the estimators share: they wrap a linear classifier, and are one."""
+"""What the estimators share: around a linear classifier, they are one."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import check_aligned
+from fwba_jax._runtime.names import listing
 
-_FLOATS = (np.float64, np.float32)
+FLOATS = (np.float64, np.float32)
 
 
 class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
@@ -28,7 +30,7 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's score for `classes_[1]`, or with more classes, for each of them."""
         check_is_fitted(self, "coef_")
-        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
+        X = validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=False)
         scores = X @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.coef_) == 1 else scores
 
@@ -37,21 +39,42 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         codes = class_codes(self.decision_function(X))
         return self.classes_[codes]
 
-    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        if hasattr(self.estimator, "steps"):
-            raise Mistake(f"Put {type(self).__name__} in the Pipeline, around its last step.")
-        rows, labels = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS)
-        if hasattr(X, "index") and hasattr(y, "iloc"):
-            check_aligned(X=X, y=y)
-        check_classification_targets(labels)
-        if len(np.unique(labels)) < 2:
-            raise Mistake(f"y has only one class, {labels[0]}; training needs two or more.")
-        return rows, labels
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
         return tags
+
+
+class FixedLinear(LinearWrapper):
+    """Weights for raw rows, from an `estimator` that was fitted in other coordinates."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def fit(self, X: Any, y: Any) -> None:
+        raise Mistake("This is one fold's fit; fit the DebiasedClassifier instead.")
+
+
+def fit_weighted(estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> Any:
+    """Fit it, with any weights going to the last step of a `Pipeline`."""
+    if weight is None or isinstance(estimator, FrozenEstimator):
+        return estimator.fit(X, y)
+    path, last = "", estimator
+    while isinstance(last, Pipeline):
+        path, last = f"{path}{last.steps[-1][0]}__", last.steps[-1][1]
+    taken = signature(last.fit).parameters.values()
+    if not any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken):
+        raise Mistake(f"{type(last).__name__} cannot be fitted with sample_weight; leave it out.")
+    with config_context(enable_metadata_routing=False):
+        return estimator.fit(X, y, **{f"{path}sample_weight": weight})
+
+
+def check_known(y: np.ndarray, classes: np.ndarray) -> None:
+    if strangers := set(np.unique(y).tolist()) - set(classes.tolist()):
+        raise Mistake(
+            f"y has labels that the frozen estimator does not know: {listing(strangers)}. "
+            f"It knows {listing(classes.tolist())}."
+        )
 
 
 def class_codes(scores: np.ndarray) -> np.ndarray:

@@ -7,38 +7,55 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
 
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import listing
-from fwba_jax.estimators._linear import LinearWrapper, linear_parts
+from fwba_jax._runtime.labels import check_aligned
+from fwba_jax._runtime.weights import as_weights
+from fwba_jax.estimators._linear import (
+    FLOATS,
+    LinearWrapper,
+    check_known,
+    fit_weighted,
+    linear_parts,
+)
 from fwba_jax.mitigations._linear_experts import expert_mask
 from fwba_jax.mitigations._parity import parity_mask
 
 
 class _Pruned(LinearWrapper, ABC):
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a clone of the estimator, unless it is frozen, and prune it on these rows."""
         X, y = self._training_data(X, y)
-        self.estimator_ = clone(self.estimator).fit(X, y)
+        weight = None if sample_weight is None else as_weights(sample_weight, len(y))
+        self.estimator_ = fit_weighted(clone(self.estimator), X, y, weight)
         coef, self.intercept_ = linear_parts(self.estimator_)
         self.classes_ = np.asarray(self.estimator_.classes_)
         if isinstance(self.estimator_, FrozenEstimator):
             self._check_matches(coef, y)
-        self.support_ = self._keep(coef, X, np.searchsorted(self.classes_, y))
+        self.support_ = self._keep(coef, X, np.searchsorted(self.classes_, y), weight)
         self.coef_ = np.where(self.support_, coef, 0.0)
         names = getattr(self, "feature_names_in_", np.arange(coef.shape[1]))
         self.removed_features_ = names[coef.any(axis=0) & ~self.coef_.any(axis=0)]
         return self
 
     @abstractmethod
-    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray) -> np.ndarray: ...
+    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray, weight: Any) -> np.ndarray: ...
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        if hasattr(self.estimator, "steps"):
+            raise Mistake(f"Put {type(self).__name__} in the Pipeline, around its last step.")
+        rows, labels = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        if hasattr(X, "index") and hasattr(y, "iloc"):
+            check_aligned(X=X, y=y)
+        check_classification_targets(labels)
+        if len(np.unique(labels)) < 2:
+            raise Mistake(f"y has only one class, {labels[0]}; training needs two or more.")
+        return rows, labels
 
     def _check_matches(self, coef: np.ndarray, y: np.ndarray) -> None:
-        if strangers := set(np.unique(y).tolist()) - set(self.classes_.tolist()):
-            raise Mistake(
-                f"y has labels that the frozen estimator does not know: {listing(strangers)}. "
-                f"It knows {listing(self.classes_.tolist())}."
-            )
+        check_known(y, self.classes_)
         names = [getattr(each, "feature_names_in_", None) for each in (self, self.estimator_)]
         reordered = all(n is not None for n in names) and not np.array_equal(*names)  # type: ignore[arg-type]
         if reordered or coef.shape[1] != self.n_features_in_:
@@ -61,7 +78,7 @@ class FeatureParityClassifier(_Pruned):
         estimator_: The model before pruning.
     """
 
-    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray) -> np.ndarray:
+    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray, weight: Any) -> np.ndarray:
         return parity_mask(coef)
 
     def __sklearn_tags__(self) -> Tags:
@@ -76,5 +93,5 @@ class ExpertClassifier(_Pruned):
     No training accuracy is lost. The arguments and attributes are `FeatureParityClassifier`'s.
     """
 
-    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray) -> np.ndarray:
-        return expert_mask(coef, self.intercept_, X, codes)
+    def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray, weight: Any) -> np.ndarray:
+        return expert_mask(coef, self.intercept_, X, codes, weight)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fwba_jax._runtime.lazy import on_first_use
-from fwba_jax.mitigations._debias import balancing_threshold
+from fwba_jax.mitigations._threshold import balancing_threshold
 
 if TYPE_CHECKING:
     from fwba_jax.mitigations._named import MITIGATIONS

@@ -47,10 +47,18 @@ class Ranking:
 
 
 class Scorer(ABC):
-    """A model on its training rows, whose true classes are `y`."""
+    """A model on its training rows, whose true classes are `y`. Each counts so many `times`."""
 
-    def __init__(self, y: Int[np.ndarray, " n"]) -> None:
-        self.y = y
+    def __init__(
+        self, y: Int[np.ndarray, " n"], times: Int[np.ndarray, " n"] | None = None
+    ) -> None:
+        self.y, self.times = y, np.ones(len(y), int) if times is None else times
+
+    def correct(self, scores: Scores) -> int:
+        return int(self.times @ (scores.argmax(axis=1) == self.y))
+
+    def counts(self, codes: Int[np.ndarray, " n"], classes: int) -> Counts:
+        return np.bincount(codes, self.times, classes).astype(int)
 
     @abstractmethod
     def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
@@ -62,13 +70,12 @@ class Scorer(ABC):
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
         """Try pairs for `label`, with the other classes' scores fixed; here, one at a time."""
-        trial, true_counts = scores.copy(), np.bincount(self.y, minlength=scores.shape[1])
+        trial, true_counts = scores.copy(), self.counts(self.y, scores.shape[1])
 
         def record(alpha: int, beta: int) -> tuple[int, int]:
             trial[:, label] = self.score(label, ranking.mask(alpha, beta))
-            predicted = trial.argmax(axis=1)
-            counts = np.bincount(predicted, minlength=len(true_counts))
-            return np.abs(counts - true_counts).sum(), (predicted == self.y).sum()
+            counts = self.counts(trial.argmax(axis=1), len(true_counts))
+            return np.abs(counts - true_counts).sum(), self.correct(trial)
 
         return lambda alphas, betas: np.vectorize(record, [int, int])(alphas[:, None], betas)
 
@@ -81,9 +88,9 @@ def expert_masks(
     Each class has its own pair. They are found by coordinate descent on the total variation between
     the predicted and the true class shares, and no training accuracy is lost.
     """
-    least_correct = int((scores.argmax(axis=1) == scorer.y).sum())
+    least_correct = scorer.correct(scores)
     masks = np.ones(influence.shape, bool)
-    if least_correct == len(scores):  # as is usual on wide data: nothing can beat the full model
+    if least_correct == scorer.times.sum():  # as is usual on wide data, and nothing can beat that
         return masks
 
     rankings = {label: Ranking(row) for label, row in enumerate(influence) if row.any()}
@@ -96,7 +103,7 @@ def expert_masks(
             trial = scores.copy()
             trial[:, label] = scorer.score(label, ranking.mask(*pair))
             # A tally may round differently, which can move a row that is on the boundary.
-            if (trial.argmax(axis=1) == scorer.y).sum() >= least_correct:
+            if scorer.correct(trial) >= least_correct:
                 scores, chosen[label], masks[label] = trial, pair, ranking.mask(*pair)
         if chosen == before:
             break

@@ -32,18 +32,29 @@ def expert_mask(
     intercept: Float[np.ndarray, " scores"],
     X: Float[Any, "n d"],
     y: Labels,
+    weight: Float[np.ndarray, " n"] | None = None,
 ) -> Bool[np.ndarray, "scores d"]:
     """The weights to keep. `coef` has one row for two classes, else a row per class."""
     if len(coef) == 1:
-        return expert_mask(np.vstack([0 * coef, coef]), np.append(0, intercept), X, y)[1:]
+        return expert_mask(np.vstack([0 * coef, coef]), np.append(0, intercept), X, y, weight)[1:]
     X = X if sparse.issparse(X) else np.asfortranarray(X, float)
     coef = coef.astype(float)
-    return expert_masks(_Linear(coef, intercept, X, y.astype(int)), coef, X @ coef.T + intercept)
+    times = None if weight is None else _whole(weight)
+    scorer = _Linear(coef, intercept, X, y.astype(int), times)
+    return expert_masks(scorer, coef, X @ coef.T + intercept)
+
+
+def _whole(weight: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """Whole numbers keep ties exact. Each of 1 to 12 divides 27,720, so small ratios survive."""
+    unit = max(weight[weight > 0].min(), weight.mean() / 100)
+    return np.rint(weight / unit * 27_720).astype(int)
 
 
 class _Linear(Scorer):
-    def __init__(self, coef: np.ndarray, intercept: np.ndarray, X: Any, y: Labels) -> None:
-        super().__init__(y)
+    def __init__(
+        self, coef: np.ndarray, intercept: np.ndarray, X: Any, y: Labels, times: Labels | None
+    ) -> None:
+        super().__init__(y, times)
         self.coef, self.intercept, self.X = coef, intercept, X
 
     def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
@@ -58,23 +69,26 @@ class _Linear(Scorer):
         """All pairs at once. A row goes to `label` if it beats its rival, the best of the rest."""
         X, y, intercept = self.X, self.y, self.intercept[label]
         others = np.where(np.arange(scores.shape[1]) == label, -np.inf, scores)
-        rival, true_counts = others.argmax(axis=1), np.bincount(y, minlength=scores.shape[1])
+        rival, true_counts = others.argmax(axis=1), self.counts(y, scores.shape[1])
+        surplus, times = self.counts(rival, scores.shape[1]) - true_counts, self.times
         needed = (others.max(axis=1) - intercept)[:, None]
         gain = (y == label).astype(int) - (y == rival)
 
         def tally(alphas: Counts, betas: Counts) -> tuple[Table, Table]:
             support = _running_totals(X, ranking, ranking.positive, alphas)
             hurdle = needed - _running_totals(X, ranking, ranking.negative, betas)
-            won, imbalance, correct = np.zeros((3, len(alphas), len(betas)), np.int32)
-            correct += (y == rival).sum()
+            won, imbalance, correct = np.zeros((3, len(alphas), len(betas)), int)
+            correct += times @ (y == rival)
             for other in np.delete(np.arange(len(true_counts)), label):
                 taken = np.zeros_like(won)
                 for change in (-1, 0, 1):
                     rows = (rival == other) & (gain == change)
-                    wins = _count_wins(support[rows], hurdle[rows])
-                    taken, correct = taken + wins, correct + change * wins
+                    if rows.any():
+                        wins = _count_wins(support[rows], hurdle[rows], times[rows])
+                        taken += wins
+                        correct += change * wins
                 won += taken
-                imbalance += np.abs(int((rival == other).sum() - true_counts[other]) - taken)
+                imbalance += np.abs(surplus[other] - taken)
             return imbalance + np.abs(won - int(true_counts[label])), correct
 
         return tally
@@ -93,12 +107,15 @@ def _running_totals(
 
 
 def _count_wins(
-    support: Float[np.ndarray, "n alphas"], hurdle: Float[np.ndarray, "n betas"]
+    support: Float[np.ndarray, "n alphas"], hurdle: Float[np.ndarray, "n betas"], times: Labels
 ) -> Table:
-    wins = np.zeros((support.shape[1], hurdle.shape[1]), np.int32)
+    wins = np.zeros((support.shape[1], hurdle.shape[1]), int)
     block = int(np.clip(2**22 // wins.size, 1, 255))  # in cache, and countable in a byte
     for first in range(0, len(support), block):
         rows = slice(first, first + block)
         above = support[rows, :, None] > hurdle[rows, None, :]
-        wins += above.view(np.uint8).sum(axis=0, dtype=np.uint8)
+        if (times[rows] == 1).all():
+            wins += above.view(np.uint8).sum(axis=0, dtype=np.uint8)
+        else:
+            wins += np.einsum("n,nab->ab", times[rows], above)
     return wins

@@ -14,6 +14,7 @@ import numpy as np
 from fwba_jax._model import Frame, LinearModel, Models
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.names import look_up
+from fwba_jax._runtime.scratch import scratch
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.mitigations._debias import debias, repeats
 from fwba_jax.mitigations._function import Function
@@ -95,13 +96,14 @@ class Centered(Mitigation):
 class Debiased(_OfLinearModels):
     name = "debiased"
     fits = 25
+    version = 2
 
     def apply(self, task: Task) -> LinearModel:
         def fit(subsets: np.ndarray, frames: Frame) -> LinearModel:
-            return self._linear(task, task.train(subsets=subsets, _frames=frames))
+            return self._linear(task, task._in_frames(task.rule, subsets, frames))
 
         held_out = task.held_out(5, repeats(task.y.shape[1]))
-        return debias(fit, task.X, task.y, ~held_out, held_out)
+        return debias(fit, task.X, task.y, held_out)
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class StandardizedLbfgs(Mitigation):
     def apply(self, task: Task) -> LinearModel:
         mean = task.X.mean(axis=1, keepdims=True, dtype=float)
         varies = np.ptp(task.X, axis=1, keepdims=True) > 0
-        deviation = np.where(varies, task.X.std(axis=1, keepdims=True, dtype=float), 1)
+        around = np.subtract(task.X, mean, out=scratch("rows", task.X.shape))
+        variance = np.einsum("rnd,rnd->rd", around, around)[:, None] / task.X.shape[1]
+        deviation = np.where(varies, np.sqrt(variance), 1)
         return task.train(Ridge(), _frames=Frame(mean, 1 / deviation))
 
 

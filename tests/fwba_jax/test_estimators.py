@@ -4,11 +4,12 @@ import pytest
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.linear_model import RidgeClassifier, SGDClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -26,11 +27,9 @@ def sgd():
     return SGDClassifier(loss="log_loss", max_iter=5, tol=None, random_state=0)
 
 
-def exact(model, data=DATA):
-    return theory.performance(data, model.coef_[0], model.intercept_[0])
-
-
-@parametrize_with_checks([wrapper(RidgeClassifier()) for wrapper in WRAPPERS])
+@parametrize_with_checks(
+    [*(w(RidgeClassifier()) for w in WRAPPERS), DebiasedClassifier(GaussianNB())]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -68,23 +67,9 @@ def test_sparse_rows_are_never_made_dense(wrapper):
     )
     model = wrapper(sgd()).fit(rows, y)
     assert model.score(rows, y) > 0.7
-    assert getattr(model, "method_", "threshold-only") == "threshold-only"
 
 
-@pytest.mark.parametrize(
-    "inner",
-    # At its default C, LinearSVC does not converge on some of these samples.
-    [sgd(), LinearSVC(C=0.01), SVC(kernel="linear"), LogisticRegression()],
-)
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-def test_debiased_removes_the_bias_of_any_linear_classifier(inner, layout):
-    samples = [sample(DATA, 150, run=run) for run in range(8)]  # one alone is off by 3 points or so
-    before = np.mean([exact(sgd().fit(x, y)).bias for x, y in samples])
-    after = np.mean([exact(DebiasedClassifier(inner).fit(layout(x), y)).bias for x, y in samples])
-    assert abs(after) < 0.035 < 0.1 < before
-
-
-@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("wrapper", WRAPPERS[:2])
 def test_the_error_names_what_was_wrapped(wrapper):
     with pytest.raises(ValueError, match="around its last step"):
         wrapper(make_pipeline(MaxAbsScaler(), sgd())).fit(FRAME.assign(plan="pro"), Y)
@@ -92,34 +77,15 @@ def test_the_error_names_what_was_wrapped(wrapper):
         wrapper(RandomForestClassifier(1)).fit(X, Y)
 
 
-def test_target_prior():
-    rows, labels = sample(theory.synthetic(weak=10), 4000)
-    deployed = theory.synthetic(weak=10, prior=0.1)
-    plain, aimed = (
-        DebiasedClassifier(LogisticRegression(), target_prior=p).fit(rows, labels)
-        for p in (None, 0.1)
+def test_weights_choose_the_expert_that_repeated_rows_would():
+    times = np.arange(150) % 4
+    frozen = FrozenEstimator(sgd().fit(X[:40], Y[:40]))
+    plain, weighted, repeated = (
+        ExpertClassifier(frozen).fit(*given).support_
+        for given in ((X, Y), (X, Y, 0.1 * times), (X.repeat(times, axis=0), Y.repeat(times)))
     )
-    assert abs(exact(aimed, deployed).bias) < 0.015 < 0.1 < exact(plain, deployed).bias
-
-
-@pytest.mark.parametrize("cv", [3, GroupKFold(3)])
-def test_groups_stay_in_one_fold(cv):
-    model, groups = DebiasedClassifier(sgd(), cv=cv), np.arange(150) // 5
-    trained_on, held_out = model._folds(X, Y, Y, groups)
-    assert all(
-        not set(groups[a]) & set(groups[b]) for a, b in zip(trained_on, held_out, strict=True)
-    )
-    assert len(model.fit(X, Y, groups=groups).estimators_) == len(held_out)
-
-
-def test_a_cv_that_scores_only_some_rows():
-    model = DebiasedClassifier(sgd(), cv=ShuffleSplit(3, test_size=0.3, random_state=0)).fit(X, Y)
-    assert abs(exact(model).bias) < 0.06
-
-
-def test_swapping_the_classes_negates_the_model():
-    one, other = (DebiasedClassifier(RidgeClassifier()).fit(X.astype(float), y) for y in (Y, ~Y))
-    np.testing.assert_allclose(one.decision_function(X), -other.decision_function(X), atol=1e-7)
+    assert (weighted == repeated).all()
+    assert (weighted != plain).any()
 
 
 @pytest.mark.parametrize(
@@ -128,7 +94,10 @@ def test_swapping_the_classes_negates_the_model():
         (ExpertClassifier(DecisionTreeClassifier()), Y, "no coef_"),
         (ExpertClassifier(SVC(kernel="linear")), np.arange(150) % 3, "no single score"),
         (ExpertClassifier(sgd()), pd.Series(Y, index=range(1, 151)), "indexes"),
-        (DebiasedClassifier(FrozenEstimator(sgd())), Y, "cannot be frozen"),
+        (DebiasedClassifier(FrozenEstimator(sgd())), Y, "not fitted"),
+        (DebiasedClassifier(sgd(), target_prior=[0.5, 0.2]), Y, "add up to 0.7"),
+        (DebiasedClassifier(sgd()), ["a", "b"] * 74 + ["a", "odd"], "The class 'odd' must"),
+        (DebiasedClassifier(SVC(decision_function_shape="ovo")), np.arange(150) % 4, "no score"),
         (DebiasedClassifier(sgd(), target_prior=70), Y, "between 0 and 1"),
         (DebiasedClassifier(sgd()), np.arange(150) == 0, "two rows"),
     ],

@@ -88,6 +88,7 @@ def test_pickles_predict_as_they_did():
     for name, model in saved["models"].items():
         np.testing.assert_allclose(model.decision_function(saved["X"]), saved["scores"][name])
         np.testing.assert_array_equal(model.predict(saved["X"]), saved["predicted"][name])
+        assert not hasattr(model, "predict_proba")
     assert saved["values"] == [theory.synthetic(weak=6), RULES["sgd-hinge"], RULES["lbfgs"]]
 
 
@@ -112,10 +113,15 @@ def test_a_folder_is_found_redrawn_and_extended(tmp_path, monkeypatch, caplog, k
     summary, runs = pd.read_csv(folder / "summary.csv"), pd.read_parquet(folder / "runs.parquet")
     sims.main(kind, f"{flags} --seeds {seeds + 1}".split())
     assert list(folder.parent.iterdir()) == [folder]
-    assert f"already holds {len(runs)} runs" in caplog.text
+    # debiased has a new version, so its old runs are set aside, whole, and not mixed with new ones.
+    same = "mitigation != 'debiased'" if "mitigation" in runs else "run >= 0"
+    assert f"already holds {len(runs.query(same))} runs" in caplog.text
+    assert sum(len(pd.read_parquet(old)) for old in folder.glob("chunks/format-1/*")) >= len(runs)
     extended = pd.read_parquet(folder / "runs.parquet")
     assert len(extended) == len(summary) * (seeds + 1)
-    assert extended.query(f"run < {seeds}").bias.tolist() == runs.bias.tolist()
+    assert (
+        extended.query(f"run < {seeds} and {same}").bias.tolist() == runs.query(same).bias.tolist()
+    )
     assert set(runs) <= set(extended)
     assert set(summary) <= set(pd.read_csv(folder / "summary.csv"))
 

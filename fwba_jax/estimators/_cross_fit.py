@@ -1,0 +1,103 @@
+"""Fit a classifier to each fold, so that every row has scores from fits that did not see it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, check_random_state
+
+from fwba_jax._runtime.checks import Mistake, check_count
+from fwba_jax._runtime.scores import floor_of
+from fwba_jax.estimators._scores import Average, has_free_scale, raw_scores
+from fwba_jax.mitigations._debias import repeats
+from fwba_jax.mitigations._folds import stratified_folds, usable_folds
+from fwba_jax.mitigations._offsets import ByClass, ByRow, Scores
+
+Subsets = Bool[np.ndarray, "fits n"]
+
+
+class Rows(NamedTuple):
+    """A training set. `codes` index `classes`, and `weighted` says whether weights were given."""
+
+    X: Any
+    classes: np.ndarray
+    codes: np.ndarray
+    weight: ByRow
+    weighted: bool
+
+    def some(self, rows: Bool[np.ndarray, " n"]) -> tuple[Any, np.ndarray, ByRow | None]:
+        X = _safe_indexing(self.X, np.flatnonzero(rows))
+        return X, self.classes[self.codes[rows]], self.weight[rows] if self.weighted else None
+
+
+class CrossFit(NamedTuple):
+    """`scores` are those of the rows that some fit held out. `warned` is what the fits said."""
+
+    fits: list[Any]
+    average: Average
+    scores: Scores
+    warned: Sequence[warnings.WarningMessage] = ()
+
+
+def folds(rows: Rows, cv: Any, groups: Any, random_state: Any) -> tuple[Subsets, Subsets]:
+    """The rows that each fit trains on, and those that it scores."""
+    y, n = rows.classes[rows.codes], len(rows.codes)
+    if isinstance(cv, Integral):
+        check_count("cv", cv, least=2, most=10_000)
+        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        counted = rows.weight > 0
+        units = None if groups is None else np.ravel(groups)[counted]
+        held_out = np.zeros((repeats(n) * int(cv), n), bool)
+        held_out[:, counted] = stratified_folds(
+            rows.codes[counted], units, int(cv), repeats(n), rng
+        )
+        trained_on = ~held_out
+    else:
+        splits = list(check_cv(cv, y, classifier=True).split(rows.X, y, groups))
+        trained_on, held_out = np.zeros((2, len(splits), n), bool)
+        for fit, (train, test) in enumerate(splits):
+            trained_on[fit, train] = held_out[fit, test] = True
+    trained_on, held_out = trained_on & (rows.weight > 0), held_out & (rows.weight > 0)
+    usable = usable_folds(rows.codes, trained_on, held_out, rows.classes.tolist())
+    return trained_on[usable], held_out[usable]
+
+
+def cross_fit(
+    fit: Callable[..., Any], rows: Rows, trained_on: Subsets, held_out: Subsets
+) -> CrossFit:
+    fits, raw, frames = [], [], []
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        for train, test in zip(trained_on, held_out, strict=True):
+            X, y, weight = rows.some(train)
+            fits.append(fitted := fit(X, y, weight))
+            if not np.array_equal(getattr(fitted, "classes_", rows.classes), rows.classes):
+                raise Mistake("The estimator's classes_ must be y's labels, in sorted order.")
+            frames.append(_center_and_size(fitted, X, rows.codes[train], rows.weight[train]))
+            empty = np.empty((0, len(rows.classes)))
+            raw.append(raw_scores(fitted, rows.some(test)[0]) if test.any() else empty)
+    (centers, sizes), floor = map(np.array, zip(*frames, strict=True)), floor_of(*raw)
+    average = Average(centers, sizes, floor, not has_free_scale(fits[0]))
+    scores = np.concatenate([average.of_one(place, own) for place, own in enumerate(raw)])
+    if not np.isfinite(scores).all():
+        raise Mistake("The estimator's scores are not finite; its training may have diverged.")
+    by_row = pd.DataFrame(scores).groupby(np.nonzero(held_out)[1])
+    return CrossFit(fits, average, by_row.mean().to_numpy(), warned)
+
+
+def _center_and_size(
+    fitted: Any, X: Any, codes: np.ndarray, weight: ByRow
+) -> tuple[ByClass, float]:
+    """Two fits' decision values may differ in both, as SGD's do wildly, and yet rank rows alike."""
+    in_class = np.bincount(codes, weight)
+    if not has_free_scale(fitted):
+        return 0 * in_class, 1.0
+    scores = raw_scores(fitted, X)
+    center = weight / in_class[codes] @ scores / len(in_class)
+    size = np.sqrt(np.average((scores - center).var(axis=1), weights=weight))
+    return center, float(size) if size > 1e-12 * np.abs(center).max() else 1.0
