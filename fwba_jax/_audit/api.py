@@ -1,21 +1,24 @@
 """The two ways into an audit from Python."""
 
 import logging
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from fwba_jax._audit.assemble import assemble
-from fwba_jax._audit.diagnose import Linear
+from fwba_jax._audit.assemble import Known, assemble
+from fwba_jax._audit.case import logits_by_label, prepare
+from fwba_jax._audit.findings import Caution
+from fwba_jax._audit.groups import columns_of
 from fwba_jax._audit.result import Audit
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import check_aligned
+from fwba_jax._runtime.labels import check_aligned, codes_in, encode
 
 log = logging.getLogger(__name__)
 
-_NOT_HELD_OUT = (
+_NOT_HELD_OUT = Caution(
     "The audited rows are the training rows. A model can look unbiased on rows that it has "
     "memorized, so audit rows that it has not seen."
 )
@@ -25,24 +28,46 @@ def audit_predictions(
     y_true: Any,
     y_pred: Any,
     *,
+    scores: Any = None,
     groups: Any = None,
     pos_label: Any = None,
     predicted_groups: Any = None,
+    sample_weight: Any = None,
+    train_labels: Any = None,
+    train_groups: Any = None,
 ) -> Audit:
-    """Audit the labels that any model predicted for held-out rows.
+    """Audit what any model predicted for held-out rows. Incomplete rows are left out and counted.
 
-    Rows with a missing value are left out and counted. `pos_label` only sets the sign: it defaults
-    to the label that sorts last, or of many classes, the most over-predicted. `predicted_groups`,
-    for a model that predicts the group too, gives the T to A metric.
+    Args:
+        y_pred: The predicted labels; or None, for the class with the best score.
+        scores: Probabilities or logits: a column for each class in sorted order, a data frame
+            whose columns are the labels, or for two classes one column. They show the cause.
+        groups: A column, or a data frame of several, which are then audited each and crossed.
+        pos_label: The class that signed figures refer to. It defaults to the label that sorts last,
+            or of many classes, the most over-predicted.
+        predicted_groups: For a model that predicts the group too.
+        sample_weight: How many cases each row stands for, as in a survey.
+        train_labels, train_groups: Those of the training rows. They show a shifted prior, and
+            which groups go with which classes.
 
     >>> result = audit_predictions(["no"] * 50 + ["yes"] * 50, ["no"] * 30 + ["yes"] * 70)
     >>> result.bias, result.favored, result.significant
     (0.2, 'yes', True)
     """
-    if predicted_groups is not None and groups is None:
-        raise Mistake("predicted_groups needs the true groups too.")
+    if y_true is None or (y_pred is None and scores is None):
+        raise Mistake("An audit needs the true labels, and the predicted labels or the scores.")
+    if train_groups is not None and (train_labels is None or groups is None):
+        raise Mistake("train_groups needs train_labels and groups too.")
+    others = {"scores": scores, "predicted_groups": predicted_groups}
+    _check_rows(groups, sample_weight, y_true=y_true, y_pred=y_pred, **others)
+    logits = None if scores is None else logits_by_label(scores, y_true, y_pred, pos_label)
+    trained = [] if train_labels is None else encode("train_labels", train_labels).names
+    case = prepare(
+        y_true, y_pred, logits=logits, sample_weight=sample_weight, known_classes=trained
+    )
+    known = Known(train_labels, train_groups)
     return assemble(
-        y_true, y_pred, groups=groups, predicted_groups=predicted_groups, pos_label=pos_label
+        case, known, groups=groups, predicted_groups=predicted_groups, pos_label=pos_label
     )
 
 
@@ -51,53 +76,88 @@ def audit(
     X: Any,
     y: Any,
     *,
-    train: tuple[Any, Any] | None = None,
+    train: tuple[Any, ...] | None = None,
     groups: Any = None,
     pos_label: Any = None,
+    sample_weight: Any = None,
 ) -> Audit:
     """Audit a fitted classifier on the held-out rows `X` and `y`.
 
-    Anything with `predict` will do. A linear scikit-learn model, also at the end of a `Pipeline`,
-    gets a diagnosis by feature; given `train=(X, y)`, the rows that it was fitted on, each
-    mitigation is tried too. The model is not changed, and sparse rows stay sparse.
+    Anything with `predict` will do, and its scores are used if it has any. Given `train=(X, y)`,
+    the rows that it was fitted on, a scikit-learn model is trained again to find the cause and to
+    try each fix. Add the training rows' groups as a third item, unless `groups` are columns of X.
+    The model is not changed. The other arguments are those of `audit_predictions`.
     """
-    from fwba_jax._audit.models import Opened, sparse_note  # scikit-learn is slow to import
+    from fwba_jax._audit.models import Opened  # scikit-learn is slow to import
 
     if not hasattr(model, "predict"):
         raise Mistake(
             f"model must have a predict method; got {type(model).__name__}. "
             "If you have its predictions, use audit_predictions."
         )
-    if train is not None and (not isinstance(train, tuple | list) or len(train) != 2):
-        raise Mistake("train must be the pair (X, y) that the model was fitted on.")
-    check_aligned(X=X, y=y, groups=groups)
+    if X is None or y is None:
+        raise Mistake("An audit needs rows X and their true labels y.")
+    if train is not None and (
+        not isinstance(train, tuple | list)
+        or len(train) not in (2, 3)
+        or any(part is None for part in train)
+    ):
+        raise Mistake("train must be the (X, y), or (X, y, groups), that the model was fitted on.")
+    _check_rows(groups, sample_weight, X=X, y=y)
     predicted, opened = np.asarray(model.predict(X)), Opened.of(model)
-    parts = opened.linear()
-    known: dict[str, Any] = {"notes": []}
-    if parts and len(parts[2]) == 2:
-        (coef,), (intercept,), classes = parts
-        rows = opened.matrix(X)
-        known["scores"] = (classes[1], rows @ coef + intercept)
-        known["linear"] = Linear(coef, intercept, rows, opened.names(X, len(coef)))
-
-    if train is not None and parts and hasattr(opened.classifier, "fit"):
+    features, notes = opened.features(X), list[str]()
+    logits = opened.logits(features)
+    if logits is not None and (codes_in(y, opened.classes) < 0)[encode("y", y).codes >= 0].any():
+        logits, notes = None, [Caution("y has a class that the model does not know.")]
+    names = "y", "the model's output"
+    case = prepare(
+        y,
+        predicted,
+        logits=logits,
+        sample_weight=sample_weight,
+        known_classes=opened.classes,
+        names=names,
+    )
+    known = Known(
+        train_counts=opened.train_counts(),
+        weighting=opened.weighting(),
+        linear=opened.linear(X, features),
+        notes=notes,
+    )
+    if train is not None:
         check_aligned(train_X=train[0], train_y=train[1])
         if unlabeled := pd.isna(np.asarray(train[1], object)).sum():
             raise Mistake(f"{unlabeled:,} training labels are missing; drop those rows.")
-        fixes, features = opened.fixes(*train), opened.features(X)
-        known["fixed"] = {name: fix.predict(features) for name, fix in fixes.items()}
-        known["notes"] += sparse_note(fixes)
-    elif train is not None:
-        known["notes"] += ["No fix was tried: they need a linear scikit-learn classifier."]
-    if train is not None and _same_rows(X, train[0]):
-        log.warning(_NOT_HELD_OUT)
-        known["notes"] += [_NOT_HELD_OUT]
-    names = ("y", "the model's output")
-    return assemble(y, predicted, groups=groups, pos_label=pos_label, names=names, **known)
+        if _same_rows(X, train[0]):
+            log.warning(_NOT_HELD_OUT)
+            notes.append(_NOT_HELD_OUT)
+        known = replace(
+            known,
+            train_labels=train[1],
+            train_groups=_train_groups(train, X, groups),
+            tries=partial(opened.trials, train[:2], features),
+        )
+    return assemble(case, known, groups=groups, pos_label=pos_label)
+
+
+def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:
+    named = {f"groups ({by})": column for by, column in columns_of(groups).items()}
+    check_aligned(**columns, **named, sample_weight=sample_weight)
+
+
+def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:
+    """Those that are given; or the training rows' columns that `groups` are of the audited rows."""
+    if groups is None or len(train) == 3:
+        return None if groups is None else train[2]
+    columns = columns_of(groups)
+    frames = all(isinstance(rows, pd.DataFrame) for rows in (X, train[0]))
+    if frames and all(by in X and by in train[0] and X[by].equals(c) for by, c in columns.items()):
+        return train[0][list(columns)]
+    return None
 
 
 def _same_rows(first: Any, second: Any) -> bool:
-    if sparse.issparse(first) and sparse.issparse(second):
+    if hasattr(first, "nnz") and hasattr(second, "nnz"):
         return first.shape == second.shape and not (first != second).nnz
     return first is second or np.array_equal(_unpadded(first), _unpadded(second))
 

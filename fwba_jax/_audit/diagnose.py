@@ -1,142 +1,212 @@
-"""Why a two-class model is biased. Each function returns fields of an `Audit`."""
+"""Why a model is biased. A cause is named only if undoing it takes a good part of the bias away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import sparse
-from scipy.special import expit, logit, ndtri
+from scipy.special import chdtrc
 
-import theory
-from fwba_jax._audit.findings import Contribution, Findings
-from fwba_jax._audit.intervals import Z95
-from fwba_jax._model import asymmetry
-from fwba_jax._training.solvers import ridge
-from fwba_jax.mitigations._folds import stratified_folds
+from fwba_jax._audit import skill
+from fwba_jax._audit.case import Case, Codes
+from fwba_jax._audit.findings import Cause
+from fwba_jax._audit.intervals import ONE_POINT, change, effective_rows
+from fwba_jax._audit.parts import Linear, midway
+from fwba_jax._runtime.names import listing
+from fwba_jax.mitigations._prior import matched
 
-Labels = Bool[np.ndarray, " n"]
-Scores = Float[np.ndarray, " n"]
-
-_MOST_CONTRIBUTIONS = 12
-_ASSUMPTION = (
-    "It assumes that the model's score is normally distributed in each class, with equal spread, "
-    "and that no model separates the classes better; a better one would have less."
-)
+_FAIR_PART, _GOOD_PART, _SHIFT_LEVEL = 0.15, 0.25, 0.001
 
 
-class Linear(NamedTuple):
-    """A linear model, signed toward the positive class, with rows in its own feature space."""
-
-    coef: Float[np.ndarray, " d"]
-    intercept: float
-    X: Float[Any, "n d"]
-    names: Sequence[Any]
+class Diagnosis(NamedTuple):
+    cause: Cause
+    evidence: str
+    part: float = 1
 
 
-def bayes_part(y: Labels, predicted: Labels, scores: Scores | None) -> dict[str, Any]:
-    """Proposition 1, at the prior and the distance between classes that these rows show."""
-    distance, error = (
-        _distance_from_errors(y, predicted) if scores is None else _distance(y, scores)
+@dataclass(frozen=True)
+class Clues:
+    """What is known beside the predictions.
+
+    Attributes:
+        train_counts: The training rows of each class.
+        weighting: The setting by which the model weighs its classes, and the weight of each.
+        probes: What it predicts when trained again: "refit" as it is, "centered", or "unweighted".
+        best: The likeliest classes, by its recalibrated scores.
+    """
+
+    train_counts: np.ndarray | None = None
+    weighting: tuple[str, np.ndarray] | None = None
+    probes: Mapping[str, Codes] = field(default_factory=dict)
+    linear: Linear | None = None
+    best: Codes | None = None
+
+
+def broken(case: Case) -> Diagnosis | None:
+    """What makes any bias beside the point."""
+    if (meant := skill.relabeling(case)) is not None:
+        moved = [case.classes[code] for code in np.flatnonzero(meant != np.arange(len(meant)))]
+        accuracy = np.average(meant[case.guess] == case.truth, weights=case.weight)
+        return Diagnosis(
+            "swapped-labels",
+            f"With the predictions {listing(moved, 8)} exchanged, accuracy is {accuracy:.1%}.",
+        )
+    if skill.lacks_skill(case):
+        return Diagnosis(
+            "no-skill",
+            f"Its {'predictions' if case.scores is None else 'scores'} are unrelated to the true "
+            "classes. Always naming the commonest class would be right for "
+            f"{case.shares(case.truth).max():.1%} of the rows.",
+        )
+    return None
+
+
+def has_shifted(case: Case, train_counts: np.ndarray | None) -> bool:
+    """Whether the classes' shares differ from those of training by more than chance."""
+    if train_counts is None or not train_counts.any():
+        return False
+    table = np.array([train_counts, case.shares(case.truth) * effective_rows(case.weight)])
+    table = table[:, table.any(axis=0)]
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return bool(
+        chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) < _SHIFT_LEVEL
     )
-    if not np.isfinite(distance):
-        return {}
-    # Equally likely values of both estimates carry their uncertainty through the formula.
-    z = ndtri((np.arange(99) + 0.5) / 99)
-    priors = expit(logit(y.mean()) + z[:, None] / np.sqrt(len(y) * y.var()))
-    spread = theory.bayes_bias(priors, np.maximum(distance + z * error, 0))
-    return {
-        "bayes_bias": theory.bayes_bias(y.mean(), max(distance, 0)),
-        "bayes_bias_interval": tuple(np.quantile(spread, [0.025, 0.975]).tolist()),
-        "bayes_assumption": _ASSUMPTION,
-    }
 
 
-def threshold_part(audit: Findings, y: Labels, scores: Scores) -> dict[str, Any]:
-    """The bias, less what the same scores would have if their threshold were the most accurate.
-
-    That threshold comes from a logistic fit to the scores of other folds. The interval is the
-    bias's own, shifted: it takes the remainder as known.
-    """
-    standard = ((scores - scores.mean()) / (scores.std() or 1))[:, None]
-    recalibrated = np.empty(len(y), bool)
-    for held_out in stratified_folds(y, None, 5, 1, np.random.default_rng(0)):
-        fit = ridge(standard[~held_out], y[~held_out], lam=0.01)
-        recalibrated[held_out] = fit.predict(standard[held_out])
-    rest = float(recalibrated.mean() - y.mean())
-    low, high = audit.bias_interval
-    return {
-        "threshold_bias": audit.bias - rest,
-        "threshold_bias_interval": (low - rest, high - rest),
-    }
-
-
-def offset_part(y: Labels, model: Linear) -> dict[str, Any]:
-    """The score midway between the class means, in standard deviations of the score in a class.
-
-    With equal classes it should be 0. It is the intercept plus a term for each feature.
-    """
-    scores = model.X @ model.coef + model.intercept
-    spread = np.sqrt(y.mean() * scores[y].var() + (~y).mean() * scores[~y].var())
-    if not spread > 0:
-        return {}
-    midway = np.where(y, 0.5 / y.sum(), 0.5 / (~y).sum())
-
-    def estimate(values: Scores) -> tuple[float, tuple[float, float]]:
-        value = float(midway @ values / spread)
-        reach = Z95 * np.sqrt(sum(values[c].var() / c.sum() for c in (y, ~y))) / 2 / spread
-        return value, (value - float(reach), value + float(reach))
-
-    terms = model.coef * (midway @ model.X)
-    largest = [j for j in np.argsort(-np.abs(terms), stable=True)[:_MOST_CONTRIBUTIONS] if terms[j]]
-    columns = model.X[:, largest].toarray() if sparse.issparse(model.X) else model.X[:, largest]
-    offset, interval = estimate(scores)
-    return {
-        "asymmetry": float(asymmetry(model.coef)),
-        "offset": offset,
-        "offset_interval": interval,
-        "contributions": [
-            Contribution(str(model.names[j]), *estimate(model.coef[j] * column))
-            for j, column in zip(largest, columns.T, strict=True)
-        ],
-    }
+def diagnose(case: Case, clues: Clues) -> Diagnosis:
+    """For a significant bias. What was chosen or changed comes before what is hard to avoid."""
+    changes = [
+        found for each in (_threshold, _class_weight, _prior_shift) if (found := each(case, clues))
+    ]
+    if changes and (most := max(changes, key=lambda found: found.part)).part >= _FAIR_PART:
+        return most
+    if (found := _offset(case, clues)) and found.part >= _GOOD_PART:
+        return found
+    # Beside a threshold or weights that were set, the model's own leaning is hard to tell.
+    if all(each.cause == "prior-shift" for each in changes) and (found := _prior(case, clues)):
+        return found
+    if clues.best is None:
+        return Diagnosis(
+            "unexplained",
+            "Predicted labels alone cannot show whether a better threshold would remove this bias, "
+            "or whether it is the price of accuracy. The model's scores can.",
+        )
+    best = _undone(case, "unexplained", "With its scores recalibrated", case.biases(clues.best))
+    if clues.train_counts is None:
+        return best._replace(
+            evidence=f"{best.evidence} Were the classes' shares different in training? "
+            "The training labels would show."
+        )
+    return best
 
 
-def cause(audit: Findings) -> str | None:
-    """Whichever part is at least half of a significant bias."""
-    if not audit.significant:
+def _undone(case: Case, cause: Cause, how: str, left: np.ndarray) -> Diagnosis:
+    """From the biases that are `left` once the cause is undone."""
+    now = case.biases(case.guess)
+    worst = int(np.where(len(now) == 2, now, np.abs(now)).argmax())
+    return Diagnosis(
+        cause,
+        f"{how}, the bias toward {case.classes[worst]!r} is {100 * left[worst]:+z.1f} points, "
+        f"against {100 * now[worst]:+z.1f} now.",
+        1 - _along(left, now),
+    )
+
+
+def _along(vector: np.ndarray, direction: np.ndarray) -> float:
+    """Its length along `direction`, in lengths of that. What all classes share does not count."""
+    direction = direction - direction.mean()
+    return float(vector @ direction / (direction @ direction or np.inf))
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether they are within 60 degrees."""
+    return _along(first, second) > 0 and _along(first, second) * _along(second, first) > 0.25
+
+
+def _threshold(case: Case, _: Clues) -> Diagnosis | None:
+    if case.scores is None:
         return None
-    if audit.threshold_bias is not None and audit.threshold_bias_interval is not None:
-        low, high = audit.threshold_bias_interval
-        if audit.threshold_bias / audit.bias >= 0.5 and low * high > 0:
-            return "offset"
-    return "prior" if (audit.bayes_bias or 0) / audit.bias >= 0.5 else "unexplained"
+    rows = np.arange(len(case.guess))
+    own = np.where(case.scores[rows, case.guess] == case.scores.max(axis=1), case.guess, -1)
+    if np.mean(own < 0) < ONE_POINT / 2:
+        return None
+    own = np.where(own >= 0, own, case.scores.argmax(axis=1))
+    return _undone(
+        case, "threshold", "If it predicted the class with the best score", case.biases(own)
+    )
 
 
-def _distance(y: Labels, scores: Scores) -> tuple[float, float]:
-    """From the area under the ROC curve, Phi(D / sqrt 2), with DeLong's standard error."""
-
-    def share_beaten(own: Scores, others: Scores) -> Scores:
-        ordered = np.sort(others)
-        twice = np.searchsorted(ordered, own, "left") + np.searchsorted(ordered, own, "right")
-        return twice / (2 * len(others))
-
-    wins, losses = share_beaten(scores[y], scores[~y]), share_beaten(scores[~y], scores[y])
-    pairs = len(wins) * len(losses)
-    z = ndtri((wins.mean() * pairs + 0.5) / (pairs + 1))
-    error = np.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
-    return float(np.sqrt(2) * z), float(np.sqrt(2) * error / _density(z))
-
-
-def _distance_from_errors(y: Labels, predicted: Labels) -> tuple[float, float]:
-    """From the two error rates, as in signal detection. Constant predictions reveal nothing."""
-    if predicted.all() or not predicted.any():
-        return np.nan, np.nan
-    rows = np.array([(~y).sum(), y.sum()])
-    rates = (np.array([predicted[~y].sum(), predicted[y].sum()]) + 0.5) / (rows + 1)
-    z = ndtri(rates)
-    return float(z[1] - z[0]), float(np.sqrt(np.sum(rates * (1 - rates) / rows / _density(z) ** 2)))
+def _class_weight(case: Case, clues: Clues) -> Diagnosis | None:
+    if clues.weighting is None or np.ptp(np.log(clues.weighting[1])) < 0.1:
+        return None
+    setting, weights = clues.weighting
+    if "unweighted" in clues.probes:
+        left = case.biases(clues.probes["unweighted"])
+        return _undone(case, "class-weight", f"Trained again without {setting}", left)
+    if not _agree(np.log(weights), case.biases(case.guess)):
+        return None
+    return Diagnosis(
+        "class-weight", f"Its {setting} favors the classes that it over-predicts.", 0.5
+    )
 
 
-def _density(z: Any) -> Any:
-    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+def _prior_shift(case: Case, clues: Clues) -> Diagnosis | None:
+    if clues.train_counts is None or not has_shifted(case, clues.train_counts):
+        return None
+    then, now = clues.train_counts / clues.train_counts.sum(), case.shares(case.truth)
+    weight = case.weight * then[case.truth] / now[case.truth]
+    if not weight.any():
+        return None
+    most = int(np.where(len(now) == 2, then - now, np.abs(then - now)).argmax())
+    how = (
+        f"{case.classes[most]!r} is {then[most]:.1%} of the training rows and {now[most]:.1%} of "
+        "these. At the training shares"
+    )
+    return _undone(case, "prior-shift", how, case.biases(case.guess, weight))
+
+
+def _offset(case: Case, clues: Clues) -> Diagnosis | None:
+    """The features' mean pushes the scores, and the intercept has not caught up."""
+    model, present = clues.linear, np.unique(case.truth)
+    places = [model.classes.index(c) for c in case.classes if c in model.classes] if model else []
+    if model is None or case.scores is None or len(places) != len(case.classes):
+        return None
+    if {"centered", "refit"} <= set(clues.probes):
+        centered, refit = (case.biases(clues.probes[name]) for name in ("centered", "refit"))
+        found = _undone(case, "offset", "Trained again on centered features", centered)
+        # Training again may undo something else, such as weights that the model does not record.
+        moved = np.abs(refit - centered).sum() / np.abs(case.biases(case.guess)).sum()
+        if moved < _GOOD_PART:
+            return None
+    elif model.free_intercept or clues.best is None:
+        return None
+    else:
+        found = _undone(case, "offset", "With the intercept set right", case.biases(clues.best))
+    codes = np.searchsorted(present, case.truth)
+    excess = -matched(case.scores[:, present], codes, None, present, case.weight)[0]
+    pushed = (model.coef @ (midway(case) @ model.X))[places][present]
+    offset = pushed + model.intercept[places][present]
+    return found if min(_along(pushed, excess), _along(offset, excess)) >= _GOOD_PART else None
+
+
+def _prior(case: Case, clues: Clues) -> Diagnosis | None:
+    """It leans to the commoner classes, and so would the most accurate use of its scores."""
+    prior, now = case.shares(case.truth), case.biases(case.guess)
+    if clues.best is None or np.ptp(prior) < 0.05 * prior.max() or not _agree(prior, now):
+        return None
+    gain, (least, _) = change(clues.best == case.truth, case.guess == case.truth, case.weight)
+    found = _undone(
+        case, "prior", "With its scores cut where they are most accurate", case.biases(clues.best)
+    )
+    lopsided = np.abs(prior - 1 / np.count_nonzero(prior)).sum() > np.abs(now).sum() / 4
+    if not lopsided or least > ONE_POINT or (found.part > 0.65 and gain > ONE_POINT):
+        return None
+    return found if skill.has_clear_skill(case) else None
+
+
+def weights_of(setting: Any, classes: list[Any], prior: np.ndarray) -> np.ndarray:
+    """Each class's weight under a class_weight, or the like, given the shares in training."""
+    if isinstance(setting, Mapping):
+        return np.maximum([setting.get(label, 1) for label in classes], 1e-9)
+    assumed = 1 if isinstance(setting, str | bool) or len(setting) != len(prior) else setting
+    return np.maximum(assumed, 1e-9) / np.maximum(prior, 1e-9)

@@ -1,9 +1,25 @@
 """What an audit finds. Rates are fractions, intervals are 95%, and what is undefined is None."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fwba_jax._audit.intervals import Interval
+
+Cause = Literal[
+    "offset",
+    "prior",
+    "prior-shift",
+    "class-weight",
+    "threshold",
+    "no-skill",
+    "swapped-labels",
+    "unexplained",
+]
+
+
+class Caution(str):
+    """A note that is said before the verdict, since it may change what the verdict means."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +32,33 @@ class Rates:
     predicted_rate: float | None = None
     bias: float | None = None
     bias_interval: Interval | None = None
+    by: str | None = None  # the column that a group is of
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A class with a significant bias, in all rows or in a `group`. All intervals hold at once."""
+
+    label: Any
+    group: Any
+    by: str | None
+    prior: float
+    predicted_rate: float
+    bias: float
+    bias_interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amplification:
+    """How much more tightly the predictions tie some groups to classes than the data does."""
+
+    by: str
+    a_to_t: float | None = None
+    a_to_t_interval: Interval | None = None
+    t_to_a: float | None = None
+    t_to_a_interval: Interval | None = None
+    zhao: float | None = None
+    zhao_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +82,10 @@ class Fix:
     accuracy_change: float
     accuracy_change_interval: Interval
     total_variation: float
+    recall: float | None = None
+    recall_interval: Interval | None = None
+    precision: float | None = None
+    precision_interval: Interval | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -60,6 +107,9 @@ class Findings:
     favored: Any
     effect: Literal["amplifies", "attenuates"] | None
     classes: list[Rates]
+    # What an older pickle lacks must have a plain default.
+    flags: Sequence[Flag] = ()
+    amplification: Sequence[Amplification] = ()
 
     groups: list[Rates] = field(default_factory=list)
     a_to_t: float | None = None
@@ -78,8 +128,11 @@ class Findings:
     offset: float | None = None
     offset_interval: Interval | None = None
     contributions: list[Contribution] = field(default_factory=list)
-    cause: Literal["offset", "prior", "unexplained"] | None = None
+    cause: Cause | None = None
+    evidence: str | None = None
 
     fixes: list[Fix] = field(default_factory=list)
+    recall_of: Any = None
+    target_prior: Sequence[float] | None = None
     recommendation: str | None = None
     notes: list[str] = field(default_factory=list)

@@ -30,7 +30,7 @@ class Audit(Findings):
 
     def to_html(self) -> str:
         """The report: one page, with its plots inside it."""
-        return report.page(self)
+        return report.page({"": self})
 
     def save(self, path: str | Path) -> None:
         """Write a `.json` or an `.html` file."""

@@ -1,91 +1,169 @@
-"""An audit in plain words, for the terminal and the page alike."""
+"""An audit's verdict and advice in plain words, for the terminal and the page alike."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from fwba_jax._audit.findings import Findings, Rates
-from fwba_jax._audit.intervals import ONE_POINT, is_negligible
+from fwba_jax._audit.findings import Caution, Findings, Fix, Flag
+from fwba_jax._audit.intervals import ONE_POINT
+from fwba_jax._audit.recommend import CHOSEN, differing_groups
 
-_ESTIMATORS = {
-    "debiased": "DebiasedClassifier",
-    "experts": "ExpertClassifier",
-    "parity": "FeatureParityClassifier",
+_HOW = {
+    "debiased": "in Python, DebiasedClassifier",
+    "experts": "in Python, ExpertClassifier",
+    "parity": "in Python, FeatureParityClassifier",
+    "match-prior": "the command fwba fix, or in Python, match_prior",
 }
-
-
-_EFFECTS = {
-    "amplifies": "The bias amplifies: the predictions are more lopsided than the data.",
-    "attenuates": "The bias attenuates: it favors a rarer class over a commoner one.",
+_FAULTS = {
+    "swapped-labels": "The labels look swapped: accuracy is only {accuracy}.",
+    "no-skill": "The model does no better than guessing, as far as these rows show.",
 }
-_CAUSES = {
-    "offset": "The offset is to blame: the threshold is in the wrong place for these scores.",
-    "prior": "The class sizes explain it: when in doubt, guessing the commoner class is accurate.",
-    "unexplained": "No part below is clearly half of it.",
-}
+_CHOICES = {"class-weight": "class weights", "threshold": "threshold"}
 
 
-class Section(NamedTuple):
-    name: str
-    title: str
-    paragraphs: list[str]
-    header: tuple[str, ...] = ()
-    rows: tuple[tuple[str, ...], ...] = ()
-    background: str = ""  # for the page, whose reader may be new to all this
+def cautions(audit: Findings) -> list[str]:
+    """What was merged, dropped or assumed. It is said before the verdict."""
+    said = [shown(note) for note in audit.notes if isinstance(note, Caution)]
+    lacking = {name: count for name, count in audit.missing.items() if count}
+    if audit.rows_left_out:
+        counts = [f"{n:,} with no {name}" for name, n in lacking.items() if "group" not in name]
+        said.append(f"Rows left out: {audit.rows_left_out:,} ({', '.join(counts) or 'no weight'}).")
+    if "group" in lacking:
+        said.append(f"Rows with no group count only in the overall figures: {lacking['group']:,}.")
+    return said
 
 
 def headline(audit: Findings) -> str:
+    if audit.cause in _FAULTS:
+        return _FAULTS[audit.cause].format(accuracy=percent(audit.accuracy))
     if not audit.significant:
         return "No bias that can be told from chance."
-    label, error = (audit.positive, "seldom") if audit.favored is None else (audit.favored, "often")
-    return f"The model predicts {quoted(label)} {100 * abs(audit.bias):.1f} points too {error}."
+    if not audit.flags:  # an audit from a pickle may have none
+        return f"The model predicts {quoted(audit.favored)} {points(audit.bias)} too often."
+    worst = audit.flags[0]
+    if worst.by is None and worst.predicted_rate < 1e-12:
+        bias = signed(worst.bias)
+        return f"The model never predicts {quoted(worst.label)}: a bias of {bias} points."
+    # Beside the worst goes the one that would be the most misleading to leave out.
+    others = [
+        flag for flag in audit.flags[1:] if flag.by != worst.by and None in (flag.by, worst.by)
+    ]
+    if worst.by is not None:
+        others = [flag for flag in audit.flags if _opposes(audit, flag, worst)] or others
+    if worst.by is None and not differing_groups(audit):
+        others = []
+    said = [_finding(audit, flag, worst.label, bool(others)) for flag in (worst, *others[:1])]
+    return f"The model predicts {', and '.join(said)}."
+
+
+def _opposes(audit: Findings, flag: Flag, worst: Flag) -> bool:
+    same_class = flag.label == worst.label
+    opposite = (
+        not same_class if len(audit.classes) == 2 else same_class and flag.bias * worst.bias < 0
+    )
+    return flag.by is not None and opposite
+
+
+def _finding(audit: Findings, flag: Flag, about: Any, with_others: bool) -> str:
+    label, bias = flag.label, flag.bias
+    if len(audit.classes) == 2 and label != about:
+        label, bias = about, -bias
+    where = (
+        f" where {shown(flag.by)} is {quoted(flag.group)}" if flag.by else " overall" * with_others
+    )
+    return f"{quoted(label)} {points(bias)} too {'often' if bias > 0 else 'seldom'}{where}"
 
 
 def advice(audit: Findings) -> str:
     fixes = {fix.mitigation: fix for fix in audit.fixes}
-    if audit.recommendation in _ESTIMATORS:
+    groups = " The groups' biases differ, which no fix here aims at: see their table." * (
+        differing_groups(audit)
+    )
+    if audit.recommendation in _HOW:
         fix = fixes[audit.recommendation]
+        return f"Use the fix {_named(audit, fix)}. It {_effect(audit, fix)}.{groups}"
+    if audit.cause == "swapped-labels":
+        return f"Check how the labels are coded before anything else. {shown(audit.evidence)}"
+    if audit.cause == "no-skill":
         return (
-            f"Use the fix {fix.mitigation} (in Python, {_ESTIMATORS[fix.mitigation]}). It takes "
-            f"the bias from {signed(audit.bias)} to {signed(fix.bias)} points, and accuracy from "
-            f"{percent(audit.accuracy)} to {percent(fix.accuracy)}."
+            "Check that the rows and their labels line up, and that the features carry any signal. "
+            "No fix for bias will help."
         )
-    if audit.recommendation is None:
+    if not any(flag.by is None for flag in audit.flags) and audit.flags:
         return (
-            "No fix was tried. They need a linear scikit-learn model and its training rows, as "
-            "train=(X, y), or fwba audit without --predictions. For any other model, tune its "
-            "threshold on new rows."
+            "Look into how the model treats these groups. Their biases cancel or are diluted over "
+            "all rows, so moving one threshold cannot remove them."
         )
-    if audit.cause == "prior":
-        text = (
-            "Change nothing if accuracy is the goal: the most accurate model has such a bias too."
-        )
-        if "debiased" in fixes:
-            fix = fixes["debiased"]
-            text += (
-                f" If the rates must match, debiased gives a bias of {signed(fix.bias)} points and "
-                f"changes the accuracy by {signed(fix.accuracy_change)}."
-            )
-        return text
-    most = max(map(abs, audit.bias_interval))
-    if most <= ONE_POINT:
-        return "Change nothing: any bias is under one point."
-    if is_negligible(audit.bias_interval):
+    if audit.recommendation == "none" and audit.cause != "prior":
+        most = max(max(map(abs, r.bias_interval)) for r in audit.classes if r.bias_interval)
+        if most <= ONE_POINT:
+            return "Change nothing: any bias is under one point."
         return (
-            f"Change nothing for now: the bias may be under one point, or as much as "
+            "Change nothing for now: the bias may be under one point, or as much as "
             f"{100 * most:.1f}. More rows would narrow that."
         )
-    return "Change nothing for now: no fix halved the bias without costing accuracy."
+    return f"{_open_question(audit)}{_offer(audit)}{groups}"
 
 
-def sections(audit: Findings) -> list[Section]:
-    found = [
-        _size(audit),
-        _groups(audit),
-        _cause(audit),
-        _features(audit),
-        _fixes(audit),
-        _notes(audit),
-    ]
-    return [section for section in found if section.paragraphs or section.rows]
+def _open_question(audit: Findings) -> str:
+    if audit.cause in CHOSEN:
+        return (
+            f"The bias comes from the {_CHOICES[audit.cause]} that the model was given. Keep it if "
+            "that was meant, as when missing a class costs more than a false alarm."
+        )
+    if audit.recommendation == "none":
+        return (
+            "Change nothing if accuracy is the goal: such a bias makes these scores most accurate."
+        )
+    if audit.fixes:
+        return "No fix removes the bias at a cost that is surely under a point of accuracy."
+    if audit.cause == "prior-shift":
+        return "Match the model's scores to the new shares, with fwba fix or match_prior."
+    return (
+        "Predicted labels alone cannot show whether to fix it. Audit the model's scores or "
+        "probabilities too: a new threshold may remove the bias and gain accuracy."
+    )
+
+
+def _offer(audit: Findings) -> str:
+    """The trade that is open to the user."""
+    none, others = next(iter(audit.fixes), None), audit.fixes[1:]
+    useful = [fix for fix in others if none and fix.total_variation < 0.7 * none.total_variation]
+    if not useful:
+        return ""
+    fix = next((fix for fix in useful if fix.mitigation == "debiased"), useful[-1])
+    return f" If the shares must match, {_named(audit, fix)} {_effect(audit, fix)}."
+
+
+def _named(audit: Findings, fix: Fix) -> str:
+    how = _HOW[fix.mitigation]
+    if fix.mitigation == "debiased" and (aim := audit.target_prior):
+        shares = f"{aim[1]:.3g}" if len(aim) == 2 else "the shares of these rows"
+        how += (
+            f" with target_prior={shares}" if len(aim) == 2 else f" with {shares} as target_prior"
+        )
+    return f"{fix.mitigation} ({how})"
+
+
+def _effect(audit: Findings, fix: Fix) -> str:
+    none = audit.fixes[0]
+    if len(audit.classes) == 2:
+        size = f"the bias from {points(none.bias)} to {100 * abs(fix.bias):.1f}"
+    else:
+        size = (
+            f"the total bias from {points(none.total_variation)} to {100 * fix.total_variation:.1f}"
+        )
+    text = f"takes {size}, and accuracy from {percent(none.accuracy)} to {percent(fix.accuracy)}"
+    if none.recall is None or fix.recall is None or abs(fix.recall - none.recall) < 0.05:
+        return text
+    whose = "a class's rows" if audit.recall_of is None else f"the {quoted(audit.recall_of)} rows"
+    return (
+        f"{text}; recall, the share of {whose} that it finds, "
+        f"{'falls' if fix.recall < none.recall else 'rises'} from {percent(none.recall)} to "
+        f"{percent(fix.recall)}"
+    )
+
+
+def points(value: float) -> str:
+    return f"{100 * abs(value):.1f} points"
 
 
 def quoted(label: Any) -> str:
@@ -109,137 +187,3 @@ def signed(
     digits = 1 if unit == 100 else 2
     texts = [f"{unit * number:+z.{digits}f}" for number in (value, *(interval or ()))]
     return "{} ({} to {})".format(*texts) if interval else texts[0]
-
-
-def _rate_rows(all_rates: list[Rates]) -> tuple[tuple[str, ...], ...]:
-    return tuple(
-        (
-            shown(r.label),
-            f"{r.rows:,}",
-            percent(r.prior),
-            percent(r.predicted_rate),
-            signed(r.bias, r.bias_interval),
-        )
-        for r in all_rates
-    )
-
-
-def _size(audit: Findings) -> Section:
-    low, high = audit.accuracy_interval
-    chance = "p < 0.001" if audit.p_value < 0.001 else f"p = {audit.p_value:.3f}"
-    paragraphs = [
-        f"{quoted(audit.positive)} is {percent(audit.prior)} of the {audit.rows:,} rows and "
-        f"{percent(audit.predicted_rate)} of the predictions: a bias of "
-        f"{signed(audit.bias, audit.bias_interval)} points, which "
-        f"{'is' if audit.significant else 'is not'} distinguishable from chance ({chance}). "
-        f"Accuracy is {percent(audit.accuracy)} ({percent(low)} to {percent(high)})."
-    ]
-    if audit.significant and audit.effect:
-        paragraphs.append(_EFFECTS[audit.effect])
-    if audit.rows_left_out:
-        counts = ", ".join(
-            f"{n:,} with no {name.replace('_', ' ')}" for name, n in audit.missing.items() if n
-        )
-        paragraphs.append(f"Rows left out: {audit.rows_left_out:,} ({counts}).")
-    return Section(
-        "classes",
-        "How large is it?",
-        paragraphs,
-        ("class", "rows", "in the data", "predicted", "bias, points"),
-        _rate_rows(audit.classes),
-        "Bias here is how often the model predicts a class, less how often the class occurs. "
-        "A point is one row in a hundred. Ranges in brackets are 95% intervals.",
-    )
-
-
-def _groups(audit: Findings) -> Section:
-    metrics = {
-        "from group to class (A to T)": signed(audit.a_to_t, audit.a_to_t_interval),
-        "from class to group (T to A)": signed(audit.t_to_a, audit.t_to_a_interval)
-        + ("" if "predicted_group" in audit.missing else " without predicted groups"),
-        "by Zhao et al.'s metric": signed(audit.zhao, audit.zhao_interval),
-    }
-    listed = "; ".join(f"{name}, {value}" for name, value in metrics.items())
-    return Section(
-        "groups",
-        "Does it differ by group?",
-        [f"Amplification in points: {listed}."] if audit.groups else [],
-        ("group", "rows", f"{quoted(audit.positive)} in the data", "predicted", "bias, points"),
-        _rate_rows(audit.groups),
-        "A positive amplification means that the predictions tie groups to classes more tightly "
-        "than the data does.",
-    )
-
-
-def _cause(audit: Findings) -> Section:
-    paragraphs = []
-    if audit.threshold_bias is not None:
-        part = signed(audit.threshold_bias, audit.threshold_bias_interval)
-        paragraphs.append(
-            f"The threshold's part is {part} points: that much would go if the same scores were "
-            "cut at their most accurate place."
-        )
-    if audit.bayes_bias is not None:
-        part = signed(audit.bayes_bias, audit.bayes_bias_interval)
-        paragraphs.append(
-            "Even the most accurate (Bayes-optimal) classifier would have an estimated bias of "
-            f"{part} points. {audit.bayes_assumption}"
-        )
-    if audit.cause:
-        verdict = _CAUSES[audit.cause] if paragraphs else "These predictions do not show why."
-        paragraphs.insert(0, verdict)
-    background = (
-        "A model gives each row a score, and picks a class by whether the score passes a threshold."
-    )
-    return Section("cause", "Why?", paragraphs, background=background)
-
-
-def _features(audit: Findings) -> Section:
-    paragraphs = []
-    if audit.offset is not None:
-        paragraphs.append(
-            f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The "
-            f"offset toward it is {signed(audit.offset, audit.offset_interval, 1)} standard "
-            "deviations of the score. These features contribute most; the intercept and any other "
-            "features make up the rest."
-        )
-    return Section(
-        "features",
-        "Which features push it?",
-        paragraphs,
-        ("feature", "part of the offset"),
-        tuple(
-            (shown(c.feature), signed(c.offset, c.offset_interval, 1)) for c in audit.contributions
-        ),
-        "The offset is the score of a row midway between the two classes; with classes of equal "
-        "size it should be zero. Each feature that is not zero there adds to it, and the model's "
-        "intercept has to cancel them all. Training often stops before it has.",
-    )
-
-
-def _fixes(audit: Findings) -> Section:
-    return Section(
-        "fixes",
-        "What would each fix do?",
-        [],
-        ("fix", "bias, points", "accuracy", "change in accuracy, points"),
-        tuple(
-            (
-                fix.mitigation,
-                signed(fix.bias, fix.bias_interval),
-                "{} ({} to {})".format(*map(percent, (fix.accuracy, *fix.accuracy_interval))),
-                ""
-                if fix.mitigation == "none"
-                else signed(fix.accuracy_change, fix.accuracy_change_interval),
-            )
-            for fix in audit.fixes
-        ),
-        "Parity drops the weakest features of the side that has more. Experts keeps only the "
-        "strongest of each side. Debiased trains again on centered features and resets the "
-        "threshold. Each is measured on rows that it was not fitted to. The same rows decide "
-        "whether it is recommended, so confirm a close result on new data.",
-    )
-
-
-def _notes(audit: Findings) -> Section:
-    return Section("notes", "Notes", [shown(note) for note in audit.notes])

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from fwba_jax._cli import audit
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.command import command
 
-_USAGE = "usage: fwba audit FILE --target COLUMN [options]; fwba audit --help lists them."
+_USAGE = """usage: fwba audit FILE --target COLUMN [options]   find a bias and its cause
+       fwba fix FILE --scores COLUMN ... [options]   remove it, from the scores alone
+Add --help to either for its options."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -15,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with command():
         if name in ("-h", "--help"):
             print(_USAGE)
-        elif name == "audit":
-            audit.main(flags)
+        elif name in ("audit", "fix"):
+            import_module(f"{__name__}.{name}").main(flags)
         else:
             raise Mistake(_USAGE)

@@ -1,49 +1,48 @@
 """`fwba audit`."""
 
+import json
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
-import pandas as pd
 import tyro
-from threadpoolctl import threadpool_limits
 
-from fwba_jax._audit.assemble import assemble, complete_rows
-from fwba_jax._audit.result import Audit
-from fwba_jax._cli.features import features
-from fwba_jax._cli.table import Layout, Table, column_name, read_table
-from fwba_jax._cli.values import MISSING, label_key, labels, missing_note
+from fwba_jax._audit import compare, report
+from fwba_jax._audit.assemble import Known, assemble
+from fwba_jax._audit.case import Case, prepare
+from fwba_jax._audit.intervals import least_size
+from fwba_jax._audit.result import FORMAT, Audit
+from fwba_jax._audit.wording import points, quoted
+from fwba_jax._cli.inputs import Columns, Inputs, read_inputs
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import make_folder, to_csv, write_atomically
+from fwba_jax._runtime.files import make_folder, write_atomically
 from fwba_jax._runtime.flags import parse_flags
-from fwba_jax._runtime.labels import class_code, encode
 
 log = logging.getLogger(__name__)
 
-_OUTPUTS = ("report.html", "audit.json", "coefficients.csv")
+# Each file that is written, and what marks one as ours.
+_OUTPUTS = {
+    "report.html": report.SIGNATURE,
+    "audit.json": '"bias_interval"',
+    "coefficients.csv": "class,feature,coefficient,if_missing",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Request(Layout):
+class _Request(Columns):
     """Does a model predict one class too often? Why, and what would each fix cost?
 
-    With --predictions this audits that column. Without, it trains and cross-validates a linear
-    model on the other columns.
+    With --predictions or --scores this audits those columns. With neither, it trains and
+    cross-validates a linear model on the other columns.
     """
 
-    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
-    """CSV, TSV, Parquet, xlsx, .npz or .mat."""
-    target: str
-    """The column of true labels."""
-    positive: str | None = None
-    """The class that signed figures refer to; by default the one that sorts last."""
-    predictions: str | None = None
-    """The column of labels that your model predicted, for rows that it was not trained on."""
-    group: str | None = None
-    """A column of groups to compare, such as sex."""
+    file: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="FILE")] = None
+    """CSV, TSV or JSON Lines (also gzipped), Parquet or a folder of it, xlsx, .npz or .mat."""
+    max_bias: float | None = None
+    """Exit with status 1 if any class or group is significantly over this, as in 0.05."""
     out: Path | None = None
     """A folder for report.html and audit.json, and after training, coefficients.csv."""
     json: bool = False
@@ -52,89 +51,109 @@ class _Request(Layout):
     """What to train: logistic regression by this solver. sgd is the paper's."""
     ignore: tuple[str, ...] = ()
     """Columns not to train on."""
-    missing: tuple[str, ...] = MISSING
-    """What, beside an empty cell, marks a missing value."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, if the file leaves it in doubt."""
 
 
 def main(flags: Sequence[str]) -> None:
-    request = parse_flags(_Request, flags, prog="fwba audit")
+    request, path = _with_file(parse_flags(_Request, flags, prog="fwba audit"))
+    if request.max_bias is not None and not 0 <= request.max_bias < 1:
+        raise Mistake(f"--max-bias is a share, as 0.05 is for 5 points; got {request.max_bias:g}.")
+    trains = not (request.predictions or request.scores)
     if request.out:
-        _prepare(request.out, request.file)
-    audit, coefficients = _run(request)
+        _prepare(request.out, path, list(_OUTPUTS)[: 2 + trains])
+    inputs = read_inputs(path, request)
+    if trains:
+        from fwba_jax._cli.cross_validation import audit_by_training  # slow to import
+
+        audit, coefficients = audit_by_training(
+            inputs, request, request.model, request.ignore, saves=bool(request.out)
+        )
+        audits, pairs = {"": audit}, list[compare.Pair]()
+    else:
+        (audits, pairs), coefficients = _audit_columns(inputs), None
+
+    comparison = compare.section(pairs) if pairs else None
     if request.out:
-        _save(request.out, audit, coefficients)
-    print(audit.to_json() if request.json else audit)
+        page = report.page(audits, comparison)
+        _save(
+            request.out,
+            dict(zip(_OUTPUTS, (page, _json(audits, pairs), coefficients), strict=True)),
+        )
+    if request.json:
+        print(_json(audits, pairs))
+    elif comparison:
+        each = [f"===== {quoted(name)} =====\n\n{audit}" for name, audit in audits.items()]
+        print(*each, report.section_text(comparison), sep="\n\n")
+    else:
+        print(audits[""])
+    if request.max_bias is not None:
+        _gate(audits, request.max_bias)
 
 
-def _run(request: _Request) -> tuple[Audit, str | None]:
-    """The audit, and the recommended model's coefficients if they are to be saved."""
-    given = [request.target, request.predictions, request.group]
-    needed = [name for name in given if name is not None]
-    table = read_table(request.file, request, needed, only=request.predictions is not None)
-    target, predictions, group = (
-        None if name is None else column_name(name, list(table.columns)) for name in given
-    )
-    assert target is not None
-    if target in (predictions, group):
-        raise Mistake(f"--target is {target!r}; --predictions and --group must be other columns.")
-    compared = [table.columns[name] for name in (target, predictions) if name is not None]
-    y, *predicted = labels(*compared, missing=request.missing)
-    groups = None if group is None else labels(table.columns[group], missing=request.missing)[0]
-    for name in filter(None, (target, predictions, group)):
-        table.notes += missing_note(name, table.columns[name], request.missing)
-    positive = _positive(request.positive, y)
-    if predicted:
-        names = (f"the column {target!r}", f"the column {predictions!r}")
-        return assemble(
-            y, predicted[0], groups=groups, pos_label=positive, names=names, notes=table.notes
-        ), None
-    return _train(request, table, target, y, groups, positive)
+def _with_file(request: _Request) -> tuple[_Request, Path]:
+    """A file that is typed after a flag of several values is taken for one more of them."""
+    if request.file is not None:
+        return request, request.file
+    for flag in ("predictions", "group", "scores"):
+        *names, last = getattr(request, flag) or [""]
+        if names and Path(last).exists():
+            return replace(request, **{flag: tuple(names)}), Path(last)  # type: ignore[arg-type]
+    raise Mistake("Name the file to audit: fwba audit FILE --target COLUMN.")
 
 
-def _train(
-    request: _Request,
-    table: Table,
-    target: str,
-    y: np.ndarray,
-    groups: np.ndarray | None,
-    positive: Any,
-) -> tuple[Audit, str | None]:
-    from fwba_jax._cli.cross_validation import CrossValidation  # scikit-learn is slow to import
-
-    keep, missing = complete_rows(label=y, group=groups)
-    skip = {target, *(column_name(name, list(table.columns)) for name in request.ignore)}
-    encoded = features(table, keep, skip, request.missing, request.decimal)
-    training = CrossValidation(encoded, y[keep], f"the column {target!r}", request.model)
-    # As a categorical, a group whose rows were all left out is still listed.
-    kept_groups = None if groups is None else pd.Categorical(groups)[keep]
-    with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
-        audit = training.audit(kept_groups, positive)
-        coefficients = to_csv(training.coefficients(audit)) if request.out else None
-    audit = replace(
-        audit, rows_left_out=int((~keep).sum()), missing=missing, notes=audit.notes + table.notes
-    )
-    return audit, coefficients
+def _audit_columns(inputs: Inputs) -> tuple[dict[str, Audit], list[compare.Pair]]:
+    audits, cases, positive = dict[str, Audit](), dict[str, Case](), inputs.positive
+    known = Known(inputs.train_labels, inputs.train_groups, notes=inputs.table.notes)
+    for name, predicted in inputs.predictions.items() or [("the scores", None)]:
+        cases[name] = prepare(
+            inputs.y,
+            predicted,
+            logits=inputs.logits,
+            sample_weight=inputs.weight,
+            names=(f"the column {inputs.target!r}", f"the column {name!r}"),
+        )
+        audits[name] = assemble(cases[name], known, groups=inputs.groups, pos_label=positive)
+        positive = audits[name].positive
+    if len(audits) == 1:
+        return {"": audits[name]}, []
+    return audits, compare.pairs(cases, positive)
 
 
-def _positive(typed: str | None, y: np.ndarray) -> Any:
-    if typed is None:
-        return None
-    classes = encode("the target", y).names
-    meant = next((label for label in classes if label_key(label) == label_key(typed)), typed)
-    return classes[class_code(meant, classes)]
+def _json(audits: Mapping[str, Audit], pairs: list[compare.Pair]) -> str:
+    if not pairs:
+        return audits[""].to_json()
+    each = {name: audit.to_dict() for name, audit in audits.items()}
+    whole = {"format": FORMAT, "audits": each, "pairs": list(map(asdict, pairs))}
+    return json.dumps(whole, indent=2, default=str, allow_nan=False)
 
 
-def _prepare(folder: Path, source: Path) -> None:
+def _gate(audits: Mapping[str, Audit], level: float) -> None:
+    over = [
+        f"{f'{quoted(name)} on ' * bool(name)}{quoted(flag.label)}"
+        f"{f' among {quoted(flag.group)}' * bool(flag.by)}, at {points(flag.bias)}"
+        for name, audit in audits.items()
+        for flag in audit.flags
+        if least_size(flag.bias_interval) > level
+    ]
+    if over:
+        print(f"Significantly over --max-bias: {'; '.join(over[:10])}.", file=sys.stderr)
+        sys.exit(1)
+
+
+def _prepare(folder: Path, source: Path, names: list[str]) -> None:
     make_folder(folder)
-    if source.resolve() in [(folder / name).resolve() for name in _OUTPUTS]:
-        raise Mistake(f"--out would overwrite {source}; choose another folder.")
+    for path in (folder / name for name in names):
+        if path.exists() and (
+            path.resolve() == source.resolve()
+            or path.is_dir()
+            or _OUTPUTS[path.name].encode() not in path.read_bytes()
+        ):
+            raise Mistake(
+                f"--out would overwrite {path}, which is not from an audit. Choose another folder."
+            )
 
 
-def _save(folder: Path, audit: Audit, coefficients: str | None) -> None:
-    contents = (audit.to_html(), audit.to_json(), coefficients)
-    files = {name: text for name, text in zip(_OUTPUTS, contents, strict=True) if text}
+def _save(folder: Path, contents: Mapping[str, str | None]) -> None:
+    files = {name: text for name, text in contents.items() if text}
     for name, text in files.items():
         write_atomically(folder / name, text)
     log.info("Wrote %s in %s.", ", ".join(files), folder)

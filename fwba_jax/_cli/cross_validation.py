@@ -1,9 +1,11 @@
 """Audit a model that we train ourselves: every row is predicted by a fit that did not see it."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,21 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, add_dummy_feature
+from threadpoolctl import threadpool_limits
 
-from fwba_jax._audit.assemble import assemble
-from fwba_jax._audit.diagnose import Linear
-from fwba_jax._audit.models import Opened, sparse_note
+from fwba_jax._audit.assemble import Known, Trials, assemble
+from fwba_jax._audit.case import complete_rows, prepare
+from fwba_jax._audit.models import Opened
 from fwba_jax._audit.result import Audit
-from fwba_jax._cli.features import Features
+from fwba_jax._cli.features import Features, features
+from fwba_jax._cli.inputs import Columns, Inputs
+from fwba_jax._cli.table import column_name
 from fwba_jax._runtime.checks import Mistake
+from fwba_jax._runtime.files import to_csv
 from fwba_jax._runtime.names import listing
 from fwba_jax.estimators._linear import linear_parts
 from fwba_jax.mitigations._folds import stratified_folds
+from fwba_jax.mitigations._prior import match_prior
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +75,29 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 }
 
 
+def audit_by_training(
+    inputs: Inputs, asked: Columns, model: str, ignore: Sequence[str], *, saves: bool
+) -> tuple[Audit, str | None]:
+    """The audit; and if it `saves`, the recommended model's coefficients."""
+    table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
+    unused = [*ignore, *filter(None, [asked.weights])]
+    skip = {inputs.target, *(column_name(name, list(table.columns)) for name in unused)}
+    encoded = features(table, keep, skip, asked.missing, asked.decimal)
+    training = CrossValidation(encoded, inputs.y[keep], f"the column {inputs.target!r}", model)
+    # As a categorical, a group whose rows were all left out is still listed.
+    groups = {by: pd.Categorical(column)[keep] for by, column in (inputs.groups or {}).items()}
+    weight = None if inputs.weight is None else inputs.weight[keep]
+    with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
+        audit = training.audit(groups or None, inputs.positive, weight)
+        coefficients = to_csv(training.coefficients(audit)) if saves else None
+    return replace(
+        audit,
+        rows_left_out=audit.rows_left_out + int((~keep).sum()),
+        missing=audit.missing | missing,
+        notes=audit.notes + table.notes,
+    ), coefficients
+
+
 class CrossValidation:
     """`y` is complete. Classes are numbered as they appear, so their names change nothing."""
 
@@ -82,52 +112,50 @@ class CrossValidation:
                 f"{listing(rare, 5)}. Are these typing errors, or is this column not the classes?"
             )
 
-    def audit(self, groups: np.ndarray | None, pos_label: Any) -> Audit:
-        X, n, binary = self.features.X, len(self.y), len(self.classes) == 2
-        predicted: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n, int))
-        scores = np.zeros(n)
-        folds = stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0))
-        for number, held_out in enumerate(folds, 1):
-            log.info("Training the model and its fixes: fold %d of %d.", number, FOLDS)
-            model = Opened.of(self._fit(~held_out))
-            fixes = model.fixes(X[~held_out], self.codes[~held_out])
-            rows = model.features(X[held_out])
-            for name, classifier in {"none": model.classifier, **fixes}.items():
-                predicted[name][held_out] = classifier.predict(rows)
-            if binary:
-                scores[held_out] = model.classifier.decision_function(rows)
-
-        known: dict[str, Any] = {}
-        if binary:
-            whole = Opened.of(self._whole)
-            (coef,), (intercept,) = linear_parts(whole.classifier)
-            linear = Linear(coef, intercept, whole.matrix(X), self.features.names)
-            known = {"scores": (self.classes[1], scores), "linear": linear}
-        labels = {name: self.classes[codes] for name, codes in predicted.items()}
+    def audit(self, groups: Any, pos_label: Any, weight: np.ndarray | None) -> Audit:
+        X, whole = self.features.X, Opened.of(self._whole)
+        logits = pd.DataFrame(self._scores, columns=pd.Index(self.classes, dtype=object))
+        linear = whole.linear(X, whole.features(X))
         method = (
             f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by "
             f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals "
             "take those fits as given. The features' parts are those of a fit to all rows."
         )
-        notes = [method, *self.features.notes, *sparse_note(fixes)]
-        return assemble(
-            self.y,
-            labels.pop("none"),
-            groups=groups,
-            pos_label=pos_label,
-            fixed=labels,
-            notes=notes,
-            **known,
+        known = Known(
+            linear=linear
+            and linear._replace(classes=list(self.classes), names=self.features.names),
+            tries=self._trials,
+            notes=[method, *self.features.notes],
         )
+        case = prepare(self.y, None, logits=logits, sample_weight=weight)
+        return assemble(case, known, groups=groups, pos_label=pos_label)
+
+    def _trials(self, biased: bool, _: object) -> Trials:
+        X, each = self.features.X, []
+        for number, (held_out, model) in enumerate(self._folds, 1):
+            log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
+            train = X[~held_out], self.codes[~held_out]
+            each.append(model.trials(train, model.features(X[held_out]), biased, None))
+        order = np.concatenate([np.flatnonzero(held_out) for held_out, _ in self._folds]).argsort()
+
+        def joined(folds: list[Any]) -> dict[str, np.ndarray]:
+            names = [name for name in folds[0] if all(name in fold for fold in folds)]
+            return {n: self.classes[np.concatenate([f[n] for f in folds])[order]] for n in names}
+
+        fixes, probes, notes = map(list, zip(*each, strict=True))
+        return Trials(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
 
     def coefficients(self, audit: Audit) -> pd.DataFrame:
         """The recommended model, fitted to all rows, in the file's own units."""
-        classifier = self._whole[-1]
-        if audit.recommendation != "none":
-            classifier = Opened.of(self._whole).fixes(self.features.X, self.codes)[
-                str(audit.recommendation)
-            ]
+        whole, X = Opened.of(self._whole), self.features.X
+        classifier = whole.classifier
+        if fix := whole.fixes().get(str(audit.recommendation)):
+            with warnings.catch_warnings(action="ignore"):
+                classifier = fix.fit(whole.features(X), self.codes)
         coef, intercept = linear_parts(classifier)
+        if audit.recommendation == "match-prior":
+            offsets = match_prior(self._scores, y=self.codes)
+            intercept = intercept + offsets[-len(intercept) :]
         values = np.column_stack([intercept, coef / self._whole[1].scale_])
         classes = self.classes
         if len(classes) == 2:
@@ -140,6 +168,18 @@ class CrossValidation:
             pd.DataFrame({"class": label, "feature": names, "coefficient": row, "if_missing": fill})
             for label, row in zip(classes, values, strict=True)
         )
+
+    @cached_property
+    def _folds(self) -> list[tuple[np.ndarray, Opened]]:
+        folds = stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0))
+        return [(held_out, Opened.of(self._fit(~held_out))) for held_out in folds]
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        scores = np.zeros((len(self.y), len(self.classes)))
+        for held_out, model in self._folds:
+            scores[held_out] = model.logits(model.features(self.features.X[held_out]))
+        return scores
 
     @cached_property
     def _whole(self) -> Pipeline:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fwba_jax._cli.labels import labels
 from fwba_jax._cli.table import Table
-from fwba_jax._cli.values import labels, numeric_columns
+from fwba_jax._cli.values import numeric_columns
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.names import listing
 

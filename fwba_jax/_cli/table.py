@@ -1,22 +1,42 @@
 """A user's table, in any of the formats, as named columns."""
 
+import json
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from fwba_jax._cli import grid
 from fwba_jax._cli.grid import plain
-from fwba_jax._runtime.arrays import as_vector, contents, find, read_arrays
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.files import reading
 from fwba_jax._runtime.names import listing, look_up
 
 MAX_FILE_BYTES = 2 << 30
+MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
+_FORMATS = "CSV, TSV or JSON Lines (also gzipped), Parquet, xlsx, .npz or .mat"
+_UNREAD = {
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a pickle"),
+    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz"), "an archive"),
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "LIBSVM"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".feather", ".arrow"), "Feather"),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), "R data"),
+    **{".arff": "ARFF", ".xls": "old Excel", ".ods": "OpenDocument", ".npy": "one NumPy array"},
+    **{".dta": "Stata data", ".sav": "SPSS data", ".sas7bdat": "SAS data", ".xml": "XML"},
+}
+# How a text file starts, whatever it is called.
+_OPENINGS = {
+    "ARFF": r"(\s*%.*\n)*\s*@relation\b",
+    "LIBSVM": r"(#.*\n)*([+-]?[\d.,]+( qid:\d+)?( \d+:[\d.e+-]+)+( |\s*\n))+?",
+    "JSON": r'\s*(\[\s*)?\{\s*"',
+}
 _HEADER_HINT = "If the file has no header, pass --no-header or --names."
 
 
@@ -32,6 +52,14 @@ class Layout:
     """The text encoding, such as cp1252 or utf-16."""
     sheet: str | None = None
     """The sheet to read, if a workbook has several."""
+    separator: str | None = None
+    """What parts the cells of a text file: one character, or tab."""
+    missing: tuple[str, ...] = MISSING
+    """What, beside an empty cell, marks a missing value."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if the file leaves it in doubt."""
+    exact_labels: bool = False
+    """Keep apart labels that differ in any way, such as a and A, or 1 and 1.0."""
 
 
 @dataclass
@@ -47,17 +75,19 @@ class Table:
 def read_table(path: Path, layout: Layout, needed: Sequence[str], *, only: bool = False) -> Table:
     """Read a table that has the `needed` columns, and if `only`, perhaps no others."""
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise Mistake(f"{path} is over the limit of 2 GiB; audit a sample of its rows.")
-    match path.suffix.lower():
-        case ".npz" | ".mat":
-            return _from_arrays(path, needed)
-        case ".parquet" | ".pq":
-            return _from_parquet(path, needed, only)
-        case ".xls" | ".ods" | ".pkl" | ".pickle" | ".json" | ".gz" | ".zip" | ".npy":
-            raise Mistake(f"{path} is not CSV, TSV, Parquet, xlsx, .npz or .mat; save it as one.")
+        raise Mistake(f"{path} is over the limit of 2 GiB; use a sample of its rows.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _UNREAD:
+        raise Mistake(f"{path} is {_UNREAD[suffix]}, which is not read. Save it as {_FORMATS}.")
+    if suffix in (".npz", ".mat"):
+        return _from_arrays(path, needed)
+    if suffix in (".parquet", ".pq") or path.is_dir():
+        return _from_parquet(path, needed, only)
     with reading(path):
         try:
-            return _from_grid(path, layout, needed, only)
+            if suffix in (".xlsx", ".xlsm"):
+                return _from_grid(grid.sheet_rows(path, layout.sheet), "", layout, needed, only)
+            return _from_text(path, layout, needed, only)
         except UnicodeError as error:
             raise Mistake(
                 f"it is not {layout.encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
@@ -75,14 +105,48 @@ def column_name(given: str, names: Sequence[str]) -> str:
     return matches[0] if matches else look_up("column", given, {name: name for name in names})
 
 
-def _from_grid(path: Path, layout: Layout, needed: Sequence[str], only: bool) -> Table:
-    is_text = path.suffix.lower() not in (".xlsx", ".xlsm")
-    separator = grid.find_separator(path, layout.encoding) if is_text else ""
-    rows = (
-        grid.text_rows(path, layout.encoding, separator)
-        if is_text
-        else grid.sheet_rows(path, layout.sheet)
+def _from_text(path: Path, layout: Layout, needed: Sequence[str], only: bool) -> Table:
+    with grid.opened(path, layout.encoding) as file:
+        start = file.read(1 << 16)
+        kind = next((k for k, form in _OPENINGS.items() if re.match(form, start, re.I)), None)
+        if kind == "JSON":
+            file.seek(0)
+            return _from_json(file, start.lstrip().startswith("["), needed, only)
+    if kind:
+        raise Mistake(f"it is {kind}, which is not read. Save it as {_FORMATS}.")
+    separator = {"tab": "\t", "\\t": "\t"}.get(str(layout.separator).lower(), layout.separator)
+    if separator is None:
+        headed = not (layout.no_header or layout.names)
+        separator = grid.find_separator(path, layout.encoding, needed if headed else ())
+    if len(separator) != 1:
+        raise Mistake(f"--separator must be one character, or tab; got {separator!r}.")
+    rows = grid.text_rows(path, layout.encoding, separator)
+    return _from_grid(rows, separator, layout, needed, only)
+
+
+def _from_json(file: Any, is_list: bool, needed: Sequence[str], only: bool) -> Table:
+    """An object for each row: one to a line, or all in a list. Values stay as they are written."""
+    records = json.load(file) if is_list else (json.loads(line) for line in file if line.strip())
+    wanted, kept, names, cells = set(map(plain, needed)), [], dict[str, bool](), 0
+    for record in records:
+        for name in record.keys() - names.keys() and record:
+            names[name] = not only or plain(name) in wanted
+        kept.append({name: value for name, value in record.items() if names[name]})
+        if (cells := cells + len(kept[-1])) > grid.MAX_CELLS:
+            raise Mistake(f"it has more than {grid.MAX_CELLS:,} cells; use a sample of its rows.")
+    for name in needed:
+        column_name(name, list(names))
+    frame = pd.DataFrame(kept, dtype=object).map(
+        lambda value: json.dumps(value) if isinstance(value, list | dict) else value
     )
+    # Beside a gap, a whole number would become a float.
+    typed = {name: c if c.hasnans else c.infer_objects() for name, c in frame.items()}
+    return Table({name: np.asarray(column) for name, column in typed.items()})
+
+
+def _from_grid(
+    rows: Iterator[grid.Row], separator: str, layout: Layout, needed: Sequence[str], only: bool
+) -> Table:
     if layout.no_header or layout.names:
         top, rest = grid.peek(rows)
         width = Counter(len(cells) for _, cells in top).most_common(1)[0][0]
@@ -102,7 +166,7 @@ def _from_grid(path: Path, layout: Layout, needed: Sequence[str], only: bool) ->
     keep = [column for column, name in enumerate(names) if name in wanted or not only]
     if repeated := [name for name, count in Counter(names[c] for c in keep).items() if count > 1]:
         raise Mistake(f"several columns are called {listing(repeated)}; rename all but one.")
-    cells = grid.cells_of(body, len(names), keep, strict=is_text)
+    cells = grid.cells_of(body, len(names), keep, strict=bool(separator))
     if not len(cells):
         raise Mistake("it has a header but no rows.")
 
@@ -123,19 +187,38 @@ def _header_is_data(table: Table, names: list[str], wanted: list[str]) -> bool:
 
 
 def _from_parquet(path: Path, needed: Sequence[str], only: bool) -> Table:
-    from pyarrow import parquet
+    """A file, or a folder of parts, whose subfolders may be named COLUMN=VALUE."""
+    from pyarrow import dataset
 
-    with reading(path), parquet.ParquetFile(path) as file:
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    with reading(path, or_folder=True):
+        parts = sorted(map(str, path.rglob("[!._]*.parquet"))) if path.is_dir() else [str(path)]
+        if not parts:
+            raise Mistake("it is a folder with no .parquet files.")
+        base = str(path) if path.is_dir() else None
+        data = dataset.dataset(parts, partitioning=base and "hive", partition_base_dir=base)
+        names = [name for name in data.schema.names if not name.startswith("__index_level_")]
         names = list(dict.fromkeys(column_name(name, names) for name in needed)) if only else names
-        if file.metadata.num_rows * len(names) > grid.MAX_CELLS:
-            raise Mistake(f"it has more than {grid.MAX_CELLS:,} cells; audit a sample of its rows.")
-        frame = file.read(names).to_pandas(ignore_metadata=True)
-    return Table({name: np.asarray(frame[name]) for name in names})
+        if data.count_rows() * len(names) > 2 * grid.MAX_CELLS:
+            raise Mistake(
+                f"it has more than {2 * grid.MAX_CELLS:,} cells; use a sample of its rows."
+            )
+        # A few at a time, so that no second copy of the whole table exists.
+        batch = max(1, 10**7 // max(data.count_rows(), 1))
+        columns: dict[str, np.ndarray] = {}
+        for first in range(0, len(names), batch):
+            frame = data.to_table(names[first : first + batch]).to_pandas(
+                ignore_metadata=True, integer_object_nulls=True
+            )
+            columns |= {name: np.asarray(frame[name]) for name in frame}
+    if not data.count_rows():
+        raise Mistake(f"{path} has no rows.")
+    return Table(columns)
 
 
 def _from_arrays(path: Path, needed: Sequence[str]) -> Table:
     """Each vector as long as the target is a column, and X holds the features."""
+    from fwba_jax._runtime.arrays import as_vector, contents, find, read_arrays  # slow to import
+
     arrays = read_arrays(path)
     vectors = {
         name: vector for name, array in arrays.items() if (vector := as_vector(array)) is not None

@@ -1,66 +1,27 @@
-"""What the cells of a column mean: labels, or numbers as people write them."""
+"""Numbers, as people write them."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from fwba_jax._cli.grid import plain
+from fwba_jax._cli.labels import label_key
 from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import listing
 
-MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 _ALSO_MISSING_AMONG_NUMBERS = {"-", ".", "none"}
 _UNITS = re.compile(r"[$€£¥%]|(?<=\d)[\s'\u2019](?=\d{3})")
+_SURELY_DECIMAL = re.compile(r"[+-]?(0\.\d+|\d+\.(\d\d?|\d{4,}))(e[+-]?\d+)?", re.I)
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(([1-9]\d{{0,2}}(\{other}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)(e[+-]?\d+)?", re.I
+        rf"[+-]?(([1-9]\d{{0,2}}(\{other}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)(e[+-]?\d+)?"
+        "|[+-]?inf(inity)?",
+        re.I,
     )
     for mark, other in (".,", ",.")
 }
-
-
-def label_key(value: Any) -> Any:
-    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" and "TRUE" are 1."""
-    text = plain(value.decode() if isinstance(value, bytes) else value)
-    if text in ("true", "false"):
-        return text == "true"
-    if re.fullmatch(r"[+-]?\d+([.,]0*)?", text):
-        return int(re.split("[.,]", text)[0])
-    is_number = re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", text)
-    number = float(text.replace(",", ".")) if is_number else math.nan
-    if math.isfinite(number):
-        return int(number) if number.is_integer() else number
-    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
-
-
-def labels(*columns: np.ndarray, missing: Collection[str]) -> list[np.ndarray]:
-    """Each label in its commonest spelling in the first column that has it; None if missing."""
-    absent, cleaned = {"", *map(label_key, missing)}, []
-    spelling: dict[Any, Any] = {}
-    for column in columns:
-        codes, values = pd.factorize(column)
-        keys = [label_key(value) for value in values]
-        for place in np.argsort(-np.bincount(codes[codes >= 0]), stable=True):
-            key, value = keys[place], values[place]
-            text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
-            spelling.setdefault(
-                key, None if key in absent else text if isinstance(key, str) else key
-            )
-        cleaned.append(np.array([spelling[key] for key in keys] + [None], "O")[codes])
-    return cleaned
-
-
-def missing_note(name: str, column: np.ndarray, missing: Collection[str]) -> list[str]:
-    """Name the words that were taken for missing values: NA may be North America."""
-    markers = set(map(label_key, missing)) - {""}
-    found = [str(value) for value in pd.factorize(column)[1] if label_key(value) in markers]
-    note = f"In {name!r}, rows with {listing(found)} were left out as missing; see --missing."
-    return [note] if found else []
 
 
 def numeric_columns(
@@ -94,8 +55,11 @@ def _readings(
 ) -> dict[str, np.ndarray]:
     """The column as numbers, by each decimal mark that fits it; by "" if the mark is no matter."""
     if column.dtype.kind in "biuf":
-        codes = [number for number in map(label_key, absent) if not isinstance(number, str)]
-        return {"": np.where(np.isin(column, codes), np.nan, column.astype(float))}
+        return {"": _without_markers(column, absent)}
+    # A point that cannot group thousands settles it, and then one call reads the whole column.
+    if decimal != "," and any(_SURELY_DECIMAL.fullmatch(str(cell)) for cell in column[:20]):
+        with suppress(TypeError, ValueError):
+            return {".": _without_markers(column.astype(float), absent)}
     codes, values = pd.factorize(column)
     cells = [plain(value) for value in values]
     texts = [
@@ -114,6 +78,12 @@ def _readings(
     if not found:
         _check_not_mostly_numbers(name, values, texts, np.bincount(codes[codes >= 0]), decimal)
     return found
+
+
+def _without_markers(numbers: np.ndarray, absent: set[str]) -> np.ndarray:
+    codes = [number for number in map(label_key, absent) if not isinstance(number, str)]
+    numbers = numbers.astype(float, copy=False)
+    return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
 
 
 def _check_not_mostly_numbers(

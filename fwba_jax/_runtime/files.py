@@ -1,6 +1,7 @@
 """Reading and writing files, so that a fault is named and nothing is left half written."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,13 @@ import pandas as pd
 from fwba_jax._runtime.checks import Mistake
 from fwba_jax._runtime.names import UnknownName
 
+_NUMBER = re.compile(r" *(-|[+-]([\d.,]+(e[+-]?\d+)?|inf))", re.I)
+
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *, or_folder: bool = False) -> Iterator[None]:
     """Report whatever a parser raises as a fault of the file, by name."""
-    if not path.is_file():
+    if not (path.is_file() or (or_folder and path.is_dir())):
         raise Mistake(f"There is no file {path}.")
     try:
         yield
@@ -36,7 +39,9 @@ def make_folder(path: Path, *, flag: str = "--out") -> None:
         ) from error
 
 
-def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | memoryview | str, *, durable: bool = True
+) -> None:
     """Readers see the old file or the new one. If `durable`, that holds after a power cut too."""
     unfinished = path.with_name(path.name + ".unfinished")
     try:
@@ -50,12 +55,15 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) 
         unfinished.unlink(missing_ok=True)
 
 
-def to_csv(table: pd.DataFrame) -> str:
+def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
     """CSV in which text that a spreadsheet would run as a formula is marked as text."""
 
     def as_text(cell: object) -> object:
         risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-        return f"'{cell}" if risky else cell
+        return f"'{cell}" if risky and not _NUMBER.fullmatch(str(cell)) else cell
 
-    text = table.select_dtypes(exclude=["number", "bool"]).astype(object)
-    return table.assign(**text.map(as_text)).to_csv(index=False, lineterminator="\n")
+    table = table.copy(deep=False)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].astype(object).map(as_text)
+    header = [str(as_text(name)) for name in table]
+    return table.to_csv(index=False, header=header, sep=separator, lineterminator="\n")

@@ -1,5 +1,6 @@
 """Turn users' labels into integer codes, or say what is wrong with them."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ def encode(name: str, values: Any) -> Coded:
     else:
         codes, found = pd.factorize(values)
     names = [label.item() if isinstance(label, np.generic) else label for label in found]
-    order = sorted(range(len(names)), key=lambda i: _sort_key(names[i]))
+    order = sorted(range(len(names)), key=lambda i: sort_key(names[i]))
     return Coded(np.append(np.argsort(order), -1)[codes].astype(int), [names[i] for i in order])
 
 
@@ -64,30 +65,51 @@ def encode_pair(
 ) -> tuple[Coded, Coded]:
     """True and predicted labels, coded alike."""
     truth, guess = encode(true_name, true), encode(predicted_name, predicted)
-    if len(truth.names) > MAX_CLASSES:
-        raise Mistake(
-            f"{true_name} has {len(truth.names):,} different values; the limit is {MAX_CLASSES:,} "
-            "classes. Is it an identifier or a measurement?"
-        )
+    check_class_count(true_name, truth.names)
     code_of = {label: code for code, label in enumerate(truth.names)}
     used = [guess.names[code] for code in np.unique(guess.codes[guess.codes >= 0])]
     strangers = [label for label in used if label not in code_of]
-    if any(isinstance(label, float) and not label.is_integer() for label in strangers):
-        raise Mistake(
-            f"{predicted_name} holds probabilities or scores, such as {listing(strangers, 3)}. "
-            f"Apply the model's threshold first, to get the labels {listing(truth.names, 10)}."
-        )
-    if len(truth.names) == len(strangers) == 1:  # a small sample may lack its second class
-        names = sorted(truth.names + strangers, key=_sort_key)
+    if len(truth.names) == len(strangers) == 1 and not _are_scores(strangers):
+        # A small sample may lack its second class.
+        names = sorted(truth.names + strangers, key=sort_key)
         truth = Coded(np.where(truth.codes < 0, -1, names.index(truth.names[0])), names)
         code_of = {label: code for code, label in enumerate(names)}
     elif strangers:
-        raise Mistake(
-            f"{predicted_name} has labels that {true_name} never has: {listing(strangers, 10)}. "
-            f"The labels of {true_name} are {listing(truth.names, 10)}; use the same in both."
-        )
+        raise foreign_labels((true_name, predicted_name), truth.names, strangers)
     recode = np.array([code_of.get(label, -1) for label in guess.names] + [-1])
     return truth, Coded(recode[guess.codes], truth.names)
+
+
+def codes_in(labels: Any, classes: Sequence[Any]) -> Int[np.ndarray, " n"]:
+    """-1 for what is missing, or is none of the classes."""
+    codes, names = encode("labels", labels)
+    code_of = {label: code for code, label in enumerate(classes)}
+    return np.array([code_of.get(name, -1) for name in names] + [-1])[codes]
+
+
+def check_class_count(name: str, classes: list[Any]) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise Mistake(
+            f"{name} has {len(classes):,} different values; the limit is {MAX_CLASSES:,} "
+            "classes. Is it an identifier or a measurement?"
+        )
+
+
+def foreign_labels(names: tuple[str, str], classes: list[Any], strangers: list[Any]) -> Mistake:
+    """For predictions that are not the true labels. `names` are those of the two columns."""
+    if _are_scores(strangers):
+        return Mistake(
+            f"{names[1]} holds probabilities or scores, such as {listing(strangers, 3)}. Give them "
+            f"as scores, or apply the model's threshold to get the labels {listing(classes, 10)}."
+        )
+    return Mistake(
+        f"{names[1]} has labels that {names[0]} never has: {listing(strangers, 10)}. "
+        f"The labels of {names[0]} are {listing(classes, 10)}; use the same in both."
+    )
+
+
+def _are_scores(labels: list[Any]) -> bool:
+    return any(isinstance(label, float) and not label.is_integer() for label in labels)
 
 
 def class_code(label: Any, names: list[Any]) -> int:
@@ -96,7 +118,7 @@ def class_code(label: Any, names: list[Any]) -> int:
     return names.index(label)
 
 
-def _sort_key(label: Any) -> tuple[int, Any]:
+def sort_key(label: Any) -> tuple[int, Any]:
     return (0, label) if isinstance(label, Real) else (1, (str(label).casefold(), str(label)))
 
 

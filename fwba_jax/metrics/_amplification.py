@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.labels import Coded, check_aligned, class_code, encode, encode_pair
+from fwba_jax._runtime.labels import Coded, check_aligned, class_code, codes_in, encode, encode_pair
 from fwba_jax._runtime.names import listing
-from fwba_jax.metrics._joint import Joint
+from fwba_jax.metrics._joint import Joint, training_counts
 
 
 def bias_amplification(y_true: Any, y_pred: Any, pos_label: Any = None) -> float:
@@ -56,17 +56,20 @@ def class_amplification(y_true: Any, y_pred: Any) -> pd.DataFrame:
     )
 
 
-def directional_bias_amplification(y_true: Any, y_pred: Any, groups: Any) -> float:
+def directional_bias_amplification(
+    y_true: Any, y_pred: Any, groups: Any, *, train: tuple[Any, Any] | None = None
+) -> float:
     """Amplification from attribute to task, A to T (Wang and Russakovsky 2021).
 
     The mean over groups a and classes t of
     sign(P(a, t) - P(a) P(t)) (P(predicted t | a) - P(t | a)).
     It is positive when predictions tie groups to classes more tightly than the data does.
+    The signs are those of `train`, the training rows' (labels, groups), if it is given.
 
     >>> directional_bias_amplification([1, 1, 0, 1, 0, 0], [1, 1, 1, 0, 0, 0], list("aaabbb"))
     0.3333333333333333
     """
-    joint = _joint(y_true, y_pred, groups, None)
+    joint = _joint(y_true, y_pred, groups, None, train)
     return joint.metrics(joint.counts)[1]
 
 
@@ -78,26 +81,37 @@ def group_amplification(
     *,
     resamples: int = 1000,
     seed: int = 0,
+    train: tuple[Any, Any] | None = None,
 ) -> pd.DataFrame:
     """Three metrics, `zhao`, `a_to_t` and `t_to_a`: each one's `value`, and `low` to `high`.
 
     The interval is a 95% percentile bootstrap over rows. `zhao` (Zhao et al. 2017) is the mean over
     classes of the rise in the share of the groups that dominate the class; it is undefined if such
     a class is never predicted. `t_to_a` needs `predicted_groups`. Groups and classes with no rows
-    are left out, and all three need two of each.
+    are left out, and all three need two of each. Which group goes with which class is taken from
+    `train`, the training rows' (labels, groups), if it is given: a balanced test set cannot say.
     """
     check_count("resamples", resamples, least=1, most=10**6)
-    return _joint(y_true, y_pred, groups, predicted_groups).bootstrap(resamples, seed)
+    return _joint(y_true, y_pred, groups, predicted_groups, train).bootstrap(resamples, seed)
 
 
-def _joint(y_true: Any, y_pred: Any, groups: Any, predicted_groups: Any) -> Joint:
+def _joint(y_true: Any, y_pred: Any, groups: Any, predicted_groups: Any, train: Any) -> Joint:
     check_aligned(y_true=y_true, y_pred=y_pred, groups=groups, predicted_groups=predicted_groups)
     membership = (
         (encode("groups", groups),)
         if predicted_groups is None
         else encode_pair("groups", groups, "predicted_groups", predicted_groups)
     )
-    return Joint(*_complete(*encode_pair("y_true", y_true, "y_pred", y_pred), *membership))
+    joint = Joint(
+        *_complete(*(pair := encode_pair("y_true", y_true, "y_pred", y_pred)), *membership)
+    )
+    if train is not None:
+        if not isinstance(train, tuple | list) or len(train) != 2:
+            raise Mistake("train must be the pair (labels, groups) of the training rows.")
+        check_aligned(train_labels=train[0], train_groups=train[1])
+        codes = codes_in(train[1], membership[0].names), codes_in(train[0], pair[0].names)
+        joint.links = training_counts(*codes, joint.shape)
+    return joint
 
 
 def _complete(*columns: Coded) -> tuple[Coded, ...]:

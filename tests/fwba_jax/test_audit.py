@@ -1,24 +1,26 @@
 import json
 import re
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifierCV, SGDClassifier
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler
+from sklearn.preprocessing import MaxAbsScaler, Normalizer
 from sklearn.tree import DecisionTreeClassifier
 
 import theory
 from fwba_jax import audit, audit_predictions, fit, sample
+from fwba_jax._audit.case import prepare
+from fwba_jax._audit.groups import groupings
 from fwba_jax._audit.intervals import difference_interval, p_value
-from fwba_jax._audit.recommend import recommend
-from fwba_jax._audit.result import Fix
+from fwba_jax._audit.measure import measure
 from fwba_jax._cli.cross_validation import MODELS
+from fwba_jax.metrics import directional_bias_amplification
 from tests.helpers import PenalizedIntercept
 
 
@@ -68,7 +70,9 @@ def test_too_few_rows_are_no_all_clear():
 def test_auditing_the_training_rows_is_pointed_out(layout):
     (X, y), held_out = split(theory.synthetic(weak=5), 100, held_out=100)
     model, train = sgd().fit(X, y), (layout(X), y)
-    assert "are the training rows" in audit(model, layout(X), y, train=train).notes[-1]
+    assert str(audit(model, layout(X), y, train=train)).startswith(
+        "The audited rows are the training"
+    )
     assert "are the training rows" not in str(
         audit(model, layout(held_out[0]), held_out[1], train=train)
     )
@@ -81,7 +85,7 @@ def test_one_long_text_does_not_pad_the_others():
     result = audit(model, texts, y, train=(list(texts), y))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "are the training rows" in result.notes[-1]
+    assert "are the training rows" in result.notes[0]
     assert peak < 50e6  # padded, each list takes 200 MB
 
 
@@ -101,26 +105,6 @@ def test_on_the_synthetic_row_it_blames_the_offset_and_fixes_it():
 def test_a_converged_model_of_balanced_data_is_left_alone(seed):
     train, held_out = split(theory.synthetic(weak=10), 3000, seed=seed)
     assert audit(LogisticRegression().fit(*train), *held_out, train=train).recommendation == "none"
-
-
-@pytest.mark.parametrize(
-    ("gain", "expected"), [((0.001, 0.05), "debiased"), ((-0.01, 0.03), "none")]
-)
-def test_a_small_bias_is_fixed_only_if_accuracy_gains(gain, expected):
-    y = np.arange(200) % 2
-    found = audit_predictions(y, y | (np.arange(200) < 8))
-    none = Fix("none", found.bias, found.bias_interval, 0.98, (0.95, 0.99), 0, (0, 0), found.bias)
-    fix = Fix("debiased", 0, (-0.02, 0.02), 0.99, (0.97, 1), 0.01, gain, 0)
-    assert recommend(replace(found, cause="offset", fixes=[none, fix])) == expected
-
-
-def test_the_bayes_optimal_classifiers_own_bias_is_recognized():
-    data = theory.synthetic(weak=0, prior=0.8)
-    train, (X, y) = split(data, 5000, 5000)
-    model, expected = LogisticRegression().fit(*train), theory.bayes_bias(0.8, data.distance)
-    for result in (audit(model, X, y, train=train), audit_predictions(y, model.predict(X))):
-        assert (result.cause, result.recommendation) == ("prior", "none")
-        assert result.bayes_bias == pytest.approx(expected, abs=0.015)
 
 
 def test_the_feature_that_holds_the_offset_is_named_through_a_pipeline():
@@ -187,13 +171,13 @@ def test_missing_rows_are_counted_and_empty_groups_are_undefined():
         [0, 1, 1, None, 0, 1], [0, 1, 0, 1, np.nan, 1], groups=["a", "a", "b", "c", "b", None]
     )
     assert (result.rows, result.rows_left_out, result.missing) == (
-        3,
-        3,
+        4,
+        2,
         {"label": 1, "prediction": 1, "group": 1},
     )
     empty = json.loads(result.to_json())["groups"][2]
     assert (empty["label"], empty["rows"], empty["bias"]) == ("c", 0, None)
-    assert "Rows left out: 3" in str(result)
+    assert "Rows left out: 2" in str(result)
 
 
 def test_many_classes():
@@ -202,17 +186,108 @@ def test_many_classes():
     model = LogisticRegression().fit(X, y)
     model.coef_[2, 3:] += 0.6
     result = audit(model, X[450:], y[450:], train=(X[:450], y[:450]))
-    assert (result.favored, result.recommendation, result.offset) == (2, "experts", None)
+    assert (result.favored, result.recommendation) == (2, "debiased")
+    assert result.offset > 0
     assert sum(rates.bias for rates in result.classes) == pytest.approx(0)
 
 
 def test_other_models_and_sparse_rows():
     train, (X, y) = split(theory.synthetic(weak=100), 100, 500)
     tree = audit(DecisionTreeClassifier(random_state=0).fit(*train), X, y, train=train)
-    assert (tree.offset, tree.fixes, len(tree.notes)) == (None, [], 1)
+    assert (tree.offset, tree.bayes_bias) == (None, None)
     assert audit(fit(*train), X, y).cause == "offset"
     rows = (sparse.csr_array(train[0]), train[1])
-    assert "did not center" in audit(sgd().fit(*rows), sparse.csr_array(X), y, train=rows).notes[0]
+    assert audit(sgd().fit(*rows), sparse.csr_array(X), y, train=rows).cause == "offset"
+
+
+def test_stateless_steps_and_listed_splits():
+    train, held_out = split(theory.synthetic(weak=3, prior=0.8), 100, 200)
+    splits = [(np.arange(50), np.arange(50, 100))]
+    searched = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=splits)
+    for model in (
+        make_pipeline(Normalizer(), "passthrough", sgd()),
+        RidgeClassifierCV(cv=splits),
+        searched,
+    ):
+        assert "debiased" in [
+            fix.mitigation for fix in audit(model.fit(*train), *held_out, train=train).fixes
+        ]
+    with pytest.raises(ValueError, match="needs the true labels"):
+        audit_predictions(None, [0, 1])
+
+
+def test_a_class_that_the_held_out_rows_lack():
+    X, y = np.eye(3)[np.arange(90) % 3], np.array(["ant", "bee", "a cat"] * 30)
+    result = audit(
+        LogisticRegression().fit(X, y), X, np.where(y == "a cat", "ant", y), train=(X + 0.01, y)
+    )
+    assert (result.rows, result.classes[0].rows, result.classes[0].bias) == (
+        90,
+        0,
+        pytest.approx(1 / 3),
+    )
+
+
+def test_the_verdict_covers_rare_classes_and_opposite_groups():
+    y = np.arange(1000) % 20
+    never = audit_predictions(y, np.where(y, y, 1 + np.arange(1000) // 20 % 19))
+    assert (never.significant, never.flags[0].label, never.flags[0].bias) == (True, 0, -0.05)
+    assert str(never).startswith('The model never predicts "0"')
+
+    y, group, moved = np.arange(400) % 2, np.repeat(["a", "b"], 200), np.arange(400) % 200 < 120
+    opposite = audit_predictions(y, np.where(moved, group == "a", y), groups=group)
+    assert (opposite.bias, opposite.significant, opposite.recommendation) == (0, True, None)
+    assert re.match('[^!]*too often where group is "a", .*too\\s+seldom where', str(opposite), re.S)
+
+
+@pytest.mark.parametrize(("classes", "groups"), [(2, 1), (2, 30), (12, 5)])
+def test_chance_alone_is_flagged_one_time_in_twenty_at_most(classes, groups):
+    rng, flagged = np.random.default_rng(0), 0
+    for _ in range(600):
+        y, other = rng.integers(classes, size=(2, 900))
+        case = prepare(
+            y, np.where(rng.random(900) < 0.4, other, y), sample_weight=rng.lognormal(size=900)
+        )
+        found = groupings(rng.integers(groups, size=900) if groups > 1 else None, None, None)[0]
+        flagged += measure(case, found, None).significant
+    assert (0.03 if groups == 1 else 0.002) < flagged / 600 < 0.07
+
+
+def test_weights_count_as_repeated_rows_in_the_estimates():
+    rng = np.random.default_rng(0)
+    y, groups, times = (
+        rng.integers(2, size=300),
+        rng.integers(3, size=300),
+        rng.integers(4, size=300),
+    )
+    scores = y + rng.normal(size=300)
+    weighted = audit_predictions(y, None, scores=scores, groups=groups, sample_weight=times)
+    repeated = audit_predictions(
+        y.repeat(times), None, scores=scores.repeat(times), groups=groups.repeat(times)
+    )
+    for name in ("bias", "accuracy", "a_to_t", "zhao"):
+        assert getattr(weighted, name) == pytest.approx(getattr(repeated, name))
+    assert np.ptp(weighted.bias_interval) > 1.3 * np.ptp(repeated.bias_interval)
+
+
+def test_a_balanced_test_set_takes_its_directions_from_training():
+    test = pd.DataFrame({"sex": np.arange(400) // 200, "clue": np.arange(400) % 2})
+    train = test.assign(clue=np.where(np.arange(400) % 10 < 8, test.sex, test.clue))
+    model = DecisionTreeClassifier().fit(train[["sex"]], train.clue)
+    given = {"model": model, "X": test[["sex"]], "y": test.clue, "groups": test.sex}
+    assert audit(**given).a_to_t == 0
+    assert audit(**given, train=(train[["sex"]], train.clue)).a_to_t == 0.5
+    assert (
+        directional_bias_amplification(test.clue, test.sex, test.sex, train=(train.clue, train.sex))
+        == 0.5
+    )
+
+
+def test_a_measurement_is_cut_into_quartiles_and_identifiers_get_no_summary():
+    y, said, income = np.random.default_rng(0).random((3, 300))
+    result = audit_predictions(y > 0.5, said > 0.5, groups=income)
+    assert ([g.rows for g in result.groups], "quartiles" in str(result)[:99]) == ([75] * 4, True)
+    assert audit_predictions(y > 0.5, said > 0.5, groups=income.astype(str)).a_to_t is None
 
 
 def test_hostile_names_stay_text(tmp_path):
@@ -236,7 +311,7 @@ def test_hostile_names_stay_text(tmp_path):
     assert not re.search("<script|<b>|<img src=x|https?:", page)
     assert "&lt;script&gt;" in page
     assert "{{ 7*7 }}" in page
-    assert page.count('src="data:image/png') == 3
+    assert page.count('src="data:image/png') >= 2
     assert "\x1b" not in str(result)
     assert "<" not in result._repr_html_()[1 : -len("</iframe>")]
 

@@ -1,3 +1,4 @@
+import csv
 import json
 import shlex
 
@@ -9,8 +10,9 @@ from scipy import io, sparse
 import theory
 from fwba_jax import _cli, sample
 from fwba_jax._cli import grid
-from fwba_jax._cli.values import MISSING, numeric_columns
-from tests.helpers import refusal
+from fwba_jax._cli.table import MISSING
+from fwba_jax._cli.values import numeric_columns
+from tests.helpers import refusal, typed
 
 X, Y = sample(theory.synthetic(weak=1), 60)
 TABLE = pd.DataFrame(X.astype(float).round(2), columns=["a", "b", "c"]).assign(
@@ -115,10 +117,147 @@ def test_true_is_one(audit):
     assert (result["positive"], result["bias"]) == (1, pytest.approx(1 / 3))
 
 
-def test_a_word_taken_for_a_missing_group_is_named(audit):
+def test_a_word_taken_for_a_missing_group_is_named_and_its_rows_still_count(audit):
     regions = CLEAN.replace(",f,", ",NA,")
-    assert "In 'sex', rows with 'NA' were left out" in audit(regions, COLUMNS)["notes"][0]
-    assert audit(regions, f"{COLUMNS} --missing ''")["rows"] == 60
+    result = audit(regions, COLUMNS)
+    assert "In 'sex', 'NA' was read as missing" in result["notes"][0]
+    assert (result["rows"], result["missing"]["group"], len(result["groups"])) == (60, 20, 1)
+    assert len(audit(regions, f"{COLUMNS} --missing ''")["groups"]) == 2
+    assert len(audit(regions.replace(",m,", ",EU,"), COLUMNS)["groups"]) == 2
+
+
+def pairs(*kinds):
+    return "y,p\n" + "".join(f"{kind}\n" * 20 for kind in kinds)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "classes", "accuracy", "said"),
+    [
+        (pairs("NA,NA", "EU,NA", "EU,EU", "AS,AS"), "", 3, 0.75, "'NA' was read as a label"),
+        (pairs("NA,NA", "EU,NA", "EU,EU", "AS,AS"), "--missing NA", 2, 1, "read as missing"),
+        (pairs("NA,NA", "no,NA", "no,no", "yes,yes"), "", 2, 1, "read as missing"),
+        (pairs("250.1,250.10", "250.10,250.10", "4,4", "4,4"), "", 3, 0.75, "different codes"),
+        (pairs("7,007", "007,007", "4,4", "4,4"), "", 3, 0.75, "different codes"),
+        (pairs("a,A", "A,A", "b,b", "b,b"), "", 2, 1, "'a' and 'A'. To keep them apart"),
+        (pairs("a,A", "A,A", "b,b", "b,b"), "--exact-labels", 3, 0.75, "The model predicts"),
+        (pairs("a,a", "b,b") + "a,I cannot say\n", "", 2, 1, "1 of 41 predictions"),
+        (pairs("1,1", "2,2", "3,3", "3,4"), "", 4, 0.75, "The model predicts"),
+    ],
+)
+def test_what_is_assumed_of_labels_is_said_first(
+    audit, tmp_path, capsys, content, flags, classes, accuracy, said
+):
+    flags = f"--target y --predictions p {flags}"
+    result = audit(content, flags)
+    assert (len(result["classes"]), result["accuracy"]) == (classes, accuracy)
+    _cli.main(["audit", str(tmp_path / "data.csv"), *flags.split()])
+    assert said in " ".join(capsys.readouterr().out.split("\n\n")[0].split())
+
+
+def as_r_writes(path):
+    TABLE.to_csv(path, sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+
+
+def in_parts(path):
+    TABLE.to_parquet(path, partition_cols=["sex"])
+    (path / "_SUCCESS").touch()
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "flags"),
+    [
+        ("t.csv.gz", lambda path: TABLE.to_csv(path, index=False), ""),
+        ("t.jsonl", lambda path: TABLE.to_json(path, orient="records", lines=True), ""),
+        ("t.jsonl.gz", lambda path: TABLE.to_json(path, orient="records", lines=True), ""),
+        ("t.json", lambda path: TABLE.to_json(path, orient="records", indent=1), ""),
+        ("parts", in_parts, ""),
+        ("t.txt", as_r_writes, ""),
+        ("t.csv", TABLE.assign(**{"tags|x": "a|b"}).to_csv(index=False), ""),
+        ("t.csv", TABLE.assign(a=["x" * 140_000] + [""] * 59).to_csv(index=False), ""),
+        (
+            "t.tsv",
+            CLEAN.replace(",", "\t").replace("\n", '\n"Hi" ', 3).replace("\n0", '\n"0', 1),
+            "",
+        ),
+        ("t.txt", CLEAN.replace(",", ":"), "--separator :"),
+        ("t.csv", TABLE.join(pd.DataFrame(np.full((60, 7129), 0.12345678901234567))).to_csv(), ""),
+    ],
+    ids=range(11),
+)
+def test_more_forms_of_a_predictions_file(audit, name, write, flags):
+    found, expected = audit(write, f"{COLUMNS} {flags}", name), audit(CLEAN, COLUMNS, "clean.csv")
+    assert [found[k] for k in ("bias", "groups", "a_to_t")] == [
+        pytest.approx(expected["bias"]),
+        expected["groups"],
+        pytest.approx(expected["a_to_t"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("t.arff", "", "ARFF"),
+        ("t.txt", "% iris\n@RELATION iris\n", "ARFF"),
+        ("a9a", "+1 3:1 11:0.5\n-1 5:1\n", "LIBSVM"),
+        ("t.pkl.gz", "", "a pickle"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(audit, capsys, name, content, kind):
+    assert f"is {kind}, which is not read" in refusal(capsys, audit, content, COLUMNS, name)
+
+
+def test_scores_in_each_form(audit):
+    chance = 1 / (1 + np.exp(-TABLE.a))
+    table = TABLE.assign(p_yes=chance, p_no=1 - chance, first=1 - chance, second=chance)
+    content = table.query("a != 0").to_csv()
+    expected = audit(content, "--target label --predictions guess")
+    for flags in (
+        "a",
+        "p_no",
+        "p_yes p_no",
+        "first --predictions guess",
+        "first second --classes no yes",
+    ):
+        found = audit(content, f"--target label --scores {flags}")
+        assert (found["bias"], found["accuracy"]) == (expected["bias"], expected["accuracy"])
+        assert found["bayes_bias"] is not None
+
+
+def test_several_predictions_are_compared_in_pairs(audit, tmp_path):
+    content = TABLE.assign(always="yes", right=TABLE.label).to_csv()
+    result = audit(content, f"--target label --predictions right always guess --out {tmp_path}")
+    assert (list(result["audits"]), len(result["pairs"])) == (["right", "always", "guess"], 3)
+    first = result["pairs"][0]
+    assert (first["bias_change"], -first["accuracy_change"]) == pytest.approx([1 - Y.mean()] * 2)
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<h1>") == 3
+
+
+def test_weights_training_rows_and_crossed_groups(audit, tmp_path):
+    table = TABLE.assign(w=np.where(Y, 3, 1), old=TABLE.b > 0)
+    table.assign(label=np.where(table.sex == "f", "yes", "no")).to_csv(tmp_path / "train.csv")
+    result = audit(table.to_csv(), f"{COLUMNS} old --weights w --train {tmp_path}/train.csv")
+    assert result["prior"] == pytest.approx(np.average(Y, weights=table.w))
+    assert [each["by"] for each in result["amplification"]] == ["sex", "old", "sex & old"]
+    women, men = (group["bias"] for group in result["groups"][:2])
+    assert result["a_to_t"] == pytest.approx((women - men) / 2)
+
+
+@pytest.mark.parametrize(("level", "status"), [(0.05, 1), (0.35, 0)])
+def test_the_gate_as_typed_with_the_file_last(tmp_path, level, status):
+    rows = "1,1,a\n" * 60 + "0,1,a\n" * 40 + "0,0,b\n" * 60 + "1,0,b\n" * 40
+    (tmp_path / "t.csv").write_text(f"y,p,g\n{rows}")
+    done = typed(
+        f"fwba audit --max-bias {level} --target y --predictions p --group g t.csv", tmp_path
+    )
+    assert (done.returncode, "among" in done.stderr) == (status, bool(status))
+
+
+def test_only_an_audits_own_files_are_overwritten(audit, tmp_path, capsys):
+    for _ in range(2):
+        audit(CLEAN, f"{COLUMNS} --out {tmp_path}")
+    (tmp_path / "report.html").write_text("mine")
+    assert "not from an audit" in refusal(capsys, audit, CLEAN, f"{COLUMNS} --out {tmp_path}")
+    assert (tmp_path / "report.html").read_text() == "mine"
 
 
 def test_numeric_labels_and_missing_values(audit):
@@ -154,6 +293,8 @@ def test_numbers(cells, others, separator, numbers):
         (CLEAN, "--target label --predictions a", "probabilities"),
         (CLEAN, "--target label --predictions sex", "never has: 'f', 'm'"),
         (CLEAN, "--target label --positive maybe", "not among the labels"),
+        (CLEAN, "--target label --scores a b", "--classes"),
+        (CLEAN, f"{COLUMNS} --max-bias 5", "is a share"),
         (CLEAN, "--target a", "rows of each class"),
         (CLEAN, "--target label --ignore a b c sex guess", "no features"),
         (CLEAN + "1,2,3,f,yes,yes,oops\n", COLUMNS, "line 62 has 7 cells"),

@@ -1,0 +1,92 @@
+"""Does the audit name a cause that was planted? python -m benchmarks.causes [CASES [SEED]].
+
+Each case has a random model, number of classes, size and strength, and is kept if its bias on fresh
+rows is 5 points or more. The audit gets the model and its training rows. Its advice is then judged
+on 20,000 fresh rows.
+"""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.frozen import FrozenEstimator
+
+from benchmarks._planted import CAUSES, Planted, plant
+from fwba_jax import Audit, audit
+from fwba_jax._audit.models import Opened
+from fwba_jax.estimators import DebiasedClassifier
+
+
+def record(model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
+    """The largest bias of a class, the total variation, and the accuracy."""
+    said = model.predict(X)
+    gaps = np.abs(np.bincount(said, minlength=y.max() + 1) - np.bincount(y)) / len(y)
+    return gaps.max(), gaps.sum() / 2, np.mean(said == y)
+
+
+def fitted(name: str, case: Planted, found: Audit) -> Any:
+    """A fix, as a user would make it on the audit's advice."""
+    opened = Opened.of(case.model)
+    if name == "match-prior":
+        return DebiasedClassifier(FrozenEstimator(opened.classifier)).fit(*case.held_out)
+    aim = dict(enumerate(found.target_prior)) if found.target_prior else None
+    return opened.fixes(aim)[name].fit(*case.train)
+
+
+def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng([seed, list(CAUSES).index(cause), number])
+    while True:
+        case = plant(cause, rng)
+        largest, before, accuracy = record(case.model, *case.fresh)
+        if largest < 0.003 if cause == "none" else largest >= 0.05:
+            break
+    groups = (
+        None if cause != "none" else rng.integers(rng.integers(2, 9), size=len(case.held_out[1]))
+    )
+    found = audit(case.model, *case.held_out, train=case.train, groups=groups)
+    unaided = audit(case.model, *case.held_out)
+
+    tried = [str(found.recommendation)] * (found.recommendation is not None)
+    if found.recommendation == "none" and cause != "none":
+        tried = [*Opened.of(case.model).fixes(), "match-prior"]
+    outcomes = [record(fitted(name, case, found), *case.fresh) for name in tried if name != "none"]
+    passive = found.recommendation == "none"
+    return {
+        **{"planted": cause, "number": number, "model": case.kind, "classes": case.classes},
+        **{"named": found.cause or "none", "without train": unaided.cause or "none"},
+        "advice": found.recommendation or "open",
+        "missed": passive
+        and any(tv <= before / 2 and a >= accuracy + 0.02 for _, tv, a in outcomes),
+        "harmed": not passive and any(a < accuracy - 0.01 for *_, a in outcomes),
+    }
+
+
+def main(cases: str = "50", seed: str = "0") -> None:
+    numbers = range(int(cases))
+    table = pd.DataFrame(
+        Parallel(-1)(delayed(one_case)(cause, int(seed), n) for cause in CAUSES for n in numbers)
+    )
+    planted, clean = table[table["planted"] != "none"], table[table["planted"] == "none"]
+    for column in ("named", "without train"):
+        print(pd.crosstab(table["planted"], table[column]).to_string(), end="\n\n")
+        right = planted[column] == planted["planted"]
+        wrong = ~right & ~planted[column].isin(["none", "unexplained"])
+        print(f"{column}: {right.mean():.1%} right, {wrong.mean():.1%} wrong, of {len(planted)}.\n")
+    print(pd.crosstab(table["planted"], table["advice"]).to_string(), end="\n\n")
+    print(
+        table[(table["named"] != table["planted"]) | table["missed"] | table["harmed"]].to_string()
+    )
+    fixes = ~table["advice"].isin(["none", "open"])
+    print(
+        f"With no bias, {(clean['named'] != 'none').sum()} of {len(clean)} are flagged. "
+        f"'Change nothing' misses a fix {table['missed'].sum()} times. "
+        f"Of {fixes.sum()} recommended fixes, {table['harmed'].sum()} lose a point."
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,96 @@
+"""Users' group columns as groupings: each column on its own, and all of them crossed."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._audit.findings import Caution
+from fwba_jax._runtime.checks import Mistake
+from fwba_jax._runtime.labels import Coded, encode, encode_pair
+
+_MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
+
+
+class Grouping(NamedTuple):
+    """Each given row's group, perhaps its predicted one, and each training row's."""
+
+    by: str
+    actual: Coded
+    guessed: Coded | None = None
+    in_training: Coded | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its groups are too small to say how they are linked to the classes."""
+        count = int(np.count_nonzero(np.bincount(self.actual.codes + 1)[1:]))
+        return count > _MANY_GROUPS and len(self.actual.codes) < _FEWEST_ROWS_EACH * count
+
+
+def columns_of(groups: Any) -> dict[str, Any]:
+    """One column, or a data frame or a mapping of several."""
+    if isinstance(groups, pd.DataFrame | Mapping):
+        return {str(name): groups[name] for name in groups}
+    return {} if groups is None else {str(getattr(groups, "name", None) or "group"): groups}
+
+
+def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping], list[str]]:
+    columns, trained = columns_of(groups), list(columns_of(training).values())
+    if predicted is not None:
+        if len(columns) != 1:
+            raise Mistake("predicted_groups needs the true groups too, as one column.")
+        (column,) = columns.values()
+        pair = encode_pair("groups", column, "predicted_groups", predicted)
+        return [Grouping("group", *pair, encode("groups", trained[0]) if trained else None)], []
+    if trained and len(trained) != len(columns):
+        raise Mistake(f"The training groups must have the same {len(columns)} columns as groups.")
+    if set(columns) == set(columns_of(training)):
+        trained = [columns_of(training)[by] for by in columns]
+
+    found, notes = [], list[str]()
+    for place, (by, column) in enumerate(columns.items()):
+        coded = [encode(by, each) for each in (column, *trained[place : place + 1])]
+        if _is_a_measurement(Grouping(by, coded[0])):
+            coded = _quartiles(coded)
+            notes.append(Caution(f"{by!r} looks like a measurement, so its groups are quartiles."))
+        found.append(Grouping(by if len(columns) > 1 else "group", coded[0], None, *coded[1:]))
+    if len(found) > 1:
+        others = [each.in_training for each in found if each.in_training]
+        crossed = (
+            _crossed([each.actual for each in found]),
+            None,
+            _crossed(others) if others else None,
+        )
+        found.append(Grouping(" & ".join(columns), *crossed))
+    return found, notes
+
+
+def _is_a_measurement(grouping: Grouping) -> bool:
+    names = grouping.actual.names
+    if len(names) <= _MANY_GROUPS or not all(isinstance(name, Real) for name in names):
+        return False
+    return grouping.is_sparse or not all(float(name).is_integer() for name in names)
+
+
+def _quartiles(columns: list[Coded]) -> list[Coded]:
+    """At the first column's quartiles."""
+    values = [np.append(np.array(names, float), np.nan)[codes] for codes, names in columns]
+    cuts = np.unique(np.nanquantile(values[0], [0.25, 0.5, 0.75]))
+    names = [f"up to {cuts[0]:.6g}"]
+    names += [f"{low:.6g} to {high:.6g}" for low, high in pairwise(cuts)]
+    names += [f"over {cuts[-1]:.6g}"]
+    return [Coded(np.where(np.isnan(v), -1, np.searchsorted(cuts, v)), names) for v in values]
+
+
+def _crossed(columns: list[Coded]) -> Coded:
+    table = np.column_stack([column.codes for column in columns])
+    whole, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
+    kinds, codes[whole] = np.unique(table[whole], axis=0, return_inverse=True)
+    names = [
+        " & ".join(str(column.names[code]) for column, code in zip(columns, kind, strict=True))
+        for kind in kinds
+    ]
+    return Coded(codes, names)
