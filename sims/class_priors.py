@@ -16,7 +16,8 @@ from sims import Job, grid, main
 from sims._runner.display import estimate
 from sims._runner.experiment import Point
 from sims._support import typeset
-from sims._support.images import JOB_BYTES, ImageExperiment
+from sims._support.image_data import Images
+from sims._support.images import JOB_BYTES, ImageExperiment, Network
 from sims._support.reported import TEN_CLASSES
 
 
@@ -43,8 +44,7 @@ class ClassPriors(ImageExperiment):
         jobs = []
         for prior in dict.fromkeys(point["prior"] for point in points.values()):
             cells = {p["mitigation"]: cell for cell, p in points.items() if p["prior"] == prior}
-            train = self._counts(prior, self.images.y_train, self.train_rows)
-            test = self._counts(prior, self.images.y_test, len(self.images.y_test))
+            train, test = self.counts(prior)
             work = self.described(
                 partial(self._work, cells, train, test), points, train, test, MITIGATIONS["experts"]
             )
@@ -78,6 +78,11 @@ class ClassPriors(ImageExperiment):
                 ]
         return pd.DataFrame(columns)
 
+    def counts(self, prior: str) -> tuple[np.ndarray, np.ndarray]:
+        """The training and the test images of each class."""
+        train, test = self.images.y_train, self.images.y_test
+        return self._counts(prior, train, self.train_rows), self._counts(prior, test, len(test))
+
     def _counts(self, prior: str, labels: np.ndarray, most: int) -> np.ndarray:
         """How many images of each class make the largest sample that has the prior."""
         available = np.bincount(labels, minlength=len(self.images.classes))
@@ -98,6 +103,14 @@ class ClassPriors(ImageExperiment):
         size = min(most / weights.sum(), *available[used] / weights[used])
         return np.floor(size * weights + 1e-9).astype(int)
 
+    def trained(
+        self, data: Images, train_counts: np.ndarray, test_counts: np.ndarray, seed: int, run: int
+    ) -> tuple[Network, np.ndarray, np.ndarray]:
+        """A run's network, and its training and test rows."""
+        rng = np.random.default_rng([seed, run])
+        train, test = _draw(data.y_train, train_counts, rng), _draw(data.y_test, test_counts, rng)
+        return self.network(data, train, seed, run), train, test
+
     def _work(
         self,
         cells: dict[str, int],
@@ -108,12 +121,8 @@ class ClassPriors(ImageExperiment):
     ) -> pd.DataFrame:
         data, rows = self.examples(), []
         for run in runs:
-            rng = np.random.default_rng([seed, run])
-            train, test = (
-                _draw(data.y_train, train_counts, rng),
-                _draw(data.y_test, test_counts, rng),
-            )
-            cut = self.network(data, train, seed, run).cut("dense")
+            network, train, test = self.trained(data, train_counts, test_counts, seed, run)
+            cut = network.cut("dense")
             truth = pd.Categorical(data.y_test[test], range(len(data.classes)))
             masks = {"none": None, "experts": cut.experts(data.x_train[train], data.y_train[train])}
             for mitigation, cell in cells.items():

@@ -29,6 +29,7 @@ from sims.mechanisms import Mechanisms
 from sims.origin_shift import OriginShift
 from sims.overestimation import Overestimation
 from sims.phase_diagram import PhaseDiagram
+from sims.prior_matching import PriorMatching
 from sims.protected_attribute import ProtectedAttribute
 from sims.real_data import RealData
 from sims.variance_sweep import VarianceSweep
@@ -52,6 +53,7 @@ EXPERIMENTS: dict[Any, tuple[int, dict[str, Any]]] = {
     RealData: (4, {}),
     DeepExperts: (2, {"epochs": 2, "train_rows": 2000, "layer": ("dense",)}),
     ClassPriors: (2, {"epochs": 2, "train_rows": 2000}),
+    PriorMatching: (2, {"epochs": 2, "train_rows": 2000}),
     ProtectedAttribute: (4, {}),
 }
 _CELEBA = (

@@ -26,6 +26,7 @@ SMALL = {
     "overestimation": "--n 30 --weak 16 --rule sgd",
     "paper": "--quick --only overestimation",
     "phase_diagram": "--resolution 2 --rule sgd",
+    "prior_matching": "--cases ten-classes --epochs 1 --train-rows 100",
     "protected_attribute": "--n 30 --context 16 --mitigation none experts",
     "real_data": "--datasets breast-cancer --rule mine:forest --mitigation none mine:halved",
     "variance_sweep": "--n 30 --weak 16 --weak-variance 10 --rule sgd",

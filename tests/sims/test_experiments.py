@@ -164,4 +164,4 @@ def test_the_paper_lists_what_it_could_not_run(tmp_path):
 
 def test_the_whole_paper_can_be_planned(capsys):
     paper.main(["--dry-run"])
-    assert capsys.readouterr().out.count("GB of memory") == 16
+    assert capsys.readouterr().out.count("GB of memory") == 17
