@@ -118,7 +118,12 @@ def prepare(
     classes = _classes(truth.names, guess.names, known_classes)
     said, notes = codes_in(y_pred, classes), list[str]()
     strays = keep & (said < 0)
-    if strays.sum() > _MOST_STRAYS * keep.sum():
+    # One answer that keeps coming, while a class never does, is that class under another name.
+    unused = set(truth.names) - set(guess.names)
+    renamed = (
+        unused and len(truth.names) == 2 and np.bincount(guess.codes[strays], minlength=1).max() > 2
+    )
+    if renamed or strays.sum() > _MOST_STRAYS * keep.sum():
         raise foreign_labels(names, truth.names, [n for n in guess.names if n not in classes])
     true = codes_in(y_true, classes)
     if strays.any():

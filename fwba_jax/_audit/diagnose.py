@@ -103,13 +103,14 @@ def diagnose(case: Case, clues: Clues) -> Diagnosis:
 def _undone(case: Case, cause: Cause, how: str, left: np.ndarray) -> Diagnosis:
     """From the biases that are `left` once the cause is undone."""
     now = case.biases(case.guess)
-    worst = int(np.where(len(now) == 2, now, np.abs(now)).argmax())
-    return Diagnosis(
-        cause,
-        f"{how}, the bias toward {case.classes[worst]!r} is {100 * left[worst]:+z.1f} points, "
-        f"against {100 * now[worst]:+z.1f} now.",
-        1 - _along(left, now),
+    if len(now) == 2:
+        what, sizes = f"bias toward {case.classes[now.argmax()]!r}", (left[now.argmax()], now.max())
+    else:
+        what, sizes = "total bias", (np.abs(left).sum() / 2, np.abs(now).sum() / 2)
+    evidence = (
+        f"{how}, the {what} is {100 * sizes[0]:z.1f} points, against {100 * sizes[1]:.1f} now."
     )
+    return Diagnosis(cause, evidence, 1 - _along(left, now))
 
 
 def _along(vector: np.ndarray, direction: np.ndarray) -> float:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fwba_jax._audit import wording
 from fwba_jax._audit.findings import Findings
-from fwba_jax._audit.sections import Section, group_name, sections
+from fwba_jax._audit.sections import Section, group_name, in_order, sections
 
 _WIDTH, _MOST_ROWS = 88, 25
 SIGNATURE = "Made by fwba-jax"
@@ -87,9 +87,13 @@ def _plots(audit: Findings) -> dict[str, bytes]:
     bias = f"bias {toward} (points)"
     wanted = {
         "classes": [
-            (table(audit.classes, "label", "bias"), "predicted less actual share (points)", 100)
+            (
+                table(in_order(audit.classes), "label", "bias"),
+                "predicted less actual share (points)",
+                100,
+            )
         ],
-        "groups": [(table(audit.groups, "label", "bias"), bias, 100)],
+        "groups": [(table(in_order(audit.groups), "label", "bias"), bias, 100)],
         "features": [
             (
                 table(audit.contributions * (audit.cause == "offset"), "feature", "offset"),

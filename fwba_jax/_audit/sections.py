@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fwba_jax._audit.findings import Caution, Findings, Rates
 from fwba_jax._audit.intervals import Interval
-from fwba_jax._audit.wording import percent, quoted, shown, signed
+from fwba_jax._audit.wording import percent, quoted, shown, signed, total_bias
 
 _EFFECTS = {
     "amplifies": "The predictions are more lopsided than the data.",
@@ -55,11 +55,14 @@ def group_name(audit: Findings, by: str | None, group: object) -> str:
     return shown(f"{by}: {group}" if several else group)
 
 
+def in_order(all_rates: Sequence[Rates]) -> list[Rates]:
+    """Of many, each grouping's largest biases come first."""
+    if len(all_rates) <= 10:
+        return list(all_rates)
+    return sorted(all_rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0)))
+
+
 def _rate_rows(audit: Findings, all_rates: Sequence[Rates]) -> tuple[tuple[str, ...], ...]:
-    if len(all_rates) > 10:
-        all_rates = sorted(
-            all_rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0))
-        )
     return tuple(
         (
             group_name(audit, r.by, r.label) if r.by else shown(r.label),
@@ -68,7 +71,7 @@ def _rate_rows(audit: Findings, all_rates: Sequence[Rates]) -> tuple[tuple[str, 
             percent(r.predicted_rate),
             signed(r.bias, r.bias_interval),
         )
-        for r in all_rates
+        for r in in_order(all_rates)
     )
 
 
@@ -83,7 +86,7 @@ def _size(audit: Findings) -> Section:
         if audit.effect and any(flag.by is None for flag in audit.flags):
             size += f" {_EFFECTS[audit.effect]}"
     else:
-        total = sum(abs(rates.bias or 0) for rates in audit.classes) / 2
+        total = total_bias(audit)
         size = (
             f"The total bias is {100 * total:.1f} points: that many in a hundred of the "
             f"{audit.rows:,} predictions would have to change for every class to get its share."
@@ -130,26 +133,24 @@ def _flags(audit: Findings) -> Section:
 def _groups(audit: Findings) -> Section:
     paragraphs = []
     for each in audit.amplification:
-        opening = f"By {shown(each.by)}, a" if len(audit.amplification) > 1 else "A"
+        by = f" by {shown(each.by)}" * (len(audit.amplification) > 1)
         if each.a_to_t is not None:
+            size = signed(each.a_to_t, each.a_to_t_interval)
             paragraphs.append(
-                f"{opening} group is given the classes that go with it "
-                f"{signed(each.a_to_t, each.a_to_t_interval)} points more often than it has them."
+                f"Groups{by}: their links to classes are exaggerated by {size} points."
             )
         if each.t_to_a is not None:
-            paragraphs.append(
-                "The rows of a class are given the groups that go with it "
-                f"{signed(each.t_to_a, each.t_to_a_interval)} points more often than they are in "
-                "them."
-            )
+            size = signed(each.t_to_a, each.t_to_a_interval)
+            paragraphs.append(f"In the predicted groups, those links are exaggerated by {size}.")
     return Section(
         "groups",
         "Does it differ by group?",
         paragraphs,
         ("group", "rows", f"{quoted(audit.positive)} in the data", "predicted", "bias, points"),
         _rate_rows(audit, audit.groups),
-        "A class goes with a group if it is commoner there than elsewhere. A positive figure means "
-        "that the model exaggerates such links.",
+        "A class is linked to a group if it is commoner there than elsewhere. The model "
+        "exaggerates the link if it predicts the class for that group still more often; a "
+        "negative figure means that it plays the link down.",
     )
 
 

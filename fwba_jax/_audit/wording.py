@@ -41,7 +41,10 @@ def headline(audit: Findings) -> str:
     worst = audit.flags[0]
     if worst.by is None and worst.predicted_rate < 1e-12:
         bias = signed(worst.bias)
-        return f"The model never predicts {quoted(worst.label)}: a bias of {bias} points."
+        return (
+            f"The model never predicts {quoted(worst.label)}: a bias of {bias} points."
+            + _in_all(audit, worst)
+        )
     # Beside the worst goes the one that would be the most misleading to leave out.
     others = [
         flag for flag in audit.flags[1:] if flag.by != worst.by and None in (flag.by, worst.by)
@@ -51,7 +54,17 @@ def headline(audit: Findings) -> str:
     if worst.by is None and not differing_groups(audit):
         others = []
     said = [_finding(audit, flag, worst.label, bool(others)) for flag in (worst, *others[:1])]
-    return f"The model predicts {', and '.join(said)}."
+    return f"The model predicts {', and '.join(said)}.{_in_all(audit, worst)}"
+
+
+def total_bias(audit: Findings) -> float:
+    """The total variation between the predicted and the true shares."""
+    return sum(abs(rates.bias or 0) for rates in audit.classes) / 2
+
+
+def _in_all(audit: Findings, worst: Flag) -> str:
+    spread = worst.by is None and total_bias(audit) > 1.5 * abs(worst.bias)
+    return f" Over all classes the bias is {points(total_bias(audit))}." * spread
 
 
 def _opposes(audit: Findings, flag: Flag, worst: Flag) -> bool:
@@ -113,6 +126,8 @@ def _open_question(audit: Findings) -> str:
         return (
             "Change nothing if accuracy is the goal: such a bias makes these scores most accurate."
         )
+    if audit.cause == "prior":
+        return "Such a bias comes with unequal classes, and no fix clearly gains accuracy."
     if audit.fixes:
         return "No fix removes the bias at a cost that is surely under a point of accuracy."
     if audit.cause == "prior-shift":

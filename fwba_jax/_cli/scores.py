@@ -38,14 +38,18 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
     """
     if given and len(given) != len(names):
         raise Mistake(f"--classes needs one label for each of the {len(names):,} score columns.")
-    for readings in [given] if given else _readings(names):
-        classes = [meant(reading, known) for reading in readings]
-        if len(set(classes)) == len(classes) and all(label in classes for label in known):
-            return classes
-    raise Mistake(
-        f"The score columns must be named after the classes, {listing(known, 10)}; they are "
-        f"{listing(given or names, 10)}. Say each column's class with --classes, in the same order."
-    )
+    options = [
+        [meant(text, known) for text in each] for each in ([given] if given else _readings(names))
+    ]
+    best = max(options, key=lambda classes: len(set(classes) & set(known)))
+    if lacking := [label for label in known if label not in best]:
+        raise Mistake(
+            f"No score column is for the label {listing(lacking, 10)}. Correct it; or name the "
+            "columns after the classes, or give their classes in order with --classes."
+        )
+    if len(set(best)) < len(best):
+        raise Mistake(f"Several score columns are for one class: {listing(best, 10)}.")
+    return best
 
 
 def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> Any:

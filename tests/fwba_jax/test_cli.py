@@ -293,6 +293,7 @@ def test_numbers(cells, others, separator, numbers):
         (CLEAN, "--target label --predictions a", "probabilities"),
         (CLEAN, "--target label --predictions sex", "never has: 'f', 'm'"),
         (CLEAN, "--target label --positive maybe", "not among the labels"),
+        (pairs(*["no,no"] * 9, "yes,y"), "--target y --predictions p", "never has: 'y'"),
         (CLEAN, "--target label --scores a b", "--classes"),
         (CLEAN, f"{COLUMNS} --max-bias 5", "is a share"),
         (CLEAN, "--target a", "rows of each class"),

@@ -96,7 +96,7 @@ def test_text_stays_text_and_no_column_is_replaced(fix):
         (SCORES, "out.csv", "--target"),
         (f"{SCORES} --prior 0.5 0.5", "out.csv", "each of the 3 classes"),
         (f"{SCORES} --prior even", "out.csv", "takes uniform"),
-        ("--scores cat dog --target label", "out.csv", "named after the classes"),
+        ("--scores cat dog --target label", "out.csv", "for the label 'eel'"),
         ("--scores cat label --prior uniform", "out.csv", "must hold numbers"),
         ("--scores cat --target label", "out.csv", "for two classes"),
         ("--offsets mine.csv", "out.csv", "mine.csv cannot be read"),
