@@ -16,10 +16,10 @@ test: .venv/installed-all
 # outdated; and then with the newest.
 test-floors:
 	$(PYTHON) -m venv --clear .venv-floors
-	sed -nE 's/^(    |cluster = \[)"([a-z0-9-]+)[][a-z]*>=([0-9.]+)".*/\2==\3/p' pyproject.toml \
+	sed -nE 's/^(    |(backbone|cluster) = \[)"([a-z0-9-]+)[][a-z]*>=([0-9.]+)".*/\3==\4/p' pyproject.toml \
 		> .venv-floors/floors.txt
 	.venv-floors/bin/python -m pip install --quiet -c .venv-floors/floors.txt \
-		--editable ".[cluster]" hypothesis pytest pytest-xdist
+		--editable ".[backbone,cluster]" hypothesis pytest pytest-xdist
 	.venv-floors/bin/$(PYTEST) -W ignore::DeprecationWarning -W ignore::pytest.PytestWarning $(FLAGS)
 
 test-newest:
@@ -34,16 +34,16 @@ lint: .venv/installed-all
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-all
-	for name in engine counts commands planning predictions dynamics audit scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in engine rules counts commands planning predictions dynamics audit matching harm \
+		causes scale; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The manual's figures and tables are copies of what the paper command writes.
-figures: .venv/installed
+figures: .venv/installed-all
 	$(BIN)/python -m sims.paper $(FLAGS) --out results/paper
-	for figure in results/paper/*/figure.png; do \
-		cp $$figure docs/figures/$$(basename $$(dirname $$figure)).png; done
-	$(BIN)/python -m sims.phase_diagram --rule sgd --out results/phase_diagram_sgd
-	cp results/phase_diagram_sgd/figure.png docs/figures/phase_diagram_sgd.png
-	cp results/paper/claims/claims.md docs/claims.md
+	$(BIN)/python -m sims.phase_diagram --rule sgd --out results/paper/phase_diagram_sgd
+	$(BIN)/python -m sims.deep_experts --backbone microsoft/resnet-50 --download \
+		--out results/paper/backbone
+	$(BIN)/python -m benchmarks.manual results/paper
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

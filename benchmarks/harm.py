@@ -102,8 +102,7 @@ def main(splits: str = "10", *sets: str) -> None:
     for name in sets or SETS:
         print(name, file=sys.stderr)
         rows = data(name)
-        count = int(splits) * (4 if len(rows[1]) < 200 else 1)  # a few test rows are noisy
-        cases = product((False, True), MODELS, range(count))
+        cases = product((False, True), MODELS, range(int(splits)))
         found += Parallel(-1)(delayed(one_split)(name, *rows, *case) for case in cases)
     runs = pd.DataFrame(found)
     runs["gain"], runs["in sample"] = (runs["ours"] - runs[r] for r in ("held out", "in sample"))

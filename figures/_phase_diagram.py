@@ -42,7 +42,5 @@ def draw(summary: pd.DataFrame, predicted: pd.DataFrame) -> Figure:
     style.dots(check, range(len(gap)), gap, "gap", style.PALETTE[0])
     style.name_rows(check, [f"{n:,} × {weak:,}" for n, weak in gap[["n", "weak"]].to_numpy()])
     check.axvline(0, color=style.GRAY)
-    check.set(
-        title="Checks at n × weak, with 95% intervals", xlabel="simulated − predicted (% points)"
-    )
+    check.set(title="Checks at n × weak (95% bars)", xlabel="simulated − predicted (% points)")
     return figure

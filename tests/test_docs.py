@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sims
+from benchmarks import manual
 from fwba_jax import _cli
 from tests.helpers import typed
 
@@ -78,3 +79,9 @@ def test_every_public_name_is_documented(module):
     assert [
         name for name in import_module(module).__all__ if not re.search(rf"\b{name}\b", text)
     ] == []
+
+
+def test_every_table_of_results_has_a_place_in_the_manual_and_is_filled():
+    marked = [m for page in PAGES for m in manual.MARKED.finditer(page.read_text(encoding="utf-8"))]
+    assert sorted(match[2] for match in marked) == sorted(manual.TABLES)
+    assert all(" ± " in match[0] for match in marked)

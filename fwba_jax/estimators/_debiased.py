@@ -24,6 +24,7 @@ from fwba_jax.estimators._recentered import fit_recentered
 from fwba_jax.estimators._scores import Average, is_linear, last_step, raw_scores
 from fwba_jax.mitigations._calibration import calibrate
 from fwba_jax.mitigations._prior import class_shares, matched, weighted_to
+from fwba_jax.mitigations._steady import steadied
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:
@@ -71,17 +72,20 @@ class DebiasedClassifier(LinearWrapper):
         if shares is None:  # the folds may score only some rows
             shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
         aimed = weighted_to(shares, codes, weight, classes)[0]
-        balanced = {
-            method: matched(fitted.scores, codes, shares, classes, weight)
-            for method, fitted in candidates.items()
-        }
-        scores = {method: candidates[method].scores + balanced[method][0] for method in candidates}
-        method = max(candidates, key=lambda method: _merit(scores[method], codes, aimed))
+        offsets, missed = {}, {}
+        for method, (_, average, own, _) in candidates.items():
+            found, missed[method] = matched(own, codes, shares, classes, weight)
+            centers = (average.centers / average.sizes[:, None]).mean(axis=0)
+            offsets[method] = steadied(
+                found, own, codes, aimed, np.array([centers, np.log(shares)])
+            )
+        scores = {method: candidates[method].scores + offsets[method] for method in candidates}
+        method = max(candidates, key=lambda method: _merit(scores[method], codes, weight))
 
-        self.classes_, self.method_, (offsets, missed) = rows.classes, method, balanced[method]
-        self._keep(candidates[method], offsets)
+        self.classes_, self.method_ = rows.classes, method
+        self._keep(candidates[method], offsets[method])
         self._calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
-        self._warn(candidates[method], missed)
+        self._warn(candidates[method], missed[method])
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ from hypothesis.extra.numpy import arrays
 
 from fwba_jax import match_prior
 from fwba_jax.mitigations import _offsets, balancing_threshold
+from fwba_jax.mitigations._steady import steadied
 
 
 def scored(n, shares, seed=0):
@@ -115,3 +116,13 @@ def test_a_language_models_scores(data_dir):
     truth = table.label[1::2]
     assert (said == truth).mean() >= 0.57
     assert (said.value_counts() - truth.value_counts()).abs().sum() / 2 / len(said) < 0.08
+
+
+def test_noisy_offsets_are_steadied_and_real_differences_are_kept():
+    logits, y = scored(600, [1 / 30] * 30)
+    weight, planted = np.ones(600), np.random.default_rng(0).normal(size=30)
+    for size, most in ((0, 0.6), (5, 1.1)):
+        scores = logits - size * planted
+        found = match_prior(scores, y=y, prior="uniform")
+        calm = steadied(found, scores, y, weight, np.empty((0, 30)))
+        assert np.std(calm - size * planted) < most * np.std(found - size * planted)

@@ -1,0 +1,184 @@
+"""Copy results into the manual: python -m benchmarks.manual FOLDER, as `make figures` does.
+
+FOLDER holds a results folder for each experiment. A page's table stands between the lines
+`<!-- table: NAME -->` and `<!-- end -->`, and is written by the function of that name here.
+"""
+
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sims._support.typeset import markdown
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MARKED = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(<!-- end -->)", re.M | re.S)
+_TUNED_ON = ["arcene", "colon", "pc/mac", "prostate"]
+_REPORTED = "reported_bias, reported_accuracy"
+
+Read = Callable[..., pd.DataFrame]
+
+
+def percent(value: float, error: float = np.nan, digits: int = 1) -> str:
+    text = f"{100 * value:z.{digits}f}" + f" ± {100 * error:.{digits}f}" * bool(np.isfinite(error))
+    return text.replace("-", "−") if np.isfinite(value) else ""
+
+
+def shown(rows: pd.DataFrame, name: str, digits: int = 1) -> list[str]:
+    errors = rows.get(f"{name}_se", np.full(len(rows), np.nan))
+    return [percent(*pair, digits) for pair in zip(rows[name], errors, strict=True)]
+
+
+def table(rows: pd.DataFrame, keys: Iterable[str], measures: str, digits: int = 1) -> pd.DataFrame:
+    """`measures` is a list such as "bias, accuracy_change: its change"."""
+    rows, columns = rows.dropna(subset="bias"), {}
+    for key in keys:
+        columns[key] = [f"{v:,.10g}" if isinstance(v, float | int) else v for v in rows[key]]
+    for name, _, title in (each.partition(": ") for each in measures.split(", ")):
+        columns[title or name.replace("_", " ")] = shown(rows, name, digits)
+    return pd.DataFrame(columns)
+
+
+def headline(read: Read) -> pd.DataFrame:
+    real, matching = read("real_data"), read("prior_matching").set_index(["case", "method"])
+    synthetic = real[real["dataset"] == "synthetic"].set_index("mitigation")
+    sets = real[real["dataset"].isin(_TUNED_ON)].groupby("mitigation")
+    means = sets[["abs_bias", "accuracy"]].mean()
+    for name in list(means):
+        means[f"{name}_se"] = sets[f"{name}_se"].agg(np.linalg.norm) / len(_TUNED_ON)
+    cases = [
+        ("The paper's synthetic data, SGD", "debiased", synthetic, "abs_bias"),
+        *(
+            ("Four real sets of the paper, SGD", m, means, "abs_bias")
+            for m in ("experts", "standardized-lbfgs", "debiased")
+        ),
+        (
+            "77 banking intents, naive Bayes",
+            "debiased",
+            matching.loc["banking77-naive-bayes"],
+            "bias",
+        ),
+        (
+            "News topics, a zero-shot language model",
+            "match-prior",
+            matching.loc["zero-shot"],
+            "bias",
+        ),
+    ]
+    return pd.DataFrame(
+        [
+            [
+                data,
+                fix,
+                *(
+                    text
+                    for name in (bias, "accuracy")
+                    for text in shown(rows.loc[["none", fix]], name)
+                ),
+            ]
+            for data, fix, rows, bias in cases
+        ],
+        columns=["data and model", "fix", "bias before", "after", "accuracy before", "after"],
+    )
+
+
+def asymmetry(read: Read) -> pd.DataFrame:
+    rows = read("asymmetry_sweep").query("n in (100, 1000) and weak in (0, 16, 64, 256, 1000)")
+    return table(rows, ["n", "weak"], "bias, predicted_bias: predicted, accuracy", 2)
+
+
+def dynamics(read: Read) -> pd.DataFrame:
+    rows = read("dynamics").query("step == step.max()")
+    measures = "bias, predicted_bias, abs_bias: absolute bias, accuracy, predicted_accuracy"
+    return table(rows, ["intercept_rate"], measures, 2)
+
+
+def mechanisms(read: Read) -> pd.DataFrame:
+    rows = read("mechanisms")
+    cells = rows.assign(text=shown(rows, "bias")).pivot(
+        index="data", columns="method", values="text"
+    )
+    methods = ["sgd", "centered", "lbfgs", "equal-lbfgs", "debiased"]
+    return cells.loc[rows["data"].unique(), methods].reset_index()
+
+
+def learning_curve(read: Read) -> pd.DataFrame:
+    rows = read("learning_curve")
+    rows = rows[~rows["dataset"].str.contains(r":\d")]
+    return table(
+        rows, ["dataset", "n"], "bias: systematic bias, bias_sd: its spread over runs, accuracy"
+    )
+
+
+def real_data(read: Read) -> pd.DataFrame:
+    measures = f"bias, abs_bias: absolute bias, abs_bias_floor: floor, accuracy, {_REPORTED}"
+    found = table(read("real_data"), ["dataset", "mitigation"], measures)
+    found["floor"] = found["floor"].str.partition(" ±")[0]
+    return found.assign(dataset=found["dataset"].mask(found["dataset"].duplicated(), ""))
+
+
+def prior_matching(read: Read) -> pd.DataFrame:
+    measures = "bias: total variation, accuracy, accuracy_change: its change"
+    found = table(read("prior_matching"), ["case", "method"], measures)
+    return found.assign(case=found["case"].mask(found["case"].duplicated(), ""))
+
+
+def deep_experts(read: Read, folder: str = "deep_experts") -> pd.DataFrame:
+    measures = "bias, abs_bias_change: change in its size, accuracy, accuracy_change: its change"
+    measures += f", kept: units kept, {_REPORTED}"
+    return table(read(folder), ["layer", "mitigation"], measures)
+
+
+def backbone(read: Read) -> pd.DataFrame:
+    return deep_experts(read, "backbone").drop(columns="layer")
+
+
+def class_priors(read: Read) -> pd.DataFrame:
+    measures = "bias: total variation, bias_change: its change, accuracy, kept: weights kept"
+    return table(read("class_priors"), ["prior", "mitigation"], measures)
+
+
+def kitchen(read: Read) -> pd.DataFrame:
+    rows = read("protected_attribute").query("data == 'kitchen' and mitigation != 'parity'")
+    measures = "bias, bayes_bias: Bayes-optimal bias, accuracy, context_dropped"
+    return table(rows, ["context", "mitigation"], measures)
+
+
+def adult(read: Read) -> pd.DataFrame:
+    rows = read("protected_attribute").query("data == 'adult'")
+    found = table(rows, ["mitigation"], "bias, accuracy")
+    for name, title in (("zhao", "Zhao et al."), ("a_to_t", "A to T"), ("t_to_a", "T to A")):
+        values = rows[[name, f"{name}_low", f"{name}_high"]].map(percent).to_numpy()
+        found[title] = ["{} ({} to {})".format(*each) for each in values]
+    return found
+
+
+TABLES: dict[str, Callable[[Read], pd.DataFrame]] = {
+    make.__name__: make
+    for make in (
+        *(headline, asymmetry, dynamics, mechanisms, learning_curve, real_data, prior_matching),
+        *(deep_experts, backbone, class_priors, kitchen, adult),
+    )
+}
+
+
+def main(results: Path) -> None:
+    def read(name: str) -> pd.DataFrame:
+        return pd.read_csv(results / name / "summary.csv")
+
+    for figure in results.glob("*/figure.png"):
+        shutil.copy(figure, ROOT / "docs" / "figures" / f"{figure.parent.name}.png")
+    shutil.copy(results / "claims" / "claims.md", ROOT / "docs")
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        filled = MARKED.sub(lambda m: f"{m[1]}\n{markdown(TABLES[m[2]](read))}\n{m[3]}", text)
+        page.write_text(filled, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
