@@ -44,9 +44,12 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
         largest, before, accuracy = record(case.model, *case.fresh)
         if largest < 0.003 if cause == "none" else largest >= 0.05:
             break
-    groups = (
-        None if cause != "none" else rng.integers(rng.integers(2, 9), size=len(case.held_out[1]))
-    )
+    groups = None
+    if cause == "none":
+        # Only the fresh rows are known to have no bias, so the audited ones are drawn from them.
+        rows = rng.integers(len(case.fresh[1]), size=len(case.held_out[1]))
+        case = case._replace(held_out=(case.fresh[0][rows], case.fresh[1][rows]))
+        groups = rng.integers(rng.integers(2, 9), size=len(rows))
     found = audit(case.model, *case.held_out, train=case.train, groups=groups)
     unaided = audit(case.model, *case.held_out)
 

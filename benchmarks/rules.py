@@ -16,6 +16,12 @@ from fwba_jax.rules import Descent
 
 COUNTS, SIZES, ROUNDS = (128, 256, 512, 1024), (100, 500), 3
 DATA = [theory.synthetic(weak=weak) for weak in COUNTS]
+_AS_THE_PEER_HAS_THEM = {
+    "sgd with L1": Descent(penalty="l1"),
+    "sgd-averaged": Descent(
+        learning_rate=lambda t: 0.5 * ((1 + t) / 10) ** -0.65, penalty="none", averaged=True
+    ),
+}
 
 
 def engine(n: int, seeds: int, **method: Any) -> np.ndarray:
@@ -46,7 +52,7 @@ def shown(ratios: np.ndarray) -> str:
 
 
 def beside_its_peer(name: str, n: int) -> str:
-    rule = Descent(penalty="l1") if name == "sgd with L1" else name
+    rule = _AS_THE_PEER_HAS_THEM.get(name, name)
     ratios, both = in_turns(
         partial(_peer.sweep, n, COUNTS, rule=name), partial(engine, n, rule=rule)
     )
