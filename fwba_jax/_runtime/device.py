@@ -21,6 +21,8 @@ _FUSING_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # XLA would hand long sums to a library, which `one_kernel` cannot call.
     "xla_cpu_experimental_ynn_fusion_type": "",
+    # And would add up the parts of a long sum one number at a time.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 
 # Accelerators would otherwise round float32 products to 10 bits.
