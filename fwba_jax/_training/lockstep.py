@@ -43,7 +43,7 @@ class _Shrinking(NamedTuple):
         return self.w * self.owed
 
     def scores(self, x: Array) -> Array:
-        return dot(self.w, x) * self.owed
+        return _dots(self.w, x) * self.owed
 
     def waited(self, due: Array) -> "_Shrinking":
         return _Shrinking(self.w, self.owed * jnp.maximum(0, 1 - due))
@@ -68,7 +68,7 @@ class _Clipping(NamedTuple):
         return self.w - lax.clamp(-self.owed, self.w, self.owed)
 
     def scores(self, x: Array) -> Array:
-        return dot(self.now(), x)
+        return _dots(self.now(), x)
 
     def waited(self, due: Array) -> "_Clipping":
         return self._replace(owed=self.owed + due, total=self.total + due)
@@ -151,6 +151,14 @@ def _band(
     start = _Band((_Clipping if method.l1 else _Shrinking).start(zeros), zeros[:, 0], sums)
     w, b = run_epochs(method, problem, step, start, _Band.parameters)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
+
+
+def _dots(w: Float[Array, "lanes d"], x: Float[Array, " d"]) -> Float[Array, " lanes"]:
+    if not on_cpu():
+        return dot(w, x)
+    # One loop with a sum for each lane reads the row where it is. A product would copy it first.
+    products, zeros = [lane * x for lane in w], [jnp.zeros((), x.dtype)] * len(w)
+    return jnp.stack(lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), (0,)))
 
 
 def _has_slope(method: Method, scores: Array, y: Array) -> Array:

@@ -13,6 +13,7 @@ from scipy import stats
 import theory
 from fwba_jax import Cell, fit, plan, sample, simulate
 from fwba_jax._runtime import random
+from fwba_jax._runtime.seeds import run_keys
 from fwba_jax._simulation.family import Family
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
@@ -272,3 +273,11 @@ def test_cells_share_a_draw_only_where_one_sample_is_a_corner_of_the_other():
     others += [theory.synthetic(weak=3, strong=4), theory.synthetic(weak=3, prior=0.6)]
     families = plan({index: Cell(data, 30) for index, data in enumerate(same + others)})
     assert sorted(sorted(family.cells) for family in families) == [[0, 1, 2], [3], [4], [5], [6]]
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**32, 2**63, [1, 2, 3, 4, 5]])
+@pytest.mark.parametrize("first", [0, 2**32 - 20, 2**32 - 10])
+def test_a_runs_keys_are_those_of_its_seed_sequence_in_a_batch_of_any_size(seed, first):
+    runs = range(first, first + 20)
+    states = [np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(12) for run in runs]
+    np.testing.assert_array_equal(np.hstack(run_keys(seed, runs)), states, strict=True)
