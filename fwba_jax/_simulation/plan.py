@@ -133,10 +133,15 @@ def _nanoseconds(nest: list[_Site], source: Distribution) -> float:
     rows = n if source.is_exact else n + source.test_size(n)
     drawing = rows * nest[0].features * (_DRAW if source.compiles else _DRAW_IN_PYTHON)
     return drawing + n * sum(
-        _cost(cell, shared=shared) * (site.features + 100)
+        _cost(cell, shared=shared) * (site.features + 100) / (4 if _in_cache(cell) else 1)
         for site in nest
         for cell in _trainings(site)
     )
+
+
+def _in_cache(cell: Cell) -> bool:
+    """Whether many quick fits follow each other on one sample, which makes each cheaper."""
+    return cell.mitigation.fits >= 20 and trainer_of(cell.rule).streams
 
 
 def _power_of_two(most: float) -> int:

@@ -86,7 +86,7 @@ def simulate(
 def _table(
     grid: pd.DataFrame, families: list[Family], seed: int, seeds: int, weights: bool
 ) -> pd.DataFrame:
-    chunks = [(family, runs) for family in families for runs in cut(range(seeds), 2 * family.batch)]
+    chunks = [(family, runs) for family in families for runs in cut(range(seeds), family.batch)]
     workers = worker_count(max(family.memory for family in families))
     found: dict[str, np.ndarray] = {}
     for (family, runs), measures in as_finished(
