@@ -74,7 +74,8 @@ def one_split(name: str, X: Any, y: Any, scaled: bool, kind: str, split: int) ->
     held_out = np.empty_like(own)
     for train, test in StratifiedKFold(shuffle=True, random_state=0).split(X, y):
         held_out[test] = raw_scores(clone(model).fit(X[train], y[train]), X[test])
-    ours = DebiasedClassifier(model).fit(X, y)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ours = DebiasedClassifier(model).fit(X, y)
     said = {
         "in sample": moved(own, y, test_scores),
         "held out": moved(held_out, y, test_scores),
@@ -85,9 +86,14 @@ def one_split(name: str, X: Any, y: Any, scaled: bool, kind: str, split: int) ->
         said["stretched"] = clone(ours).fit(X * stretch, y).predict(X_test * stretch)
         if np.mean(X == 0) > 0.5:
             said["sparse"] = clone(ours).fit(sparse.csr_array(X), y).predict(X_test)
-    bias = (np.bincount(said["ours"], minlength=y.max() + 1) - np.bincount(y_test)) / len(y_test)
+    bias, rivals = (
+        (np.bincount(said[method], minlength=y.max() + 1) - np.bincount(y_test)) / len(y_test)
+        for method in ("ours", "held out")
+    )
     return {
         **{"set": name, "scaled": scaled, "model": kind, "centered": ours.method_ == "centered"},
+        "warned": any("from the prior" in str(each.message) for each in caught),
+        "rival": 100 * rivals[-1],
         **{method: 100 * np.mean(labels == y_test) for method, labels in said.items()},
         **{
             f"bias {label}": 100 * value
@@ -110,11 +116,12 @@ def main(splits: str = "10", *sets: str) -> None:
     mean, error = cells.mean(), cells.sem()
     biases = mean.filter(like="bias")
     worst = biases.abs().idxmax(axis=1)
-    table = mean[["centered", "ours", "gain"]].assign(
+    table = mean[["centered", "warned", "ours", "gain"]].assign(
         gain_error=error["gain"],
         gain_on_in_sample=mean["in sample"],
         bias=[mean.loc[cell, column] for cell, column in worst.items()],
         bias_error=[error.loc[cell, column] for cell, column in worst.items()],
+        rivals_bias=mean["rival"],
         **{name: mean[name] - mean["ours"] for name in ("stretched", "sparse") if name in mean},
     )
     print(table.round(1).to_string(na_rep=""))

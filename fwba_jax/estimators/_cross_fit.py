@@ -20,6 +20,8 @@ from fwba_jax.mitigations._offsets import ByClass, ByRow, Scores
 
 Subsets = Bool[np.ndarray, "fits n"]
 
+_FEW_SCORES = 12
+
 
 class Rows(NamedTuple):
     """A training set. `codes` index `classes`, and `weighted` says whether weights were given."""
@@ -36,12 +38,16 @@ class Rows(NamedTuple):
 
 
 class CrossFit(NamedTuple):
-    """`scores` are those of the rows that some fit held out. `warned` is what the fits said."""
+    """`scores` are those of the rows that some fit held out. `warned` is what the fits said.
+
+    `coarse` is whether a fit gives only a few different scores, as neighbors and trees do.
+    """
 
     fits: list[Any]
     average: Average
     scores: Scores
     warned: Sequence[warnings.WarningMessage] = ()
+    coarse: bool = False
 
 
 def folds(rows: Rows, cv: Any, groups: Any, random_state: Any) -> tuple[Subsets, Subsets]:
@@ -87,7 +93,15 @@ def cross_fit(
     if not np.isfinite(scores).all():
         raise Mistake("The estimator's scores are not finite; its training may have diverged.")
     by_row = pd.DataFrame(scores).groupby(np.nonzero(held_out)[1])
-    return CrossFit(fits, average, by_row.mean().to_numpy(), warned)
+    return CrossFit(fits, average, by_row.mean().to_numpy(), warned, _are_coarse(raw))
+
+
+def _are_coarse(raw: list[Scores]) -> bool:
+    def most_values(scores: Scores) -> int:
+        return max(len(np.unique(column)) for column in scores.T)
+
+    values, rows = np.mean([(most_values(own[:1000]), len(own)) for own in raw], axis=0)
+    return bool(values <= min(_FEW_SCORES, rows / 2))
 
 
 def _center_and_size(

@@ -73,7 +73,7 @@ class DebiasedClassifier(LinearWrapper):
             shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
         aimed = weighted_to(shares, codes, weight, classes)[0]
         offsets, missed = {}, {}
-        for method, (_, average, own, _) in candidates.items():
+        for method, (_, average, own, *_) in candidates.items():
             found, missed[method] = matched(own, codes, shares, classes, weight)
             centers = (average.centers / average.sizes[:, None]).mean(axis=0)
             offsets[method] = steadied(
@@ -85,7 +85,9 @@ class DebiasedClassifier(LinearWrapper):
         self.classes_, self.method_ = rows.classes, method
         self._keep(candidates[method], offsets[method])
         self._calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
-        self._warn(candidates[method], missed[method])
+        errors = np.average(scores[method].argmax(axis=1) != codes, weights=weight)
+        unsure = candidates[method].coarse and errors > _FEW_ERRORS
+        self._warn(candidates[method], missed[method] or (_COARSE if unsure else ""))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -170,6 +172,12 @@ class DebiasedClassifier(LinearWrapper):
         return tags
 
 
+_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
+_COARSE = (
+    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
+    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
+    "such as a forest or more neighbors."
+)
 _CLASS_WEIGHT = (
     "DebiasedClassifier predicts each class as often as y has it, which undoes the estimator's "
     "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "

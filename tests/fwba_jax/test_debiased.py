@@ -161,6 +161,17 @@ def test_undoing_a_class_weight_is_said():
         DebiasedClassifier(inner, cv=2, target_prior="uniform").fit(X, Y)
 
 
+def test_scores_too_coarse_to_hold_the_shares_on_new_rows_are_said():
+    rng = np.random.default_rng(0)
+    y = rng.random(400) < 0.25
+    noise = rng.normal(size=(400, 2))
+    with pytest.warns(UserWarning, match="only a few different scores"):
+        DebiasedClassifier(KNeighborsClassifier()).fit(noise + y[:, None], y)
+    with warnings.catch_warnings(action="error"):
+        DebiasedClassifier(KNeighborsClassifier(60)).fit(noise + y[:, None], y)
+        DebiasedClassifier(KNeighborsClassifier()).fit(noise + 6 * y[:, None], y)
+
+
 def test_weights_that_the_estimator_cannot_take_are_refused():
     with pytest.raises(
         ValueError, match="KNeighborsClassifier cannot be fitted with sample_weight"
