@@ -1,5 +1,7 @@
 """What every command does the same way: its log, and how it ends."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -12,6 +14,9 @@ from fwba_jax._runtime.checks import Mistake
 @contextmanager
 def command() -> Iterator[None]:
     """A user's mistake exits with status 2 and one message. A fault keeps its traceback."""
+    # Searching the imported libraries for garbage would take a second, most of it on the way out.
+    gc.freeze()
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
