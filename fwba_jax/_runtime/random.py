@@ -7,6 +7,7 @@ that it can be compiled into the trainer's own routine.
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,6 +17,7 @@ from fwba_jax._runtime.device import each
 from fwba_jax._runtime.seeds import Key
 
 
+@jax.jit  # so that its hundred operations are traced once
 def words(key: Key, row: Array, column: Array) -> tuple[Array, Array]:
     """Two random 32-bit words for each position."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA))

@@ -1,16 +1,14 @@
-"""Independent normal columns in JAX: how to draw them, and a linear classifier's errors on them."""
+"""Independent normal columns: how to draw them, and a linear classifier's errors on them."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
 from jaxtyping import Bool, Float, Int
+from scipy.special import ndtr
 
 from fwba_jax._runtime import random
-from fwba_jax._runtime.device import dot, on_cpu
 from fwba_jax._runtime.seeds import Keys
 
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
@@ -69,27 +67,31 @@ def padding(width: int) -> int:
     return -width % VECTOR if width > 64 else 0
 
 
-@jax.jit
 def evaluate(
-    columns: Columns, coef: Float[Array, "*batch d"], intercept: Float[Array, "*batch"]
-) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
-    """Bias and accuracy, since in each class the score is normal. NaN if a model is not finite."""
-    if coef.ndim == 1 or not on_cpu():
-        return _evaluate(columns, coef, intercept)
-    at_once = min(len(coef), max(1, _ENTRIES_IN_CACHE // coef[0].size))
-    at_once = 1 << (at_once.bit_length() - 1)  # like the batch, so that no part is left over
-    return jax.lax.map(lambda own: _evaluate(columns, *own), (coef, intercept), batch_size=at_once)
+    columns: Columns, coef: Float[np.ndarray, "*batch d"], intercept: Float[np.ndarray, "*batch"]
+) -> tuple[Float[np.ndarray, "*batch"], Float[np.ndarray, "*batch"]]:
+    """Bias and accuracy, since in each class the score is normal. NaN if a model is not finite.
 
-
-def _evaluate(columns: Columns, coef: Array, intercept: Array) -> tuple[Array, Array]:
-    size = jnp.abs(coef).max(axis=-1)  # weights near 1e20 would overflow when squared
-    constant = size == 0
-    size = jnp.where(constant, 1, size)
-    coef = coef / size[..., None]
-    mean0, mean1 = (dot(coef, means) + intercept / size for means in columns.means)
-    spreads = [jnp.sqrt(dot(coef**2, deviation**2)) for deviation in columns.deviations]
-    spread0, spread1 = spreads[0], spreads[-1]
-    false_positives = (1 - columns.prior) * jnp.where(constant, mean0 > 0, ndtr(mean0 / spread0))
-    false_negatives = columns.prior * jnp.where(constant, mean1 <= 0, ndtr(-mean1 / spread1))
-    false_negatives = jnp.where(jnp.isfinite(spread0 + intercept), false_negatives, jnp.nan)
+    It is in NumPy because compiling it for each shape would take longer than running it.
+    """
+    models, prior = coef.reshape(-1, coef.shape[-1]), float(columns.prior)
+    at_once = max(1, _ENTRIES_IN_CACHE // models.shape[1])
+    with np.errstate(all="ignore"):
+        parts = [_moments(columns, models[i : i + at_once]) for i in range(0, len(models), at_once)]
+        size, *moments = np.concatenate(parts, axis=1, dtype=float).reshape(-1, *intercept.shape)
+        mean0, mean1 = (mean + intercept / size for mean in moments[:2])
+        spread0, spread1 = np.sqrt(moments[2]), np.sqrt(moments[-1])
+        false_positives = (1 - prior) * np.where(spread0 == 0, mean0 > 0, ndtr(mean0 / spread0))
+        false_negatives = prior * np.where(spread1 == 0, mean1 <= 0, ndtr(-mean1 / spread1))
+    false_negatives = np.where(np.isfinite(spread0 + intercept), false_negatives, np.nan)
     return false_positives - false_negatives, 1 - false_positives - false_negatives
+
+
+def _moments(columns: Columns, coef: Float[np.ndarray, "k d"]) -> list[Float[np.ndarray, " k"]]:
+    """Each model's largest weight; and in that unit, its score's means and variances."""
+    size = np.maximum(coef.max(axis=1), -coef.min(axis=1))  # 1e20 would overflow when squared
+    size[size == 0] = 1
+    coef = coef / size[:, None]
+    # Unlike a matrix product, these round a model alike wherever it stands in the batch.
+    means = np.vecdot(columns.means[:, None], coef)
+    return [size, *means, *np.vecdot(columns.deviations[:, None] ** 2, coef**2)]

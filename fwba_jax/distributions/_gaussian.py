@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import logit
 
@@ -86,9 +85,9 @@ class Gaussian(Distribution):
         if extra := columns.means.shape[1] - coef.shape[-1]:
             coef = np.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, extra)])
         # A weight too large for the sample's precision is a failure.
-        with jax.enable_x64(self.double), np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):
             parts = (np.asarray(part, columns.dtype) for part in (coef, models.intercept))
-            return Performance(*(np.asarray(p, float) for p in _columns.evaluate(columns, *parts)))
+            return Performance(*_columns.evaluate(columns, *parts))
 
     def nests(self) -> list[tuple[Hashable, int]]:
         """A sample is a corner of any other whose groups are the same, and then go on."""

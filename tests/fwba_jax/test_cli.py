@@ -69,10 +69,10 @@ def test_predictions(audit):
     assert audit(CLEAN, f"{COLUMNS} --positive NO")["bias"] == -result["bias"]
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_files_as_people_save_them(audit, spelling):
+def test_files_as_people_save_them(audit):
     flags = "--target label --model sgd --ignore guess"
-    assert figures(audit(SPELLINGS[spelling], flags)) == figures(audit(CLEAN, flags))
+    clean = figures(audit(CLEAN, flags))
+    assert [name for name, text in SPELLINGS.items() if figures(audit(text, flags)) != clean] == []
 
 
 def test_a_title_with_predictions_and_no_header(audit):
@@ -82,21 +82,17 @@ def test_a_title_with_predictions_and_no_header(audit):
     assert figures(audit(rows, f"--names a b c sex label guess {COLUMNS}")) == expected
 
 
-@pytest.mark.parametrize(
-    ("name", "write"),
-    [
-        ("data.parquet", TABLE.to_parquet),
-        ("data.xlsx", lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1)),
-        ("data.npz", lambda path: np.savez(path, **{name: TABLE[name].tolist() for name in TABLE})),
-        (
-            "data.mat",
-            lambda path: io.savemat(path, {name: TABLE[name].to_numpy() for name in TABLE}),
-        ),
-    ],
-)
-def test_other_formats(audit, name, write):
-    for flags in (COLUMNS, "--target label --model sgd"):
-        assert figures(audit(write, flags, name)) == figures(audit(CLEAN, flags))
+@pytest.mark.parametrize("flags", [COLUMNS, "--target label --model sgd"])
+def test_other_formats(audit, flags):
+    writers = {
+        "data.parquet": TABLE.to_parquet,
+        "data.xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
+        "data.npz": lambda path: np.savez(path, **{name: TABLE[name].tolist() for name in TABLE}),
+        "data.mat": lambda path: io.savemat(path, {name: TABLE[name].to_numpy() for name in TABLE}),
+    }
+    clean = figures(audit(CLEAN, flags))
+    for name, write in writers.items():
+        assert figures(audit(write, flags, name)) == clean, name
 
 
 def test_an_accent_is_the_same_however_it_is_encoded(audit):

@@ -225,7 +225,6 @@ def test_the_accelerator_layout_gives_the_same_runs_for_every_trainer(monkeypatc
     rules = [slow, *others, "lbfgs", "svm", "naive-bayes", GaussianNB()]
 
     def runs():
-        jax.clear_caches()
         grid = [theory.synthetic(weak=weak) for weak in (20, 50)]
         return pd.concat(
             [
@@ -241,6 +240,7 @@ def test_the_accelerator_layout_gives_the_same_runs_for_every_trainer(monkeypatc
     assert {trainer.name for trainer in trainers.TRAINERS} <= set(expected.path)
     # Every module asks through `device.on_cpu`, so none is left on its CPU path.
     monkeypatch.setattr(device, "jax", SimpleNamespace(**vars(jax) | {"default_backend": str}))
+    jax.clear_caches()
     try:
         assert not lockstep.on_cpu()
         np.testing.assert_allclose(runs().bias, expected.bias, atol=1e-3)

@@ -24,7 +24,7 @@ SMALL = {
     "learning_rules": "--n 30 --weak 16 --rule sgd",
     "origin_shift": "--n 30 --weak 16 --origin 0 --weak-opposed 0 --rule sgd",
     "overestimation": "--n 30 --weak 16 --rule sgd",
-    "paper": "--quick --only overestimation",
+    "paper": "--quick --only convergence",
     "phase_diagram": "--resolution 2 --rule sgd",
     "prior_matching": "--cases ten-classes --epochs 1 --train-rows 100",
     "protected_attribute": "--n 30 --context 16 --mitigation none experts",
@@ -71,6 +71,14 @@ class Own(Sweep):
 if __name__ == "__main__":
     main(Own)
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilations():
+    """These runs are so small that optimizing their programs would take most of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+        yield
 
 
 @pytest.fixture(scope="module")
