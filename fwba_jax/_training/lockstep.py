@@ -1,7 +1,7 @@
 """SGD on one row at a time, fast: the steps of `plain.descend`, for several feature counts at once.
 
 A lane trains on the first `width` columns. The lanes of a band visit the rows together, so each row
-is fetched once and scored by one product. On wide data nine steps in ten have a gradient of exactly
+is fetched once and scored in one pass. On wide data nine steps in ten have a gradient of exactly
 zero. Those leave the weights untouched, and note what the penalty or the average is owed; the next
 real update pays it.
 """
