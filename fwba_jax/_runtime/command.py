@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from fwba_jax._runtime.checks import Mistake
 
@@ -14,15 +14,13 @@ from fwba_jax._runtime.checks import Mistake
 @contextmanager
 def command() -> Iterator[None]:
     """A user's mistake exits with status 2 and one message. A fault keeps its traceback."""
-    # Searching the imported libraries for garbage would take a second, most of it on the way out.
-    gc.freeze()
-    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         try:
-            yield
+            with _less_garbage_collection():
+                yield
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`; Python would try to flush again as it exits
@@ -34,3 +32,14 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
         os._exit(130)  # a plain exit would wait for the work that is under way
+
+
+@contextmanager
+def _less_garbage_collection() -> Iterator[None]:
+    """Searching the imported libraries for garbage takes a second, most of it on the way out."""
+    atexit.register(gc.freeze)
+    with ExitStack() as restore:  # the caller may be a notebook, which lives on
+        if not gc.get_freeze_count():
+            gc.freeze()
+            restore.callback(gc.unfreeze)
+        yield

@@ -131,6 +131,18 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_command_leaves_its_callers_garbage_collectable():
+    program = """
+import gc
+from fwba_jax._runtime.command import command
+before = gc.get_freeze_count()
+with command():
+    assert gc.get_freeze_count()
+assert gc.get_freeze_count() == before
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
 def test_the_compilation_cache_can_be_turned_off(tmp_path):
     line = f"python -m sims.asymmetry_sweep {SMALL['asymmetry_sweep']} --seeds 2"
     off = {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "false"}
