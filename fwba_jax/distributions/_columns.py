@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
-from scipy.special import ndtr
 
 from fwba_jax._runtime import random
 from fwba_jax._runtime.seeds import Keys
+from theory._linear import Performance, from_scores
 
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
 _ENTRIES_IN_CACHE = 1 << 16
@@ -69,22 +69,19 @@ def padding(width: int) -> int:
 
 def evaluate(
     columns: Columns, coef: Float[np.ndarray, "*batch d"], intercept: Float[np.ndarray, "*batch"]
-) -> tuple[Float[np.ndarray, "*batch"], Float[np.ndarray, "*batch"]]:
+) -> Performance:
     """Bias and accuracy, since in each class the score is normal. NaN if a model is not finite.
 
     It is in NumPy because compiling it for each shape would take longer than running it.
     """
-    models, prior = coef.reshape(-1, coef.shape[-1]), float(columns.prior)
+    models = coef.reshape(-1, coef.shape[-1])
     at_once = max(1, _ENTRIES_IN_CACHE // models.shape[1])
     with np.errstate(all="ignore"):
         parts = [_moments(columns, models[i : i + at_once]) for i in range(0, len(models), at_once)]
         size, *moments = np.concatenate(parts, axis=1, dtype=float).reshape(-1, *intercept.shape)
         mean0, mean1 = (mean + intercept / size for mean in moments[:2])
-        spread0, spread1 = np.sqrt(moments[2]), np.sqrt(moments[-1])
-        false_positives = (1 - prior) * np.where(spread0 == 0, mean0 > 0, ndtr(mean0 / spread0))
-        false_negatives = prior * np.where(spread1 == 0, mean1 <= 0, ndtr(-mean1 / spread1))
-    false_negatives = np.where(np.isfinite(spread0 + intercept), false_negatives, np.nan)
-    return false_positives - false_negatives, 1 - false_positives - false_negatives
+        spreads = np.where(np.isfinite(moments[2] + intercept), np.sqrt(moments[2:]), np.nan)
+        return from_scores(float(columns.prior), mean0, mean1, spreads[0], spreads[-1])
 
 
 def _moments(columns: Columns, coef: Float[np.ndarray, "k d"]) -> list[Float[np.ndarray, " k"]]:

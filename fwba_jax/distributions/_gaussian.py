@@ -87,7 +87,7 @@ class Gaussian(Distribution):
         # A weight too large for the sample's precision is a failure.
         with np.errstate(over="ignore"):
             parts = (np.asarray(part, columns.dtype) for part in (coef, models.intercept))
-            return Performance(*_columns.evaluate(columns, *parts))
+            return _columns.evaluate(columns, *parts)
 
     def nests(self) -> list[tuple[Hashable, int]]:
         """A sample is a corner of any other whose groups are the same, and then go on."""
