@@ -48,14 +48,14 @@ def test_names_change_nothing(rows, names):
 
 def test_bootstrap_intervals_cover():
     rng, covered = np.random.default_rng(0), []
-    for _ in range(300):
+    for _ in range(600):
         group = rng.random(600) < 0.5
         y = rng.random(600) < np.where(group, 0.7, 0.3)
         predicted = np.where(rng.random(600) < 0.3, group, y)  # moves each group's rate by 0.09
         _, low, high = group_amplification(y, predicted, group, resamples=150).loc["a_to_t"]
         covered.append((low < 0.09 < high, low < 0.13 < high))
     right, wrong = np.mean(covered, axis=0)
-    assert abs(right - 0.95) < 3 * np.sqrt(0.95 * 0.05 / 300)
+    assert abs(right - 0.95) < 3 * np.sqrt(0.95 * 0.05 / 600)
     assert wrong < 0.3
 
 

@@ -24,7 +24,7 @@ SMALL = {
     "learning_rules": "--n 30 --weak 16 --rule sgd",
     "origin_shift": "--n 30 --weak 16 --origin 0 --weak-opposed 0 --rule sgd",
     "overestimation": "--n 30 --weak 16 --rule sgd",
-    "paper": "--quick --only convergence",
+    "paper": "--quick --only overestimation",
     "phase_diagram": "--resolution 2 --rule sgd",
     "prior_matching": "--cases ten-classes --epochs 1 --train-rows 100",
     "protected_attribute": "--n 30 --context 16 --mitigation none experts",

@@ -154,9 +154,9 @@ def test_adult(data_dir, tmp_path):
 
 
 def test_the_paper_lists_what_it_could_not_run(tmp_path):
-    paper.main(f"--quick --only real_data dynamics --seeds 2 --out {tmp_path}".split())
+    paper.main(f"--quick --only real_data learning_rules --seeds 2 --out {tmp_path}".split())
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
-    assert 'src="dynamics/figure.png"' in page
+    assert 'src="learning_rules/figure.png"' in page
     assert all(
         name in page.partition("Not run for lack of data")[2] for name in ("GLI_85", "CelebA")
     )
