@@ -5,12 +5,18 @@ import inspect
 import io
 import pkgutil
 import re
+import runpy
+import sys
 from dataclasses import fields, is_dataclass
 from importlib import import_module
+from unittest import mock
 
 MODULES = ["theory", "sims", "figures", "fwba_jax"] + [
     f"fwba_jax.{name}"
-    for name in ("rules", "losses", "metrics", "estimators", "networks", "datasets")
+    for name in (
+        *("rules", "losses", "metrics", "estimators", "networks", "datasets"),
+        *("distributions", "mitigations"),
+    )
 ]
 
 
@@ -56,13 +62,28 @@ def experiments():
     return [module.name for module in modules if not module.name.startswith("_")]
 
 
+def breaks(old, new):
+    """Whether some call that the old parameters took would now fail, or mean something else."""
+    if old is None:
+        return False
+    positional = [each for each in old if each[1] != "KEYWORD_ONLY"]
+    required = [p for p in new if p not in old and p[2] is None and not p[1].startswith("VAR_")]
+    return new[: len(positional)] != positional or any(p not in new for p in old) or bool(required)
+
+
 def flags():
     def listed(main, *arguments):
         with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
             main(*arguments)
         return sorted(set(re.findall(r"^\W+?(--[a-z][\w-]*)", text.getvalue(), re.M)))
 
-    found = {"fwba audit": listed(import_module("fwba_jax._cli").main, ["audit", "--help"])}
+    def figures_help():
+        with mock.patch.object(sys, "argv", ["figures", "--help"]):
+            runpy.run_module("figures", run_name="__main__")
+
+    fwba = import_module("fwba_jax._cli").main
+    found = {f"fwba {name}": listed(fwba, [name, "--help"]) for name in ("audit", "fix")}
+    found["figures"] = listed(figures_help)
     for name in experiments():
         module = import_module(f"sims.{name}")
         kinds = [kind for kind in vars(module).values() if getattr(kind, "name", "") == name]

@@ -20,12 +20,10 @@ from sims.deep_experts import DeepExperts
 from sims.implicit_l2 import ImplicitL2
 from sims.real_data import RealData
 from tests.helpers import run, run_script, saved_chunks
-from tests.released import surface
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "surface.json").read_text())
 SWEEP = "--n 30 --weak 16 100000 --rule sgd-one-pass lbfgs"
 COMMANDS = [
     (AsymmetrySweep, SWEEP, 4),
@@ -55,31 +53,6 @@ OWN_SWEEP = """
 def restored(name, tmp_path):
     (saved,) = (HERE / "saved").glob(f"{name}*")
     return shutil.copytree(saved, tmp_path / "results" / saved.name)
-
-
-def breaks(old, new):
-    """Whether some call that the old parameters took would now fail, or mean something else."""
-    if old is None:
-        return False
-    positional = [each for each in old if each[1] != "KEYWORD_ONLY"]
-    required = [each for each in new if each not in old and each[2] is None]
-    return new[: len(positional)] != positional or any(p not in new for p in old) or bool(required)
-
-
-def test_every_name_and_signature_is_kept():
-    now = surface.names()
-    assert [name for name in RELEASED["names"] if name not in now] == []
-    assert [name for name, old in RELEASED["names"].items() if breaks(old, now[name])] == []
-    old = RELEASED["names"]["fwba_jax.simulate"]
-    assert breaks(old, old[:-1])
-    assert breaks(old, [old[1], old[0], *old[2:]])
-
-
-def test_every_flag_is_kept():
-    now = surface.flags()
-    assert {name: set(old) - set(now[name]) for name, old in RELEASED["flags"].items()} == {
-        name: set() for name in RELEASED["flags"]
-    }
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
