@@ -10,7 +10,7 @@ import fwba_jax
 import theory
 from benchmarks import _released
 from benchmarks._measure import Usage, best_of, in_new_process
-from fwba_jax.mitigations._linear_experts import expert_mask
+from fwba_jax._correction.linear_experts import expert_mask
 
 
 def default_sweep(scratch: Path) -> None:

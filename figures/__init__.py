@@ -1,17 +1,6 @@
 """Figures: tables in, a matplotlib figure out. Nothing here computes a result."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from figures._folder import redraw
-
-__all__ = ["redraw"]
-
-
-def __getattr__(name: str) -> Any:
-    """matplotlib is slow to import, and --help or a mistake has no need of it."""
-    if name not in __all__:
-        raise AttributeError(f"module 'figures' has no attribute {name!r}")
-    from figures._folder import redraw
-
-    return redraw
+# The names are listed in __init__.pyi. Each is imported on first use, since matplotlib is slow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

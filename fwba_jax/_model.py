@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from fwba_jax._runtime.checks import Mistake
+from fwba_jax._inputs.checks import Mistake
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,8 @@ from jax import Array
 
 import theory
 from fwba_jax import losses
-from fwba_jax._runtime.checks import Mistake, check_count, check_positive
-from fwba_jax._runtime.names import look_up
+from fwba_jax._inputs.checks import Mistake, check_count, check_positive
+from fwba_jax._inputs.names import look_up
 from theory._dynamics.paths import Path, Training, predict_paths
 
 __all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule"]

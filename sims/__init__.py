@@ -3,6 +3,6 @@
 from sims._runner.cli import main
 from sims._runner.experiment import Experiment, Job, grid
 from sims._runner.loading import load
-from sims._support.sweep import Sweep
+from sims._sweep.sweep import Sweep
 
 __all__ = ["Experiment", "Job", "Sweep", "grid", "load", "main"]

@@ -9,14 +9,14 @@ import numpy as np
 import tyro
 
 import theory
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.storage import digest
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.distributions import Resampled
 from sims import Sweep, grid, main
 from sims._runner.experiment import INCIDENTAL, Point
-from sims._support import data_axes
-from sims._support.axes import (
+from sims._sweep import data_axes
+from sims._sweep.axes import (
     DATA_AXES,
     RULE_OPTIONS,
     SYNTHETIC_AXES,

@@ -10,13 +10,13 @@ import pandas as pd
 
 import theory
 from fwba_jax import sample
-from fwba_jax._runtime.files import to_csv
+from fwba_jax._io.files import to_csv
 from fwba_jax.datasets import MissingData, load
 from sims import Experiment, Job, Sweep, main
+from sims._claims.checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
+from sims._claims.verdicts import Check, verdict
+from sims._runner import typeset
 from sims._runner.experiment import INCIDENTAL, Described, Point
-from sims._support import typeset
-from sims._support.claim_checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
-from sims._support.verdicts import Check, verdict
 from sims.implicit_l2 import ImplicitL2
 from sims.overestimation import Overestimation
 from sims.real_data import RealData

@@ -8,17 +8,17 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake, check_positive
-from fwba_jax._runtime.files import to_csv
+from fwba_jax._inputs.checks import Mistake, check_positive
+from fwba_jax._io.files import to_csv
 from fwba_jax.metrics import class_amplification
 from fwba_jax.mitigations import MITIGATIONS
 from sims import Job, grid, main
+from sims._claims.reported import TEN_CLASSES
+from sims._runner import typeset
 from sims._runner.display import estimate
 from sims._runner.experiment import Point
-from sims._support import typeset
-from sims._support.image_data import Images
-from sims._support.images import JOB_BYTES, ImageExperiment, Network
-from sims._support.reported import TEN_CLASSES
+from sims._vision.image_data import Images
+from sims._vision.images import JOB_BYTES, ImageExperiment, Network
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import pandas as pd
 
 import theory
-from fwba_jax._runtime.checks import check_count, check_positive
+from fwba_jax._inputs.checks import check_count, check_positive
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
 

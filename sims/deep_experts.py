@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax import fit
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.memory import check_fits
-from fwba_jax._runtime.names import look_up
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.memory import check_fits
+from fwba_jax._inputs.names import look_up
 from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import MITIGATIONS, balancing_threshold
 from fwba_jax.rules import Descent
 from sims import Job, grid, main
+from sims._claims.reported import reported
 from sims._runner.experiment import Described, Point
-from sims._support.celeba import load_celeba
-from sims._support.convnet import LAYERS
-from sims._support.image_data import Images
-from sims._support.images import JOB_BYTES, ImageExperiment, Network
-from sims._support.reported import reported
+from sims._vision.celeba import load_celeba
+from sims._vision.convnet import LAYERS
+from sims._vision.image_data import Images
+from sims._vision.images import JOB_BYTES, ImageExperiment, Network
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")

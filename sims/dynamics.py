@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake, check_count
+from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax.rules import Descent
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
-from sims._support.axes import rule_at
+from sims._sweep.axes import rule_at
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ import pandas as pd
 
 import theory
 from fwba_jax import Cell, plan, sample
-from fwba_jax._runtime.checks import check_share
+from fwba_jax._inputs.checks import check_share
 from fwba_jax.mitigations import MITIGATIONS, Task
 from fwba_jax.rules import Descent, Ridge
 from sims import Job, Sweep, grid, main

@@ -9,16 +9,16 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import to_csv
-from fwba_jax._runtime.storage import digest
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.downloads import digest
+from fwba_jax._io.files import to_csv
 from fwba_jax.datasets import Dataset, MissingData, load
 from fwba_jax.distributions import Resampled
 from sims import Sweep, grid, main
 from sims._runner.experiment import INCIDENTAL, Point
-from sims._support.backbone import load_backbone
-from sims._support.image_data import best_at_hand, load_images
-from sims._support.ink import ink_test
+from sims._vision.backbone import load_backbone
+from sims._vision.image_data import best_at_hand, load_images
+from sims._vision.ink import ink_test
 
 _USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
 _ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"

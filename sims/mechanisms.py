@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fwba_jax._runtime.checks import check_count
-from fwba_jax._runtime.names import look_up
-from fwba_jax._runtime.storage import digest
+from fwba_jax._inputs.checks import check_count
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import Dataset, MissingData, load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
 from fwba_jax.rules import Descent
 from sims import Sweep, grid, main
+from sims._data.equal_spreads import with_equal_spreads
 from sims._runner.display import estimate
 from sims._runner.experiment import INCIDENTAL, Point
-from sims._support.equal_spreads import with_equal_spreads
-from sims._support.two_layer import TwoLayer
+from sims._trials.two_layer import TwoLayer
 from theory import Gaussians, Group, synthetic
 
 _REAL = "fashion-mnist"

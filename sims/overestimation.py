@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import theory
-from fwba_jax._runtime.checks import Mistake
+from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import jinja2
 
-from fwba_jax._runtime.command import command
-from fwba_jax._runtime.files import make_folder, write_atomically
-from fwba_jax._runtime.flags import parse_flags
-from fwba_jax._runtime.names import look_up
+from fwba_jax._cli.command import command
+from fwba_jax._cli.flags import parse_flags
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._runner.compilation import cache_compilations
 from sims._runner.options import Options

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax import predict
-from fwba_jax._runtime.checks import check_count
-from fwba_jax._runtime.files import to_csv
-from fwba_jax._runtime.names import look_up
+from fwba_jax._inputs.checks import check_count
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.files import to_csv
 from sims import Sweep, main
 from sims._runner.experiment import Point
 

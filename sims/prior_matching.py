@@ -9,16 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.names import look_up
-from fwba_jax._runtime.storage import digest
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import MissingData
 from fwba_jax.mitigations import MITIGATIONS
 from sims import Experiment, Job, grid, main
+from sims._data.adult import load_adult
+from sims._data.scored import load_banking, load_scores
+from sims._runner import typeset
 from sims._runner.display import estimate
 from sims._runner.experiment import INCIDENTAL, Described, Point
-from sims._support import rivals, typeset
-from sims._support.adult_data import load_adult
-from sims._support.scored_data import load_banking, load_scores
+from sims._trials import rivals
 from sims.class_priors import ClassPriors
 
 _VERSION = 1  # raised when any trial's results change

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 import theory
-from fwba_jax._runtime.storage import digest
+from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import MissingData
 from sims import Job, Sweep, grid, main
+from sims._data.adult import load_adult
 from sims._runner.display import estimate, readable
 from sims._runner.experiment import INCIDENTAL, Described, Point
-from sims._support.adult import Adult
-from sims._support.adult_data import load_adult
-from sims._support.axes import method_at
+from sims._sweep.axes import method_at
+from sims._trials.adult import Adult
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,18 +11,18 @@ import pandas as pd
 
 import theory
 from fwba_jax import Cell, plan
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import respelled
-from fwba_jax._runtime.storage import digest
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import respelled
+from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import DATASETS, Dataset, MissingData, load
 from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from sims import Experiment, Job, grid, main
+from sims._claims.reported import reported
+from sims._runner import typeset
 from sims._runner.experiment import INCIDENTAL, Described, Point
-from sims._support import typeset
-from sims._support.axes import method_at
-from sims._support.reported import reported
-from sims._support.splits import Splits
+from sims._sweep.axes import method_at
+from sims._trials.splits import Splits
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
 _USUAL = (

@@ -10,11 +10,11 @@ import pandas as pd
 
 from fwba_jax._audit.assemble import Known, assemble
 from fwba_jax._audit.case import logits_by_label, prepare
-from fwba_jax._audit.findings import Caution
 from fwba_jax._audit.groups import columns_of
 from fwba_jax._audit.result import Audit
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import check_aligned, codes_in, encode
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import check_aligned, codes_in, encode
+from fwba_jax._inputs.notes import Caution
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from fwba_jax._audit.groups import Grouping, columns_of, groupings
 from fwba_jax._audit.measure import amplification, measure
 from fwba_jax._audit.parts import Linear
 from fwba_jax._audit.result import Audit
-from fwba_jax._runtime.labels import check_aligned, codes_in
-from fwba_jax.mitigations._prior import held_out_choices
+from fwba_jax._correction.prior import held_out_choices
+from fwba_jax._inputs.labels import check_aligned, codes_in
 
 _MOST_CLASSES_TO_MATCH = 2000
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._audit.findings import Caution
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import (
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import (
     check_aligned,
     check_class_count,
     codes_in,
@@ -19,9 +18,10 @@ from fwba_jax._runtime.labels import (
     foreign_labels,
     sort_key,
 )
-from fwba_jax._runtime.names import listing
-from fwba_jax._runtime.scores import Scores, as_columns, as_logits, floor_of, kind_of
-from fwba_jax._runtime.weights import as_weights
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.scores import Scores, as_columns, as_logits, floor_of, kind_of
+from fwba_jax._inputs.weights import as_weights
 
 Codes = Int[np.ndarray, " n"]
 

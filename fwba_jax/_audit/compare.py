@@ -11,7 +11,7 @@ from fwba_jax._audit.case import Case
 from fwba_jax._audit.intervals import Interval, change
 from fwba_jax._audit.sections import Section
 from fwba_jax._audit.wording import quoted, shown, signed
-from fwba_jax._runtime.checks import Mistake
+from fwba_jax._inputs.checks import Mistake
 
 
 @dataclass(frozen=True)

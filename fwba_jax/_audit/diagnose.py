@@ -12,8 +12,8 @@ from fwba_jax._audit.case import Case, Codes
 from fwba_jax._audit.findings import Cause
 from fwba_jax._audit.intervals import ONE_POINT, change, effective_rows
 from fwba_jax._audit.parts import Linear, midway
-from fwba_jax._runtime.names import listing
-from fwba_jax.mitigations._prior import matched
+from fwba_jax._correction.prior import matched
+from fwba_jax._inputs.names import listing
 
 _FAIR_PART, _GOOD_PART, _SHIFT_LEVEL = 0.15, 0.25, 0.001
 

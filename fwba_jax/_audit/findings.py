@@ -18,10 +18,6 @@ Cause = Literal[
 ]
 
 
-class Caution(str):
-    """A note that is said before the verdict, since it may change what the verdict means."""
-
-
 @dataclass(frozen=True)
 class Rates:
     """A class's true and predicted share of all rows, or the positive class's share of a group."""

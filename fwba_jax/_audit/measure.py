@@ -11,9 +11,9 @@ from fwba_jax._audit.case import Case
 from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
 from fwba_jax._audit.groups import Grouping
 from fwba_jax._audit.intervals import Z95, Flows, difference_interval, least_size, p_value, share
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import Coded, class_code, codes_in
-from fwba_jax._runtime.names import listing
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import Coded, class_code, codes_in
+from fwba_jax._inputs.names import listing
 from fwba_jax.metrics._joint import Joint, check_pairs, training_counts
 
 _RESAMPLES, _LEVEL = 1000, 0.05

@@ -18,8 +18,8 @@ from sklearn.svm import SVC
 
 from fwba_jax._audit.assemble import Trials
 from fwba_jax._audit.parts import Linear
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.checks import Mistake
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
 from fwba_jax.estimators._linear import linear_parts
 from fwba_jax.estimators._recentered import fit_recentered

@@ -11,10 +11,10 @@ import theory
 from fwba_jax._audit.case import Case, Codes
 from fwba_jax._audit.findings import Contribution, Findings
 from fwba_jax._audit.intervals import Z95, effective_rows
+from fwba_jax._correction.calibration import calibrate
+from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._inputs.scores import Scores
 from fwba_jax._model import asymmetry
-from fwba_jax._runtime.scores import Scores
-from fwba_jax.mitigations._calibration import calibrate
-from fwba_jax.mitigations._folds import stratified_folds
 
 Labels = Bool[np.ndarray, " n"]
 ByRow = Float[np.ndarray, " n"]

@@ -7,8 +7,8 @@ from typing import Any
 
 from fwba_jax._audit import report, wording
 from fwba_jax._audit.findings import Contribution, Findings, Fix, Rates
-from fwba_jax._runtime.files import write_atomically
-from fwba_jax._runtime.names import look_up
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.files import write_atomically
 
 __all__ = ["Audit", "Contribution", "Fix", "Rates"]  # where users' pickles look for them
 

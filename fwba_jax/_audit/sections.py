@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fwba_jax._audit.findings import Caution, Findings, Rates
+from fwba_jax._audit.findings import Findings, Rates
 from fwba_jax._audit.intervals import Interval
 from fwba_jax._audit.wording import percent, quoted, shown, signed, total_bias
+from fwba_jax._inputs.notes import Caution
 
 _EFFECTS = {
     "amplifies": "The predictions are more lopsided than the data.",

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from fwba_jax._audit.findings import Caution, Findings, Fix, Flag
+from fwba_jax._audit.findings import Findings, Fix, Flag
 from fwba_jax._audit.intervals import ONE_POINT
 from fwba_jax._audit.recommend import CHOSEN, differing_groups
+from fwba_jax._inputs.notes import Caution
 
 _HOW = {
     "debiased": "in Python, DebiasedClassifier",

@@ -1,11 +1,11 @@
-"""The `fwba` command, and the readers of its files. Nothing here unpickles."""
+"""The `fwba` command: its flags, and what it prints."""
 
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.command import command
+from fwba_jax._cli.command import command
+from fwba_jax._inputs.checks import Mistake
 
 _USAGE = """usage: fwba audit FILE --target COLUMN [options]   find a bias and its cause
        fwba fix FILE --scores COLUMN ... [options]   remove it, from the scores alone

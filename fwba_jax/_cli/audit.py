@@ -16,10 +16,10 @@ from fwba_jax._audit.case import Case, prepare
 from fwba_jax._audit.intervals import least_size
 from fwba_jax._audit.result import FORMAT, Audit
 from fwba_jax._audit.wording import points, quoted
+from fwba_jax._cli.flags import parse_flags
 from fwba_jax._cli.inputs import Columns, Inputs, read_inputs
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import make_folder, write_atomically
-from fwba_jax._runtime.flags import parse_flags
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.files import make_folder, write_atomically
 
 log = logging.getLogger(__name__)
 

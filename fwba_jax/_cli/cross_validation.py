@@ -20,15 +20,15 @@ from fwba_jax._audit.assemble import Known, Trials, assemble
 from fwba_jax._audit.case import complete_rows, prepare
 from fwba_jax._audit.models import Opened
 from fwba_jax._audit.result import Audit
-from fwba_jax._cli.features import Features, features
 from fwba_jax._cli.inputs import Columns, Inputs
-from fwba_jax._cli.table import column_name
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import to_csv
-from fwba_jax._runtime.names import listing
+from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._correction.prior import match_prior
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+from fwba_jax._io.features import Features, features
+from fwba_jax._io.files import to_csv
+from fwba_jax._io.table import column_name
 from fwba_jax.estimators._linear import linear_parts
-from fwba_jax.mitigations._folds import stratified_folds
-from fwba_jax.mitigations._prior import match_prior
 
 log = logging.getLogger(__name__)
 

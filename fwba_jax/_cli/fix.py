@@ -15,17 +15,17 @@ from fwba_jax._audit.intervals import change
 from fwba_jax._audit.report import section_text
 from fwba_jax._audit.sections import Section
 from fwba_jax._audit.wording import percent, shown, signed
-from fwba_jax._cli.labels import label_key, meant, read_labels
-from fwba_jax._cli.offsets import Offsets
-from fwba_jax._cli.scores import class_in_name, classes_of, numbers
-from fwba_jax._cli.table import Layout, Table, column_name, read_table
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import make_folder, to_csv, write_atomically
-from fwba_jax._runtime.flags import parse_flags
-from fwba_jax._runtime.labels import codes_in, encode
-from fwba_jax._runtime.names import listing
-from fwba_jax._runtime.scores import Scores, as_logits, floor_of, kind_of
-from fwba_jax.mitigations._prior import class_shares, held_out_choices, matched, weighted_to
+from fwba_jax._cli.flags import parse_flags
+from fwba_jax._correction.file import Offsets
+from fwba_jax._correction.prior import class_shares, held_out_choices, matched, weighted_to
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import codes_in, encode
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.scores import Scores, as_logits, floor_of, kind_of
+from fwba_jax._io.files import make_folder, to_csv, write_atomically
+from fwba_jax._io.labels import label_key, meant, read_labels
+from fwba_jax._io.scores import class_in_name, classes_of, numbers
+from fwba_jax._io.table import Layout, Table, column_name, read_table
 
 _NO_LABELS = (
     "With no labels, the prior is your claim, and nothing here can check it. If it is wrong by 10 "

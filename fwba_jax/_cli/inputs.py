@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._audit.case import logits_by_label
-from fwba_jax._cli.labels import meant, read_labels
-from fwba_jax._cli.scores import class_in_name, classes_of, numbers
-from fwba_jax._cli.table import Layout, Table, column_name, read_table
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import class_code, encode
-from fwba_jax._runtime.weights import as_weights
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import class_code, encode
+from fwba_jax._inputs.weights import as_weights
+from fwba_jax._io.labels import meant, read_labels
+from fwba_jax._io.scores import class_in_name, classes_of, numbers
+from fwba_jax._io.table import Layout, Table, column_name, read_table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fwba_jax._runtime.checks import Mistake, check_count
+from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax.distributions._base import Data, Distribution
 from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import resolve

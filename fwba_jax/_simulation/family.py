@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.seeds import cut
+from fwba_jax._jax.keys import cut
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.measure import measure
 from fwba_jax._simulation.train import Batch, train

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.labels import two_classes
+from fwba_jax._inputs.memory import COPIES, check_fits
+from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._model import as_rows, stack
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.labels import two_classes
-from fwba_jax._runtime.memory import COPIES, check_fits
-from fwba_jax._runtime.threads import as_finished, worker_count
 from fwba_jax._training.foreign import for_codes
 from fwba_jax.mitigations._named import resolve
 from fwba_jax.mitigations._task import Task

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from fwba_jax._runtime.device import on_cpu
-from fwba_jax._runtime.memory import COPIES, capacity, check_fits
+from fwba_jax._inputs.memory import COPIES, capacity, check_fits
+from fwba_jax._jax.device import on_cpu
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.family import Family
 from fwba_jax._simulation.train import streams

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.memory import ROW_BYTES, check_fits
-from fwba_jax._runtime.names import told_apart
-from fwba_jax._runtime.seeds import cut, run_keys
-from fwba_jax._runtime.threads import as_finished, worker_count
+from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.memory import ROW_BYTES, check_fits
+from fwba_jax._inputs.names import told_apart
+from fwba_jax._jax.keys import cut, run_keys
+from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.family import Family
 from fwba_jax._simulation.plan import plan

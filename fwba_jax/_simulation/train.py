@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import Models
-from fwba_jax._runtime.seeds import Keys, run_keys
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.distributions._base import Distribution, Samples

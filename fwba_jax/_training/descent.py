@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
+from fwba_jax._jax.device import Program, each
+from fwba_jax._jax.keys import Key, Keys
 from fwba_jax._model import Frame
-from fwba_jax._runtime.device import Program, each
-from fwba_jax._runtime.seeds import Key, Keys
 from fwba_jax._training import lockstep, plain
 from fwba_jax._training.plain import Method, Parameters, Problem
 from fwba_jax.distributions._base import Recipe, Samples

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from fwba_jax._runtime.device import dot
+from fwba_jax._jax.device import dot
 from fwba_jax._training.solvers import SVM_TOLERANCE
 
 Vector = Float[Array, " n"]

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fwba_jax._jax.device import on_cpu
+from fwba_jax._jax.keys import Key, Keys, cut
+from fwba_jax._jax.scratch import scratch
 from fwba_jax._model import Frame, LinearModel
-from fwba_jax._runtime.device import on_cpu
-from fwba_jax._runtime.scratch import scratch
-from fwba_jax._runtime.seeds import Key, Keys, cut
 from fwba_jax.distributions._base import Distribution, Samples
 
 _ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32

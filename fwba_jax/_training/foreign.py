@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._jax.keys import Key
 from fwba_jax._model import Classifier, LinearModel
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.seeds import Key
 from fwba_jax._training.solvers import Labels, Matrix, linear, one_class
 
 _PROBES = 16

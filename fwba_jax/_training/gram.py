@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from fwba_jax._jax.device import Program, dot, each, on_cpu
+from fwba_jax._jax.keys import cut
+from fwba_jax._jax.scratch import scratch
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.device import Program, dot, each, on_cpu
-from fwba_jax._runtime.scratch import scratch
-from fwba_jax._runtime.seeds import cut
 from fwba_jax._training import dual, newton
 from fwba_jax._training.fits import Fits, round_up
 from fwba_jax.rules import SVM, Ridge

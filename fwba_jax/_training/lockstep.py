@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from fwba_jax._runtime.device import dot, on_cpu
+from fwba_jax._jax.device import dot, on_cpu
 from fwba_jax._training.plain import (
     Method,
     Parameters,

@@ -9,9 +9,9 @@ import optax
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._runtime import random
-from fwba_jax._runtime.device import dot
-from fwba_jax._runtime.seeds import Key
+from fwba_jax._jax import random
+from fwba_jax._jax.device import dot
+from fwba_jax._jax.keys import Key
 
 State = TypeVar("State")
 Parameters = tuple[Float[Array, "*lanes d"], Float[Array, "*lanes"]]

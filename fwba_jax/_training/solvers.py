@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit, log_expit, logit
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.checks import Mistake
 
 Matrix = Float[np.ndarray, "n d"]
 Labels = Bool[np.ndarray, " n"]

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from fwba_jax._jax.keys import Key
 from fwba_jax._model import Classifier, LinearModel, Models, stack
-from fwba_jax._runtime.seeds import Key
 from fwba_jax._training import foreign, gram, solvers
 from fwba_jax._training.descent import descend
 from fwba_jax._training.fits import Draws, Fits, in_common_shapes

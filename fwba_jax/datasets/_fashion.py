@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import reading
-from fwba_jax._runtime.names import look_up, respelled
-from fwba_jax._runtime.storage import File
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import look_up, respelled
+from fwba_jax._io.downloads import File
+from fwba_jax._io.files import reading
 
 CLASSES = (
     *("t-shirt", "trouser", "pullover", "dress", "coat"),

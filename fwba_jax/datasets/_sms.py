@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import reading
-from fwba_jax._runtime.storage import File
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.downloads import File
+from fwba_jax._io.files import reading
 
 FILE = File(
     "sms-spam/sms.tsv",

@@ -12,11 +12,11 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 import theory
-from fwba_jax._runtime.arrays import as_vector, contents, find, read_arrays
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import reading
-from fwba_jax._runtime.names import listing, look_up, respelled
-from fwba_jax._runtime.storage import File, locate
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing, look_up, respelled
+from fwba_jax._io.arrays import as_vector, contents, find, read_arrays
+from fwba_jax._io.downloads import File, locate
+from fwba_jax._io.files import reading
 from fwba_jax.datasets import _fashion, _sms
 
 

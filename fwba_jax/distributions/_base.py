@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fwba_jax._jax.device import Program, dot, each, on_cpu
+from fwba_jax._jax.keys import Keys, spawned_keys
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.device import Program, dot, each, on_cpu
-from fwba_jax._runtime.seeds import Keys, spawned_keys
 from theory import Gaussians, Performance
 
 Samples = tuple[Float[np.ndarray, "runs n d"], Bool[np.ndarray, "runs n"]]

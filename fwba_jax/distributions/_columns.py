@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._runtime import random
-from fwba_jax._runtime.seeds import Keys
+from fwba_jax._jax import random
+from fwba_jax._jax.keys import Keys
 from theory._linear import Performance, from_scores
 
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 from scipy.special import pdtrc
 
-from fwba_jax._runtime import random
-from fwba_jax._runtime.checks import Mistake, check_count, check_positive, check_share
-from fwba_jax._runtime.seeds import Keys
+from fwba_jax._inputs.checks import Mistake, check_count, check_positive, check_share
+from fwba_jax._jax import random
+from fwba_jax._jax.keys import Keys
 from fwba_jax.distributions._base import Data, Distribution
 from fwba_jax.distributions._columns import labels, padding
 from theory import Performance

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.checks import Mistake
 from fwba_jax.distributions import _columns
 from fwba_jax.distributions._base import Data, Distribution
 from fwba_jax.distributions._columns import Columns

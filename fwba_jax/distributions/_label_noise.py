@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from fwba_jax._inputs.checks import Mistake, check_finite
+from fwba_jax._jax import random
+from fwba_jax._jax.keys import Keys
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime import random
-from fwba_jax._runtime.checks import Mistake, check_finite
-from fwba_jax._runtime.seeds import Keys
 from fwba_jax.distributions._base import Data, Derived, Distribution, FreshRows, Recipe, Samples
 from fwba_jax.distributions._gaussian import source_of
 from theory import Performance

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.seeds import Keys
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._jax.keys import Keys
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of

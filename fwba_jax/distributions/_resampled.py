@@ -11,10 +11,10 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.labels import two_classes
+from fwba_jax._jax.keys import Key, Keys
 from fwba_jax._model import as_rows, check_rows
-from fwba_jax._runtime.checks import Mistake, check_share
-from fwba_jax._runtime.labels import two_classes
-from fwba_jax._runtime.seeds import Key, Keys
 from fwba_jax.distributions._base import Data, Distribution, FreshRows, Samples
 
 _FEWEST_LEFT = 5

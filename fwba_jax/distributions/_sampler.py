@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.names import name_of
+from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import is_binary
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.names import name_of
-from fwba_jax._runtime.seeds import Keys, run_keys
 from fwba_jax.distributions._base import Data, Distribution, FreshRows, Rows, Samples
 
 _TRIAL_ROWS, _ENTRIES_AT_ONCE = 100, 1 << 22

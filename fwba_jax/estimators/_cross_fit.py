@@ -11,12 +11,12 @@ from jaxtyping import Bool
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
 
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.scores import floor_of
+from fwba_jax._correction.centering import repeats
+from fwba_jax._correction.folds import stratified_folds, usable_folds
+from fwba_jax._correction.offsets import ByClass, ByRow, Scores
+from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.scores import floor_of
 from fwba_jax.estimators._scores import Average, has_free_scale, raw_scores
-from fwba_jax.mitigations._debias import repeats
-from fwba_jax.mitigations._folds import stratified_folds, usable_folds
-from fwba_jax.mitigations._offsets import ByClass, ByRow, Scores
 
 Subsets = Bool[np.ndarray, "fits n"]
 

@@ -14,17 +14,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import check_aligned
-from fwba_jax._runtime.scores import floor_of
-from fwba_jax._runtime.weights import as_weights, rows_stood_for
+from fwba_jax._correction.calibration import calibrate
+from fwba_jax._correction.prior import class_shares, matched, weighted_to
+from fwba_jax._correction.steady import steadied
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import check_aligned
+from fwba_jax._inputs.scores import floor_of
+from fwba_jax._inputs.weights import as_weights, rows_stood_for
 from fwba_jax.estimators._cross_fit import CrossFit, Rows, cross_fit, folds
 from fwba_jax.estimators._linear import LinearWrapper, check_known, fit_weighted
 from fwba_jax.estimators._recentered import fit_recentered
 from fwba_jax.estimators._scores import Average, is_linear, last_step, raw_scores
-from fwba_jax.mitigations._calibration import calibrate
-from fwba_jax.mitigations._prior import class_shares, matched, weighted_to
-from fwba_jax.mitigations._steady import steadied
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:

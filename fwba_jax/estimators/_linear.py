@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import listing
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
 
 FLOATS = (np.float64, np.float32)
 

@@ -10,9 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import check_aligned
-from fwba_jax._runtime.weights import as_weights
+from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.parity import parity_mask
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import check_aligned
+from fwba_jax._inputs.weights import as_weights
 from fwba_jax.estimators._linear import (
     FLOATS,
     LinearWrapper,
@@ -20,8 +22,6 @@ from fwba_jax.estimators._linear import (
     fit_weighted,
     linear_parts,
 )
-from fwba_jax.mitigations._linear_experts import expert_mask
-from fwba_jax.mitigations._parity import parity_mask
 
 
 class _Pruned(LinearWrapper, ABC):

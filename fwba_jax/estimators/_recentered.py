@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
+from fwba_jax._correction.centering import evening_stretch
 from fwba_jax.estimators._linear import FLOATS, FixedLinear, fit_weighted, linear_parts
-from fwba_jax.mitigations._debias import evening_stretch
 
 _SMALL = 1 << 20  # entries
 

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.scores import Scores
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.scores import Scores
 from fwba_jax.estimators._linear import linear_parts
 
 _STRAIGHT = 50

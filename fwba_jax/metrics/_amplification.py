@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax._runtime.labels import Coded, check_aligned, class_code, codes_in, encode, encode_pair
-from fwba_jax._runtime.names import listing
+from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.labels import Coded, check_aligned, class_code, codes_in, encode, encode_pair
+from fwba_jax._inputs.names import listing
 from fwba_jax.metrics._joint import Joint, training_counts
 
 

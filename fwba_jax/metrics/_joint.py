@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.labels import Coded
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import Coded
 
 MAX_PAIRS = 100_000
 METRICS = ("zhao", "a_to_t", "t_to_a")

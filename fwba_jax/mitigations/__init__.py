@@ -1,16 +1,6 @@
-"""Mitigations as values, and the algorithms that the sweeps, networks and estimators share."""
+"""The mitigations that a simulation can apply, and the interface for writing another."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from fwba_jax._runtime.lazy import on_first_use
-from fwba_jax.mitigations._threshold import balancing_threshold
-
-if TYPE_CHECKING:
-    from fwba_jax.mitigations._named import MITIGATIONS
-    from fwba_jax.mitigations._task import Mitigation, Task
-else:
-    __getattr__ = on_first_use(
-        __name__, {"MITIGATIONS": "_named", "Mitigation": "_task", "Task": "_task"}
-    )
-
-__all__ = ["MITIGATIONS", "Mitigation", "Task", "balancing_threshold"]
+# The names are listed in __init__.pyi. Each is imported on first use, since most need JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

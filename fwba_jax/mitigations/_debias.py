@@ -11,33 +11,13 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fwba_jax._correction.centering import evening_stretch
+from fwba_jax._correction.threshold import balancing_threshold
+from fwba_jax._jax.scratch import scratch
 from fwba_jax._model import Frame, LinearModel
-from fwba_jax._runtime.scratch import scratch
-from fwba_jax.mitigations._threshold import balancing_threshold
 
 Subsets = Bool[np.ndarray, "runs fits n"]
 Labels = Bool[np.ndarray, "runs n"]
-
-_LARGE_FEATURES = 20
-
-
-def repeats(n: int) -> int:
-    """Reshuffling the folds steadies the threshold, which a large sample needs less."""
-    return 4 if n <= 10_000 else 1
-
-
-def evening_stretch(variance: Float[np.ndarray, "*fits d"]) -> Float[np.ndarray, "*fits d"]:
-    """One over the root of each variance plus a typical one.
-
-    That tames large features without inflating rare ones. Typical is the mean, once the largest
-    twenty, or half, have been cut down to the next: so a few columns' units cannot crush the rest.
-    """
-    ordered = np.sort(variance, axis=-1)
-    large = np.minimum(np.count_nonzero(ordered > 0, axis=-1, keepdims=True) // 2, _LARGE_FEATURES)
-    np.minimum(ordered, np.take_along_axis(ordered, -1 - large, -1), out=ordered)
-    typical = ordered.mean(axis=-1, keepdims=True)
-    total = np.add(variance, np.where(typical > 0, typical, 1), out=ordered)
-    return np.reciprocal(np.sqrt(total, out=total), out=total)
 
 
 def debias(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import name_of
 from fwba_jax._model import Classifier, as_rows, is_binary
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import name_of
 from fwba_jax.mitigations._task import Mitigation, Task
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
-from fwba_jax._runtime.checks import Mistake
 from fwba_jax.mitigations._task import Mitigation, Task
 from fwba_jax.rules import Descent, _name
 

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from fwba_jax._correction.centering import repeats
+from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.parity import parity_mask
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import look_up
+from fwba_jax._jax.scratch import scratch
 from fwba_jax._model import Frame, LinearModel, Models
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import look_up
-from fwba_jax._runtime.scratch import scratch
 from fwba_jax._training.trainers import trainer_of
-from fwba_jax.mitigations._debias import debias, repeats
+from fwba_jax.mitigations._debias import debias
 from fwba_jax.mitigations._function import Function
 from fwba_jax.mitigations._l1 import L1
-from fwba_jax.mitigations._linear_experts import expert_mask
-from fwba_jax.mitigations._parity import parity_mask
 from fwba_jax.mitigations._task import Mitigation, Task
 from fwba_jax.rules import Ridge, _name
 

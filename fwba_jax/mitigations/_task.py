@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fwba_jax._correction.folds import stratified_folds, usable_folds
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import Frame, LinearModel, Models, is_binary, stack
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.seeds import Keys, run_keys
 from fwba_jax._training.fits import Fits
 from fwba_jax._training.foreign import adopt
 from fwba_jax._training.trainers import trainer_of
-from fwba_jax.mitigations._folds import stratified_folds, usable_folds
 from fwba_jax.rules import _name, _resolve
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._runtime.checks import Mistake, check_count
-from fwba_jax.mitigations._experts import Mask, Ranking, Scorer, expert_masks
-from fwba_jax.mitigations._linear_experts import expert_mask
-from fwba_jax.mitigations._parity import parity_mask
+from fwba_jax._correction.experts import Mask, Ranking, Scorer, expert_masks
+from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.parity import parity_mask
+from fwba_jax._inputs.checks import Mistake, check_count
 
 Masks = Bool[np.ndarray, "*classes units"]
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 
-from fwba_jax._runtime.arrays import contents, find, read_arrays
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import look_up
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.arrays import contents, find, read_arrays
 from fwba_jax.networks._cut import Cut
 
 

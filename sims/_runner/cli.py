@@ -14,16 +14,16 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import tyro
 
-from fwba_jax._runtime.checks import Mistake, check_finite
-from fwba_jax._runtime.command import command
-from fwba_jax._runtime.files import reading
-from fwba_jax._runtime.flags import parse_flags
-from fwba_jax._runtime.names import look_up
-from fwba_jax._runtime.owners import owner
+from fwba_jax._cli.command import command
+from fwba_jax._cli.flags import parse_flags
+from fwba_jax._inputs.checks import Mistake, check_finite
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.files import reading
 from sims._runner import display
 from sims._runner.compilation import cache_compilations
 from sims._runner.experiment import Experiment
 from sims._runner.options import Options
+from sims._runner.owners import owner
 from sims._runner.run import Results, run
 
 _MAX_REMARKS = 20

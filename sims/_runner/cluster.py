@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fwba_jax._runtime.checks import Mistake
+from fwba_jax._inputs.checks import Mistake
 from sims._runner.compilation import cache_compilations
 from sims._runner.ledger import Chunk
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake
+from fwba_jax._inputs.checks import Mistake
 from sims._runner.display import readable
 
 Point = dict[str, Any]

@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import make_folder, write_atomically
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.files import make_folder, write_atomically
 from sims._runner.record import Record, differences, read_record
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fwba_jax._runtime.identity import Identity, identify
-from fwba_jax._runtime.owners import owner
 from sims._runner.experiment import Described, Experiment, Job, Point
+from sims._runner.identity import Identity, identify
+from sims._runner.owners import owner
 from sims._runner.record import Record
 
 log = logging.getLogger(__name__)

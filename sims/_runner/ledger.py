@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.seeds import cut
+from fwba_jax._jax.keys import cut
 from sims._runner.experiment import Job
 
 Wanted = Mapping[int, range]  # the runs of each cell

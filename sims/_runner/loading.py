@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.files import reading
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.files import reading
 from sims._runner.display import describe_cells
 from sims._runner.record import Record, read_record
 from sims._runner.summary import as_table, summarize

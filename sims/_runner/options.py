@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fwba_jax._runtime.checks import check_count, check_share
+from fwba_jax._inputs.checks import check_count, check_share
 
 
 @dataclass(frozen=True, kw_only=True)

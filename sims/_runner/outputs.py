@@ -5,8 +5,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 import figures
-from fwba_jax._runtime.files import to_csv, write_atomically
-from fwba_jax._runtime.names import listing
+from fwba_jax._inputs.names import listing
+from fwba_jax._io.files import to_csv, write_atomically
 from sims._runner.display import describe_cells
 from sims._runner.folder import Folder
 

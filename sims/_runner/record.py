@@ -12,8 +12,8 @@ from typing import Any
 
 import jax
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.names import without_addresses
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import without_addresses
 from sims._runner.experiment import Experiment
 from sims._runner.options import Options
 

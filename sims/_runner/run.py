@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.memory import ROW_BYTES, check_fits
-from fwba_jax._runtime.threads import as_finished, worker_count
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.memory import ROW_BYTES, check_fits
+from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display, format_1, sizing
 from sims._runner.experiment import Experiment, Job, Point
 from sims._runner.folder import OUTPUTS, Folder, open_folder

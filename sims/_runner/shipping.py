@@ -8,8 +8,8 @@ from typing import Any
 
 import cloudpickle
 
-from fwba_jax._runtime.checks import Mistake
-from fwba_jax._runtime.owners import owner
+from fwba_jax._inputs.checks import Mistake
+from sims._runner.owners import owner
 
 _CACHED_FUNCTION = type(cache(len))
 

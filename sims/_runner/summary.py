@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._runtime.names import look_up, name_of, told_apart
+from fwba_jax._inputs.names import look_up, name_of, told_apart
 from sims._runner.experiment import Point, key_of
 
 _PLAIN = {int, float, str, bool, type(None)}

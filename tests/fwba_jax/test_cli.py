@@ -9,9 +9,9 @@ from scipy import io, sparse
 
 import theory
 from fwba_jax import _cli, sample
-from fwba_jax._cli import grid
-from fwba_jax._cli.table import MISSING
-from fwba_jax._cli.values import numeric_columns
+from fwba_jax._io import grid
+from fwba_jax._io.table import MISSING
+from fwba_jax._io.values import numeric_columns
 from tests.helpers import refusal, typed
 
 X, Y = sample(theory.synthetic(weak=1), 60)

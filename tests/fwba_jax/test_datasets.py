@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import io, sparse
 
-from fwba_jax._runtime.storage import File, locate
+from fwba_jax._io.downloads import File, locate
 from fwba_jax.datasets import DATASETS, MissingData, load
-from sims._support.adult_data import load_adult
+from sims._data.adult import load_adult
 
 CONTENT = b"some data " * 100
 CHECKSUMS = [

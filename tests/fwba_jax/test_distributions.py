@@ -8,7 +8,6 @@ from sklearn.linear_model import SGDClassifier
 import fwba_jax
 import theory
 from fwba_jax import Cell, distributions, sample, simulate
-from fwba_jax._runtime.identity import identify
 from fwba_jax.distributions import (
     Bernoulli,
     Correlated,
@@ -19,6 +18,7 @@ from fwba_jax.distributions import (
     Sampler,
 )
 from fwba_jax.rules import Descent
+from sims._runner.identity import identify
 from tests.helpers import errors_apart
 
 D, N, PRIOR = 24, 40, 0.4

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from fwba_jax._runtime.identity import identify
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
+from sims._runner.identity import identify
 
 PRELUDE = """
 import enum, functools, jax, numpy as np, optax, pandas as pd, types

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fwba_jax import match_prior
-from fwba_jax.mitigations import _offsets, balancing_threshold
-from fwba_jax.mitigations._steady import steadied
+from fwba_jax._correction import offsets as _offsets
+from fwba_jax._correction.steady import steadied
+from fwba_jax.mitigations import balancing_threshold
 
 
 def scored(n, shares, seed=0):

@@ -10,10 +10,11 @@ from scipy import sparse
 
 import theory
 from fwba_jax import fit, sample, simulate
-from fwba_jax.mitigations import MITIGATIONS, Task, _linear_experts
-from fwba_jax.mitigations._folds import stratified_folds
-from fwba_jax.mitigations._linear_experts import expert_mask
-from fwba_jax.mitigations._parity import parity_mask
+from fwba_jax._correction import linear_experts as _linear_experts
+from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.parity import parity_mask
+from fwba_jax.mitigations import MITIGATIONS, Task
 from fwba_jax.rules import RULES
 
 SMALL = st.integers(-3, 3).map(float)  # so that zeros, ties and one-sided models are common

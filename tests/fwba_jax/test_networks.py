@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fwba_jax.mitigations._linear_experts import expert_mask
+from fwba_jax._correction.linear_experts import expert_mask
 from fwba_jax.networks import Cut, load_saved
-from sims._support.convnet import LAYERS, ConvNet
+from sims._vision.convnet import LAYERS, ConvNet
 
 rng = np.random.default_rng(0)
 WEIGHT, BIAS = rng.normal(size=(3, 6)).astype("f4"), np.array([2, 0, 0], "f4")

@@ -12,8 +12,8 @@ from scipy import stats
 
 import theory
 from fwba_jax import Cell, fit, plan, sample, simulate
-from fwba_jax._runtime import random
-from fwba_jax._runtime.seeds import run_keys
+from fwba_jax._jax import random
+from fwba_jax._jax.keys import run_keys
 from fwba_jax._simulation.family import Family
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
@@ -220,7 +220,7 @@ jax.config.update("jax_num_cpu_devices", 3)
 before = dict(jax.config.values)
 import fwba_jax, fwba_jax.datasets, fwba_jax.estimators, fwba_jax.networks, sims
 assert {name: jax.config.values[name] for name in before} == before
-from fwba_jax._runtime.threads import as_finished
+from fwba_jax._jax.threads import as_finished
 assert len({d for _, d in as_finished(lambda _: jax.numpy.ones(1).device, range(6), 2)}) == 3
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

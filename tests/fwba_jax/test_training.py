@@ -16,8 +16,8 @@ from sklearn.svm import SVC
 import fwba_jax
 import theory
 from fwba_jax import fit, losses
-from fwba_jax._runtime import device
-from fwba_jax._runtime.seeds import run_keys
+from fwba_jax._jax import device
+from fwba_jax._jax.keys import run_keys
 from fwba_jax._training import descent, lockstep, trainers
 from fwba_jax._training.descent import descend
 from fwba_jax.mitigations import Task

@@ -14,7 +14,7 @@ import sims
 import theory
 from fwba_jax import audit_predictions
 from fwba_jax.rules import RULES
-from sims._support import convnet
+from sims._vision import convnet
 from sims.asymmetry_sweep import AsymmetrySweep
 from sims.deep_experts import DeepExperts
 from sims.implicit_l2 import ImplicitL2

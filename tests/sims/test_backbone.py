@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sims._support import resnet
-from sims._support.backbone import load_backbone
+from sims._vision import resnet
+from sims._vision.backbone import load_backbone
 from sims.class_priors import ClassPriors
 from sims.deep_experts import DeepExperts
 from tests.helpers import refusal, run

@@ -8,8 +8,8 @@ import theory
 from fwba_jax import sample, simulate
 from fwba_jax.datasets import load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
-from sims._support.equal_spreads import with_equal_spreads
-from sims._support.ink import ink_test
+from sims._data.equal_spreads import with_equal_spreads
+from sims._vision.ink import ink_test
 from sims.asymmetry_sweep import AsymmetrySweep
 from sims.learning_curve import LearningCurve
 from sims.mechanisms import Mechanisms

@@ -134,7 +134,7 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path):
 def test_a_command_leaves_its_callers_garbage_collectable():
     program = """
 import gc
-from fwba_jax._runtime.command import command
+from fwba_jax._cli.command import command
 before = gc.get_freeze_count()
 with command():
     assert gc.get_freeze_count()

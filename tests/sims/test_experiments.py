@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from sims import paper
-from sims._support import convnet
-from sims._support.verdicts import Check, Effect, verdict
+from sims._claims.verdicts import Check, Effect, verdict
+from sims._vision import convnet
 from sims.claims import Claims, judge
 from sims.class_priors import ClassPriors
 from sims.convergence import Convergence

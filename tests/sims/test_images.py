@@ -4,8 +4,8 @@ import tarfile
 import numpy as np
 import pytest
 
-from sims._support.celeba import load_celeba
-from sims._support.image_data import load_images
+from sims._vision.celeba import load_celeba
+from sims._vision.image_data import load_images
 from tests.helpers import write_celeba
 
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]

@@ -8,8 +8,8 @@ from scipy import sparse, stats
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES
-from sims._support import typeset
-from sims._support.splits import Splits, chance_abs_bias, held_out_rows
+from sims._runner import typeset
+from sims._trials.splits import Splits, chance_abs_bias, held_out_rows
 from sims.real_data import RealData
 from tests.helpers import refusal, run
 

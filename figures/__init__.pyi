@@ -1,0 +1,1 @@
+from ._folder import redraw as redraw

@@ -1,0 +1,45 @@
+"""What every command does the same way: its log, and how it ends."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from fwba_jax._inputs.checks import Mistake
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """A user's mistake exits with status 2 and one message. A fault keeps its traceback."""
+    logging.basicConfig(format="%(message)s")
+    for package in ("fwba_jax", "sims"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        try:
+            with _less_garbage_collection():
+                yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`; Python would try to flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (Mistake, OSError, MemoryError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, Mistake) else 1)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr, flush=True)
+        os._exit(130)  # a plain exit would wait for the work that is under way
+
+
+@contextmanager
+def _less_garbage_collection() -> Iterator[None]:
+    """Searching the imported libraries for garbage takes a second, most of it on the way out."""
+    atexit.register(gc.freeze)
+    with ExitStack() as restore:  # the caller may be a notebook, which lives on
+        if not gc.get_freeze_count():
+            gc.freeze()
+            restore.callback(gc.unfreeze)
+        yield

@@ -1,0 +1,1 @@
+"""The arithmetic of every fix, in NumPy: offsets, calibration, thresholds and pruning."""

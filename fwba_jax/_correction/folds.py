@@ -1,0 +1,52 @@
+"""Stratified folds that never fail: a sample may have one class, or fewer rows than folds."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+
+
+def stratified_folds(
+    y: np.ndarray, groups: np.ndarray | None, folds: int, repeats: int, rng: np.random.Generator
+) -> Bool[np.ndarray, "fits n"]:
+    """For each of `repeats` x `folds` fits, the rows held out.
+
+    Groups, or rows, are shuffled within each class and dealt to the folds in turn. Nothing depends
+    on what the classes or groups are called. A lone group is held out by no fit.
+    """
+    # Classes go in order of their first row.
+    stratum = y != y[0] if y.dtype == bool else pd.factorize(y)[0]
+    if groups is not None:
+        unit = pd.factorize(groups, use_na_sentinel=False)[0]
+        stratum = np.bincount(unit, weights=stratum) / np.bincount(unit)
+    draws = rng.random((repeats, len(stratum)))
+    fold = np.lexsort((draws, np.broadcast_to(stratum, draws.shape))).argsort() % folds
+    held_out = (fold[:, None] == np.arange(folds)[:, None]) & (len(stratum) > 1)
+    return held_out.reshape(repeats * folds, -1)[:, slice(None) if groups is None else unit]
+
+
+def usable_folds(
+    codes: np.ndarray,
+    trained_on: Bool[np.ndarray, "fits n"],
+    held_out: Bool[np.ndarray, "fits n"],
+    classes: Sequence[Any] = (0, 1),
+) -> Bool[np.ndarray, " fits"]:
+    """The fits that train on every class. Between them they must hold out every class."""
+    has = np.array([np.bincount(codes[rows], minlength=len(classes)) > 0 for rows in trained_on])
+    usable = has.sum(axis=1) == len(classes)
+    scored = np.bincount(codes[held_out[usable].any(axis=0)], minlength=len(classes)) > 0
+    if not scored.all():
+        lacking = ~scored if (has.all(axis=0) | scored).all() else ~scored & ~has.all(axis=0)
+        raise Mistake(
+            f"The class {listing(compress(classes, lacking), 10)} must be "
+            "held out by some fold that still trains on every class. That takes two rows, or "
+            "groups, of each class, and folds that mix the classes. Drop or merge one "
+            "that is too rare."
+        )
+    return usable

@@ -1,0 +1,143 @@
+"""Turn users' labels into integer codes, or say what is wrong with them."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+
+MAX_CLASSES = 10_000
+
+
+class Coded(NamedTuple):
+    """`codes` index `names`; -1 is a missing value."""
+
+    codes: Int[np.ndarray, " n"]
+    names: list[Any]
+
+
+def check_aligned(**columns: Any) -> None:
+    """Every argument that is not None has as many rows, and pandas ones have the same index."""
+    given = {name: column for name, column in columns.items() if column is not None}
+    sizes = {name: _rows(name, column) for name, column in given.items()}
+    if len(set(sizes.values())) > 1:
+        counts = ", ".join(f"{name} has {size:,}" for name, size in sizes.items())
+        raise Mistake(f"The inputs must have the same number of rows: {counts}.")
+    if 0 in sizes.values():
+        raise Mistake("There are no rows.")
+    indexed = [(k, v.index) for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise Mistake(
+                f"The pandas indexes of {indexed[0][0]} and {name} disagree, so their rows may not "
+                "correspond. Align them with .loc, or pass .to_numpy() to match by position."
+            )
+
+
+def encode(name: str, values: Any) -> Coded:
+    """Names are sorted, numbers first. A categorical keeps the categories that it does not use."""
+    if not isinstance(values, pd.Series | pd.Categorical | pd.Index):
+        values = (
+            np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
+        )
+        if values.ndim != 1 and values.shape[1:] != (1,):
+            raise Mistake(
+                f"{name} must hold one label for each row; got shape {values.shape}. "
+                "If these are probabilities or one-hot rows, take the most likely class."
+            )
+        values = values.ravel()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, found = pd.Categorical(values).codes, values.dtype.categories
+    else:
+        codes, found = pd.factorize(values)
+    names = [label.item() if isinstance(label, np.generic) else label for label in found]
+    order = sorted(range(len(names)), key=lambda i: sort_key(names[i]))
+    return Coded(np.append(np.argsort(order), -1)[codes].astype(int), [names[i] for i in order])
+
+
+def encode_pair(
+    true_name: str, true: Any, predicted_name: str, predicted: Any
+) -> tuple[Coded, Coded]:
+    """True and predicted labels, coded alike."""
+    truth, guess = encode(true_name, true), encode(predicted_name, predicted)
+    check_class_count(true_name, truth.names)
+    code_of = {label: code for code, label in enumerate(truth.names)}
+    used = [guess.names[code] for code in np.unique(guess.codes[guess.codes >= 0])]
+    strangers = [label for label in used if label not in code_of]
+    if len(truth.names) == len(strangers) == 1 and not _are_scores(strangers):
+        # A small sample may lack its second class.
+        names = sorted(truth.names + strangers, key=sort_key)
+        truth = Coded(np.where(truth.codes < 0, -1, names.index(truth.names[0])), names)
+        code_of = {label: code for code, label in enumerate(names)}
+    elif strangers:
+        raise foreign_labels((true_name, predicted_name), truth.names, strangers)
+    recode = np.array([code_of.get(label, -1) for label in guess.names] + [-1])
+    return truth, Coded(recode[guess.codes], truth.names)
+
+
+def codes_in(labels: Any, classes: Sequence[Any]) -> Int[np.ndarray, " n"]:
+    """-1 for what is missing, or is none of the classes."""
+    codes, names = encode("labels", labels)
+    code_of = {label: code for code, label in enumerate(classes)}
+    return np.array([code_of.get(name, -1) for name in names] + [-1])[codes]
+
+
+def check_class_count(name: str, classes: list[Any]) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise Mistake(
+            f"{name} has {len(classes):,} different values; the limit is {MAX_CLASSES:,} "
+            "classes. Is it an identifier or a measurement?"
+        )
+
+
+def foreign_labels(names: tuple[str, str], classes: list[Any], strangers: list[Any]) -> Mistake:
+    """For predictions that are not the true labels. `names` are those of the two columns."""
+    if _are_scores(strangers):
+        return Mistake(
+            f"{names[1]} holds probabilities or scores, such as {listing(strangers, 3)}. Give them "
+            f"as scores, or apply the model's threshold to get the labels {listing(classes, 10)}."
+        )
+    return Mistake(
+        f"{names[1]} has labels that {names[0]} never has: {listing(strangers, 10)}. "
+        f"The labels of {names[0]} are {listing(classes, 10)}; use the same in both."
+    )
+
+
+def _are_scores(labels: list[Any]) -> bool:
+    return any(isinstance(label, float) and not label.is_integer() for label in labels)
+
+
+def class_code(label: Any, names: list[Any]) -> int:
+    if label not in names:
+        raise Mistake(f"The positive class {label!r} is not among the labels: {listing(names)}.")
+    return names.index(label)
+
+
+def sort_key(label: Any) -> tuple[int, Any]:
+    return (0, label) if isinstance(label, Real) else (1, (str(label).casefold(), str(label)))
+
+
+def _rows(name: str, column: Any) -> int:
+    if getattr(column, "shape", ()):
+        return int(column.shape[0])
+    if isinstance(column, list | tuple | range):
+        return len(column)
+    raise Mistake(f"{name} must be an array with an entry for each row; got {column!r:.60}.")
+
+
+def two_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Which rows are of class 1, and the two labels unless they are 0 and 1."""
+    codes, names = encode("y", labels.ravel())
+    if missing := np.count_nonzero(codes < 0):
+        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
+    if all(name in (0, 1) for name in names):
+        return labels == 1, None
+    if len(names) != 2:
+        raise Mistake(f"y must hold two labels; got {len(names):,}: {listing(names, 10)}.")
+    alike = type(names[0]) is type(names[1])
+    return codes.reshape(labels.shape) == 1, np.array(names, None if alike else object)

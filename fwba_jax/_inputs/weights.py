@@ -1,0 +1,28 @@
+"""Users' sample weights."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from fwba_jax._inputs.checks import Mistake
+
+
+def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Float[np.ndarray, " n"]:
+    """A weight for each row; all ones for None."""
+    try:
+        weight = np.array(1 if sample_weight is None else sample_weight, float)
+    except (TypeError, ValueError) as error:
+        raise Mistake(f"{name} must be numbers: {error}") from None
+    if weight.shape not in ((), (n,)):
+        raise Mistake(f"{name} must have a number for each of {n:,} rows; got {weight.shape}.")
+    if bad := np.count_nonzero(~np.isfinite(weight) | (weight < 0)):
+        raise Mistake(f"{name} is missing, infinite or negative in {bad:,} rows.")
+    if not weight.any():
+        raise Mistake(f"{name} is zero in every row; some weight must be above zero.")
+    return weight + np.zeros(n)
+
+
+def rows_stood_for(weight: Float[np.ndarray, "*runs n"]) -> Any:
+    """The lightest row counts as one: so weights act as repeats, and their unit is no matter."""
+    return weight.sum(axis=-1) / np.where(weight > 0, weight, np.inf).min(axis=-1)

@@ -1,0 +1,1 @@
+"""Reading users' tables and arrays, downloading published data, and writing files atomically."""

@@ -1,0 +1,121 @@
+"""Named arrays from `.npz`, `.npy`, `.mat` and `.safetensors` files."""
+
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+from scipy import io, sparse
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import look_up
+from fwba_jax._io.files import reading
+
+MAX_BYTES = 8 << 30
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
+
+class Quantized(NamedTuple):
+    """In place of a tensor of 8-bit floats or less, whose values mean nothing without a scale."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def check_unpacked_size(path: Path, limit: int) -> None:
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > limit:
+        raise Mistake(f"it unpacks to {size / 2**30:.1f} GiB; the limit is {limit >> 30} GiB.")
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """Every array in the file, by name. Sparse matrices come back as CSR."""
+    readers: dict[str, Any] = {
+        ".npz": _read_npz,
+        ".npy": lambda path: {path.stem: np.load(path, allow_pickle=False)},
+        ".mat": _read_mat,
+        ".safetensors": _read_safetensors,
+    }
+    reader = look_up("reader for the file type", path.suffix.lower(), readers)
+    with reading(path):
+        return reader(path)
+
+
+def find(arrays: dict[str, Any], name: str, path: Path | str) -> Any:
+    """The array called `name`, in any letter case."""
+    matches = [name] if name in arrays else [key for key in arrays if key.lower() == name.lower()]
+    if not matches:
+        raise Mistake(f"{path} has no array called {name}. It holds {contents(arrays)}.")
+    if isinstance(array := arrays[matches[0]], Quantized):
+        raise Mistake(f"{name} in {path} is quantized, as {array.dtype}. Save it as float32.")
+    return array
+
+
+def contents(arrays: dict[str, Any]) -> str:
+    described = [f"{name} (shape {array.shape}, {array.dtype})" for name, array in arrays.items()]
+    return ", ".join(described) or "nothing"
+
+
+def as_vector(array: Any) -> np.ndarray | None:
+    """A row or a column as a flat array; None for anything wider."""
+    if array.ndim == 0 or max(array.shape) != np.prod(array.shape):
+        return None
+    return (array.toarray() if sparse.issparse(array) else array).ravel()
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    check_unpacked_size(path, MAX_BYTES)
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = {}
+        for name in archive.files:
+            try:
+                arrays[name] = archive[name]
+            except ValueError as error:
+                raise Mistake(
+                    f"{name} is damaged or holds pickled objects, which are never loaded. Save "
+                    "text with .astype(str), and a sparse matrix as its CSR parts: X_data, "
+                    "X_indices, X_indptr and X_shape."
+                ) from error
+    for prefix in [name.removesuffix("indptr") for name in arrays if name.endswith("indptr")]:
+        if all(prefix + part in arrays for part in _SPARSE_PARTS):
+            *parts, shape = (arrays.pop(prefix + part) for part in _SPARSE_PARTS)
+            arrays.pop(prefix + "_is_array", None)
+            by_column = np.asarray(arrays.pop(prefix + "format", "csr")).astype(str) == "csc"
+            layout = sparse.csc_array if by_column else sparse.csr_array
+            arrays[prefix.rstrip("_") or "X"] = _checked(layout(tuple(parts), shape=tuple(shape)))
+    return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    with safetensors.safe_open(path, framework="np") as file:
+        for name in file.keys():  # noqa: SIM118  (it is no dict)
+            header = file.get_slice(name)
+            stub = Quantized(tuple(header.get_shape()), header.get_dtype())
+            arrays[name] = stub if stub.dtype[:2] in ("F4", "F6", "F8") else file.get_tensor(name)
+    return arrays
+
+
+def _read_mat(path: Path) -> dict[str, Any]:
+    if io.matlab.matfile_version(path)[0] == 2:
+        raise Mistake("it is in MATLAB's v7.3 format; save it again with the option -v7.")
+    arrays = {}
+    for name, array in io.loadmat(path, spmatrix=False).items():
+        if sparse.issparse(array):
+            arrays[name] = _checked(array.tocsc())
+        elif not name.startswith("__"):
+            # A cell array of labels holds each one as an array of its own.
+            cells = array.dtype == object and all(np.size(cell) <= 1 for cell in array.flat)
+            arrays[name] = np.array([*map(_text, array.flat)]) if cells else array
+    return arrays
+
+
+def _text(cell: np.ndarray) -> str:
+    return str(cell.item()) if cell.size else ""
+
+
+def _checked(matrix: Any) -> sparse.csr_array:
+    matrix.check_format(full_check=True)  # SciPy's compiled code trusts the indices
+    return sparse.csr_array(matrix)

@@ -1,0 +1,103 @@
+"""From a table's columns to a numeric matrix with named features."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+from fwba_jax._io.labels import labels
+from fwba_jax._io.table import Table
+from fwba_jax._io.values import numeric_columns
+
+_MAX_DENSE_ENTRIES = 50_000_000
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|index|key|no|nr|number|row|unnamed \d+)\W*$)|[a-z]I[dD]$"
+)
+
+
+class Features(NamedTuple):
+    """`X` has NaN where a number is missing."""
+
+    X: Any
+    names: list[str]
+    notes: list[str]
+
+
+def features(
+    table: Table,
+    rows: np.ndarray,
+    skip: Collection[str],
+    missing: Collection[str],
+    decimal: str | None,
+) -> Features:
+    """Numbers as they are, and a 0/1 feature for each category. No label is looked at."""
+    columns = {name: column[rows] for name, column in table.columns.items() if name not in skip}
+    numbers = numeric_columns(columns, missing, decimal, table.separator)
+    blocks, names, identifiers, constants, gaps = [], [], [], [], {}
+    for name, column in columns.items():
+        if name in numbers and pd.Series(numbers[name]).nunique() < 2:
+            constants.append(name)  # it would act as a second intercept
+            continue
+        if name in numbers and not _numbers_identify(name, numbers[name]):
+            blocks.append(numbers[name][:, None])
+            names.append(name)
+            gaps[name] = int(np.isnan(numbers[name]).sum())
+            continue
+        codes, categories = pd.factorize(labels(column, missing=missing)[0], use_na_sentinel=False)
+        if name in numbers or len(categories) > max(len(codes) / 2, 5):
+            identifiers.append(name)
+        elif len(categories) < 2:
+            constants.append(name)
+        else:
+            blocks.append(sparse.eye_array(len(categories), format="csr")[codes])
+            names += [
+                f"{name} = {'(missing)' if pd.isna(value) else value}" for value in categories
+            ]
+    if table.matrix is not None:
+        blocks.append(table.matrix[rows].astype(float))
+        names += [f"X[{j}]" for j in range(table.matrix.shape[1])]
+    if not blocks:
+        raise Mistake(
+            "There are no features to train on. To audit a column of labels, use --predictions."
+        )
+
+    notes = []
+    if identifiers:
+        notes.append(
+            f"Left out as identifiers, since their values hardly repeat: {listing(identifiers)}."
+        )
+    if constants:
+        notes.append(f"Left out, since their values never vary: {listing(constants)}.")
+    if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
+        notes.append(
+            f"Missing numbers were replaced by the training median: {', '.join(counts[:10])}."
+        )
+    return Features(_joined(blocks, names, sparse.issparse(table.matrix)), names, notes)
+
+
+def _joined(blocks: list[Any], names: list[str], was_sparse: bool) -> Any:
+    large = blocks[0].shape[0] * len(names) > _MAX_DENSE_ENTRIES
+    if was_sparse or (large and any(map(sparse.issparse, blocks))):
+        X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+        X.indices, X.indptr = sparse.safely_cast_index_arrays(X, np.int32)  # as scikit-learn needs
+        infinite = X.indices[np.isinf(X.data)]
+    else:
+        X = np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+        infinite = np.flatnonzero(np.isinf(X).any(axis=0))
+    if len(infinite):
+        raise Mistake(f"The feature {names[infinite[0]]!r} has infinite values; correct them.")
+    return X
+
+
+def _numbers_identify(name: str, values: np.ndarray) -> bool:
+    """Whole numbers that never repeat, and that are named, ordered or spaced like a counter."""
+    if len(np.unique(values)) < len(values) or not np.array_equal(values, values.round()):
+        return False
+    steps = np.diff(values)
+    counts = (steps > 0).all() or (steps < 0).all() or np.ptp(values) == len(values) - 1
+    return bool(_IDENTIFIER.search(name) or (len(values) >= 20 and counts))

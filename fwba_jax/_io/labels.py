@@ -1,0 +1,124 @@
+"""Which cells of a file are the same label, and which are none; and what to tell the user."""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.notes import Caution
+from fwba_jax._io.grid import plain
+from fwba_jax._io.table import MISSING, Layout
+
+
+def label_key(value: Any) -> Any:
+    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" and "TRUE" are 1."""
+    text = plain(value.decode() if isinstance(value, bytes) else value)
+    if text in ("true", "false"):
+        return text == "true"
+    if re.fullmatch(r"[+-]?\d+([.,]0*)?", text):
+        return int(re.split("[.,]", text)[0])
+    is_number = re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", text)
+    number = float(text.replace(",", ".")) if is_number else math.nan
+    if math.isfinite(number):
+        return int(number) if number.is_integer() else number
+    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
+
+
+def exact_key(value: Any) -> str:
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def labels(*columns: np.ndarray, missing: Collection[str], exact: bool = False) -> list[np.ndarray]:
+    """Each label in its commonest spelling in the first column that has it; None if missing."""
+    absent, cleaned = {"", *map(label_key, missing)}, []
+    spelling: dict[Any, Any] = {}
+    for column in columns:
+        codes, values = pd.factorize(column)
+        keys = [exact_key(value) if exact else label_key(value) for value in values]
+        for place in np.argsort(-np.bincount(codes[codes >= 0]), stable=True):
+            key, text = keys[place], exact_key(values[place])
+            gone = (label_key(key) if exact else key) in absent
+            spelling.setdefault(key, None if gone else text if isinstance(key, str) else key)
+        cleaned.append(np.array([spelling[key] for key in keys] + [None], "O")[codes])
+    return cleaned
+
+
+def read_labels(
+    columns: Mapping[str, np.ndarray], layout: Layout, notes: list[str]
+) -> list[np.ndarray]:
+    """Columns that share their labels, the true ones first. Every guess is added to `notes`."""
+    written = {
+        name: [exact_key(v) for v in pd.factorize(column)[1] if isinstance(v, str | bytes)]
+        for name, column in columns.items()
+    }
+    first, missing, exact = next(iter(columns)), layout.missing, layout.exact_labels
+    if missing == MISSING and _na_is_a_label(list(written.values())):
+        missing = tuple(marker for marker in missing if marker != "NA")
+        notes.append(
+            Caution(
+                f"In {first!r}, 'NA' was read as a label, like the other capitals. If it marks "
+                "missing values, pass --missing NA."
+            )
+        )
+    markers = set(map(label_key, missing)) - {""}
+    for name, texts in written.items():
+        if found := [text for text in texts if label_key(text) in markers]:
+            notes.append(
+                Caution(
+                    f"In {name!r}, {listing(found, 8)} was read as missing. If it is a label, pass "
+                    "--missing with the markers that you do use, or with ''."
+                )
+            )
+    if not exact and (codes := next(filter(_are_codes, _spellings(written[first])), None)):
+        exact = True
+        notes.append(Caution(f"In {first!r}, {listing(codes, 4)} were read as different codes."))
+    everything = [text for texts in written.values() for text in texts]
+    merged = [same for same in _spellings(everything) if label_key(same[0]) not in markers]
+    if merged and not exact:
+        shown = "; ".join(" and ".join(map(repr, same[:4])) for same in merged[:6])
+        more = f"; and {len(merged) - 6:,} more" * (len(merged) > 6)
+        notes.append(
+            Caution(f"Read as one label: {shown}{more}. To keep them apart, pass --exact-labels.")
+        )
+    return labels(*columns.values(), missing=missing, exact=exact)
+
+
+def meant(typed: str, classes: Sequence[Any]) -> Any:
+    """The class that the user typed, or else the text itself."""
+    same = [c for c in classes if exact_key(c) == exact_key(typed)]
+    same = same or [c for c in classes if label_key(c) == label_key(typed)]
+    return same[0] if len(same) == 1 else typed
+
+
+def _spellings(texts: list[str]) -> list[list[str]]:
+    """Those of each label that has several."""
+    by_key = defaultdict(list)
+    for text in dict.fromkeys(texts):
+        by_key[label_key(text)].append(text)
+    return [same for same in by_key.values() if len(same) > 1]
+
+
+def _are_codes(same: list[str]) -> bool:
+    """250.1 and 250.10, or 7 and 007: no program writes one number in both ways."""
+    key = label_key(same[0])
+    if isinstance(key, str | bool) or not all(re.fullmatch(r"[\d.,]+", text) for text in same):
+        return False
+    digits = {
+        re.split("[.,]", t)[0] if isinstance(key, int) else re.sub("[.,]", "", t) for t in same
+    }
+    return len(digits) > 1 and not any(text[0] in ".," for text in same)
+
+
+def _na_is_a_label(written: list[list[str]]) -> bool:
+    """As it is among EU and APAC, if the predictions use it too."""
+    others = {text for text in written[0] if label_key(text) not in {"", *map(label_key, MISSING)}}
+    capitals = all(re.fullmatch("[A-Z]{2,5}", text) for text in others)
+    answers = others <= {"YES", "NO", "TRUE", "FALSE", "POS", "NEG", "MALE"}
+    return capitals and not answers and all("NA" in texts for texts in written[:2])

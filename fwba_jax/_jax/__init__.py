@@ -1,0 +1,1 @@
+"""What running on JAX needs: devices, threads, random keys and random numbers."""

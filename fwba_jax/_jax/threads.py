@@ -1,0 +1,47 @@
+"""Spread work over this machine's cores or accelerators, with no global setting.
+
+Compiled programs release the interpreter's lock, so threads are enough.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import cycle, islice
+from typing import TypeVar
+
+import jax
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
+
+from fwba_jax._inputs.memory import capacity
+from fwba_jax._jax.device import on_cpu
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def worker_count(memory_each: float) -> int:
+    """One worker for each core or accelerator, or as many as fit in memory."""
+    wanted = cpu_count() if on_cpu() else jax.local_device_count()
+    return max(1, min(wanted, int(0.8 * capacity() / max(memory_each, 1))))
+
+
+def as_finished(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[tuple[Item, Result]]:
+    """Yield each item with its result, in any order, with only a few under way at a time."""
+
+    def on_device(item: Item, device: jax.Device) -> tuple[Item, Result]:
+        with jax.default_device(device):
+            return item, work(item)
+
+    pool = ThreadPoolExecutor(workers)
+    futures = (pool.submit(on_device, *pair) for pair in zip(items, cycle(jax.local_devices())))
+    pending: set[Future[tuple[Item, Result]]] = set()
+    # The workers fill the cores, and BLAS rounds differently with each number of threads.
+    with threadpool_limits(1):
+        try:
+            while pending := pending | set(islice(futures, 2 * workers - len(pending))):
+                done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)

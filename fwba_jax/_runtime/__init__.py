@@ -1,1 +1,0 @@
-"""Plumbing that the library and the experiments share: checks, files, memory, threads, seeds."""

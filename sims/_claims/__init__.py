@@ -1,0 +1,1 @@
+"""The paper's claims and reported figures, and how each claim gets its verdict."""

@@ -1,0 +1,1 @@
+"""Real data that only the experiments use."""

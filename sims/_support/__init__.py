@@ -1,1 +1,0 @@
-"""What several experiments share, and the parts of the longer ones."""

@@ -1,0 +1,1 @@
+"""Experiments that the engine runs over a grid, and the axes that a grid may have."""

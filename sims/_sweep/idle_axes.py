@@ -1,0 +1,77 @@
+"""An axis that nothing reads would pass for a null result, so it is refused."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from fwba_jax import Cell
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+from fwba_jax.rules import Rule
+from sims._runner.experiment import Point, key_of
+from sims._runner.identity import identify
+from sims._runner.owners import owner
+from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, has_distribution
+
+log = logging.getLogger(__name__)
+
+AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "save_at")
+
+
+def check_axes(
+    sweep: type, points: Mapping[int, Point], cells: Mapping[int, Cell], synthetic: bool
+) -> None:
+    """`synthetic` is whether the data comes from our own axes, where no effect is a true result."""
+    mentioned = _words(sweep)
+    for axis in dict.fromkeys(axis for point in points.values() for axis in point):
+        if axis in mentioned or (synthetic and axis in DATA_AXES):
+            continue
+        nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
+        misspelled = axis not in AXES and nearest and not _sets(nearest[0], points, axis)
+        if misspelled or _has_no_effect(axis, points, cells):
+            hint = f"Did you mean {nearest[0]!r}? " if misspelled else ""
+            raise Mistake(
+                f"The axis {axis!r} changes nothing in {sweep.__name__}. {hint}Read it in "
+                f"distribution or rule_at, or drop it. A Sweep itself knows {listing(AXES)}."
+            )
+        used = [cell for index, cell in cells.items() if points[index].get(axis) is not None]
+        if axis in RULE_OPTIONS and not all(isinstance(cell.rule, Rule) for cell in used):
+            raise Mistake(
+                f"The axis {axis!r} is not applied to a scikit-learn classifier. Set it on the "
+                "classifier itself, and give the other rules points of their own."
+            )
+        if axis not in AXES or (axis in DATA_AXES and any(map(has_distribution, points.values()))):
+            log.warning("warning: nothing reads the axis %r; it is only a label.", axis)
+
+
+def _sets(known: str, points: Mapping[int, Point], beside: str) -> bool:
+    """Whether the axis `known` is there too, so that `beside` is more likely a label for it."""
+    return all(known in point for point in points.values() if beside in point)
+
+
+def _words(sweep: type) -> set[str]:
+    """The strings and names in a user's methods, but for the one that sets the axes."""
+    methods = [
+        member
+        for kind in sweep.__mro__
+        if owner(kind.__module__) in ("user", "package")
+        for name, member in vars(kind).items()
+        if name != "points" and not name.startswith("__") and callable(member)
+    ]
+    return identify(methods).words
+
+
+def _has_no_effect(axis: str, points: Mapping[int, Point], cells: Mapping[int, Cell]) -> bool:
+    """Whether some points differ only on this axis, and all those make the same cell."""
+    alike: dict[Any, dict[Any, Cell]] = defaultdict(dict)
+    for index, point in points.items():
+        rest = key_of(tuple(item for item in point.items() if item[0] != axis))
+        alike[rest][key_of(point.get(axis))] = cells[index]
+    compared = [list(group.values()) for group in alike.values() if len(group) > 1]
+    return bool(compared) and all(
+        cell == first or identify(cell).digest == identify(first).digest
+        for first, *others in compared
+        for cell in others
+    )

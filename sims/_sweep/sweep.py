@@ -1,0 +1,111 @@
+"""Experiments that the engine runs, with theory set beside the results."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax import Cell, plan, predict
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import listing
+from sims._runner.experiment import Described, Experiment, Job, Point
+from sims._runner.owners import owner
+from sims._sweep.axes import distribution_at, has_distribution, mitigation_at, rule_at
+from sims._sweep.idle_axes import check_axes
+
+PREDICTED = {"bayes_bias": ".2%", "predicted_bias": ".2%", "predicted_accuracy": ".2%"}
+
+
+class Sweep(Experiment):
+    """An experiment whose points set some of the axes of `sims.asymmetry_sweep`.
+
+    The axes `distribution`, `rule` and `mitigation` take whatever `fwba_jax.simulate` does.
+    """
+
+    shown: ClassVar[Mapping[str, str]] = PREDICTED
+    needs_weights: ClassVar[bool] = False
+    _step_axis = "save_at"  # users' sweeps may well call their step size "step"
+
+    def distribution(self, point: Point) -> Any:
+        """Override this for data that depends on axes of your own."""
+        return distribution_at(point)
+
+    def rule_at(self, point: Point) -> Any:
+        """Override this for a rule that depends on axes of your own."""
+        return rule_at(point)
+
+    def measure(self, distribution: Any, coef: np.ndarray) -> dict[str, np.ndarray]:
+        """With `needs_weights`: more measures, from weights that have a row for each run."""
+        return {}
+
+    def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        cells = {index: self._cell(point) for index, point in points.items()}
+        synthetic = type(self).distribution is Sweep.distribution and not any(
+            map(has_distribution, points.values())
+        )
+        if owner(type(self).__module__) != "us" and len(points) >= len([*self.points()]):
+            check_axes(type(self), points, cells, synthetic)
+        return [
+            Job(
+                list(family.cells),
+                Described(partial(self._work, family), partial(self._made_by, family)),
+                family.chunk,
+                family.memory,
+            )
+            for family in plan(cells, weights=self.needs_weights)
+        ]
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        unused = ["why_not"] + ["predicted_intercept"] * ("intercept" not in summary)
+        return summary.join(self._theory.drop(columns=unused))
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        reasons = self._theory["why_not"]
+        return [
+            f"Theory leaves out {count:,} of the {len(reasons):,} cells. {reason}"
+            if count < len(reasons)
+            else f"Theory has no prediction to draw. {reason}"
+            for reason, count in reasons.value_counts(sort=False).items()
+            if reason
+        ]
+
+    def _simulated_points(self) -> list[Point]:
+        """The leading points that the engine runs, in an experiment that also has others."""
+        return self.points()
+
+    @cached_property
+    def _theory(self) -> pd.DataFrame:
+        return predict([self._cell(point) for point in self._simulated_points()])
+
+    def _meanwhile(self) -> object:
+        return self._theory
+
+    def _cell(self, point: Point) -> Cell:
+        if "n" not in point:
+            raise Mistake(
+                f"Each point needs the axis 'n', its training rows; got {listing(point)}."
+            )
+        method = self.rule_at(point), mitigation_at(point)
+        return Cell(self.distribution(point), point["n"], *method, step=point.get(self._step_axis))
+
+    def _made_by(self, family: Any, cell: int) -> tuple[Any, ...]:
+        if not self.needs_weights:
+            return family.made_by(cell)
+        ours = owner(type(self).__module__) == "us"  # whose measures use none of their settings
+        return *family.made_by(cell), type(self).measure if ours else self.measure
+
+    def _work(self, family: Any, seed: int, runs: range) -> pd.DataFrame:
+        rows = family.run(seed, runs)
+        if not self.needs_weights:
+            return rows
+        if rows["coef"].isna().any():
+            raise Mistake(
+                "needs_weights takes linear classifiers; a rule or mitigation gave another."
+            )
+        measured = [
+            pd.DataFrame(self.measure(family.cells[cell].distribution, np.stack(coef)), coef.index)
+            for cell, coef in rows.groupby("cell")["coef"]
+        ]
+        return rows.drop(columns=["coef", "intercept"]).join(pd.concat(measured).astype(float))

@@ -1,0 +1,1 @@
+"""What one run does in the experiments that train on real data outside the engine."""

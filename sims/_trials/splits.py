@@ -1,0 +1,129 @@
+"""Repeated train/test splits of one data set, and what is measured on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool
+from scipy import sparse
+from scipy.special import beta
+
+from fwba_jax import LinearModel
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.memory import COPIES, check_fits
+from fwba_jax._jax.keys import run_keys
+from fwba_jax.datasets import Dataset
+from fwba_jax.metrics import asymmetry
+from fwba_jax.mitigations import Mitigation, Task
+
+TEST_SHARE = 0.25
+_BATCH_BYTES = 4 << 20
+
+
+def held_out_rows(
+    y: Bool[np.ndarray, " n"], groups: np.ndarray | None, seed: int, run: int
+) -> Bool[np.ndarray, " n"]:
+    """A quarter of each class: of its rows, or of its groups if there are any."""
+    rng = np.random.default_rng(run_keys(seed, [run]).labels[0])
+    unit = np.arange(len(y)) if groups is None else groups
+    chosen = []
+    for label in (False, True):
+        units = np.unique(unit[y == label])
+        chosen.append(rng.permutation(units)[: max(1, round(TEST_SHARE * len(units)))])
+    return np.isin(unit, np.concatenate(chosen))
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Each cell's rule and mitigation, on the same splits of `data`."""
+
+    name: str
+    data: Dataset
+    methods: Mapping[int, tuple[Any, Mitigation]]
+
+    def __post_init__(self) -> None:
+        if min(self.data.y.sum(), (~self.data.y).sum()) < 2:
+            raise Mistake(f"{self.name} needs at least two rows of each class to be split.")
+        remedy = "The engine trains on dense rows; fwba_jax.estimators keeps sparse ones sparse."
+        check_fits(self.memory, f"Training on {self.name}", remedy)
+
+    @property
+    def batch(self) -> int:
+        """Splits per call of the trainer. Splits by group differ in size, so they go one by one."""
+        fitting = _BATCH_BYTES // (4 * np.prod(self.data.X.shape, dtype=int))
+        return int(np.clip(fitting, 1, 10)) if self.data.groups is None else 1
+
+    @property
+    def memory(self) -> float:
+        return COPIES * 4.0 * self.batch * np.prod(self.data.X.shape, dtype=float)
+
+    def __call__(self, seed: int, runs: range) -> pd.DataFrame:
+        batches = [self._measure(seed, range(run, run + self.batch)) for run in runs[:: self.batch]]
+        rows = pd.concat(batches, ignore_index=True)
+        return rows[rows["run"] < runs.stop]
+
+    def made_by(self, cell: int) -> tuple[Any, ...]:
+        return "splits", self.data, *self.methods[cell]
+
+    def fit(self, seed: int, runs: range) -> tuple[dict[int, Any], np.ndarray]:
+        """Each cell's models, and each run's test rows."""
+        y, groups = self.data.y, self.data.groups
+        test = np.stack([held_out_rows(y, groups, seed, run) for run in runs])
+        train = np.stack([np.flatnonzero(~rows) for rows in test])
+        X, units = self._rows(train), None if groups is None else groups[train]
+        tasks = {
+            rule: Task(rule, X, y[train], seed=seed, runs=runs, groups=units)
+            for rule, _ in self.methods.values()
+        }
+        models = {
+            cell: tasks[rule].apply(mitigation) for cell, (rule, mitigation) in self.methods.items()
+        }
+        return models, np.stack([np.flatnonzero(rows) for rows in test])
+
+    @cached_property
+    def _single(self) -> Any:
+        X = self.data.X
+        return X.astype(np.float32) if sparse.issparse(X) else np.ascontiguousarray(X, np.float32)
+
+    def _rows(self, indices: np.ndarray) -> np.ndarray:
+        rows = self._single[indices.ravel()]
+        return (rows.toarray() if sparse.issparse(rows) else rows).reshape(*indices.shape, -1)
+
+    def _measure(self, seed: int, runs: range) -> pd.DataFrame:
+        models, test = self.fit(seed, runs)
+        X, y = self._rows(test).astype(float), self.data.y[test]
+        tables = []
+        for cell, model in models.items():
+            predicted = ~y if model.failed.all() else model.predict(X)  # failures are blanked below
+            measures = pd.DataFrame(
+                {
+                    "bias": predicted.mean(axis=1) - y.mean(axis=1),
+                    "accuracy": (predicted == y).mean(axis=1),
+                    "asymmetry": asymmetry(model.coef)
+                    if isinstance(model, LinearModel)
+                    else np.nan,
+                    "abs_bias_floor": list(map(chance_abs_bias, predicted != y)),
+                }
+            )
+            measures.loc[model.failed] = np.nan
+            labels = {
+                "cell": cell,
+                "run": runs,
+                "failed": model.failed,
+                "converged": model.converged,
+            }
+            tables.append(measures.assign(**labels))
+        return pd.concat(tables)
+
+
+def chance_abs_bias(wrong: Bool[np.ndarray, " n"]) -> float:
+    """The mean |B| on these rows of an unbiased model with as many errors.
+
+    Each of its errors is a false positive or a false negative by the toss of a coin.
+    """
+    # The mean distance from its start of a fair walk of k steps is 2 / Beta(ceil(k / 2), 1 / 2).
+    errors = int(wrong.sum())
+    return float(2 / beta((errors + 1) // 2, 0.5) / len(wrong)) if errors else 0.0

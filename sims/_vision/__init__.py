@@ -1,0 +1,1 @@
+"""The image data and the networks of the experiments on images."""

@@ -1,0 +1,167 @@
+"""The small convolutional network of the experiments: its layers, training and saved weights."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import safetensors.numpy
+from jax import Array
+from jaxtyping import Float, Int, UInt8
+
+from fwba_jax._io.arrays import read_arrays
+from fwba_jax._io.files import write_atomically
+from fwba_jax.networks import Cut
+
+log = logging.getLogger(__name__)
+
+VERSION = 1  # part of the name of saved weights: raise it when the layers or the training change
+LAYERS = {"conv1": 1, "conv2": 2, "conv3": 3, "dense": 4}
+_CHANNELS, _UNITS = (3, 16, 32, 64), 256
+_BATCH, _PEAK_RATE, _DECAY = 64, 0.05, 5e-4
+_SECONDS_BETWEEN_LINES = 15
+
+Images = UInt8[np.ndarray, "n height width 3"]
+
+
+class ConvNet(eqx.Module):
+    """Three 3 x 3 convolutions, each halving the image, then 256 units and a score per class."""
+
+    convolutions: list["_Block"]
+    dense: eqx.nn.Linear
+    head: eqx.nn.Linear
+
+    def __init__(self, image_shape: tuple[int, ...], classes: int, key: Array) -> None:
+        keys = jax.random.split(key, 5)
+        self.convolutions = [
+            _Block(before, after, own)
+            for before, after, own in zip(_CHANNELS, _CHANNELS[1:], keys, strict=False)
+        ]
+        positions = (image_shape[0] // 8) * (image_shape[1] // 8)
+        self.dense = eqx.nn.Linear(positions * _CHANNELS[-1], _UNITS, key=keys[3])
+        self.head = eqx.nn.Linear(_UNITS, classes, key=keys[4])
+
+    def __call__(self, x: Array, start: int = 0, stop: int | None = None) -> Array:
+        """Layers `start` to `stop`, on one example."""
+        layers: list[Callable[[Array], Array]] = [
+            *self.convolutions,
+            lambda x: jax.nn.relu(self.dense(x.ravel())),
+            self.head,
+        ]
+        if start == 0:
+            x = (x.astype(jnp.float32) - 128) / 64
+        for layer in layers[start:stop]:
+            x = layer(x)
+        return x
+
+    def cut(self, layer: str) -> Cut:
+        """Cut after `layer`, one of `LAYERS`."""
+        return Cut(partial(self, start=LAYERS[layer]), partial(self, stop=LAYERS[layer]))
+
+
+class _Block(eqx.Module):
+    """Convolve, pool and rectify. Channels come last, which on a CPU is twice as fast."""
+
+    kernel: Float[Array, "3 3 before after"]
+    bias: Float[Array, " after"]
+
+    def __init__(self, before: int, after: int, key: Array) -> None:
+        self.kernel = jax.nn.initializers.he_normal()(key, (3, 3, before, after), jnp.float32)
+        self.bias = jnp.zeros(after, jnp.float32)
+
+    def __call__(self, x: Float[Array, "height width before"]) -> Array:
+        layout = ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(x[None], self.kernel, (1, 1), "SAME", None, None, layout)[
+            0
+        ]
+        height, width = x.shape[0] // 2, x.shape[1] // 2
+        x = x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, -1)
+        # The gradient of these selections costs a third of a pooling window's.
+        top, bottom = (_larger(x[:, row, :, 0], x[:, row, :, 1]) for row in (0, 1))
+        return jax.nn.relu(_larger(top, bottom) + self.bias[None, None])
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return jnp.where(a > b, a, b)
+
+
+def trained(
+    x: Images,
+    y: Int[np.ndarray, " n"],
+    classes: int,
+    *,
+    epochs: int,
+    mirror: bool,
+    rng: np.random.Generator,
+    saved_as: Path,
+) -> ConvNet:
+    """Load the weights `saved_as`, or train and save them. `mirror` flips half of the images."""
+    network = ConvNet(x.shape[1:], classes, jax.random.key(rng.integers(2**31)))
+    named, structure = jax.tree.flatten_with_path(network)
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
+    if saved_as.exists():
+        try:
+            arrays = read_arrays(saved_as)
+            return jax.tree.unflatten(structure, [jnp.asarray(arrays[name]) for name in names])
+        except (ValueError, KeyError):
+            log.warning("warning: %s is damaged; training again.", saved_as)
+    network = _train(network, x, y, epochs, mirror, rng, saved_as.stem)
+    arrays = dict(zip(names, jax.device_get(jax.tree.leaves(network)), strict=True))
+    saved_as.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(saved_as, safetensors.numpy.save(arrays))
+    return network
+
+
+def _train(
+    network: ConvNet,
+    x: Images,
+    y: np.ndarray,
+    epochs: int,
+    mirror: bool,
+    rng: np.random.Generator,
+    name: str,
+) -> ConvNet:
+    batch = min(_BATCH, len(x))
+    steps = len(x) // batch
+    rates = iter(
+        np.interp(np.linspace(0, 1, epochs * steps + 2)[1:], [0, 0.2, 1], [0, _PEAK_RATE, 0])
+    )
+    state, last_line = _optimizer(0.0).init(network), time.monotonic()
+    for epoch in range(epochs):
+        losses = []
+        for rows in rng.permutation(len(x))[: steps * batch].reshape(steps, batch):
+            flipped = (mirror & (rng.random(batch) < 0.5))[:, None, None, None]
+            images = np.where(flipped, x[rows, :, ::-1], x[rows])
+            network, state, loss = _step(network, state, images, y[rows], next(rates))
+            losses.append(loss)
+        loss = np.mean(jax.device_get(losses))
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            log.info("%s: epoch %d of %d, training loss %.3f", name, epoch + 1, epochs, loss)
+            last_line = time.monotonic()
+    return network
+
+
+def _optimizer(rate: float | Array) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(2.0),
+        optax.add_decayed_weights(_DECAY),
+        optax.sgd(rate, momentum=0.9, nesterov=True),
+    )
+
+
+@jax.jit
+def _step(
+    network: ConvNet, state: optax.OptState, x: Array, y: Array, rate: Array
+) -> tuple[ConvNet, optax.OptState, Array]:
+    def loss(network: ConvNet) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(network)(x), y).mean()
+
+    value, gradient = jax.value_and_grad(loss)(network)
+    updates, state = _optimizer(rate).update(gradient, state, network)
+    return eqx.apply_updates(network, updates), state, value

@@ -1,0 +1,115 @@
+"""Image data: CIFAR-10, files of the same layout, and scikit-learn's digits."""
+
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int, UInt8
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.arrays import contents, find, read_arrays
+from fwba_jax._io.downloads import File, data_folder, locate
+from fwba_jax._io.files import reading
+
+CIFAR_ARCHIVE = File(
+    "cifar10/cifar-10-binary.tar.gz",
+    "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+    "md5:c32a1d4ab5d03f1284b67883e8d87530",
+)
+CIFAR_JPEG = "cifar10/cifar10_jpeg_subset.npz"
+CIFAR_CLASSES = (
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+)
+_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
+_RECORD_BYTES = 1 + 3 * 32 * 32
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """`source` is what results call the data. `mirrorable` images mean the same when flipped."""
+
+    source: str
+    classes: tuple[str, ...]
+    x_train: UInt8[np.ndarray, "n height width 3"]
+    y_train: Int[np.ndarray, " n"]
+    x_test: UInt8[np.ndarray, "m height width 3"]
+    y_test: Int[np.ndarray, " m"]
+    mirrorable: bool = True
+
+
+def best_at_hand(data_dir: Path | None) -> str:
+    if (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
+        return "cifar10"
+    return "cifar10-jpeg" if (data_folder(data_dir) / CIFAR_JPEG).exists() else "digits"
+
+
+def load_images(name: str, data_dir: Path | None = None, *, download: bool = False) -> Images:
+    """ "cifar10", "cifar10-jpeg", "digits", or the path of a binary archive or an `.npz`."""
+    match name.lower():
+        case "digits":
+            return _digits()
+        case "cifar10":
+            return _read_archive(locate(CIFAR_ARCHIVE, data_dir, download=download))
+        case "cifar10-jpeg":
+            return _read_npz(data_folder(data_dir) / CIFAR_JPEG)
+    path = Path(name).expanduser()
+    return _read_npz(path) if path.suffix.lower() == ".npz" else _read_archive(path)
+
+
+def _digits() -> Images:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x = (digits.images * 255 / 16).astype(np.uint8)[..., None].repeat(3, axis=-1)
+    y, test = digits.target, np.arange(len(x)) % 4 == 0
+    names = tuple("0123456789")
+    return Images("scikit-learn digits", names, x[~test], y[~test], x[test], y[test], False)
+
+
+def _read_archive(path: Path) -> Images:
+    with reading(path), tarfile.open(path) as archive:
+        batches = {}
+        for member in archive:
+            if (name := Path(member.name).name) in _BATCHES and (
+                file := archive.extractfile(member)
+            ):
+                if not member.size or member.size % _RECORD_BYTES or member.size > 2**30:
+                    raise Mistake(f"{name} is truncated, or is not CIFAR-10.")
+                batches[name] = np.frombuffer(file.read(), np.uint8).reshape(-1, _RECORD_BYTES)
+        if missing := [name for name in _BATCHES if name not in batches]:
+            raise Mistake(
+                f"it has no {missing[0]}. Use {Path(CIFAR_ARCHIVE.path).name}; the Python version "
+                "of CIFAR-10 holds pickles, which are never loaded."
+            )
+    train, test = np.concatenate([batches[name] for name in _BATCHES[:-1]]), batches[_BATCHES[-1]]
+    x_train, x_test = (np.moveaxis(r[:, 1:].reshape(-1, 3, 32, 32), 1, -1) for r in (train, test))
+    return Images("CIFAR-10", CIFAR_CLASSES, x_train, train[:, 0], x_test, test[:, 0])
+
+
+def _read_npz(path: Path) -> Images:
+    arrays, parts = read_arrays(path), []
+    for split in ("train", "test"):
+        x, y = find(arrays, f"x_{split}", path), np.ravel(find(arrays, f"y_{split}", path))
+        x = x[..., None].repeat(3, axis=-1) if x.ndim == 3 else x
+        pictures = x.dtype == np.uint8 and x.shape[3:] == (3,) and min(x.shape[1:3]) >= 8
+        if not pictures or y.dtype.kind not in "iu" or len(x) != len(y) or y.min(initial=0) < 0:
+            raise Mistake(
+                f"{path} must hold x_train and x_test as uint8 images (n, height, width, 3) of at "
+                f"least 8 x 8, and y_train and y_test as class numbers. "
+                f"It holds {contents(arrays)}."
+            )
+        parts += [x, y]
+    names = arrays.get("class_names", range(int(parts[1].max(initial=0)) + 1))
+    jpeg = path.name == Path(CIFAR_JPEG).name
+    source = "CIFAR-10 (JPEG-degraded subset)" if jpeg else path.name
+    return Images(source, tuple(map(str, names)), parts[0], parts[1], parts[2], parts[3], jpeg)
