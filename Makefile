@@ -4,13 +4,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 PYTEST := pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-floors test-newest lint benchmark figures
+.PHONY: run test test-slow test-floors test-newest lint benchmark figures
 
 run: .venv/installed
 	$(BIN)/python -m sims.asymmetry_sweep $(FLAGS)
 
 test: .venv/installed-all
 	$(BIN)/$(PYTEST) $(FLAGS)
+
+test-slow: .venv/installed-all
+	$(BIN)/$(PYTEST) -m slow $(FLAGS)
 
 # With the oldest versions that pyproject.toml allows, which their own newer dependencies find
 # outdated; and then with the newest.
