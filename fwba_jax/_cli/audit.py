@@ -1,31 +1,26 @@
 """`fwba audit`."""
 
-import json
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
-from fwba_jax._audit import compare, report
-from fwba_jax._audit.assemble import Known, assemble
-from fwba_jax._audit.case import Case, prepare
-from fwba_jax._audit.intervals import least_size
-from fwba_jax._audit.result import FORMAT, Audit
-from fwba_jax._audit.wording import points, quoted
+from fwba_jax._audit.columns import audit_table
 from fwba_jax._cli.flags import parse_flags
-from fwba_jax._cli.inputs import Columns, Inputs, read_inputs
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import make_folder, write_atomically
+from fwba_jax._io.inputs import read_inputs
+from fwba_jax._io.options import Columns
 
 log = logging.getLogger(__name__)
 
 # Each file that is written, and what marks one as ours.
 _OUTPUTS = {
-    "report.html": report.SIGNATURE,
+    "report.html": "Made by fwba-jax",
     "audit.json": '"bias_interval"',
     "coefficients.csv": "class,feature,coefficient,if_missing",
 }
@@ -60,33 +55,19 @@ def main(flags: Sequence[str]) -> None:
     trains = not (request.predictions or request.scores)
     if request.out:
         _prepare(request.out, path, list(_OUTPUTS)[: 2 + trains])
-    inputs = read_inputs(path, request)
-    if trains:
-        from fwba_jax._cli.cross_validation import audit_by_training  # slow to import
-
-        audit, coefficients = audit_by_training(
-            inputs, request, request.model, request.ignore, saves=bool(request.out)
-        )
-        audits, pairs = {"": audit}, list[compare.Pair]()
-    else:
-        (audits, pairs), coefficients = _audit_columns(inputs), None
-
-    comparison = compare.section(pairs) if pairs else None
+    report = audit_table(
+        read_inputs(path, request),
+        model=request.model,
+        ignore=request.ignore,
+        coefficients=bool(request.out),
+    )
     if request.out:
-        page = report.page(audits, comparison)
-        _save(
-            request.out,
-            dict(zip(_OUTPUTS, (page, _json(audits, pairs), coefficients), strict=True)),
-        )
-    if request.json:
-        print(_json(audits, pairs))
-    elif comparison:
-        each = [f"===== {quoted(name)} =====\n\n{audit}" for name, audit in audits.items()]
-        print(*each, report.section_text(comparison), sep="\n\n")
-    else:
-        print(audits[""])
-    if request.max_bias is not None:
-        _gate(audits, request.max_bias)
+        contents = report.page(), report.json(), report.coefficients
+        _save(request.out, dict(zip(_OUTPUTS, contents, strict=True)))
+    print(report.json() if request.json else report.text())
+    if request.max_bias is not None and (failure := report.gate_failure(request.max_bias)):
+        print(failure, file=sys.stderr)
+        sys.exit(1)
 
 
 def _with_file(request: _Request) -> tuple[_Request, Path]:
@@ -98,45 +79,6 @@ def _with_file(request: _Request) -> tuple[_Request, Path]:
         if names and Path(last).exists():
             return replace(request, **{flag: tuple(names)}), Path(last)  # type: ignore[arg-type]
     raise Mistake("Name the file to audit: fwba audit FILE --target COLUMN.")
-
-
-def _audit_columns(inputs: Inputs) -> tuple[dict[str, Audit], list[compare.Pair]]:
-    audits, cases, positive = dict[str, Audit](), dict[str, Case](), inputs.positive
-    known = Known(inputs.train_labels, inputs.train_groups, notes=inputs.table.notes)
-    for name, predicted in inputs.predictions.items() or [("the scores", None)]:
-        cases[name] = prepare(
-            inputs.y,
-            predicted,
-            logits=inputs.logits,
-            sample_weight=inputs.weight,
-            names=(f"the column {inputs.target!r}", f"the column {name!r}"),
-        )
-        audits[name] = assemble(cases[name], known, groups=inputs.groups, pos_label=positive)
-        positive = audits[name].positive
-    if len(audits) == 1:
-        return {"": audits[name]}, []
-    return audits, compare.pairs(cases, positive)
-
-
-def _json(audits: Mapping[str, Audit], pairs: list[compare.Pair]) -> str:
-    if not pairs:
-        return audits[""].to_json()
-    each = {name: audit.to_dict() for name, audit in audits.items()}
-    whole = {"format": FORMAT, "audits": each, "pairs": list(map(asdict, pairs))}
-    return json.dumps(whole, indent=2, default=str, allow_nan=False)
-
-
-def _gate(audits: Mapping[str, Audit], level: float) -> None:
-    over = [
-        f"{f'{quoted(name)} on ' * bool(name)}{quoted(flag.label)}"
-        f"{f' among {quoted(flag.group)}' * bool(flag.by)}, at {points(flag.bias)}"
-        for name, audit in audits.items()
-        for flag in audit.flags
-        if least_size(flag.bias_interval) > level
-    ]
-    if over:
-        print(f"Significantly over --max-bias: {'; '.join(over[:10])}.", file=sys.stderr)
-        sys.exit(1)
 
 
 def _prepare(folder: Path, source: Path, names: list[str]) -> None:

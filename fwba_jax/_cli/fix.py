@@ -24,8 +24,9 @@ from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import Scores, as_logits, floor_of, kind_of
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from fwba_jax._io.labels import label_key, meant, read_labels
+from fwba_jax._io.options import Layout
 from fwba_jax._io.scores import class_in_name, classes_of, numbers
-from fwba_jax._io.table import Layout, Table, column_name, read_table
+from fwba_jax._io.table import Table, column_name, read_table
 
 _NO_LABELS = (
     "With no labels, the prior is your claim, and nothing here can check it. If it is wrong by 10 "

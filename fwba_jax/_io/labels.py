@@ -13,7 +13,7 @@ import pandas as pd
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.notes import Caution
 from fwba_jax._io.grid import plain
-from fwba_jax._io.table import MISSING, Layout
+from fwba_jax._io.options import MISSING, Layout
 
 
 def label_key(value: Any) -> Any:

@@ -12,7 +12,8 @@ from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.labels import meant
-from fwba_jax._io.table import Layout, Table
+from fwba_jax._io.options import Layout
+from fwba_jax._io.table import Table
 from fwba_jax._io.values import numeric_columns
 
 

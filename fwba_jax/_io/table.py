@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from fwba_jax._inputs.names import listing, look_up
 from fwba_jax._io import grid
 from fwba_jax._io.files import reading
 from fwba_jax._io.grid import plain
+from fwba_jax._io.options import Layout
 
 MAX_FILE_BYTES = 2 << 30
-MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 _FORMATS = "CSV, TSV or JSON Lines (also gzipped), Parquet, xlsx, .npz or .mat"
 _UNREAD = {
     **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a pickle"),
@@ -38,28 +38,6 @@ _OPENINGS = {
     "JSON": r'\s*(\[\s*)?\{\s*"',
 }
 _HEADER_HINT = "If the file has no header, pass --no-header or --names."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layout:
-    """How the file is written, where that cannot be seen from it."""
-
-    no_header: bool = False
-    """The first row is data. The columns are then called 0, 1, 2 and so on."""
-    names: tuple[str, ...] = ()
-    """Names for the columns of a file that has no header."""
-    encoding: str = "utf-8-sig"
-    """The text encoding, such as cp1252 or utf-16."""
-    sheet: str | None = None
-    """The sheet to read, if a workbook has several."""
-    separator: str | None = None
-    """What parts the cells of a text file: one character, or tab."""
-    missing: tuple[str, ...] = MISSING
-    """What, beside an empty cell, marks a missing value."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, if the file leaves it in doubt."""
-    exact_labels: bool = False
-    """Keep apart labels that differ in any way, such as a and A, or 1 and 1.0."""
 
 
 @dataclass

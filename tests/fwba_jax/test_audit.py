@@ -16,10 +16,10 @@ from sklearn.tree import DecisionTreeClassifier
 import theory
 from fwba_jax import audit, audit_predictions, fit, sample
 from fwba_jax._audit.case import prepare
+from fwba_jax._audit.cross_validation import MODELS
 from fwba_jax._audit.groups import groupings
 from fwba_jax._audit.intervals import difference_interval, p_value
 from fwba_jax._audit.measure import measure
-from fwba_jax._cli.cross_validation import MODELS
 from fwba_jax.metrics import directional_bias_amplification
 from tests.helpers import PenalizedIntercept
 

@@ -10,7 +10,7 @@ from scipy import io, sparse
 import theory
 from fwba_jax import _cli, sample
 from fwba_jax._io import grid
-from fwba_jax._io.table import MISSING
+from fwba_jax._io.options import MISSING
 from fwba_jax._io.values import numeric_columns
 from tests.helpers import refusal, typed
 

@@ -20,13 +20,13 @@ from fwba_jax._audit.assemble import Known, Trials, assemble
 from fwba_jax._audit.case import complete_rows, prepare
 from fwba_jax._audit.models import Opened
 from fwba_jax._audit.result import Audit
-from fwba_jax._cli.inputs import Columns, Inputs
 from fwba_jax._correction.folds import stratified_folds
 from fwba_jax._correction.prior import match_prior
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features, features
 from fwba_jax._io.files import to_csv
+from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.table import column_name
 from fwba_jax.estimators._linear import linear_parts
 
@@ -76,10 +76,11 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 
 
 def audit_by_training(
-    inputs: Inputs, asked: Columns, model: str, ignore: Sequence[str], *, saves: bool
+    inputs: Inputs, model: str, ignore: Sequence[str], *, saves: bool
 ) -> tuple[Audit, str | None]:
     """The audit; and if it `saves`, the recommended model's coefficients."""
     table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
+    asked = inputs.asked
     unused = [*ignore, *filter(None, [asked.weights])]
     skip = {inputs.target, *(column_name(name, list(table.columns)) for name in unused)}
     encoded = features(table, keep, skip, asked.missing, asked.decimal)

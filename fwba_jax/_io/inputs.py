@@ -7,47 +7,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.case import logits_by_label
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code, encode
 from fwba_jax._inputs.weights import as_weights
 from fwba_jax._io.labels import meant, read_labels
+from fwba_jax._io.options import Columns
 from fwba_jax._io.scores import class_in_name, classes_of, numbers
-from fwba_jax._io.table import Layout, Table, column_name, read_table
-
-
-@dataclass(frozen=True, kw_only=True)
-class Columns(Layout):
-    target: str
-    """The column of true labels."""
-    positive: str | None = None
-    """The class that signed figures refer to; by default the one that sorts last."""
-    predictions: tuple[str, ...] = ()
-    """The column of labels that your model predicted, for rows that it was not trained on. Several
-    are compared in pairs."""
-    scores: tuple[str, ...] = ()
-    """Its probabilities or logits: a column for each class, or one for two classes."""
-    classes: tuple[str, ...] = ()
-    """The class of each score column, if their names do not say."""
-    group: tuple[str, ...] = ()
-    """Columns of groups to compare, such as sex. Several are audited each, and crossed."""
-    weights: str | None = None
-    """A column that says how many cases each row stands for, as in a survey."""
-    train: Path | None = None
-    """A file of the training rows, with the same target and group columns."""
+from fwba_jax._io.table import Table, column_name, read_table
 
 
 @dataclass
 class Inputs:
-    """`table.notes` has all that was assumed in reading them."""
+    """The columns that the user named, as labels and numbers.
 
+    `table.notes` lists what was assumed in reading them. `scores` has a column for each class,
+    named by its label; or one column, whose class is `score_of` if its name or a flag says so.
+    """
+
+    asked: Columns
     table: Table
     target: str
     y: np.ndarray
     predictions: dict[str, np.ndarray]
     groups: dict[str, np.ndarray] | None = None
     positive: Any = None
-    logits: pd.DataFrame | None = None
+    scores: pd.DataFrame | None = None
+    score_of: Any = None
     weight: np.ndarray | None = None
     train_labels: np.ndarray | None = None
     train_groups: dict[str, np.ndarray] | None = None
@@ -79,7 +64,7 @@ def read_inputs(path: Path, asked: Columns) -> Inputs:
         return read_labels(columns, asked, table.notes) + [None] * (not trained)
 
     y, *predicted, train_labels = shared(target, *predictions)
-    inputs = Inputs(table, target, y, dict(zip(predictions, predicted, strict=True)))
+    inputs = Inputs(asked, table, target, y, dict(zip(predictions, predicted, strict=True)))
     inputs.train_labels = train_labels
     if groups:
         pairs = {name: shared(name) for name in groups}
@@ -91,20 +76,12 @@ def read_inputs(path: Path, asked: Columns) -> Inputs:
     if weighs:
         weight = numbers(table, weighs, asked)[:, 0]
         inputs.weight = as_weights(weight, len(y), f"The column {weighs[0]!r}")
-    if scores:
-        inputs.logits = _logits(inputs, scores, classes, asked)
+    if len(scores) > 1:
+        labeled = pd.Index(classes_of(scores, asked.classes, classes), dtype=object)
+        inputs.scores = pd.DataFrame(numbers(table, scores, asked), columns=labeled)
+    elif scores:
+        inputs.scores = pd.DataFrame(numbers(table, scores, asked), columns=scores)
+        if len(classes) != 2:
+            raise Mistake(f"--scores needs a column for each of the {len(classes):,} classes.")
+        inputs.score_of = class_in_name(scores[0], asked.classes, classes)
     return inputs
-
-
-def _logits(inputs: Inputs, names: list[str], classes: list[Any], asked: Columns) -> pd.DataFrame:
-    values = numbers(inputs.table, names, asked)
-    predicted = next(iter(inputs.predictions.values()), None)
-    if len(names) > 1:
-        labeled = pd.Index(classes_of(names, asked.classes, classes), dtype=object)
-        return logits_by_label(pd.DataFrame(values, columns=labeled), inputs.y, predicted, None)
-    if len(classes) != 2:
-        raise Mistake(f"--scores needs a column for each of the {len(classes):,} classes.")
-    own = class_in_name(names[0], asked.classes, classes)
-    logits = logits_by_label(values, inputs.y, predicted, inputs.positive if own is None else own)
-    inputs.table.notes.append(f"{names[0]!r} was read as the score of {logits.columns[1]!r}.")
-    return logits
