@@ -5,36 +5,46 @@ problems, and what theory predicts it. A `version`, 1 unless stated, is raised w
 results change by more than rounding, so that older saved runs are not mixed with new ones.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal
 
-import jax
-import numpy as np
 import optax
 from jax import Array
 
 import theory
-from fwba_jax import losses
+from fwba_jax import _prediction, losses
 from fwba_jax._inputs.checks import Mistake, check_count, check_positive
 from fwba_jax._inputs.names import look_up
-from theory._dynamics.paths import Path, Training, predict_paths
 
 __all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule"]
 
 
+def _saved_as(name: str) -> Callable[[Any], Any]:
+    """Give a function the name by which saved runs know it. Classes set `_saved_as` themselves."""
+
+    def label(function: Any) -> Any:
+        function._saved_as = name
+        return function
+
+    return label
+
+
+@_saved_as("_sklearn_steps")
 def _sklearn_steps(t: Any) -> Any:
     """scikit-learn's "optimal" schedule at its default alpha of 1e-4: the first step is 10."""
     return 1 / (1e-4 * (1e-4**-0.75 + t))
 
 
+@_saved_as("_slowly_falling_steps")
 def _slowly_falling_steps(t: Any) -> Any:
     """An exponent between 1/2 and 1 makes the averaged weights converge at the best rate."""
     return 0.5 * (1 + t / 10) ** -0.65
 
 
+@_saved_as("_momentum")
 def _momentum(learning_rate: Any) -> optax.GradientTransformation:
     return optax.sgd(learning_rate, momentum=0.9)
 
@@ -95,44 +105,10 @@ class Descent:
 
     def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
         """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
-        check_count("n", n, least=1)
-        (path,) = self._paths([distribution], n, [self.epochs * n])
-        _, bias, accuracy, _ = path.trusted()
-        return theory.Performance(float(bias[0]), float(accuracy[0]))
+        return _prediction.predict_descent(self, distribution, n)
 
     def _steps(self, n: int) -> int:
         return self.epochs * -(-n // (self.batch_size or n))
-
-    def _paths(
-        self, distributions: Sequence[theory.Gaussians], n: int, steps: Sequence[int]
-    ) -> list[Path]:
-        if (
-            self.optimizer
-            or self.batch_size != 1
-            or self.averaged
-            or (self.penalty == "l1" and self.alpha)
-        ):
-            reason = (
-                "Of the gradient rules, theory covers plain steps on one row at a time, with no "
-                "averaging or L1 penalty."
-            )
-            return [Path.refused(steps, reason)] * len(distributions)
-        named = getattr(self.loss, "__module__", "") == losses.__name__
-        schedule = self.learning_rate
-        training = Training(
-            n,
-            self.epochs,
-            self.loss.__name__ if named else partial(_in_float64, jax.vmap(self.loss)),
-            partial(_in_float64, schedule) if callable(schedule) else schedule,
-            self.alpha if self.penalty == "l2" else 0,
-            self.intercept_rate,
-        )
-        return predict_paths(distributions, training, steps)
-
-
-def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.asarray(function(values))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +158,7 @@ class _Estimator(_Unpredicted):
     """A scikit-learn classifier, cloned for each fit."""
 
     estimator: Any
+    _saved_as = "_Estimator"
     commutes_with_rotations = False
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import theory
+from fwba_jax._prediction import descent_paths
 from fwba_jax._simulation.cell import Cell
 from fwba_jax.rules import Descent
 
@@ -53,7 +54,7 @@ def _along_training(rule: Descent, n: int, cells: dict[int, Cell]) -> dict[int, 
     step_of = {p: rule.epochs * n if cell.step is None else cell.step for p, cell in cells.items()}
     distributions = list(dict.fromkeys(cell.distribution for cell in cells.values()))
     steps = sorted(set(step_of.values()))
-    paths = dict(zip(distributions, rule._paths(distributions, n, steps), strict=True))
+    paths = dict(zip(distributions, descent_paths(rule, distributions, n, steps), strict=True))
     found = {}
     for place, cell in cells.items():
         path, moment = paths[cell.distribution], steps.index(step_of[place])

@@ -92,6 +92,7 @@ class Factored(Derived):
     inner: Gaussian
     correlation: float
     factors: int
+    _saved_as = "Factored"
     is_exact = True
 
     @property
@@ -138,6 +139,7 @@ class Covarying(Distribution):
 
     data: Gaussians
     covariance: Float[np.ndarray, "d d"]
+    _saved_as = "Covarying"
     is_exact = True
 
     @property

@@ -110,6 +110,7 @@ class Counted(Distribution):
     poisson: bool
     groups: Groups
     share: float
+    _saved_as = "Counted"
     compiles = True
     entry_bytes = 4
 

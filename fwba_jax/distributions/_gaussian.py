@@ -31,6 +31,7 @@ class Gaussian(Distribution):
     data: Gaussians
     rows: int | None = None
     double: bool = False
+    _saved_as = "Gaussian"
     compiles = is_exact = True
 
     @classmethod

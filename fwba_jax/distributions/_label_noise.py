@@ -75,6 +75,7 @@ class Flipping(NamedTuple):
 class Flipped(Derived):
     inner: Distribution
     flips: tuple[float, float]
+    _saved_as = "Flipped"
 
     @property
     def change(self) -> Hashable:

@@ -52,6 +52,7 @@ class Clipping(NamedTuple):
 @dataclass(frozen=True)
 class Clipped(Derived):
     inner: Distribution
+    _saved_as = "Clipped"
     change = "rectified"
 
     @property

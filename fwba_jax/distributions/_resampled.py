@@ -77,6 +77,7 @@ class Pool(Distribution):
     y: Bool[np.ndarray, " rows"]
     units: Int[np.ndarray, " rows"]
     share: float
+    _saved_as = "Pool"
 
     @property
     def features(self) -> int:

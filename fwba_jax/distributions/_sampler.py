@@ -55,6 +55,7 @@ class Sampler(Data):
 @dataclass(frozen=True, eq=False)
 class Sampled(Distribution):
     sampler: Sampler
+    _saved_as = "Sampled"
 
     @property
     def features(self) -> int:

@@ -19,6 +19,7 @@ class Function(Mitigation):
     """`function(train, X, y)` returns a classifier, where `train(X, y)` fits the task's rule."""
 
     function: Callable[..., Any]
+    _saved_as = "Function"
     fits = 100  # unknown; too high a guess costs only more files
 
     @property

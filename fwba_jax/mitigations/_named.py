@@ -29,6 +29,7 @@ from fwba_jax.rules import Ridge, _name
 @dataclass(frozen=True)
 class Unmitigated(Mitigation):
     name = "none"
+    _saved_as = "Unmitigated"
     fits = 1
     commutes_with_rotations = True
     _changes_the_model = False
@@ -60,6 +61,7 @@ class _OfLinearModels(Mitigation):
 @dataclass(frozen=True)
 class Parity(_OfLinearModels):
     name = "parity"
+    _saved_as = "Parity"
     fits = 1
 
     def apply(self, task: Task) -> LinearModel:
@@ -70,6 +72,7 @@ class Parity(_OfLinearModels):
 @dataclass(frozen=True)
 class Experts(_OfLinearModels):
     name = "experts"
+    _saved_as = "Experts"
     fits = 30
 
     def apply(self, task: Task) -> LinearModel:
@@ -85,6 +88,7 @@ class Experts(_OfLinearModels):
 @dataclass(frozen=True)
 class Centered(Mitigation):
     name = "centered"
+    _saved_as = "Centered"
     fits = 2
     commutes_with_rotations = True
 
@@ -96,6 +100,7 @@ class Centered(Mitigation):
 @dataclass(frozen=True)
 class Debiased(_OfLinearModels):
     name = "debiased"
+    _saved_as = "Debiased"
     fits = 25
     version = 2
 
@@ -110,6 +115,7 @@ class Debiased(_OfLinearModels):
 @dataclass(frozen=True)
 class StandardizedLbfgs(Mitigation):
     name = "standardized-lbfgs"
+    _saved_as = "StandardizedLbfgs"
     fits = 20
 
     def apply(self, task: Task) -> LinearModel:
