@@ -9,7 +9,8 @@ from . import rules as rules
 from ._audit.api import audit as audit
 from ._audit.api import audit_predictions as audit_predictions
 from ._audit.result import Audit as Audit
-from ._correction.prior import match_prior as match_prior
+from ._correction.correction import Correction as Correction
+from ._correction.correction import match_prior as match_prior
 from ._model import LinearModel as LinearModel
 from ._simulation.cell import Cell as Cell
 from ._simulation.fit import fit as fit

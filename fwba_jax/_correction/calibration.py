@@ -7,12 +7,14 @@ is a sum of logarithms. So it can be straight, or flatten as overconfident model
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.special import chdtri, log_softmax, softmax
 
-from fwba_jax._correction.offsets import ByClass, ByRow, Scores, typical_lead
+from fwba_jax._correction.offsets import typical_lead
+from fwba_jax._inputs.scores import ByClass, Codes, Scores
+from fwba_jax._inputs.weights import ByRow
 
-_BENDS = np.array([0.1, 1, 30])  # in typical leads
+_BENDS = np.array([0.1, 1, 30])  # where each logarithm flattens, in units of `typical_lead`
 _MOST_ENTRIES = 400_000
 
 
@@ -28,10 +30,8 @@ class Calibration(NamedTuple):
         return softmax(self.intercepts - sum(slope * curve for slope, curve in curves), axis=1)
 
 
-def calibrate(
-    scores: Scores, codes: Int[np.ndarray, " n"], weight: ByRow, rows: float
-) -> Calibration:
-    """By maximum likelihood. Each class gets an intercept only if a test at 1% asks for them."""
+def calibrate(scores: Scores, codes: Codes, weight: ByRow, rows: float) -> Calibration:
+    """Fit by maximum likelihood, with class intercepts only if they are significant at 1%."""
     from scipy.optimize import minimize
 
     weight, classes = weight / weight.sum(), scores.shape[1]
@@ -47,7 +47,7 @@ def calibrate(
     wanted = weight[:, None] * (
         (1 - doubt) * (codes[:, None] == np.arange(classes)) + doubt * shares
     )
-    unit = np.sqrt(shares)  # a rare class's intercept is as easy to find as a common one's
+    unit = np.sqrt(shares)  # scales the intercepts, so that rare classes converge as fast
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         slopes, intercepts = np.split(theta, [len(_BENDS)])
@@ -67,6 +67,6 @@ def calibrate(
 
 
 def _curves(scores: Scores, lead: float) -> list[Scores]:
-    """Each is 1 at the typical lead."""
+    """Each bend's logarithm of the distance behind the best class, scaled to 1 at `lead`."""
     behind = (scores.max(axis=1, keepdims=True) - scores) / lead
     return [np.log1p(behind / bend) / np.log1p(1 / bend) for bend in _BENDS]

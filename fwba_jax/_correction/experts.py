@@ -4,17 +4,18 @@ An expert keeps the `alpha` features of most positive influence and the `beta` o
 The search is the same for any model; what varies is the `Scorer` that tries pairs on the data.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fwba_jax._inputs.scores import Codes, Scores
+
 _MAX_SWEEPS = 20
 
 Mask = Bool[np.ndarray, " d"]
-Scores = Float[np.ndarray, "n classes"]
 Counts = Int[np.ndarray, " k"]
 Table = Int[np.ndarray, "alphas betas"]
 # For every alpha and beta: how far the predicted class counts are from the true ones, and how
@@ -23,7 +24,7 @@ Tally = Callable[[Counts, Counts], tuple[Table, Table]]
 
 
 class Ranking:
-    """The features of each direction, strongest first."""
+    """The features of positive influence and those of negative influence, strongest first."""
 
     def __init__(self, influence: Float[np.ndarray, " d"]) -> None:
         order = np.argsort(-np.abs(influence), stable=True)
@@ -32,13 +33,13 @@ class Ranking:
         self.full = (len(self.positive), len(self.negative))
 
     def mask(self, alpha: int, beta: int) -> Mask:
-        """Features of no influence stay, so that the full pair is exactly the original model."""
+        """Keep the `alpha` most positive features, the `beta` most negative, and any at zero."""
         keep = np.ones(len(self.influence), bool)
         keep[self.positive[alpha:]] = keep[self.negative[beta:]] = False
         return keep
 
     def mass(self, alphas: Counts, betas: Counts) -> Float[np.ndarray, " k"]:
-        """The total size of the influence that each pair keeps."""
+        """The summed absolute influence that each (alpha, beta) pair keeps."""
         up, down = (
             np.cumulative_sum(np.abs(self.influence[side]), dtype=float, include_initial=True)
             for side in (self.positive, self.negative)
@@ -46,30 +47,31 @@ class Ranking:
         return up[alphas] + down[betas]
 
 
-class Scorer(ABC):
-    """A model on its training rows, whose true classes are `y`. Each counts so many `times`."""
+@dataclass
+class Scorer:
+    """Evaluates a model with masked features on its training rows.
 
-    def __init__(
-        self, y: Int[np.ndarray, " n"], times: Int[np.ndarray, " n"] | None = None
-    ) -> None:
-        self.y, self.times = y, np.ones(len(y), int) if times is None else times
+    `score(label, mask)` gives each row's score for one class. Row i has the true class `y[i]` and
+    counts `times[i]` times. One grid of the search may hold `pairs` (alpha, beta) pairs.
+    """
+
+    score: Callable[[int, Mask], Float[np.ndarray, " n"]]
+    y: Codes
+    times: Int[np.ndarray, " n"]
+    pairs: int
 
     def correct(self, scores: Scores) -> int:
         return int(self.times @ (scores.argmax(axis=1) == self.y))
 
-    def counts(self, codes: Int[np.ndarray, " n"], classes: int) -> Counts:
+    def counts(self, codes: Codes, classes: int) -> Counts:
         return np.bincount(codes, self.times, classes).astype(int)
 
-    @abstractmethod
-    def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
-        """One class's score of each row, with only the features in `mask`."""
-
-    @abstractmethod
     def budget(self, ranking: Ranking) -> tuple[int, int]:
         """How many pairs one grid may hold, and how many values along one side."""
+        return self.pairs, self.pairs
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
-        """Try pairs for `label`, with the other classes' scores fixed; here, one at a time."""
+        """A function that evaluates pairs for the class `label`, with the others' scores fixed."""
         trial, true_counts = scores.copy(), self.counts(self.y, scores.shape[1])
 
         def record(alpha: int, beta: int) -> tuple[int, int]:
@@ -111,7 +113,7 @@ def expert_masks(
 
 
 class Choice(NamedTuple):
-    """A pair and its record. Tuples compare in the order of preference: least is best."""
+    """An (alpha, beta) pair with its results, ordered so that the smallest tuple is the best."""
 
     imbalance: int
     minus_correct: int
@@ -128,7 +130,7 @@ def search(
     pairs: int,
     longest_side: int,
 ) -> tuple[int, int]:
-    """The pair of least imbalance among `start` and those with `least_correct` rows right.
+    """The (alpha, beta) of least bias, among `start` and pairs with `least_correct` rows right.
 
     Ties go to more correct rows, then more features, then more influence. If there are at most
     `pairs` pairs, all are tried. Otherwise a grid of that many is, and then ever finer grids

@@ -17,8 +17,8 @@ def stratified_folds(
 ) -> Bool[np.ndarray, "fits n"]:
     """For each of `repeats` x `folds` fits, the rows held out.
 
-    Groups, or rows, are shuffled within each class and dealt to the folds in turn. Nothing depends
-    on what the classes or groups are called. A lone group is held out by no fit.
+    Rows that share a value of `groups` are one unit. Units are shuffled within each class and
+    dealt to the folds in turn, whatever their names. If there is only one, no fit holds it out.
     """
     # Classes go in order of their first row.
     stratum = y != y[0] if y.dtype == bool else pd.factorize(y)[0]
@@ -37,7 +37,7 @@ def usable_folds(
     held_out: Bool[np.ndarray, "fits n"],
     classes: Sequence[Any] = (0, 1),
 ) -> Bool[np.ndarray, " fits"]:
-    """The fits that train on every class. Between them they must hold out every class."""
+    """Which fits train on every class. Refuses unless those also hold out each class somewhere."""
     has = np.array([np.bincount(codes[rows], minlength=len(classes)) > 0 for rows in trained_on])
     usable = has.sum(axis=1) == len(classes)
     scored = np.bincount(codes[held_out[usable].any(axis=0)], minlength=len(classes)) > 0

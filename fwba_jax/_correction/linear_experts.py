@@ -9,64 +9,50 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from fwba_jax._correction.experts import (
-    Counts,
-    Mask,
-    Ranking,
-    Scorer,
-    Scores,
-    Table,
-    Tally,
-    expert_masks,
-)
+from fwba_jax._correction.experts import Counts, Ranking, Scorer, Table, Tally, expert_masks
+from fwba_jax._inputs.scores import Codes, Scores
+from fwba_jax._inputs.weights import ByRow
 
 # Every pair is tried while pairs x rows is at most the first; otherwise grids cost the second.
 _EXHAUSTIVE, _GRID = 2 * 10**8, 2 * 10**7
 _MAX_RUNNING_TOTALS = 10**7
-
-Labels = Int[np.ndarray, " n"]
 
 
 def expert_mask(
     coef: Float[np.ndarray, "scores d"],
     intercept: Float[np.ndarray, " scores"],
     X: Float[Any, "n d"],
-    y: Labels,
-    weight: Float[np.ndarray, " n"] | None = None,
+    y: Codes,
+    weight: ByRow | None = None,
 ) -> Bool[np.ndarray, "scores d"]:
     """The weights to keep. `coef` has one row for two classes, else a row per class."""
     if len(coef) == 1:
         return expert_mask(np.vstack([0 * coef, coef]), np.append(0, intercept), X, y, weight)[1:]
     X = X if sparse.issparse(X) else np.asfortranarray(X, float)
     coef = coef.astype(float)
-    times = None if weight is None else _whole(weight)
-    scorer = _Linear(coef, intercept, X, y.astype(int), times)
+    times = np.ones(len(y), int) if weight is None else _integer_weights(weight)
+    scorer = _LinearScorer(coef, intercept, X, y.astype(int), times)
     return expert_masks(scorer, coef, X @ coef.T + intercept)
 
 
-def _whole(weight: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-    """Whole numbers keep ties exact. Each of 1 to 12 divides 27,720, so small ratios survive."""
+def _integer_weights(weight: ByRow) -> Int[np.ndarray, " n"]:
+    """Round weights to integers, so that ties are exact. 1 to 12 divide 27,720, the scale."""
     unit = max(weight[weight > 0].min(), weight.mean() / 100)
     return np.rint(weight / unit * 27_720).astype(int)
 
 
-class _Linear(Scorer):
-    def __init__(
-        self, coef: np.ndarray, intercept: np.ndarray, X: Any, y: Labels, times: Labels | None
-    ) -> None:
-        super().__init__(y, times)
-        self.coef, self.intercept, self.X = coef, intercept, X
-
-    def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
-        return self.X @ (self.coef[label] * mask) + self.intercept[label]
+class _LinearScorer(Scorer):
+    def __init__(self, coef: np.ndarray, bias: np.ndarray, X: Any, y: Codes, times: Counts) -> None:
+        super().__init__(lambda k, mask: X @ (coef[k] * mask) + bias[k], y, times, _GRID // len(y))
+        self.intercept, self.X = bias, X
 
     def budget(self, ranking: Ranking) -> tuple[int, int]:
         n = len(self.y)
         affordable = np.prod(np.add(ranking.full, 1)) * n <= _EXHAUSTIVE
-        return (_EXHAUSTIVE if affordable else _GRID) // n, _MAX_RUNNING_TOTALS // n
+        return _EXHAUSTIVE // n if affordable else self.pairs, _MAX_RUNNING_TOTALS // n
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
-        """All pairs at once. A row goes to `label` if it beats its rival, the best of the rest."""
+        """Evaluate all pairs at once: `label` wins a row if it beats the best other class."""
         X, y, intercept = self.X, self.y, self.intercept[label]
         others = np.where(np.arange(scores.shape[1]) == label, -np.inf, scores)
         rival, true_counts = others.argmax(axis=1), self.counts(y, scores.shape[1])
@@ -107,7 +93,7 @@ def _running_totals(
 
 
 def _count_wins(
-    support: Float[np.ndarray, "n alphas"], hurdle: Float[np.ndarray, "n betas"], times: Labels
+    support: Float[np.ndarray, "n alphas"], hurdle: Float[np.ndarray, "n betas"], times: Counts
 ) -> Table:
     wins = np.zeros((support.shape[1], hurdle.shape[1]), int)
     block = int(np.clip(2**22 // wins.size, 1, 255))  # in cache, and countable in a byte

@@ -5,16 +5,14 @@ T mean(logsumexp((scores + o) / T)) - shares.o, the dual of an entropic transpor
 Newton steps solve it, at ever lower T. Some softness stays, since it steadies a rare class.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from fwba_jax._inputs.scores import Scores
-
-ByClass = Float[np.ndarray, " classes"]
-ByRow = Float[np.ndarray, " n"]
+from fwba_jax._inputs.scores import ByClass, Codes, Scores
+from fwba_jax._inputs.weights import ByRow
+from fwba_jax.metrics._table import total_variation
 
 _ENTRIES_AT_ONCE, _ROWS_TO_START = 1 << 17, 30_000
 _COOLING, _MOST_STAGES, _MOST_STEPS = 3, 20, 40
@@ -26,14 +24,9 @@ class _Problem(NamedTuple):
     shares: ByClass
     rows: float
 
-    def parts(self, offsets: ByClass) -> Iterator[tuple[Scores, ByRow]]:
-        size = max(1024, _ENTRIES_AT_ONCE // len(offsets))
-        for first in range(0, len(self.scores), size):
-            yield self.scores[first : first + size] + offsets, self.weight[first : first + size]
-
 
 def balancing_offsets(scores: Scores, shares: ByClass, weight: ByRow, rows: float) -> ByClass:
-    """For finite scores. `rows` is how many rows the weights stand for."""
+    """Offsets under which finite scores predict `shares`. The weights stand for `rows` rows."""
     whole = some = _Problem(scores, weight / weight.sum(), shares, rows)
     if len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
         chosen = np.random.default_rng(0).choice(len(scores), count, p=whole.weight)
@@ -49,20 +42,25 @@ def balancing_offsets(scores: Scores, shares: ByClass, weight: ByRow, rows: floa
         offsets = _minimize(some, offsets, temperature)
         enough = typical_lead(some.scores + offsets, some.weight) * some.rows ** (-1 / 3)
         if temperature <= 1.2 * enough:
-            # Lopsided scores can leave the hard choices further off than chance would.
+            # On skewed scores the argmax can still miss the shares, so cool a little further.
             cold_stages += 1
-            miss = total_variation(some.scores, offsets, shares, some.weight)
+            predicted = np.bincount(best_class(some.scores, offsets), some.weight, len(shares))
+            miss = total_variation(predicted - shares)
             if cold_stages > 3 or miss < 0.2 * np.sqrt(len(shares) / some.rows):
                 break
         temperature = max(temperature / _COOLING, 0 if cold_stages else enough)
     return offsets if some is whole else _minimize(whole, offsets, temperature / 2)
 
 
-def total_variation(scores: Scores, offsets: ByClass, shares: ByClass, weight: ByRow) -> float:
-    """Between the predicted shares and the wanted ones."""
-    problem = _Problem(scores, weight / weight.sum(), shares, 0)
-    said = sum(np.bincount(z.argmax(axis=1), w, len(shares)) for z, w in problem.parts(offsets))
-    return float(np.abs(said - shares).sum() / 2)
+def best_class(scores: Scores, offsets: ByClass) -> Codes:
+    """Each row's argmax of scores plus offsets."""
+    return np.concatenate([(scores[rows] + offsets).argmax(axis=1) for rows in row_blocks(scores)])
+
+
+def row_blocks(scores: Scores) -> list[slice]:
+    """Slices of rows that fit the processor's cache, so that no step copies the whole matrix."""
+    size = max(1024, _ENTRIES_AT_ONCE // scores.shape[1])
+    return [slice(first, first + size) for first in range(0, len(scores), size)]
 
 
 def typical_lead(scores: Scores, weight: ByRow) -> float:
@@ -73,7 +71,7 @@ def typical_lead(scores: Scores, weight: ByRow) -> float:
 
 
 def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClass:
-    tolerance = 0.02 * np.sqrt(problem.shares / problem.rows)  # of chance's own error
+    tolerance = 0.02 * np.sqrt(problem.shares / problem.rows)  # 2% of a share's standard error
     value, excess, curvature = _dual(problem, offsets, temperature)
     damping = 0.01
     for _ in range(_MOST_STEPS):
@@ -92,9 +90,10 @@ def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClas
 def _dual(
     problem: _Problem, offsets: ByClass, temperature: float
 ) -> tuple[float, ByClass, Float[np.ndarray, "classes classes"]]:
-    """Its value, its gradient, and its Hessian times the temperature."""
-    value, said, together = -problem.shares @ offsets, 0 * offsets, np.zeros(2 * offsets.shape)
-    for z, weight in problem.parts(offsets):
+    """The objective, its gradient, and its Hessian times the temperature."""
+    value, predicted, together = -problem.shares @ offsets, 0 * offsets, np.zeros(2 * offsets.shape)
+    for rows in row_blocks(problem.scores):
+        z, weight = problem.scores[rows] + offsets, problem.weight[rows]
         best = z.max(axis=1, keepdims=True)
         z -= best
         z /= temperature
@@ -102,6 +101,6 @@ def _dual(
         total = z.sum(axis=1)
         value += weight @ (best[:, 0] + temperature * np.log(total))
         z *= (np.sqrt(weight) / total)[:, None]
-        said += np.sqrt(weight) @ z
+        predicted += np.sqrt(weight) @ z
         together += z.T @ z
-    return value, said - problem.shares, np.diag(said) - together
+    return value, predicted - problem.shares, np.diag(predicted) - together

@@ -5,9 +5,9 @@ from jaxtyping import Bool, Float
 
 
 def parity_mask(influence: Float[np.ndarray, "*batch d"]) -> Bool[np.ndarray, "*batch d"]:
-    """The features to keep: the weakest of the commoner direction go, until both have as many.
+    """Which features to keep: drop the weakest of the commoner sign until both signs have as many.
 
-    Among equals, later features go first. A one-sided model loses all its features.
+    Among ties, later features are dropped first. If all have one sign, none is kept.
     """
     order = np.argsort(-np.abs(influence), axis=-1, stable=True)
     signs = np.sign(np.take_along_axis(influence, order, axis=-1))

@@ -1,26 +1,26 @@
-"""Steady many classes' offsets, some of which rest on a few rows, by empirical Bayes.
+"""Shrink the noisy offsets of rare classes, by empirical Bayes.
 
 Most of an offset follows from its class's size, as in logit adjustment. So each is pulled toward a
 regression over all the classes, the more so the fewer rows it has and the better the line fits.
 """
 
 import numpy as np
-from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from fwba_jax._correction.offsets import ByClass, ByRow, Scores, typical_lead
+from fwba_jax._correction.offsets import typical_lead
+from fwba_jax._inputs.scores import ByClass, Codes, Scores
+from fwba_jax._inputs.weights import ByRow
 
 _FEWEST_CLASSES, _MOST_ENTRIES = 15, 20_000_000
 
 
-def steadied(
-    offsets: ByClass,
-    scores: Scores,
-    codes: Int[np.ndarray, " n"],
-    weight: ByRow,
-    known: Float[np.ndarray, "facts classes"],
+def shrink_offsets(
+    offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: np.ndarray
 ) -> ByClass:
-    """`known` holds what else may explain them. Few classes, or many rows, are left alone."""
+    """The offsets, pulled toward a regression on log class size and the rows of `covariates`.
+
+    With under 15 classes, or very many rows, they are returned unchanged.
+    """
     classes, weight = len(offsets), weight / weight.sum()
     if classes < _FEWEST_CLASSES or scores.size > _MOST_ENTRIES:
         return offsets
@@ -36,7 +36,7 @@ def steadied(
     if not noise.all():
         return offsets
 
-    design = np.column_stack([np.ones(classes), np.log(rows), *known])
+    design = np.column_stack([np.ones(classes), np.log(rows), *covariates])
     freedom, spread = classes / (classes - design.shape[1]), 0.0
     for _ in range(20):
         root = (noise + spread) ** -0.5

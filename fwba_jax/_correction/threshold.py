@@ -17,7 +17,7 @@ def balancing_threshold(
     *,
     _rows: float | None = None,
 ) -> Float[np.ndarray, "*runs"]:
-    """Where the two kinds of error are equally common; NaN if there is no such place.
+    """The threshold at which false positives and false negatives balance; NaN if there is none.
 
     Each score is blurred by a narrow Gaussian. That lowers the threshold's variance, and puts it
     in the middle of any gap between the classes. The blur may move the rate of class 1 by no more
@@ -33,14 +33,14 @@ def balancing_threshold(
         if target_prior is not None:
             ones, zeros = _total(weight * y), _total(weight * ~y)
             weight = weight * np.where(y, target_prior / ones, (1 - target_prior) / zeros)
-        return _of_sorted(scores.astype(float), y, weight / _total(weight), rows)[..., 0]
+        return _threshold_of_sorted(scores.astype(float), y, weight / _total(weight), rows)[..., 0]
 
 
 def _total(values: np.ndarray) -> np.ndarray:
     return values.sum(axis=-1, keepdims=True)
 
 
-def _of_sorted(
+def _threshold_of_sorted(
     scores: np.ndarray, y: np.ndarray, share: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     below, zeros = share.cumsum(axis=-1), _total(share * ~y)
@@ -55,7 +55,7 @@ def _of_sorted(
     threshold = sum(window(0)) / 2
     spread = np.sqrt(_total(share * (scores - _total(share * scores)) ** 2))
     defined = (spread > 1e-14 * np.abs(threshold)) & (zeros > 0) & (_total(share * y) > 0)
-    # Far tails, such as naive Bayes has, must not set the blur.
+    # Extreme scores, as naive Bayes gives, inflate the spread; the nearer quartile is robust.
     nearby = 2 * np.abs(np.array(window(0.25)) - threshold).min(axis=0)
     blur = np.where((nearby > 0) & (nearby < spread), nearby, spread) * rows ** (-1 / 3)
     errors = rows * _total(share * ((scores > threshold) != y))
@@ -64,7 +64,7 @@ def _of_sorted(
 
     under, over = np.full_like(low, -np.inf), np.full_like(high, np.inf)
     moving = defined
-    for _ in range(_MOST_STEPS):  # Newton's, or halving if that would pass an earlier try
+    for _ in range(_MOST_STEPS):  # Newton's method, or bisection if it leaves the bracket
         excess, slope = _log_ratio_of_errors((threshold - scores) / blur, y, share)
         under, over = np.where(excess < 0, threshold, under), np.where(excess > 0, threshold, over)
         guess = np.clip(threshold - blur * excess / slope, low, high)
@@ -79,7 +79,7 @@ def _of_sorted(
 def _log_ratio_of_errors(
     z: np.ndarray, y: np.ndarray, share: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of false negatives to false positives, and its slope. In a gap, both would underflow."""
+    """log(false negatives / false positives) and its slope, in logs so that neither underflows."""
     log_share = np.log(share)
     error, density = log_ndtr(np.where(y, z, -z)) + log_share, log_share - z**2 / 2
     logs, slopes = [], []

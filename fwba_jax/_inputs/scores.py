@@ -3,15 +3,18 @@
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from fwba_jax._inputs.checks import Mistake
 
 Scores = Float[np.ndarray, "n classes"]
+ByClass = Float[np.ndarray, " classes"]
+Codes = Int[np.ndarray, " n"]
 Kind = Literal["probabilities", "logits"]
 
 
 def as_columns(scores: Any, name: str) -> Float[np.ndarray, "n columns"]:
+    """A matrix of floats, with one column if the scores are a vector."""
     try:
         values = np.asarray(scores)
         values = values if values.dtype == np.float32 else values.astype(float, copy=False)
@@ -22,13 +25,8 @@ def as_columns(scores: Any, name: str) -> Float[np.ndarray, "n columns"]:
     return values.reshape(len(values), -1)
 
 
-def by_class(logits: Float[np.ndarray, "n columns"]) -> Scores:
-    """One column is class 1's log-odds, which may be infinite."""
-    return np.minimum(0, np.hstack([-logits, logits])) if logits.shape[1] == 1 else logits
-
-
 def kind_of(values: Float[np.ndarray, "n columns"]) -> Kind:
-    """Probabilities are between 0 and 1, or are percentages that add up."""
+    """Guess the kind: probabilities are between 0 and 1, or are percentages that sum to 100."""
     known = values[~np.isnan(values).any(axis=1)] if np.isnan(values.min()) else values
     if known.min(initial=0) < 0:
         return "logits"
@@ -37,15 +35,29 @@ def kind_of(values: Float[np.ndarray, "n columns"]) -> Kind:
 
 
 def as_logits(values: Float[np.ndarray, "n columns"], kind: Kind) -> Scores:
-    """A probability of zero is minus infinity."""
+    """A logit for each class, -inf for a probability of zero. One column is class 1's score."""
     if kind == "logits":
-        return by_class(values)
+        return np.minimum(0, np.hstack([-values, values])) if values.shape[1] == 1 else values
     values = np.hstack([np.maximum(1 - values, 0), values]) if values.shape[1] == 1 else values
     total = values.sum(axis=1, keepdims=True)
     with np.errstate(divide="ignore"):
         return np.log(values / np.where(total > 0, total, 1))
 
 
+def complete_logits(scores: Any, kind: Kind | None, name: str = "scores") -> tuple[Scores, Kind]:
+    """Logits and the kind of scores that they came from. Every row must have its scores."""
+    values = as_columns(scores, name)
+    logits = as_logits(values, kind := kind or kind_of(values))
+    if bad := np.count_nonzero(~np.isfinite(logits.max(axis=1))):
+        raise Mistake(f"In {bad:,} rows, {name} are missing, or have no finite largest value.")
+    return logits, kind
+
+
 def floor_of(*scores: Scores) -> float:
-    """What a probability of zero counts as: half of the least one that was seen."""
+    """The logit that a probability of zero counts as: that of half the least one seen."""
     return float(min(np.min(s, where=np.isfinite(s), initial=0) for s in scores) - np.log(2))
+
+
+def floored(logits: Scores, floor: float) -> Scores:
+    """The logits with `floor` in place of -inf. They are copied only if that changes them."""
+    return np.where(zero, floor, logits) if (zero := logits == -np.inf).any() else logits

@@ -7,8 +7,10 @@ from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
 
+ByRow = Float[np.ndarray, " n"]
 
-def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Float[np.ndarray, " n"]:
+
+def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow:
     """A weight for each row; all ones for None."""
     try:
         weight = np.array(1 if sample_weight is None else sample_weight, float)
@@ -24,5 +26,10 @@ def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Float
 
 
 def rows_stood_for(weight: Float[np.ndarray, "*runs n"]) -> Any:
-    """The lightest row counts as one: so weights act as repeats, and their unit is no matter."""
+    """The number of rows, if weights are repeats and the lightest row occurs once."""
     return weight.sum(axis=-1) / np.where(weight > 0, weight, np.inf).min(axis=-1)
+
+
+def effective_rows(weight: ByRow) -> float:
+    """How many equally weighted rows would give a mean the same variance (Kish's sample size)."""
+    return float(weight.sum() ** 2 / (weight @ weight))

@@ -13,10 +13,10 @@ from sklearn.utils import _safe_indexing, check_random_state
 
 from fwba_jax._correction.centering import repeats
 from fwba_jax._correction.folds import stratified_folds, usable_folds
-from fwba_jax._correction.offsets import ByClass, ByRow, Scores
 from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.scores import floor_of
-from fwba_jax.estimators._scores import Average, has_free_scale, raw_scores
+from fwba_jax._inputs.scores import ByClass, Scores, floor_of
+from fwba_jax._inputs.weights import ByRow
+from fwba_jax.estimators._scores import Average, gives_decision_values, raw_scores
 
 Subsets = Bool[np.ndarray, "fits n"]
 
@@ -32,15 +32,15 @@ class Rows(NamedTuple):
     weight: ByRow
     weighted: bool
 
-    def some(self, rows: Bool[np.ndarray, " n"]) -> tuple[Any, np.ndarray, ByRow | None]:
+    def subset(self, rows: Bool[np.ndarray, " n"]) -> tuple[Any, np.ndarray, ByRow | None]:
         X = _safe_indexing(self.X, np.flatnonzero(rows))
         return X, self.classes[self.codes[rows]], self.weight[rows] if self.weighted else None
 
 
 class CrossFit(NamedTuple):
-    """`scores` are those of the rows that some fit held out. `warned` is what the fits said.
+    """The fits to all folds, how to average them, and the out-of-fold scores of the rows.
 
-    `coarse` is whether a fit gives only a few different scores, as neighbors and trees do.
+    `warned` holds the fits' warnings. `coarse` is whether a fit gives only a few distinct scores.
     """
 
     fits: list[Any]
@@ -80,16 +80,16 @@ def cross_fit(
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for train, test in zip(trained_on, held_out, strict=True):
-            X, y, weight = rows.some(train)
+            X, y, weight = rows.subset(train)
             fits.append(fitted := fit(X, y, weight))
             if not np.array_equal(getattr(fitted, "classes_", rows.classes), rows.classes):
                 raise Mistake("The estimator's classes_ must be y's labels, in sorted order.")
             frames.append(_center_and_size(fitted, X, rows.codes[train], rows.weight[train]))
             empty = np.empty((0, len(rows.classes)))
-            raw.append(raw_scores(fitted, rows.some(test)[0]) if test.any() else empty)
+            raw.append(raw_scores(fitted, rows.subset(test)[0]) if test.any() else empty)
     (centers, sizes), floor = map(np.array, zip(*frames, strict=True)), floor_of(*raw)
-    average = Average(centers, sizes, floor, not has_free_scale(fits[0]))
-    scores = np.concatenate([average.of_one(place, own) for place, own in enumerate(raw)])
+    average = Average(centers, sizes, floor, not gives_decision_values(fits[0]))
+    scores = np.concatenate([average.normalize(place, own) for place, own in enumerate(raw)])
     if not np.isfinite(scores).all():
         raise Mistake("The estimator's scores are not finite; its training may have diverged.")
     by_row = pd.DataFrame(scores).groupby(np.nonzero(held_out)[1])
@@ -107,9 +107,9 @@ def _are_coarse(raw: list[Scores]) -> bool:
 def _center_and_size(
     fitted: Any, X: Any, codes: np.ndarray, weight: ByRow
 ) -> tuple[ByClass, float]:
-    """Two fits' decision values may differ in both, as SGD's do wildly, and yet rank rows alike."""
+    """The location and scale of a fit's decision values, which vary widely between SGD fits."""
     in_class = np.bincount(codes, weight)
-    if not has_free_scale(fitted):
+    if not gives_decision_values(fitted):
         return 0 * in_class, 1.0
     scores = raw_scores(fitted, X)
     center = weight / in_class[codes] @ scores / len(in_class)

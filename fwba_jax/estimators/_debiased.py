@@ -2,6 +2,7 @@
 
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,25 +12,25 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fwba_jax._correction.calibration import calibrate
-from fwba_jax._correction.prior import class_shares, matched, weighted_to
-from fwba_jax._correction.steady import steadied
+from fwba_jax._correction.correction import Correction
+from fwba_jax._correction.shares import class_shares, weighted_to
+from fwba_jax._correction.steady import shrink_offsets
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned
 from fwba_jax._inputs.scores import floor_of
 from fwba_jax._inputs.weights import as_weights, rows_stood_for
 from fwba_jax.estimators._cross_fit import CrossFit, Rows, cross_fit, folds
-from fwba_jax.estimators._linear import LinearWrapper, check_known, fit_weighted
+from fwba_jax.estimators._linear import LinearWrapper, fit_weighted, last_step, training_classes
 from fwba_jax.estimators._recentered import fit_recentered
-from fwba_jax.estimators._scores import Average, is_linear, last_step, raw_scores
+from fwba_jax.estimators._scores import Average, is_linear, raw_scores
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:
-    """One that was pickled before it could give probabilities has to be fitted again."""
-    return hasattr(self, "_calibration") or not hasattr(self, "estimators_")
+    """False only for a pickle from the release that had no `predict_proba`."""
+    return not hasattr(self, "estimators_") or hasattr(self, "_correction")
 
 
 class DebiasedClassifier(LinearWrapper):
@@ -72,38 +73,46 @@ class DebiasedClassifier(LinearWrapper):
         if shares is None:  # the folds may score only some rows
             shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
         aimed = weighted_to(shares, codes, weight, classes)[0]
-        offsets, missed = {}, {}
+        corrections = {}
         for method, (_, average, own, *_) in candidates.items():
-            found, missed[method] = matched(own, codes, shares, classes, weight)
+            found = Correction._from_logits(own, classes, codes=codes, shares=shares, weight=weight)
             centers = (average.centers / average.sizes[:, None]).mean(axis=0)
-            offsets[method] = steadied(
-                found, own, codes, aimed, np.array([centers, np.log(shares)])
-            )
-        scores = {method: candidates[method].scores + offsets[method] for method in candidates}
+            covariates = np.array([centers, np.log(shares)])
+            offsets = shrink_offsets(found.offsets, own, codes, aimed, covariates)
+            corrections[method] = replace(found, offsets=offsets)
+        scores = {name: candidates[name].scores + corrections[name].offsets for name in candidates}
         method = max(candidates, key=lambda method: _merit(scores[method], codes, weight))
 
         self.classes_, self.method_ = rows.classes, method
-        self._keep(candidates[method], offsets[method])
-        self._calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
+        calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
+        self._correction = replace(corrections[method], _calibration=calibration)
+        self._keep(candidates[method])
         errors = np.average(scores[method].argmax(axis=1) != codes, weights=weight)
         unsure = candidates[method].coarse and errors > _FEW_ERRORS
-        self._warn(candidates[method], missed[method] or (_COARSE if unsure else ""))
+        self._warn(candidates[method], self._correction.caveats or (_COARSE,) * bool(unsure))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's score for `classes_[1]`, or with more classes, for each, in no set unit."""
+        """Each row's corrected score for `classes_[1]`, or with more classes, for each of them."""
         check_is_fitted(self, "estimators_")
         if hasattr(self, "coef_"):
             return super().decision_function(X)
-        scores = self._average.scores(self.estimators_, X) + self._offsets
+        scores = self._average.scores(self.estimators_, X) + self._correction.offsets
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     @available_if(_is_calibrated)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated out of fold, for the target prior. Their argmax may differ from `predict`."""
+        """Class probabilities, calibrated out of fold. Their argmax may differ from `predict`."""
         scores = self.decision_function(X)
         by_class = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
-        return self._calibration.probabilities(by_class)
+        return self._correction._probabilities(by_class - self._correction.offsets)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_calibration" in state:  # pickled before there was a Correction; it kept no prior
+            offsets, calibration = state.pop("_offsets"), state.pop("_calibration")
+            fields = list(state["classes_"]), np.nan * offsets, offsets, state["_average"].floor
+            state["_correction"] = Correction([], "logits", *fields, _calibration=calibration)
+        super().__setstate__(state)
 
     def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Rows:
         if get_tags(self.estimator).input_tags.pairwise:
@@ -112,58 +121,50 @@ class DebiasedClassifier(LinearWrapper):
         names = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
         labels = validate_data(self, y=y)  # which forgets the columns' names
         self.__dict__.update(names)
-        check_classification_targets(labels)
         X = indexable(X, labels)[0]
         paired = y if hasattr(y, "iloc") else labels
         check_aligned(X=X, y=paired, groups=groups)
         weight = as_weights(sample_weight, len(labels))
         if hasattr(sample_weight, "iloc"):
             check_aligned(X=X, sample_weight=sample_weight)
-        classes = np.unique(labels[weight > 0])
-        if len(classes) < 2:
-            raise Mistake(f"y has only one class, {classes[0]}; training needs two or more.")
-        if isinstance(self.estimator, FrozenEstimator):
-            check_is_fitted(self.estimator.estimator)
-            classes = np.asarray(self.estimator.classes_)
-            check_known(labels, classes)
+        classes = training_classes(self.estimator, labels, weight > 0)
         order = np.argsort(classes)
         codes = order[np.minimum(np.searchsorted(classes, labels, sorter=order), len(order) - 1)]
         return Rows(X, classes, codes, weight, sample_weight is not None)
 
     def _candidates(self, rows: Rows, groups: Any) -> tuple[dict[str, CrossFit], np.ndarray]:
-        """By method, the preferred one first; and which rows their scores are of."""
+        """The cross-fit of each method, the preferred first, and which rows were held out."""
         if isinstance(self.estimator, FrozenEstimator):
             raw = raw_scores(self.estimator, rows.X)
             average = Average(np.zeros((1, raw.shape[1])), np.ones(1), floor_of(raw))
-            frozen = CrossFit([self.estimator], average, average.of_one(0, raw))
+            frozen = CrossFit([self.estimator], average, average.normalize(0, raw))
             return {"threshold-only": frozen}, np.ones(len(raw), bool)
         split = folds(rows, self.cv, groups, self.random_state)
         own = cross_fit(lambda *data: fit_weighted(clone(self.estimator), *data), rows, *split)
         candidates = {"threshold-only": own}
-        if is_linear(last_step(own.fits[0])) and not _has_frozen_end(self.estimator):
+        end = last_step(own.fits[0], thaw=False)
+        if is_linear(end) and not isinstance(end, FrozenEstimator):
             centered = cross_fit(partial(fit_recentered, self.estimator), rows, *split)
             candidates = {"centered": centered} | candidates
         return candidates, split[1].sum(axis=0) > 0
 
-    def _keep(self, chosen: CrossFit, offsets: np.ndarray) -> None:
-        self.estimators_, self._average, self._offsets = chosen.fits, chosen.average, offsets
+    def _keep(self, chosen: CrossFit) -> None:
+        self.estimators_, self._average = chosen.fits, chosen.average
         for stale in ("coef_", "intercept_"):
             self.__dict__.pop(stale, None)
         if is_linear(chosen.fits[0]):
             coef, intercept = chosen.average.linear(chosen.fits)
-            intercept += offsets
+            intercept += self._correction.offsets
             self.coef_, self.intercept_ = (
                 (coef[1:], np.diff(intercept)) if len(coef) == 2 else (coef, intercept)
             )
 
-    def _warn(self, chosen: CrossFit, missed: str) -> None:
-        said = {(each.category, str(each.message)): None for each in chosen.warned}
-        if missed:
-            said[UserWarning, missed] = None
+    def _warn(self, chosen: CrossFit, caveats: tuple[str, ...]) -> None:
+        """Give each distinct warning of the chosen fits once, and then our own."""
         weighs = getattr(last_step(self.estimator), "class_weight", None) is not None
-        if weighs and self.target_prior is None:
-            said[UserWarning, _CLASS_WEIGHT] = None
-        for category, message in said:
+        ours = [*caveats, *[_CLASS_WEIGHT] * (weighs and self.target_prior is None)]
+        theirs = dict.fromkeys((str(each.message), each.category) for each in chosen.warned)
+        for message, category in (*theirs, *((text, UserWarning) for text in ours)):
             warnings.warn(message, category, stacklevel=3)
 
     def __sklearn_tags__(self) -> Tags:
@@ -185,13 +186,8 @@ _CLASS_WEIGHT = (
 )
 
 
-def _has_frozen_end(estimator: Any) -> bool:
-    steps = getattr(estimator, "steps", None)
-    return isinstance(estimator, FrozenEstimator) or bool(steps and _has_frozen_end(steps[-1][1]))
-
-
 def _merit(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> float:
-    """The area under the ROC curve, or with many classes, accuracy. Rounding does not count."""
+    """ROC area, or with many classes accuracy; rounded, so that float noise breaks no tie."""
     if scores.shape[1] > 2:
         return round(np.average(scores.argmax(axis=1) == codes, weights=weight), 9)
     return round(roc_auc_score(codes, scores[:, 1] - scores[:, 0], sample_weight=weight), 9)

@@ -1,4 +1,4 @@
-"""What the estimators share: around a linear classifier, they are one."""
+"""The estimators' base class, and helpers that fit and inspect the classifier they wrap."""
 
 from inspect import signature
 from typing import Any
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fwba_jax._inputs.checks import Mistake
@@ -20,6 +21,8 @@ FLOATS = (np.float64, np.float32)
 
 
 class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+    """A meta-estimator that predicts from its own `coef_` and `intercept_`."""
+
     coef_: Float[np.ndarray, "scores d"]
     intercept_: Float[np.ndarray, " scores"]
     classes_: np.ndarray
@@ -36,8 +39,8 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class."""
-        codes = class_codes(self.decision_function(X))
-        return self.classes_[codes]
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -46,7 +49,7 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
 
 class FixedLinear(LinearWrapper):
-    """Weights for raw rows, from an `estimator` that was fitted in other coordinates."""
+    """Holds weights for the raw features, when `estimator` was fitted on rescaled ones."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -55,13 +58,20 @@ class FixedLinear(LinearWrapper):
         raise Mistake("This is one fold's fit; fit the DebiasedClassifier instead.")
 
 
+def last_step(estimator: Any, *, thaw: bool = True) -> Any:
+    """The classifier at the end of any pipelines, and with `thaw`, inside any `FrozenEstimator`."""
+    if thaw and isinstance(estimator, FrozenEstimator):
+        return last_step(estimator.estimator)
+    return last_step(estimator[-1], thaw=thaw) if isinstance(estimator, Pipeline) else estimator
+
+
 def fit_weighted(estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> Any:
-    """Fit it, with any weights going to the last step of a `Pipeline`."""
+    """Fit the estimator, passing any sample weights to the last step of a `Pipeline`."""
     if weight is None or isinstance(estimator, FrozenEstimator):
         return estimator.fit(X, y)
     path, last = "", estimator
     while isinstance(last, Pipeline):
-        path, last = f"{path}{last.steps[-1][0]}__", last.steps[-1][1]
+        path, last = f"{path}{last.steps[-1][0]}__", last[-1]
     taken = signature(last.fit).parameters.values()
     if not any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken):
         raise Mistake(f"{type(last).__name__} cannot be fitted with sample_weight; leave it out.")
@@ -69,23 +79,26 @@ def fit_weighted(estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | Non
         return estimator.fit(X, y, **{f"{path}sample_weight": weight})
 
 
-def check_known(y: np.ndarray, classes: np.ndarray) -> None:
-    if strangers := set(np.unique(y).tolist()) - set(classes.tolist()):
+def training_classes(estimator: Any, y: np.ndarray, counted: Any = slice(None)) -> np.ndarray:
+    """The sorted labels of the `counted` rows, or a frozen estimator's, which must include them."""
+    check_classification_targets(y)
+    if len(classes := np.unique(y[counted])) < 2:
+        raise Mistake(f"y has only one class, {classes[0]}; training needs two or more.")
+    if not isinstance(estimator, FrozenEstimator):
+        return classes
+    check_is_fitted(estimator.estimator)
+    known = np.asarray(estimator.classes_)
+    if strangers := set(np.unique(y).tolist()) - set(known.tolist()):
         raise Mistake(
             f"y has labels that the frozen estimator does not know: {listing(strangers)}. "
-            f"It knows {listing(classes.tolist())}."
+            f"It knows {listing(known.tolist())}."
         )
-
-
-def class_codes(scores: np.ndarray) -> np.ndarray:
-    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+    return known
 
 
 def linear_parts(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
     """A fitted classifier's weights and intercepts: one row for two classes, else one per class."""
-    name = type(
-        estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
-    ).__name__
+    name = type(last_step(estimator)).__name__
     if not hasattr(estimator, "coef_"):
         raise Mistake(
             f"{name} has no coef_. Use a linear classifier, such as SGDClassifier or "
@@ -93,8 +106,7 @@ def linear_parts(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     coef = estimator.coef_.toarray() if sparse.issparse(estimator.coef_) else estimator.coef_
     coef, classes = np.array(coef, float, ndmin=2), len(estimator.classes_)
-    if len(coef) != (1 if classes == 2 else classes) or (
-        classes > 2 and hasattr(estimator, "support_")
-    ):
+    pairwise = classes > 2 and hasattr(estimator, "support_")
+    if pairwise or len(coef) != (1 if classes == 2 else classes):
         raise Mistake(f"{name} has no single score for each class; use LinearSVC, for example.")
     return coef, np.zeros(len(coef)) + getattr(estimator, "intercept_", 0.0)

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from fwba_jax._correction.linear_experts import expert_mask
@@ -18,9 +17,9 @@ from fwba_jax._inputs.weights import as_weights
 from fwba_jax.estimators._linear import (
     FLOATS,
     LinearWrapper,
-    check_known,
     fit_weighted,
     linear_parts,
+    training_classes,
 )
 
 
@@ -33,7 +32,7 @@ class _Pruned(LinearWrapper, ABC):
         coef, self.intercept_ = linear_parts(self.estimator_)
         self.classes_ = np.asarray(self.estimator_.classes_)
         if isinstance(self.estimator_, FrozenEstimator):
-            self._check_matches(coef, y)
+            self._check_columns(coef)
         self.support_ = self._keep(coef, X, np.searchsorted(self.classes_, y), weight)
         self.coef_ = np.where(self.support_, coef, 0.0)
         names = getattr(self, "feature_names_in_", np.arange(coef.shape[1]))
@@ -49,13 +48,10 @@ class _Pruned(LinearWrapper, ABC):
         rows, labels = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         if hasattr(X, "index") and hasattr(y, "iloc"):
             check_aligned(X=X, y=y)
-        check_classification_targets(labels)
-        if len(np.unique(labels)) < 2:
-            raise Mistake(f"y has only one class, {labels[0]}; training needs two or more.")
+        training_classes(self.estimator, labels)
         return rows, labels
 
-    def _check_matches(self, coef: np.ndarray, y: np.ndarray) -> None:
-        check_known(y, self.classes_)
+    def _check_columns(self, coef: np.ndarray) -> None:
         names = [getattr(each, "feature_names_in_", None) for each in (self, self.estimator_)]
         reordered = all(n is not None for n in names) and not np.array_equal(*names)  # type: ignore[arg-type]
         if reordered or coef.shape[1] != self.n_features_in_:

@@ -1,5 +1,6 @@
-"""Train a linear classifier on centered and evened features, and hand it back for the raw ones."""
+"""Train a linear classifier on centered, rescaled features, and convert it back to raw ones."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,31 +9,25 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from fwba_jax._correction.centering import evening_stretch
+from fwba_jax._correction.centering import class_midpoint_weights, evening_stretch
 from fwba_jax.estimators._linear import FLOATS, FixedLinear, fit_weighted, linear_parts
 
-_SMALL = 1 << 20  # entries
+_SMALL = 1 << 20  # a sparse matrix with at most this many entries is made dense
 
 
 def fit_recentered(
     estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None, *, even: bool = True
 ) -> Any:
-    """A fitted clone of a linear classifier, or of a `Pipeline` that ends in one."""
-    return _unwrapped(fit_weighted(_wrapped(clone(estimator), even), X, y, weight))
+    """Fit a clone of a linear classifier or `Pipeline` on centered features, scaled if `even`."""
+    wrapped = _replace_last_step(clone(estimator), lambda last: _Recentered(last, even))
+    return _replace_last_step(fit_weighted(wrapped, X, y, weight), lambda last: last.fitted_)
 
 
-def _wrapped(estimator: Any, even: bool) -> Any:
+def _replace_last_step(estimator: Any, change: Callable[[Any], Any]) -> Any:
     if not isinstance(estimator, Pipeline):
-        return _Recentered(estimator, even)
-    estimator.steps[-1] = estimator.steps[-1][0], _wrapped(estimator.steps[-1][1], even)
+        return change(estimator)
+    estimator.steps[-1] = estimator.steps[-1][0], _replace_last_step(estimator[-1], change)
     return estimator
-
-
-def _unwrapped(fitted: Any) -> Any:
-    if not isinstance(fitted, Pipeline):
-        return fitted.fitted_
-    fitted.steps[-1] = fitted.steps[-1][0], _unwrapped(fitted.steps[-1][1])
-    return fitted
 
 
 class _Recentered(ClassifierMixin, BaseEstimator):
@@ -43,11 +38,9 @@ class _Recentered(ClassifierMixin, BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
         frame = _Coordinates(X, y, weight, self.even)
-        fitted = fit_weighted(self.estimator, frame.enter(X), y, sample_weight)
-        coef, intercept = frame.leave(*linear_parts(fitted))
-        if "coef_" not in vars(
-            fitted
-        ):  # it derives its weights, as SVC does, so cannot be given any
+        fitted = fit_weighted(self.estimator, frame.transform(X), y, sample_weight)
+        coef, intercept = frame.raw_weights(*linear_parts(fitted))
+        if "coef_" not in vars(fitted):  # a read-only property, as in SVC
             fitted = FixedLinear(fitted)
             fitted.classes_ = fitted.estimator.classes_
         names = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
@@ -57,18 +50,17 @@ class _Recentered(ClassifierMixin, BaseEstimator):
 
 
 class _Coordinates:
-    """The origin is midway between the class means, and the features' scales are evened out.
+    """A change of features that puts the origin midway between the classes and evens the scales.
 
-    Of large sparse rows, only the columns that are furthest off center are centered, as many as
-    double the nonzeros. For the rest there is one constant column, as long as a typical row, which
-    makes a large intercept easy to reach.
+    Large sparse data must stay sparse, so only its most off-center columns are centered: enough to
+    double the nonzeros. For the rest, a constant column the size of a typical row's norm is added,
+    which makes a large intercept easy to reach.
     """
 
     def __init__(self, X: Any, y: np.ndarray, weight: np.ndarray, even: bool) -> None:
         codes = np.unique(y, return_inverse=True)[1]
-        share, in_class = weight / weight.sum(), np.bincount(codes, weight)[codes]
-        midway = np.divide(weight, in_class, out=np.zeros(len(y)), where=weight > 0)
-        self.origin, mean = midway / midway.sum() @ X, share @ X
+        share = weight / weight.sum()
+        self.origin, mean = class_midpoint_weights(codes, weight) @ X, share @ X
         if sparse.issparse(X):
             X = sparse.csr_array(X, dtype=float)
             variance = share @ X.power(2) - mean**2
@@ -77,24 +69,24 @@ class _Coordinates:
         variance = np.where(variance > 1e-14 * mean**2, variance, 0)
         self.stretch = evening_stretch(variance) if even else np.ones_like(variance)
         self.constant = 0.0
-        self.dense = X.shape[0] * X.shape[1] <= max(_SMALL, 2 * X.size)  # which counts nonzeros
+        self.dense = X.shape[0] * X.shape[1] <= max(_SMALL, 2 * X.size)  # size counts nonzeros
         if not self.dense:
             room = X.size // X.shape[0] + 1
             left = np.argsort(-np.abs(self.origin * self.stretch), stable=True)[room:]
             self.origin[left], self.constant = 0, np.sqrt(variance @ self.stretch**2)
 
-    def enter(self, X: Any) -> Any:
+    def transform(self, X: Any) -> Any:
         if self.dense:
             X = X.toarray() if sparse.issparse(X) else X
             return ((X - self.origin) * self.stretch).astype(np.result_type(X, np.float32))
         shift = sparse.csr_array(np.append(-self.origin * self.stretch, self.constant)[None])
         wider = X @ sparse.diags_array(self.stretch, shape=(X.shape[1], X.shape[1] + 1))
-        entered = sparse.csr_array(wider + sparse.csr_array(np.ones((X.shape[0], 1))) @ shift)
-        entered.indices, entered.indptr = sparse.safely_cast_index_arrays(entered, np.int32)
-        return entered
+        moved = sparse.csr_array(wider + sparse.csr_array(np.ones((X.shape[0], 1))) @ shift)
+        moved.indices, moved.indptr = sparse.safely_cast_index_arrays(moved, np.int32)
+        return moved
 
-    def leave(self, coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same scores, from the raw rows."""
+    def raw_weights(self, coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and intercepts that give the same scores on the original features."""
         own, extra = np.split(coef, [len(self.stretch)], axis=1)
         own = own * self.stretch
         return own, intercept + self.constant * extra.sum(axis=1) - own @ self.origin

@@ -5,20 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.scores import Scores
-from fwba_jax.estimators._linear import linear_parts
+from fwba_jax._inputs.scores import Scores, floored
+from fwba_jax.estimators._linear import last_step, linear_parts
 
-_STRAIGHT = 50
-
-
-def last_step(estimator: Any) -> Any:
-    if isinstance(estimator, FrozenEstimator):
-        return last_step(estimator.estimator)
-    return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
+_LINEAR_RANGE = 50  # log-probabilities beyond this size are compressed
 
 
 def is_linear(fitted: Any) -> bool:
@@ -29,8 +21,8 @@ def is_linear(fitted: Any) -> bool:
     return True
 
 
-def has_free_scale(fitted: Any) -> bool:
-    """Whether its scores are decision values, and not log-probabilities."""
+def gives_decision_values(fitted: Any) -> bool:
+    """Whether `raw_scores` are decision values, of arbitrary scale, and not log-probabilities."""
     by_pairs = getattr(last_step(fitted), "decision_function_shape", "") == "ovo"
     if by_pairs and len(fitted.classes_) > 2:
         return False
@@ -38,10 +30,10 @@ def has_free_scale(fitted: Any) -> bool:
 
 
 def raw_scores(fitted: Any, X: Any) -> Scores:
-    """A column for each class. A probability of zero is minus infinity."""
-    if has_free_scale(fitted) and hasattr(fitted, "decision_function"):
+    """A fitted classifier's score for each class: decision values, or else log-probabilities."""
+    if gives_decision_values(fitted) and hasattr(fitted, "decision_function"):
         scores = fitted.decision_function(X)
-    elif has_free_scale(fitted):
+    elif gives_decision_values(fitted):
         coef, intercept = linear_parts(fitted)
         scores = np.asarray(X @ coef.T) + intercept
     elif hasattr(fitted, "predict_proba"):
@@ -59,10 +51,10 @@ def raw_scores(fitted: Any, X: Any) -> Scores:
 
 
 class Average(NamedTuple):
-    """Each fit's scores are (raw - center) / size. Users' pickles name this module.
+    """Averages the folds' scores, each as (raw - center) / size. Users' pickles name this class.
 
-    Far below zero, `log_probabilities` are compressed. Naive Bayes reaches -1e9 on a feature that
-    it never saw vary, and one such fit would outweigh all the others.
+    Very negative `log_probabilities` are compressed first. Naive Bayes reaches -1e9 on a feature
+    that it never saw vary, and one such fit would outweigh all the others.
     """
 
     centers: Float[np.ndarray, "fits classes"]
@@ -70,18 +62,18 @@ class Average(NamedTuple):
     floor: float
     log_probabilities: bool = False
 
-    def of_one(self, fit: int, raw: Scores) -> Scores:
-        raw = np.where(raw == -np.inf, self.floor, raw)
+    def normalize(self, fit: int, raw: Scores) -> Scores:
+        raw = floored(raw, self.floor)
         if self.log_probabilities:
-            return _STRAIGHT * np.arcsinh(raw / _STRAIGHT)
+            return _LINEAR_RANGE * np.arcsinh(raw / _LINEAR_RANGE)
         return (raw - self.centers[fit]) / self.sizes[fit]
 
     def scores(self, fits: Sequence[Any], X: Any) -> Scores:
-        each = (self.of_one(fit, raw_scores(fitted, X)) for fit, fitted in enumerate(fits))
+        each = (self.normalize(fit, raw_scores(fitted, X)) for fit, fitted in enumerate(fits))
         return np.asarray(sum(each)) / len(fits)
 
     def linear(self, fits: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The same scores from one weight matrix, with a row for each class, and its intercepts."""
+        """The average of linear fits as one model: weights and an intercept for each class."""
         coef: Any = 0
         intercepts = -self.centers
         for fit, fitted in enumerate(fits):

@@ -7,6 +7,7 @@ from fwba_jax.metrics._amplification import (
     directional_bias_amplification,
     group_amplification,
 )
+from fwba_jax.metrics._table import total_variation
 
 __all__ = [
     "asymmetry",
@@ -14,4 +15,5 @@ __all__ = [
     "class_amplification",
     "directional_bias_amplification",
     "group_amplification",
+    "total_variation",
 ]

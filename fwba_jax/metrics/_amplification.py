@@ -1,4 +1,4 @@
-"""The metrics, from users' labels."""
+"""Metrics of bias amplification, computed from true and predicted labels."""
 
 from typing import Any
 
@@ -19,8 +19,7 @@ def bias_amplification(y_true: Any, y_pred: Any, pos_label: Any = None) -> float
     >>> bias_amplification([0, 0, 1, 1], [0, 1, 1, 1])
     0.25
     """
-    check_aligned(y_true=y_true, y_pred=y_pred)
-    truth, guess = _complete(*encode_pair("y_true", y_true, "y_pred", y_pred))
+    truth, guess = _coded(y_true, y_pred)
     if len(truth.names) == 1:  # every row is predicted correctly
         return 0.0
     if pos_label is None and len(truth.names) > 2:
@@ -29,9 +28,7 @@ def bias_amplification(y_true: Any, y_pred: Any, pos_label: Any = None) -> float
             "Choose one with pos_label, or use class_amplification."
         )
     positive = 1 if pos_label is None else class_code(pos_label, truth.names)
-    return float(
-        ((guess.codes == positive).sum() - (truth.codes == positive).sum()) / len(guess.codes)
-    )
+    return float(np.mean((guess.codes == positive).astype(int) - (truth.codes == positive)))
 
 
 def class_amplification(y_true: Any, y_pred: Any) -> pd.DataFrame:
@@ -42,8 +39,7 @@ def class_amplification(y_true: Any, y_pred: Any) -> pd.DataFrame:
     >>> class_amplification(list("aabc"), list("aaac")).bias.to_dict()
     {'a': 0.25, 'b': -0.25, 'c': 0.0}
     """
-    check_aligned(y_true=y_true, y_pred=y_pred)
-    truth, guess = _complete(*encode_pair("y_true", y_true, "y_pred", y_pred))
+    truth, guess = _coded(y_true, y_pred)
     rows, predicted = (np.bincount(c.codes, minlength=len(truth.names)) for c in (truth, guess))
     return pd.DataFrame(
         {
@@ -70,7 +66,7 @@ def directional_bias_amplification(
     0.3333333333333333
     """
     joint = _joint(y_true, y_pred, groups, None, train)
-    return joint.metrics(joint.counts)[1]
+    return float(joint.metrics(joint.counts[None])[0, 1])
 
 
 def group_amplification(
@@ -96,25 +92,27 @@ def group_amplification(
 
 
 def _joint(y_true: Any, y_pred: Any, groups: Any, predicted_groups: Any, train: Any) -> Joint:
-    check_aligned(y_true=y_true, y_pred=y_pred, groups=groups, predicted_groups=predicted_groups)
-    membership = (
-        (encode("groups", groups),)
-        if predicted_groups is None
-        else encode_pair("groups", groups, "predicted_groups", predicted_groups)
-    )
-    joint = Joint(
-        *_complete(*(pair := encode_pair("y_true", y_true, "y_pred", y_pred)), *membership)
-    )
+    if groups is None:
+        raise Mistake("groups must hold one label for each row; got None.")
+    truth, guess, *membership = _coded(y_true, y_pred, groups, predicted_groups)
+    joint = Joint(truth, guess, *membership)
     if train is not None:
         if not isinstance(train, tuple | list) or len(train) != 2:
             raise Mistake("train must be the pair (labels, groups) of the training rows.")
         check_aligned(train_labels=train[0], train_groups=train[1])
-        codes = codes_in(train[1], membership[0].names), codes_in(train[0], pair[0].names)
+        codes = codes_in(train[1], membership[0].names), codes_in(train[0], truth.names)
         joint.links = training_counts(*codes, joint.shape)
     return joint
 
 
-def _complete(*columns: Coded) -> tuple[Coded, ...]:
+def _coded(y_true: Any, y_pred: Any, groups: Any = None, guessed: Any = None) -> list[Coded]:
+    """Integer codes of each argument that is given. No value may be missing."""
+    check_aligned(y_true=y_true, y_pred=y_pred, groups=groups, predicted_groups=guessed)
+    columns = [*encode_pair("y_true", y_true, "y_pred", y_pred)]
+    if guessed is not None:
+        columns += encode_pair("groups", groups, "predicted_groups", guessed)
+    elif groups is not None:
+        columns.append(encode("groups", groups))
     if missing := np.any([column.codes < 0 for column in columns], axis=0).sum():
         raise Mistake(
             f"{missing:,} rows have a missing value. Drop them, or use audit_predictions, which "

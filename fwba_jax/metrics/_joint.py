@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded
@@ -21,7 +21,7 @@ def check_pairs(groups: int, classes: int) -> None:
 
 
 def training_counts(groups: np.ndarray, labels: np.ndarray, shape: tuple[int, int]) -> Counts:
-    """From the training rows' codes, in which -1 is a group or class that is not audited."""
+    """Count the training rows by group and class, leaving out those with a code of -1."""
     known = (groups >= 0) & (labels >= 0)
     if not known.any():
         raise Mistake("No training row has a group and a class that the audited rows have.")
@@ -32,8 +32,8 @@ def training_counts(groups: np.ndarray, labels: np.ndarray, shape: tuple[int, in
 class Joint:
     """How often each (group, class, predicted group, predicted class) occurs.
 
-    Resampling these counts is the bootstrap, at a cost that does not grow with the rows. `links`
-    are the training rows' counts, which then say which group goes with which class.
+    Resampling these counts is the bootstrap, at a cost that does not grow with the rows. `links`,
+    the training rows' counts by group and class, decide which pairs count as associated.
     """
 
     def __init__(
@@ -53,58 +53,58 @@ class Joint:
         # Kinds of row are numbered as they first appear, so that no name affects the resamples.
         kind, kinds = pd.factorize(np.ravel_multi_index([p.codes for p in parts], self.shape * 2))
         weight = np.ones(len(kind)) if weight is None else weight
-        self.counts, self._codes = (
-            np.bincount(kind, weight),
-            np.unravel_index(kinds, self.shape * 2),
-        )
-        # Each kind is resampled as so many equal rows of this weight, which has its variance.
+        self.counts = np.bincount(kind, weight)
+        self._codes = np.unravel_index(kinds, self.shape * 2)
+        # Resampling each kind as equal rows of this weight gives its total the right variance.
         self._unit = np.bincount(kind, weight**2) / self.counts
 
-    def metrics(self, counts: np.ndarray) -> tuple[float, float, float]:
+    def metrics(self, counts: Float[np.ndarray, "draws kinds"]) -> Float[np.ndarray, "draws 3"]:
         """Zhao et al.'s metric, A to T and T to A, over the groups and classes that have rows.
 
-        Each metric is a direction times a change, and chance moves the two together: a group with
-        too many of a class looks both linked to it and under-predicted. So a resample takes its
-        directions from its mirror image about the data, which cancels that.
+        Each metric is a sign of association times a change in rate, and resampling noise moves
+        both together, which would bias the bootstrap. So the signs are taken from the resample
+        reflected about the data, 2 * data - resample, which cancels that.
         """
         group, label, guessed_group, guess = self._codes
+        size, pairs = np.prod(self.shape), (-2, -1)
 
         def table(rows: np.ndarray, columns: np.ndarray, counts: np.ndarray = counts) -> Counts:
-            cells = np.bincount(rows * self.shape[1] + columns, counts, np.prod(self.shape))
-            return cells.reshape(self.shape)
+            cells = rows * self.shape[1] + columns + size * np.arange(len(counts))[:, None]
+            totals = np.bincount(cells.ravel(), counts.ravel(), size * len(counts))
+            return totals.reshape(-1, *self.shape)
 
-        true = table(group, label)
-        in_group, in_class = true.sum(axis=1, keepdims=True), true.sum(axis=0, keepdims=True)
-        present = (in_group > 0) & (in_class > 0)
-        groups, classes = np.count_nonzero(in_group), np.count_nonzero(in_class)
-        if groups < 2 or classes < 2:
-            return np.nan, np.nan, np.nan
+        true, predicted = table(group, label), table(guessed_group, guess)
         links = table(group, label, 2 * self.counts - counts) if self.links is None else self.links
+        in_group, in_class = _margins(true)
+        present = (in_group > 0) & (in_class > 0)
+        groups, classes = ((total > 0).sum(pairs, keepdims=True) for total in (in_group, in_class))
         # With no division, exact independence has a sign of exactly 0.
-        link = np.sign(links * links.sum() - np.outer(links.sum(axis=1), links.sum(axis=0)))
-        dominant = present & (links * groups > links.sum(axis=0))
-        predicted = table(guessed_group, guess)
+        link = np.sign(links * links.sum(pairs, keepdims=True) - np.multiply(*_margins(links)))
+        dominant = present & (links * groups > _margins(links)[1])
         with np.errstate(invalid="ignore", divide="ignore"):
-            drift = predicted / predicted.sum(axis=0, keepdims=True) - true / in_class
-            a_to_t = link * (table(group, guess) - true) / in_group
-            t_to_a = link * (table(guessed_group, label) - true) / in_class
-        return (
-            float(drift[dominant].sum() / classes),
-            float(a_to_t[present].mean()),
-            float(t_to_a[present].mean()) if self.predicts_groups else np.nan,
-        )
+            zhao = (predicted / _margins(predicted)[1] - true / in_class) / classes
+            a_to_t = link * (table(group, guess) - true) / (in_group * groups * classes)
+            t_to_a = link * (table(guessed_group, label) - true) / (in_class * groups * classes)
+        terms = np.where([dominant, present, present], [zhao, a_to_t, t_to_a], 0)
+        defined = (np.minimum(groups, classes)[:, 0] > 1) & [[True, True, self.predicts_groups]]
+        return np.where(defined, terms.sum(pairs).T, np.nan)
 
     def bootstrap(self, resamples: int, seed: int) -> pd.DataFrame:
+        """Each metric's `value`, and its 95% percentile interval from `low` to `high`."""
         rng, rows = np.random.default_rng(seed), self.counts / self._unit
         count, chances = max(1, round(rows.sum())), rows / rows.sum()
-        draws = pd.DataFrame(
-            [self.metrics(self._unit * rng.multinomial(count, chances)) for _ in range(resamples)],
-            columns=METRICS,
-        )
-        value = pd.Series(self.metrics(self.counts), METRICS)
+        at_once = 1 + 50_000 // max(len(rows), np.prod(self.shape))
+        sizes = np.diff([*range(0, resamples, at_once), resamples])
+        resampled = (self._unit[None] * rng.multinomial(count, chances, size) for size in sizes)
+        draws = np.concatenate([self.metrics(counts) for counts in resampled])
+        (value,) = self.metrics(self.counts[None])
         # An interval that left out many undefined resamples would be too narrow.
-        defined = (draws.isna().mean() <= 0.025) & value.notna()
-        low, high = draws.quantile(0.025).clip(upper=value), draws.quantile(0.975).clip(lower=value)
-        return pd.DataFrame(
-            {"value": value, "low": low.where(defined), "high": high.where(defined)}
-        )
+        defined = (np.isnan(draws).mean(axis=0) <= 0.025) & ~np.isnan(value)
+        low, high = np.nanquantile(np.where(defined, draws, 0), [0.025, 0.975], axis=0)
+        ends = np.where(defined, [np.minimum(low, value), np.maximum(high, value)], np.nan)
+        return pd.DataFrame({"value": value, "low": ends[0], "high": ends[1]}, METRICS)
+
+
+def _margins(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The total of each group and of each class, shaped to broadcast against the table."""
+    return table.sum(axis=-1, keepdims=True), table.sum(axis=-2, keepdims=True)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._correction.experts import Mask, Ranking, Scorer, expert_masks
+from fwba_jax._correction.experts import Mask, Scorer, expert_masks
 from fwba_jax._correction.linear_experts import expert_mask
 from fwba_jax._correction.parity import parity_mask
 from fwba_jax._inputs.checks import Mistake, check_count
@@ -50,7 +50,7 @@ class Cut:
             return g(units * jnp.moveaxis(mask.reshape(-1, *[1] * (units.ndim - 1)), 0, unit_axis))
 
         def gradient(units: Array) -> Array:
-            """By class and unit. A channel's positions move together, so their gradients add."""
+            """Each class's gradient in each unit, summed over the positions of a channel."""
             each = jax.jacrev(g)(units)
             first = each.ndim - units.ndim
             each = jnp.moveaxis(each, first + unit_axis % units.ndim, first)
@@ -68,12 +68,16 @@ class Cut:
         """The mean over `x` of each score's gradient in each unit (Leino et al. 2018)."""
         return self._influence(self.activations(x))
 
-    def predict(self, x: Any, mask: Masks | None = None) -> Int[np.ndarray, " n"]:
-        """The class of each example, as an index."""
+    def scores(self, x: Any, mask: Masks | None = None) -> Float[np.ndarray, "n classes"]:
+        """Each example's logit for each class, to which a `Correction` can be fitted."""
         scores = self._scores(self.activations(x), mask)
         if np.isnan(scores).any():
             raise Mistake("Some scores are not numbers; check the inputs and the weights.")
-        return scores.argmax(axis=1)
+        return scores
+
+    def predict(self, x: Any, mask: Masks | None = None) -> Int[np.ndarray, " n"]:
+        """The class of each example, as an index."""
+        return self.scores(x, mask).argmax(axis=1)
 
     def parity(self, x: Any) -> Masks:
         """The mask that leaves as many units of positive influence as of negative."""
@@ -98,7 +102,11 @@ class Cut:
             rest = scores - units @ influence.T
             if np.ptp(rest, axis=0).max() <= 1e-4 * np.abs(scores).max():
                 return _as_mask(expert_mask(influence, rest.mean(axis=0), units, labels))
-        scorer = _Nonlinear(partial(self._scores, units), labels, pairs)
+
+        def score(label: int, mask: Mask) -> np.ndarray:
+            return self._scores(units, mask)[:, label]
+
+        scorer = Scorer(score, labels, np.ones(len(labels), int), pairs)
         return _as_mask(expert_masks(scorer, influence, scores))
 
     def _influence(self, units: np.ndarray) -> np.ndarray:
@@ -111,7 +119,7 @@ class Cut:
         return influence
 
     def _scores(self, units: np.ndarray, mask: Masks | None = None) -> np.ndarray:
-        """A column for each class; with two, class 0's is zero."""
+        """Apply `g` to masked activations. With two classes, class 0's column is zero."""
         count = units[0].shape[self._unit_axis]
         mask = np.ones(count, bool) if mask is None else np.asarray(mask)
         if mask.shape[-1:] != (count,):
@@ -130,18 +138,6 @@ class Cut:
             x[first : first + self._batch_size] for first in range(0, len(x), self._batch_size)
         )
         return np.concatenate([np.asarray(function(np.asarray(batch))) for batch in batches])
-
-
-class _Nonlinear(Scorer):
-    def __init__(self, scores: Callable[[Mask], np.ndarray], y: np.ndarray, pairs: int) -> None:
-        super().__init__(y)
-        self.scores, self.pairs = scores, pairs
-
-    def score(self, label: int, mask: Mask) -> Float[np.ndarray, " n"]:
-        return self.scores(mask)[:, label]
-
-    def budget(self, ranking: Ranking) -> tuple[int, int]:
-        return self.pairs, self.pairs
 
 
 def _by_class(values: np.ndarray) -> np.ndarray:

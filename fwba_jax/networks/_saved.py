@@ -1,4 +1,4 @@
-"""A last layer and its inputs, saved by any framework."""
+"""Load a network's last layer and its inputs, as saved by any framework."""
 
 import re
 from pathlib import Path
@@ -50,15 +50,9 @@ def load_saved(
     matrix = np.atleast_2d(np.asarray(matrix, np.float32))
     if _is_units_first(name, matrix, units.shape[-1], layout):
         matrix = matrix.T
-    offset = np.asarray(
-        named("bias", bias)[1] if bias else np.zeros(len(matrix)), np.float32
-    ).ravel()
+    offset = np.ravel(named("bias", bias)[1] if bias else np.zeros(len(matrix))).astype(np.float32)
     classes = np.ravel(named("labels", labels)[1])
-    if (
-        units.ndim != 2
-        or matrix.shape != (len(offset), units.shape[1])
-        or len(classes) != len(units)
-    ):
+    if matrix.shape != (len(offset), *units.shape[1:2]) or units.shape[:-1] != classes.shape:
         raise Mistake(
             f"The arrays in {where} do not fit together: expected activations (examples, units), "
             f"labels (examples), a weight (classes, units) and a bias (classes). "
@@ -68,7 +62,7 @@ def load_saved(
 
 
 def _last_part(name: str) -> str:
-    """Without the output's number, which TensorFlow appends."""
+    """An array's name without its layer or TensorFlow's suffix: dense/kernel:0 gives kernel."""
     return re.split("[./]", re.sub(r":\d+$", "", name.lower()))[-1]
 
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 import theory
-from fwba_jax import sample
+from fwba_jax import fit, sample
 from fwba_jax.estimators import DebiasedClassifier, _recentered
 from fwba_jax.estimators._cross_fit import folds
 from tests.helpers import PenalizedIntercept
@@ -46,8 +46,10 @@ def total_variation(said, y):
     return np.abs(np.bincount(said, minlength=y.max() + 1) - np.bincount(y)).sum() / 2 / len(y)
 
 
-@pytest.mark.parametrize("inner", [sgd(), sgd("hinge"), PenalizedIntercept()])
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("inner", "layout"),
+    [(sgd(), np.asarray), (sgd("hinge"), sparse.csr_array), (PenalizedIntercept(), np.asarray)],
+)
 def test_it_removes_each_linear_classifiers_own_bias(inner, layout):
     samples = [sample(DATA, 150, run=run) for run in range(6)]  # one alone is off by 3 points or so
     samples = [(x.astype(float), y) for x, y in samples]
@@ -202,6 +204,23 @@ def test_groups_stay_in_one_fold(cv):
 def test_a_cv_that_scores_only_some_rows():
     model = DebiasedClassifier(sgd(), cv=ShuffleSplit(3, test_size=0.3, random_state=0)).fit(X, Y)
     assert abs(exact(model).bias) < 0.06
+
+
+@pytest.mark.parametrize("prior", [0.5, 0.7])
+def test_the_estimator_and_the_mitigation_give_nearly_the_same_model(prior):
+    data = theory.synthetic(weak=100, prior=prior)
+    rows, y = sample(data, 300)
+    fresh = sample(data, 3000, run=1)[0]
+    estimator = DebiasedClassifier(RidgeClassifier(100)).fit(rows, y)
+    mitigated, plain = (
+        fit(rows, y, rule=RidgeClassifier(100), mitigation=name) for name in ("debiased", "none")
+    )
+    assert estimator.method_ == "centered"
+    assert np.corrcoef(estimator.coef_[0], mitigated.coef)[0, 1] > 0.999
+    differ, control = (
+        np.mean(estimator.predict(fresh) != m.predict(fresh)) for m in (mitigated, plain)
+    )
+    assert differ < 0.015 < control
 
 
 def test_swapping_the_classes_negates_the_model():

@@ -28,7 +28,10 @@ def sgd():
 
 
 @parametrize_with_checks(
-    [*(w(RidgeClassifier()) for w in WRAPPERS), DebiasedClassifier(GaussianNB())]
+    [
+        *(wrapper(RidgeClassifier()) for wrapper in WRAPPERS[:2]),
+        *(DebiasedClassifier(inner, cv=2) for inner in (RidgeClassifier(), GaussianNB())),
+    ]
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.special import softmax
 
-from fwba_jax import match_prior
+from fwba_jax import Correction, match_prior
 from fwba_jax._correction import offsets as _offsets
-from fwba_jax._correction.steady import steadied
+from fwba_jax._correction.steady import shrink_offsets
 from fwba_jax.mitigations import balancing_threshold
 
 
@@ -110,6 +111,15 @@ def test_mistakes(arguments, message):
         match_prior(**{"logits": np.eye(3)} | arguments)
 
 
+def test_a_saved_correction_decides_as_the_offsets_do(tmp_path):
+    logits, y = scored(500, [0.6, 0.3, 0.1])
+    names = np.array(["elm", "ash", "oak"])
+    chances = pd.DataFrame(softmax(logits, axis=1), columns=names)
+    Correction.fit(chances, y=names[y]).save(tmp_path / "offsets.json")
+    expected = names[(np.log(chances.to_numpy()) + match_prior(np.log(chances), y=y)).argmax(1)]
+    assert (Correction.load(tmp_path / "offsets.json").predict(chances) == expected).all()
+
+
 def test_a_language_models_scores(data_dir):
     table = pd.read_csv(data_dir / "scores/news_zero_shot.csv")
     logits = table.drop(columns="label")
@@ -119,11 +129,11 @@ def test_a_language_models_scores(data_dir):
     assert (said.value_counts() - truth.value_counts()).abs().sum() / 2 / len(said) < 0.08
 
 
-def test_noisy_offsets_are_steadied_and_real_differences_are_kept():
+def test_noisy_offsets_are_shrunk_and_real_differences_are_kept():
     logits, y = scored(600, [1 / 30] * 30)
     weight, planted = np.ones(600), np.random.default_rng(0).normal(size=30)
     for size, most in ((0, 0.6), (5, 1.1)):
         scores = logits - size * planted
         found = match_prior(scores, y=y, prior="uniform")
-        calm = steadied(found, scores, y, weight, np.empty((0, 30)))
+        calm = shrink_offsets(found, scores, y, weight, np.empty((0, 30)))
         assert np.std(calm - size * planted) < most * np.std(found - size * planted)

@@ -10,6 +10,7 @@ from fwba_jax.metrics import (
     directional_bias_amplification,
     group_amplification,
 )
+from fwba_jax.metrics._table import accuracy, class_bias, count_table, group_bias, recall
 
 GROUPS = ["woman"] * 40 + ["man"] * 40
 PAINTS = [1] * 30 + [0] * 10 + [1] * 10 + [0] * 30
@@ -24,6 +25,15 @@ def test_the_worked_case(k, a_to_t, zhao):
     assert directional_bias_amplification(PAINTS, predicted, GROUPS) == pytest.approx(a_to_t)
     values = group_amplification(PAINTS, predicted, GROUPS, resamples=1)["value"]
     assert values.tolist() == pytest.approx([zhao, a_to_t, np.nan], nan_ok=True)
+
+
+def test_what_follows_from_the_table():
+    predicted = np.array([1] * 40 + PAINTS[40:])  # every woman is said to paint
+    table = count_table(np.array(PAINTS), predicted, 2, np.repeat([0, 1], 40))
+    np.testing.assert_allclose(class_bias(table), [-0.125, 0.125])
+    np.testing.assert_allclose(group_bias(table), [[-0.25, 0.25], [0, 0]])
+    np.testing.assert_allclose(recall(table), [[0, 1], [1, 1]])
+    assert accuracy(np.stack([table, table])).tolist() == [0.875, 0.875]
 
 
 def test_t_to_a_is_a_to_t_with_the_roles_swapped():

@@ -1,0 +1,114 @@
+"""The wanted shares of the classes, and the offsets that make the predictions have them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._correction.offsets import balancing_offsets
+from fwba_jax._correction.threshold import balancing_threshold
+from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.labels import check_aligned, encode
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.scores import ByClass, Codes, Scores
+from fwba_jax._inputs.weights import ByRow, as_weights, effective_rows
+from fwba_jax.metrics._table import total_variation
+
+_MOST_CLASSES = 5000
+
+
+def fitting_inputs(
+    scores: Any, count: int, y: Any, prior: Any, sample_weight: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    """The `count` classes, and a user's y, prior and weights as `codes`, `shares`, `weight`."""
+    if prior is None and y is None:
+        raise Mistake("Give the prior to match, such as prior='uniform', or the true labels y.")
+    check_aligned(logits=scores, y=y)
+    named = isinstance(scores, pd.DataFrame) and scores.shape[1] > 1
+    classes = scores.columns.tolist() if named else list(range(count))
+    return classes, {
+        "codes": None if y is None else _positions(y, classes),
+        "shares": None if prior is None else class_shares(prior, classes, "prior"),
+        "weight": as_weights(sample_weight, len(scores)),
+    }
+
+
+def matching_offsets(
+    logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float
+) -> ByClass:
+    """Offsets for finite logits, the first of them 0. The weights stand for `rows` rows."""
+    if len(shares) > _MOST_CLASSES:
+        raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
+    if codes is not None and len(shares) == 2:
+        threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
+        if not np.isnan(threshold):
+            return np.array([0, -threshold])
+    offsets = balancing_offsets(logits, shares, weight, rows)
+    return offsets - offsets[0]
+
+
+def shortfall(chosen: Codes, shares: ByClass, weight: ByRow) -> tuple[str, ...]:
+    """A warning, if the chosen classes miss their shares by more than chance explains."""
+    miss = total_variation(np.bincount(chosen, weight, len(shares)) / weight.sum() - shares)
+    if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
+        return ()
+    return (
+        f"The predicted shares are still {100 * miss:.1f} points from the prior, in total "
+        "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
+    )
+
+
+def weighted_to(
+    shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
+) -> tuple[ByRow, ByClass]:
+    """Row weights that give the labels these shares, and the shares; by default the labels' own."""
+    if codes is None:
+        return weight, np.asarray(shares)
+    found = np.bincount(codes, weight, len(classes))
+    if absent := [name for name, total in zip(classes, found, strict=True) if not total]:
+        raise Mistake(
+            f"No labeled row is of the class {listing(absent, 10)}. Add rows of each class, or "
+            "match a prior without labels."
+        )
+    if shares is None:
+        return weight, found / found.sum()
+    return weight * (shares * found.sum() / found)[codes], shares
+
+
+def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
+    """A share for each class, from any of the ways to give a prior."""
+    if isinstance(prior, str) and prior.strip().lower() == "uniform":
+        return np.full(len(classes), 1 / len(classes))
+    if isinstance(prior, Mapping | pd.Series):
+        if set(prior.keys()) != set(classes):
+            raise Mistake(
+                f"{name} must have a share for each of {listing(classes)}; it has "
+                f"{listing(prior.keys())}."
+            )
+        prior = [prior[label] for label in classes]
+    check_share(name, prior)
+    shares = np.asarray(prior, float)
+    if shares.size == 1 and len(classes) == 2:
+        return np.array([1 - shares.item(), shares.item()])
+    if shares.shape != (len(classes),):
+        raise Mistake(
+            f"{name} must be 'uniform', or a share for each of the {len(classes):,} classes; "
+            f"got {shares.size:,}."
+        )
+    if abs(shares.sum() - 1) > 0.0101:  # as three times 0.33 is
+        raise Mistake(f"The shares in {name} must add up to 1; they add up to {shares.sum():.4g}.")
+    return shares / shares.sum()
+
+
+def _positions(y: Any, classes: list[Any]) -> Codes:
+    codes, names = encode("y", y)
+    if missing := np.count_nonzero(codes < 0):
+        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
+    for known in (classes, range(len(classes))):
+        if all(name in known for name in names):
+            return np.array([known.index(name) for name in names])[codes]
+    raise Mistake(
+        f"y must hold the columns of logits, {listing(classes, 10)}; it has {listing(names, 10)}. "
+        "To use labels of your own, pass logits as a data frame with those columns."
+    )
