@@ -1,4 +1,4 @@
-"""`fwba audit`."""
+"""The flags of `fwba audit`, and the files that it writes."""
 
 import logging
 import sys
@@ -18,7 +18,7 @@ from fwba_jax._io.options import Columns
 
 log = logging.getLogger(__name__)
 
-# Each file that is written, and what marks one as ours.
+# Each file that is written, and text by which to recognize one from an earlier audit.
 _OUTPUTS = {
     "report.html": "Made by fwba-jax",
     "audit.json": '"bias_interval"',
@@ -49,12 +49,12 @@ class _Request(Columns):
 
 
 def main(flags: Sequence[str]) -> None:
-    request, path = _with_file(parse_flags(_Request, flags, prog="fwba audit"))
+    request, path = _find_file(parse_flags(_Request, flags, prog="fwba audit"))
     if request.max_bias is not None and not 0 <= request.max_bias < 1:
         raise Mistake(f"--max-bias is a share, as 0.05 is for 5 points; got {request.max_bias:g}.")
     trains = not (request.predictions or request.scores)
     if request.out:
-        _prepare(request.out, path, list(_OUTPUTS)[: 2 + trains])
+        _check_overwrites(request.out, path, list(_OUTPUTS)[: 2 + trains])
     report = audit_table(
         read_inputs(path, request),
         model=request.model,
@@ -70,8 +70,8 @@ def main(flags: Sequence[str]) -> None:
         sys.exit(1)
 
 
-def _with_file(request: _Request) -> tuple[_Request, Path]:
-    """A file that is typed after a flag of several values is taken for one more of them."""
+def _find_file(request: _Request) -> tuple[_Request, Path]:
+    """Find FILE where it was typed last, and so was parsed as one more value of a flag."""
     if request.file is not None:
         return request, request.file
     for flag in ("predictions", "group", "scores"):
@@ -81,7 +81,7 @@ def _with_file(request: _Request) -> tuple[_Request, Path]:
     raise Mistake("Name the file to audit: fwba audit FILE --target COLUMN.")
 
 
-def _prepare(folder: Path, source: Path, names: list[str]) -> None:
+def _check_overwrites(folder: Path, source: Path, names: list[str]) -> None:
     make_folder(folder)
     for path in (folder / name for name in names):
         if path.exists() and (

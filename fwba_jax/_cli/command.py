@@ -1,4 +1,4 @@
-"""What every command does the same way: its log, and how it ends."""
+"""Logging, error messages and exit statuses, shared by every command."""
 
 import atexit
 import gc
@@ -13,7 +13,7 @@ from fwba_jax._inputs.checks import Mistake
 
 @contextmanager
 def command() -> Iterator[None]:
-    """A user's mistake exits with status 2 and one message. A fault keeps its traceback."""
+    """Run a command's body. A user's mistake exits with status 2 and one line, not a traceback."""
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
@@ -36,7 +36,7 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def _less_garbage_collection() -> Iterator[None]:
-    """Searching the imported libraries for garbage takes a second, most of it on the way out."""
+    """Hide imported libraries' objects from the garbage collector, which saves a second at exit."""
     atexit.register(gc.freeze)
     with ExitStack() as restore:  # the caller may be a notebook, which lives on
         if not gc.get_freeze_count():

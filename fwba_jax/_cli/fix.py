@@ -23,7 +23,7 @@ from fwba_jax._inputs.labels import codes_in, encode
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import Scores, as_logits, floor_of, kind_of
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
-from fwba_jax._io.labels import label_key, meant, read_labels
+from fwba_jax._io.labels import label_key, match_label, read_labels
 from fwba_jax._io.options import Layout
 from fwba_jax._io.scores import class_in_name, classes_of, numbers
 from fwba_jax._io.table import Table, column_name, read_table
@@ -141,11 +141,11 @@ def _classes(asked: _Request, names: list[str], y: Any, notes: list[str]) -> lis
     """In the order of the logits."""
     known = [] if y is None else encode("the target", y).names
     if not known and any("=" in share for share in asked.prior):
-        known = [meant(share.rpartition("=")[0], names) for share in asked.prior]
+        known = [match_label(share.rpartition("=")[0], names) for share in asked.prior]
     if len(names) > 1:
         return classes_of(names, asked.classes, known)
     if len(asked.classes) == 2 or not known:
-        classes = [meant(label, known) for label in asked.classes] or [0, 1]
+        classes = [match_label(label, known) for label in asked.classes] or [0, 1]
     else:
         own = class_in_name(names[0], asked.classes, known)
         classes = known[::-1] if own == known[0] else known
@@ -164,7 +164,7 @@ def _saved_classes(saved: Offsets, names: list[str]) -> list[Any]:
 
 def _codes(y: np.ndarray, classes: list[Any]) -> np.ndarray:
     codes, names = encode("the target", y)
-    places = codes_in([meant(str(name), classes) for name in names], classes)
+    places = codes_in([match_label(str(name), classes) for name in names], classes)
     if (places < 0).any():
         strangers = [name for name, place in zip(names, places, strict=True) if place < 0]
         raise Mistake(f"There are no scores for the class {listing(strangers, 10)}.")
@@ -184,7 +184,7 @@ def _prior(words: Sequence[str], classes: list[Any]) -> np.ndarray:
         return class_shares("uniform", classes, "--prior")
     pairs = [word.rpartition("=") for word in words]
     if all(equals for _, equals, _ in pairs):
-        named = {meant(label, classes): share(number) for label, _, number in pairs}
+        named = {match_label(label, classes): share(number) for label, _, number in pairs}
         if len(named) == 1 and len(classes) == 2:
             named |= {label: 1 - sum(named.values()) for label in classes if label not in named}
         return class_shares(named, classes, "--prior")

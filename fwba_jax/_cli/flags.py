@@ -1,4 +1,4 @@
-"""Command lines, as people type them."""
+"""Parse command lines, allowing for repeated flags and for whole numbers such as 1e6."""
 
 import re
 import sys
@@ -20,15 +20,15 @@ def parse_flags(
     It is a dataclass, or a function whose flags are the `fields_of` some dataclasses.
     """
     hints = {k: v for kind in fields_of or [target] for k, v in get_type_hints(kind).items()}
-    words = _without_repeats(sys.argv[1:] if argv is None else argv, hints)
+    words = _merge_repeated_flags(sys.argv[1:] if argv is None else argv, hints)
     registry = ConstructorRegistry()
     registry.primitive_rule(_whole_numbers)
     config = (tyro.conf.FlagCreatePairsOff,)
     return tyro.cli(target, args=words, config=config, registry=registry, **about)
 
 
-def _without_repeats(words: Sequence[str], hints: dict[str, Any]) -> list[str]:
-    """Join the values of a repeated flag that takes several. Any other must not change its mind."""
+def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[str]:
+    """Turn `--n 1 --n 2` into `--n 1 2`. A flag that takes one value may not be given two."""
     given: dict[str, list[list[str]]] = {}
     leading: list[str] = []
     current = leading
@@ -42,13 +42,12 @@ def _without_repeats(words: Sequence[str], hints: dict[str, Any]) -> list[str]:
         current.append(word)
 
     for name, (first, *later) in given.items():
-        if not later:
-            leading += first
-            continue
         values = [[*each[0].split("=", 1)[1:], *each[1:]] for each in (first, *later)]
         flag, hint = first[0].partition("=")[0], hints.get(name)
         several = {tuple, list, Sequence} & set(map(get_origin, (hint, *get_args(hint))))
-        if several or hint is bool:  # what follows a switch is not its value
+        if not later:
+            leading += first
+        elif several or hint is bool:  # what follows a switch is not its value
             leading += [flag, *(value for each in values for value in each)]
         elif any(each[:1] != values[0][:1] for each in values):
             choices = " and as ".join(" ".join(each[:1]) or "nothing" for each in values)
@@ -71,7 +70,7 @@ def _whole_numbers(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
 
 
 def _whole_number(word: str) -> int:
-    """1000000, 1_000_000 or 1e6. Not 1.000 or 1,000, which people mean in two ways."""
+    """Parse 1000000, 1_000_000 or 1e6. Refuse 1.000 and 1,000, which are ambiguous."""
     if re.fullmatch(r"\s*[+-]?\d+(_\d+)*(\.\d*e[+-]?\d\d?|e[+-]?\d\d?|\.0?)?\s*", word, re.I):
         number = Decimal(word)
         if number == int(number):

@@ -15,16 +15,16 @@ MAX_CLASSES = 10_000
 
 
 class Coded(NamedTuple):
-    """`codes` index `names`; -1 is a missing value."""
+    """Labels as integers: each row's position in `names`, or -1 where its label is missing."""
 
     codes: Int[np.ndarray, " n"]
     names: list[Any]
 
 
 def check_aligned(**columns: Any) -> None:
-    """Every argument that is not None has as many rows, and pandas ones have the same index."""
+    """Refuse inputs whose numbers of rows, or pandas indexes, differ. None is skipped."""
     given = {name: column for name, column in columns.items() if column is not None}
-    sizes = {name: _rows(name, column) for name, column in given.items()}
+    sizes = {name: _row_count(name, column) for name, column in given.items()}
     if len(set(sizes.values())) > 1:
         counts = ", ".join(f"{name} has {size:,}" for name, size in sizes.items())
         raise Mistake(f"The inputs must have the same number of rows: {counts}.")
@@ -40,11 +40,9 @@ def check_aligned(**columns: Any) -> None:
 
 
 def encode(name: str, values: Any) -> Coded:
-    """Names are sorted, numbers first. A categorical keeps the categories that it does not use."""
+    """Code labels as integers, in sorted order. A categorical's unused categories count too."""
     if not isinstance(values, pd.Series | pd.Categorical | pd.Index):
-        values = (
-            np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
-        )
+        values = np.asarray(values, object if isinstance(values, list | tuple) else None)
         if values.ndim != 1 and values.shape[1:] != (1,):
             raise Mistake(
                 f"{name} must hold one label for each row; got shape {values.shape}. "
@@ -63,25 +61,22 @@ def encode(name: str, values: Any) -> Coded:
 def encode_pair(
     true_name: str, true: Any, predicted_name: str, predicted: Any
 ) -> tuple[Coded, Coded]:
-    """True and predicted labels, coded alike."""
+    """Code true and predicted labels with the same integers, refusing unknown predictions."""
     truth, guess = encode(true_name, true), encode(predicted_name, predicted)
     check_class_count(true_name, truth.names)
-    code_of = {label: code for code, label in enumerate(truth.names)}
     used = [guess.names[code] for code in np.unique(guess.codes[guess.codes >= 0])]
-    strangers = [label for label in used if label not in code_of]
+    strangers = sorted(set(used) - set(truth.names), key=sort_key)
     if len(truth.names) == len(strangers) == 1 and not _are_scores(strangers):
         # A small sample may lack its second class.
         names = sorted(truth.names + strangers, key=sort_key)
         truth = Coded(np.where(truth.codes < 0, -1, names.index(truth.names[0])), names)
-        code_of = {label: code for code, label in enumerate(names)}
     elif strangers:
         raise foreign_labels((true_name, predicted_name), truth.names, strangers)
-    recode = np.array([code_of.get(label, -1) for label in guess.names] + [-1])
-    return truth, Coded(recode[guess.codes], truth.names)
+    return truth, Coded(codes_in(predicted, truth.names), truth.names)
 
 
 def codes_in(labels: Any, classes: Sequence[Any]) -> Int[np.ndarray, " n"]:
-    """-1 for what is missing, or is none of the classes."""
+    """Each label's position in `classes`, or -1 if it is missing or not among them."""
     codes, names = encode("labels", labels)
     code_of = {label: code for code, label in enumerate(classes)}
     return np.array([code_of.get(name, -1) for name in names] + [-1])[codes]
@@ -96,7 +91,7 @@ def check_class_count(name: str, classes: list[Any]) -> None:
 
 
 def foreign_labels(names: tuple[str, str], classes: list[Any], strangers: list[Any]) -> Mistake:
-    """For predictions that are not the true labels. `names` are those of the two columns."""
+    """The error for predicted labels that the true ones never have. `names` are the two columns."""
     if _are_scores(strangers):
         return Mistake(
             f"{names[1]} holds probabilities or scores, such as {listing(strangers, 3)}. Give them "
@@ -122,7 +117,7 @@ def sort_key(label: Any) -> tuple[int, Any]:
     return (0, label) if isinstance(label, Real) else (1, (str(label).casefold(), str(label)))
 
 
-def _rows(name: str, column: Any) -> int:
+def _row_count(name: str, column: Any) -> int:
     if getattr(column, "shape", ()):
         return int(column.shape[0])
     if isinstance(column, list | tuple | range):
@@ -131,7 +126,7 @@ def _rows(name: str, column: Any) -> int:
 
 
 def two_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Which rows are of class 1, and the two labels unless they are 0 and 1."""
+    """Binary labels as a mask of class 1, with the two labels, or None if they are 0 and 1."""
     codes, names = encode("y", labels.ravel())
     if missing := np.count_nonzero(codes < 0):
         raise Mistake(f"y has {missing:,} missing labels; drop their rows.")

@@ -1,4 +1,4 @@
-"""Refuse work that cannot fit, before starting it."""
+"""Refuse work that would not fit in memory, before starting it."""
 
 from functools import cache
 from pathlib import Path
@@ -9,12 +9,12 @@ from fwba_jax._inputs.checks import Mistake
 
 # Training holds this many copies of its data at most: padded, scaled, and in float64.
 COPIES = 10
-ROW_BYTES = 300  # of a table of runs
+ROW_BYTES = 300  # the size of one row in a table of runs
 
 
 @cache
 def capacity() -> int:
-    """The bytes that this process can hope to use: the machine's, or its container's."""
+    """The memory available in bytes: the machine's, or its container's limit if that is less."""
     container = Path("/sys/fs/cgroup/memory.max")
     limit = container.read_text().strip() if container.exists() else "max"
     total = psutil.virtual_memory().total

@@ -1,4 +1,4 @@
-"""Names that users type."""
+"""Look up the names that users type, and name their values in tables and messages."""
 
 import re
 from collections import Counter
@@ -36,7 +36,7 @@ def listing(items: Iterable[object], most: int = 40) -> str:
 
 
 def respelled(name: str, choices: Iterable[str]) -> str:
-    """The choice that `name` is, whatever its case and punctuation; else `name` as it is."""
+    """The choice that matches `name` apart from case and punctuation, or else `name` itself."""
 
     def letters(text: str) -> str:
         return "".join(filter(str.isalnum, text.lower()))
@@ -45,7 +45,7 @@ def respelled(name: str, choices: Iterable[str]) -> str:
 
 
 def name_of(value: object) -> str:
-    """What to call a user's function, model or other value in a table."""
+    """A short label for a user's function, model or other value, to show in a table."""
     for name in (value, getattr(value, "name", None), getattr(value, "__name__", None)):
         if isinstance(name, str):
             return name
@@ -66,7 +66,7 @@ def without_addresses(text: str) -> str:
 
 
 def told_apart(names: Iterable[str]) -> list[str]:
-    """The names, with a number on each repeat."""
+    """Make the names distinct by numbering the repeats, as in "a", "a (2)"."""
     seen: Counter[str] = Counter()
     distinct = []
     for name in names:

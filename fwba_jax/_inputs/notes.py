@@ -1,5 +1,5 @@
-"""Notes to the user about their input, which are plain strings but for cautions."""
+"""The type that marks a note about the input as important."""
 
 
 class Caution(str):
-    """A note that is said before the verdict, since it may change what the verdict means."""
+    """A note that is printed before an audit's verdict, since it may change what that means."""

@@ -17,7 +17,7 @@ _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 
 class Quantized(NamedTuple):
-    """In place of a tensor of 8-bit floats or less, whose values mean nothing without a scale."""
+    """Stands in for a tensor of 8-bit or smaller floats, which cannot be used without its scale."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -54,15 +54,27 @@ def find(arrays: dict[str, Any], name: str, path: Path | str) -> Any:
 
 
 def contents(arrays: dict[str, Any]) -> str:
+    """Each array's name, shape and type, for an error message."""
     described = [f"{name} (shape {array.shape}, {array.dtype})" for name, array in arrays.items()]
     return ", ".join(described) or "nothing"
 
 
 def as_vector(array: Any) -> np.ndarray | None:
-    """A row or a column as a flat array; None for anything wider."""
+    """The array flattened, if it is a single row or column; otherwise None."""
     if array.ndim == 0 or max(array.shape) != np.prod(array.shape):
         return None
     return (array.toarray() if sparse.issparse(array) else array).ravel()
+
+
+def feature_matrix(arrays: dict[str, Any], rows: int, path: Path) -> Any:
+    """The array called X, checked to be a numeric matrix with this many rows."""
+    X = find(arrays, "X", path)
+    if X.ndim != 2 or X.shape[0] != rows or X.dtype.kind not in "biuf":
+        raise Mistake(
+            f"X must be a numeric matrix with a row for each label, {rows:,} in all. "
+            f"{path} holds {contents(arrays)}."
+        )
+    return X
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
@@ -84,7 +96,9 @@ def _read_npz(path: Path) -> dict[str, Any]:
             arrays.pop(prefix + "_is_array", None)
             by_column = np.asarray(arrays.pop(prefix + "format", "csr")).astype(str) == "csc"
             layout = sparse.csc_array if by_column else sparse.csr_array
-            arrays[prefix.rstrip("_") or "X"] = _checked(layout(tuple(parts), shape=tuple(shape)))
+            arrays[prefix.rstrip("_") or "X"] = _validated_csr(
+                layout(tuple(parts), shape=tuple(shape))
+            )
     return arrays
 
 
@@ -104,18 +118,15 @@ def _read_mat(path: Path) -> dict[str, Any]:
     arrays = {}
     for name, array in io.loadmat(path, spmatrix=False).items():
         if sparse.issparse(array):
-            arrays[name] = _checked(array.tocsc())
+            arrays[name] = _validated_csr(array.tocsc())
         elif not name.startswith("__"):
             # A cell array of labels holds each one as an array of its own.
-            cells = array.dtype == object and all(np.size(cell) <= 1 for cell in array.flat)
-            arrays[name] = np.array([*map(_text, array.flat)]) if cells else array
+            if array.dtype == object and all(np.size(cell) <= 1 for cell in array.flat):
+                array = np.array([str(cell.item()) if cell.size else "" for cell in array.flat])
+            arrays[name] = array
     return arrays
 
 
-def _text(cell: np.ndarray) -> str:
-    return str(cell.item()) if cell.size else ""
-
-
-def _checked(matrix: Any) -> sparse.csr_array:
+def _validated_csr(matrix: Any) -> sparse.csr_array:
     matrix.check_format(full_check=True)  # SciPy's compiled code trusts the indices
     return sparse.csr_array(matrix)

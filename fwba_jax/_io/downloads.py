@@ -13,6 +13,7 @@ import pooch
 from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.files import replacing
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class MissingData(Mistake):
 
 @dataclass(frozen=True)
 class File:
-    """A published file. `checksum` is "sha256:...", "md5:...|..." or "git-blob:..."."""
+    """A published data file, whose `checksum` is "sha256:...", "md5:...|..." or "git-blob:..."."""
 
     path: str
     url: str
@@ -38,15 +39,13 @@ class File:
 
 
 def data_folder(data_dir: str | Path | None) -> Path:
-    """`data_dir`, else $FWBA_DATA, else the user's cache folder."""
-    chosen = data_dir or os.environ.get("FWBA_DATA")
-    return (
-        Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("fwba-jax") / "data"
-    )
+    """The folder of data sets: `data_dir`, else $FWBA_DATA, else the user's cache folder."""
+    default = platformdirs.user_cache_path("fwba-jax") / "data"
+    return Path(data_dir or os.environ.get("FWBA_DATA") or default).expanduser()
 
 
 def locate(file: File, data_dir: str | Path | None, *, download: bool) -> Path:
-    """The file's place on disk. Only `download` touches the network."""
+    """The local path of a published file, which is fetched first if needed and `download` is on."""
     path = data_folder(data_dir) / file.path
     if path.is_file() and file.matches(path):
         return path
@@ -75,19 +74,14 @@ def digest(*arrays: Any) -> str:
 
 
 def _download(file: File, path: Path) -> None:
-    """Whatever is at `path` stays there until the new file is whole and checked."""
-    # Not a temporary file of the system's kind, which only its owner could read.
-    arrival = path.with_name(f"{path.name}.{os.getpid()}.download")
+    """Fetch the file, and put it at `path` only once its checksum matches."""
     log.info("Downloading %s.", file.url)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            pooch.HTTPDownloader(timeout=30)(file.url, str(arrival), None)
-            if not file.matches(arrival):
+        with replacing(path) as unfinished:
+            pooch.HTTPDownloader(timeout=30)(file.url, str(unfinished), None)
+            if not file.matches(unfinished):
                 raise OSError(f"what arrived does not have the checksum {file.checksum}")
-            arrival.replace(path)
-        finally:
-            arrival.unlink(missing_ok=True)
     except OSError as error:
         raise MissingData(
             f"Downloading {file.url} failed: {error}. Try again, or save it yourself as {path}."

@@ -21,7 +21,7 @@ _IDENTIFIER = re.compile(
 
 
 class Features(NamedTuple):
-    """`X` has NaN where a number is missing."""
+    """A feature matrix with NaN for missing numbers, its columns' names, and notes for the user."""
 
     X: Any
     names: list[str]
@@ -35,7 +35,7 @@ def features(
     missing: Collection[str],
     decimal: str | None,
 ) -> Features:
-    """Numbers as they are, and a 0/1 feature for each category. No label is looked at."""
+    """Keep numeric columns, one-hot encode the rest, and drop identifiers and constants."""
     columns = {name: column[rows] for name, column in table.columns.items() if name not in skip}
     numbers = numeric_columns(columns, missing, decimal, table.separator)
     blocks, names, identifiers, constants, gaps = [], [], [], [], {}
@@ -43,7 +43,7 @@ def features(
         if name in numbers and pd.Series(numbers[name]).nunique() < 2:
             constants.append(name)  # it would act as a second intercept
             continue
-        if name in numbers and not _numbers_identify(name, numbers[name]):
+        if name in numbers and not _is_row_counter(name, numbers[name]):
             blocks.append(numbers[name][:, None])
             names.append(name)
             gaps[name] = int(np.isnan(numbers[name]).sum())
@@ -55,9 +55,7 @@ def features(
             constants.append(name)
         else:
             blocks.append(sparse.eye_array(len(categories), format="csr")[codes])
-            names += [
-                f"{name} = {'(missing)' if pd.isna(value) else value}" for value in categories
-            ]
+            names += [f"{name} = {'(missing)' if pd.isna(c) else c}" for c in categories]
     if table.matrix is not None:
         blocks.append(table.matrix[rows].astype(float))
         names += [f"X[{j}]" for j in range(table.matrix.shape[1])]
@@ -66,21 +64,17 @@ def features(
             "There are no features to train on. To audit a column of labels, use --predictions."
         )
 
-    notes = []
-    if identifiers:
-        notes.append(
-            f"Left out as identifiers, since their values hardly repeat: {listing(identifiers)}."
-        )
-    if constants:
-        notes.append(f"Left out, since their values never vary: {listing(constants)}.")
-    if counts := [f"{count:,} in {name!r}" for name, count in gaps.items() if count]:
-        notes.append(
-            f"Missing numbers were replaced by the training median: {', '.join(counts[:10])}."
-        )
-    return Features(_joined(blocks, names, sparse.issparse(table.matrix)), names, notes)
+    counts = ", ".join([f"{count:,} in {name!r}" for name, count in gaps.items() if count][:10])
+    remarks = {
+        "Left out as identifiers, since their values hardly repeat": listing(identifiers),
+        "Left out, since their values never vary": listing(constants),
+        "Missing numbers were replaced by the training median": counts,
+    }
+    notes = [f"{remark}: {which}." for remark, which in remarks.items() if which]
+    return Features(_stack_columns(blocks, names, sparse.issparse(table.matrix)), names, notes)
 
 
-def _joined(blocks: list[Any], names: list[str], was_sparse: bool) -> Any:
+def _stack_columns(blocks: list[Any], names: list[str], was_sparse: bool) -> Any:
     large = blocks[0].shape[0] * len(names) > _MAX_DENSE_ENTRIES
     if was_sparse or (large and any(map(sparse.issparse, blocks))):
         X = sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
@@ -94,8 +88,8 @@ def _joined(blocks: list[Any], names: list[str], was_sparse: bool) -> Any:
     return X
 
 
-def _numbers_identify(name: str, values: np.ndarray) -> bool:
-    """Whole numbers that never repeat, and that are named, ordered or spaced like a counter."""
+def _is_row_counter(name: str, values: np.ndarray) -> bool:
+    """Whether a column is distinct whole numbers that are named, ordered or spaced like an ID."""
     if len(np.unique(values)) < len(values) or not np.array_equal(values, values.round()):
         return False
     steps = np.diff(values)

@@ -1,7 +1,8 @@
-"""Reading and writing files, so that a fault is named and nothing is left half written."""
+"""Name the file in any error from reading it, and never leave a file half written."""
 
 import os
 import re
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ _NUMBER = re.compile(r" *(-|[+-]([\d.,]+(e[+-]?\d+)?|inf))", re.I)
 
 @contextmanager
 def reading(path: Path, *, or_folder: bool = False) -> Iterator[None]:
-    """Report whatever a parser raises as a fault of the file, by name."""
+    """Turn any error raised inside the block into a `Mistake` that names the file."""
     if not (path.is_file() or (or_folder and path.is_dir())):
         raise Mistake(f"There is no file {path}.")
     try:
@@ -29,7 +30,7 @@ def reading(path: Path, *, or_folder: bool = False) -> Iterator[None]:
 
 
 def make_folder(path: Path, *, flag: str = "--out") -> None:
-    """Create the folder, and find out now whether it can be written."""
+    """Create the folder, and refuse before any work if it cannot be written to."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -39,24 +40,31 @@ def make_folder(path: Path, *, flag: str = "--out") -> None:
         ) from error
 
 
-def write_atomically(
-    path: Path, content: bytes | memoryview | str, *, durable: bool = True
-) -> None:
-    """Readers see the old file or the new one. If `durable`, that holds after a power cut too."""
-    unfinished = path.with_name(path.name + ".unfinished")
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write to, which replaces `path` only if the block succeeds."""
+    # Not from `tempfile`, whose files only their owner can read.
+    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.unfinished")
     try:
-        with unfinished.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        yield unfinished
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
+def write_atomically(
+    path: Path, content: bytes | memoryview | str, *, durable: bool = True
+) -> None:
+    """Write so that readers see the old file or the new; if `durable`, even after a power cut."""
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
 def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
-    """CSV in which text that a spreadsheet would run as a formula is marked as text."""
+    """The table as CSV, with a `'` before any text that a spreadsheet would run as a formula."""
 
     def as_text(cell: object) -> object:
         risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))

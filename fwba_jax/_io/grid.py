@@ -1,4 +1,4 @@
-"""Rows of text, from a delimited file or a spreadsheet, and the header among them."""
+"""Read a delimited file or a spreadsheet as rows of text, and find the header among them."""
 
 import csv
 import gzip
@@ -23,40 +23,43 @@ _LOOK_AHEAD, _MOST_TITLES, _LONGEST_CELL = 200, 30, 1 << 26
 
 
 def plain(text: object) -> str:
-    """Text as it is compared: case, spacing and how an accent is encoded do not count."""
+    """Normalize text for comparison, so that case, spacing and Unicode form do not matter."""
     return unicodedata.normalize("NFC", " ".join(str(text).split())).casefold()
 
 
+def check_cell_count(cells: int, limit: int) -> None:
+    if cells > limit:
+        raise Mistake(f"it has more than {limit:,} cells; use a sample of its rows.")
+
+
 def find_separator(path: Path, encoding: str, expected: Sequence[str]) -> str:
-    """The one that lays bare the `expected` names; else that gives the most lines equal cells."""
-    with opened(path, encoding) as file:
+    """The separator that best splits out the `expected` column names, or gives even rows."""
+    with open_text(path, encoding) as file:
         lines = list(islice(filter(str.strip, file), _LOOK_AHEAD))
 
-    def merit(separator: str) -> tuple[int, bool, int]:
+    def fitness(separator: str) -> tuple[int, bool, int]:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         widths = Counter(len(cells) for cells in rows if len(cells) > 1)
         agreeing = max(widths.values(), default=0)
         usual, top = agreeing >= len(lines) / 2, rows[:_MOST_TITLES]
-        named = [len(_among(expected, cells)) for cells in top if usual == (len(cells) > 1)]
+        named = [len(_names_found(expected, cells)) for cells in top if usual == (len(cells) > 1)]
         return max(named, default=0) * (usual or not widths), separator != " " and usual, agreeing
 
-    csv.field_size_limit(_LONGEST_CELL)
-    return max(_SEPARATORS, key=merit)
+    return max(_SEPARATORS, key=fitness)
 
 
 def text_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
-    """In a file of tabs whose quotes do not pair up as CSV's do, they are part of the text."""
-    csv.field_size_limit(_LONGEST_CELL)
+    """Parse a delimited file. In a TSV whose quotes do not pair up, quotes are ordinary text."""
     if separator == "\t":
         try:
-            deque(_parsed(path, encoding, separator, csv.QUOTE_MINIMAL), maxlen=0)
+            deque(_parse_csv(path, encoding, separator, csv.QUOTE_MINIMAL), maxlen=0)
         except Mistake:
-            return _parsed(path, encoding, separator, csv.QUOTE_NONE)
-    return _parsed(path, encoding, separator, csv.QUOTE_MINIMAL)
+            return _parse_csv(path, encoding, separator, csv.QUOTE_NONE)
+    return _parse_csv(path, encoding, separator, csv.QUOTE_MINIMAL)
 
 
-def _parsed(path: Path, encoding: str, separator: str, quoting: Any) -> Iterator[Row]:
-    with opened(path, encoding) as file:
+def _parse_csv(path: Path, encoding: str, separator: str, quoting: Any) -> Iterator[Row]:
+    with open_text(path, encoding) as file:
         dialect: Any = {"delimiter": separator, "quoting": quoting, "skipinitialspace": True}
         reader, line = csv.reader(file, strict=True, **dialect), 1
         try:
@@ -67,12 +70,13 @@ def _parsed(path: Path, encoding: str, separator: str, quoting: Any) -> Iterator
             raise Mistake(f"line {line} has a stray or unclosed quote ({error}).") from error
 
 
-def opened(path: Path, encoding: str) -> Any:
+def open_text(path: Path, encoding: str) -> Any:
+    csv.field_size_limit(_LONGEST_CELL)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding=encoding, newline="")
 
 
-def _among(expected: Sequence[str], cells: Sequence[str]) -> set[str]:
+def _names_found(expected: Sequence[str], cells: Sequence[str]) -> set[str]:
     return set(map(plain, expected)) & set(map(plain, cells))
 
 
@@ -99,16 +103,16 @@ def sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
 def split_header(
     rows: Iterable[Row], expected: Sequence[str]
 ) -> tuple[list[Row], list[str], Iterator[Row]]:
-    """The title lines, the header and the rest. The header has the `expected` names."""
+    """Split rows into titles, header and body. The header has most of the `expected` names."""
     top, rest = peek(rows)
     filled = [sum(map(bool, map(str.strip, cells))) for _, cells in top]
     usual = Counter(filled).most_common(1)[0][0]
 
-    def merit(place: int) -> tuple[int, bool]:
-        named = len(_among(expected, top[place][1])) if 2 * filled[place] >= usual else 0
+    def fitness(place: int) -> tuple[int, bool]:
+        named = len(_names_found(expected, top[place][1])) if 2 * filled[place] >= usual else 0
         return named if filled[place] > 1 else 0, filled[place] >= max(2, usual - 1)
 
-    place = max(range(min(len(top), _MOST_TITLES)), key=merit)
+    place = max(range(min(len(top), _MOST_TITLES)), key=fitness)
     header, below = top[place][1], [cells for _, cells in top[place + 1 :]]
     if below and all(len(cells) == len(header) + 1 for cells in below):
         names = {cells[0] for cells in below}
@@ -118,7 +122,7 @@ def split_header(
 
 
 def peek(rows: Iterable[Row]) -> tuple[list[Row], Iterator[Row]]:
-    """The first rows, and the rest. Empty ones are skipped."""
+    """A list of the first non-empty rows, and an iterator over the remaining ones."""
     rest = (row for row in rows if any(map(str.strip, row[1])))
     if not (top := list(islice(rest, _LOOK_AHEAD))):
         raise Mistake("it is empty.")
@@ -126,7 +130,7 @@ def peek(rows: Iterable[Row]) -> tuple[list[Row], Iterator[Row]]:
 
 
 def cells_of(rows: Iterable[Row], width: int, keep: Sequence[int], *, strict: bool) -> np.ndarray:
-    """The `keep` columns. If `strict`, a line with too few cells is an error: it may be shifted."""
+    """The columns at the positions `keep`. A short row is padded, or if `strict`, refused."""
     kept: list[str] = []
     for line, cells in rows:
         if len(cells) != width:
@@ -137,6 +141,5 @@ def cells_of(rows: Iterable[Row], width: int, keep: Sequence[int], *, strict: bo
                 )
             cells = cells + [""] * (width - len(cells))
         kept += [cells[column] for column in keep]
-        if len(kept) > MAX_CELLS:
-            raise Mistake(f"it has more than {MAX_CELLS:,} cells; use a sample of its rows.")
+        check_cell_count(len(kept), MAX_CELLS)
     return np.array(kept, object).reshape(-1, len(keep))

@@ -10,7 +10,7 @@ import pandas as pd
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code, encode
 from fwba_jax._inputs.weights import as_weights
-from fwba_jax._io.labels import meant, read_labels
+from fwba_jax._io.labels import match_label, read_labels
 from fwba_jax._io.options import Columns
 from fwba_jax._io.scores import class_in_name, classes_of, numbers
 from fwba_jax._io.table import Table, column_name, read_table
@@ -72,7 +72,7 @@ def read_inputs(path: Path, asked: Columns) -> Inputs:
         inputs.train_groups = {name: pair[1] for name, pair in pairs.items()} if trained else None
     classes = encode("the target", y).names
     if asked.positive is not None:
-        inputs.positive = classes[class_code(meant(asked.positive, classes), classes)]
+        inputs.positive = classes[class_code(match_label(asked.positive, classes), classes)]
     if weighs:
         weight = numbers(table, weighs, asked)[:, 0]
         inputs.weight = as_weights(weight, len(y), f"The column {weighs[0]!r}")

@@ -1,10 +1,11 @@
-"""Which cells of a file are the same label, and which are none; and what to tell the user."""
+"""Read a file's labels: merge the spellings of one label, and find the missing ones."""
 
 import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fwba_jax._io.options import MISSING, Layout
 
 
 def label_key(value: Any) -> Any:
-    """What makes two labels the same: "Yes " and "yes." are "yes", and "1.0" and "TRUE" are 1."""
+    """The form in which labels are compared: "Yes " and "yes." are "yes"; "1.0" and "TRUE", 1."""
     text = plain(value.decode() if isinstance(value, bytes) else value)
     if text in ("true", "false"):
         return text == "true"
@@ -36,7 +37,7 @@ def exact_key(value: Any) -> str:
 
 
 def labels(*columns: np.ndarray, missing: Collection[str], exact: bool = False) -> list[np.ndarray]:
-    """Each label in its commonest spelling in the first column that has it; None if missing."""
+    """The columns with each label in one spelling, its commonest, and None where it is missing."""
     absent, cleaned = {"", *map(label_key, missing)}, []
     spelling: dict[Any, Any] = {}
     for column in columns:
@@ -53,52 +54,48 @@ def labels(*columns: np.ndarray, missing: Collection[str], exact: bool = False) 
 def read_labels(
     columns: Mapping[str, np.ndarray], layout: Layout, notes: list[str]
 ) -> list[np.ndarray]:
-    """Columns that share their labels, the true ones first. Every guess is added to `notes`."""
+    """Read columns that use the same labels, the true ones first. Guesses are added to `notes`."""
     written = {
         name: [exact_key(v) for v in pd.factorize(column)[1] if isinstance(v, str | bytes)]
         for name, column in columns.items()
     }
-    first, missing, exact = next(iter(columns)), layout.missing, layout.exact_labels
+    first, missing, exact, guesses = next(iter(columns)), layout.missing, layout.exact_labels, []
     if missing == MISSING and _na_is_a_label(list(written.values())):
         missing = tuple(marker for marker in missing if marker != "NA")
-        notes.append(
-            Caution(
-                f"In {first!r}, 'NA' was read as a label, like the other capitals. If it marks "
-                "missing values, pass --missing NA."
-            )
+        guesses.append(
+            f"In {first!r}, 'NA' was read as a label, like the other capitals. If it marks "
+            "missing values, pass --missing NA."
         )
     markers = set(map(label_key, missing)) - {""}
     for name, texts in written.items():
         if found := [text for text in texts if label_key(text) in markers]:
-            notes.append(
-                Caution(
-                    f"In {name!r}, {listing(found, 8)} was read as missing. If it is a label, pass "
-                    "--missing with the markers that you do use, or with ''."
-                )
+            guesses.append(
+                f"In {name!r}, {listing(found, 8)} was read as missing. If it is a label, pass "
+                "--missing with the markers that you do use, or with ''."
             )
     if not exact and (codes := next(filter(_are_codes, _spellings(written[first])), None)):
         exact = True
-        notes.append(Caution(f"In {first!r}, {listing(codes, 4)} were read as different codes."))
-    everything = [text for texts in written.values() for text in texts]
-    merged = [same for same in _spellings(everything) if label_key(same[0]) not in markers]
+        guesses.append(f"In {first!r}, {listing(codes, 4)} were read as different codes.")
+    merged = [s for s in _spellings(chain(*written.values())) if label_key(s[0]) not in markers]
     if merged and not exact:
         shown = "; ".join(" and ".join(map(repr, same[:4])) for same in merged[:6])
         more = f"; and {len(merged) - 6:,} more" * (len(merged) > 6)
-        notes.append(
-            Caution(f"Read as one label: {shown}{more}. To keep them apart, pass --exact-labels.")
+        guesses.append(
+            f"Read as one label: {shown}{more}. To keep them apart, pass --exact-labels."
         )
+    notes += map(Caution, guesses)
     return labels(*columns.values(), missing=missing, exact=exact)
 
 
-def meant(typed: str, classes: Sequence[Any]) -> Any:
-    """The class that the user typed, or else the text itself."""
+def match_label(typed: str, classes: Sequence[Any]) -> Any:
+    """The one class that `typed` is a spelling of, or else the text itself."""
     same = [c for c in classes if exact_key(c) == exact_key(typed)]
     same = same or [c for c in classes if label_key(c) == label_key(typed)]
     return same[0] if len(same) == 1 else typed
 
 
-def _spellings(texts: list[str]) -> list[list[str]]:
-    """Those of each label that has several."""
+def _spellings(texts: Iterable[str]) -> list[list[str]]:
+    """A list of spellings for each label that is written in more than one way."""
     by_key = defaultdict(list)
     for text in dict.fromkeys(texts):
         by_key[label_key(text)].append(text)
@@ -106,7 +103,7 @@ def _spellings(texts: list[str]) -> list[list[str]]:
 
 
 def _are_codes(same: list[str]) -> bool:
-    """250.1 and 250.10, or 7 and 007: no program writes one number in both ways."""
+    """Whether spellings of one number are really different codes, as 250.1 and 250.10 are."""
     key = label_key(same[0])
     if isinstance(key, str | bool) or not all(re.fullmatch(r"[\d.,]+", text) for text in same):
         return False
@@ -117,7 +114,7 @@ def _are_codes(same: list[str]) -> bool:
 
 
 def _na_is_a_label(written: list[list[str]]) -> bool:
-    """As it is among EU and APAC, if the predictions use it too."""
+    """Whether NA is a real label: it is among capitals such as EU, and is predicted too."""
     others = {text for text in written[0] if label_key(text) not in {"", *map(label_key, MISSING)}}
     capitals = all(re.fullmatch("[A-Z]{2,5}", text) for text in others)
     answers = others <= {"YES", "NO", "TRUE", "FALSE", "POS", "NEG", "MALE"}

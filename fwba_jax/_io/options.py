@@ -12,7 +12,7 @@ MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """How the file is written, where that cannot be seen from it."""
+    """Flags that say how a file is written, where that cannot be detected."""
 
     no_header: bool = False
     """The first row is data. The columns are then called 0, 1, 2 and so on."""
@@ -23,13 +23,17 @@ class Layout:
     sheet: str | None = None
     """The sheet to read, if a workbook has several."""
     separator: str | None = None
-    """What parts the cells of a text file: one character, or tab."""
+    """What separates the cells of a text file: one character, or tab."""
     missing: tuple[str, ...] = MISSING
     """What, beside an empty cell, marks a missing value."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, if the file leaves it in doubt."""
     exact_labels: bool = False
     """Keep apart labels that differ in any way, such as a and A, or 1 and 1.0."""
+
+    @property
+    def has_header(self) -> bool:
+        return not (self.no_header or self.names)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from jaxtyping import Float
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.labels import meant
+from fwba_jax._io.labels import match_label
 from fwba_jax._io.options import Layout
 from fwba_jax._io.table import Table
 from fwba_jax._io.values import numeric_columns
 
 
 def numbers(table: Table, names: Sequence[str], layout: Layout) -> Float[np.ndarray, "n columns"]:
-    """NaN where one is missing."""
+    """The named columns as a matrix of numbers, with NaN for missing ones and 5% as 0.05."""
     if len(set(names)) < len(names):
         raise Mistake(f"A column is named twice among {listing(names)}.")
     columns = {name: table.columns[name] for name in names}
@@ -39,9 +39,8 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
     """
     if given and len(given) != len(names):
         raise Mistake(f"--classes needs one label for each of the {len(names):,} score columns.")
-    options = [
-        [meant(text, known) for text in each] for each in ([given] if given else _readings(names))
-    ]
+    candidates = [given] if given else _trimmed_names(names)
+    options = ([match_label(text, known) for text in each] for each in candidates)
     best = max(options, key=lambda classes: len(set(classes) & set(known)))
     if lacking := [label for label in known if label not in best]:
         raise Mistake(
@@ -54,23 +53,19 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
 
 
 def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> Any:
-    """The one class that a single column is `given`, or is named after; else None."""
+    """The class of a lone score column: the last one `given`, or one in its name, or None."""
     if given:
-        return classes[class_code(meant(given[-1], classes), list(classes))]
+        return classes[class_code(match_label(given[-1], classes), list(classes))]
     words = re.split(r"[\W_]+|(?<=\D)(?=\d)", name)
-    endings = [
-        name[place:] for place in range(len(name)) if not name[place - 1].isalnum() or not place
+    endings = [name[start.end() :] for start in re.finditer(r"^|[\W_]", name)]
+    found = [
+        label for text in (*endings, *words) if (label := match_label(text, classes)) in classes
     ]
-    found = [label for text in (*endings, *words) if (label := meant(text, classes)) in classes]
     return found[0] if found else None
 
 
-def _readings(names: Sequence[str]) -> list[Sequence[str]]:
-    """The names as they are, and without what they all start or end with."""
-
-    def shared(texts: Sequence[str]) -> int:
-        return len(list(takewhile(lambda same: len(set(same)) == 1, zip(*texts, strict=False))))
-
-    start, end = shared(names), shared([name[::-1] for name in names])
+def _trimmed_names(names: Sequence[str]) -> list[Sequence[str]]:
+    """The list of names with each possible part of their common prefix and suffix cut off."""
+    start, end = len(commonprefix(names)), len(commonprefix([name[::-1] for name in names]))
     cuts = [(a, b) for a in range(start + 1) for b in range(end + 1)]
     return [[name[a : len(name) - b] for name in names] for a, b in cuts[:500]]

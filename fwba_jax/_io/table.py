@@ -1,4 +1,4 @@
-"""A user's table, in any of the formats, as named columns."""
+"""Read a user's table, in any supported format, as named columns."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _UNREAD = {
     **{".arff": "ARFF", ".xls": "old Excel", ".ods": "OpenDocument", ".npy": "one NumPy array"},
     **{".dta": "Stata data", ".sav": "SPSS data", ".sas7bdat": "SAS data", ".xml": "XML"},
 }
-# How a text file starts, whatever it is called.
+# Text formats that are recognized by how the file starts, whatever its name.
 _OPENINGS = {
     "ARFF": r"(\s*%.*\n)*\s*@relation\b",
     "LIBSVM": r"(#.*\n)*([+-]?[\d.,]+( qid:\d+)?( \d+:[\d.e+-]+)+( |\s*\n))+?",
@@ -42,7 +42,7 @@ _HEADER_HINT = "If the file has no header, pass --no-header or --names."
 
 @dataclass
 class Table:
-    """Columns of text or typed values; and from an array file, a `matrix` of further features."""
+    """A file's columns, with `notes` on what was assumed. `matrix` is an array file's X."""
 
     columns: dict[str, np.ndarray]
     matrix: Any = None
@@ -51,7 +51,7 @@ class Table:
 
 
 def read_table(path: Path, layout: Layout, needed: Sequence[str], *, only: bool = False) -> Table:
-    """Read a table that has the `needed` columns, and if `only`, perhaps no others."""
+    """Read a table that must have the `needed` columns. With `only`, others may be skipped."""
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise Mistake(f"{path} is over the limit of 2 GiB; use a sample of its rows.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -74,17 +74,16 @@ def read_table(path: Path, layout: Layout, needed: Sequence[str], *, only: bool 
 
 
 def column_name(given: str, names: Sequence[str]) -> str:
-    """The column that the user means, in whatever letter case."""
-    matches = [name for name in names if name == given] or [
-        n for n in names if plain(n) == plain(given)
-    ]
+    """The name among `names` that matches the `given` one, exactly or else ignoring case."""
+    same = [name for name in names if name == given]
+    matches = same or [name for name in names if plain(name) == plain(given)]
     if len(matches) > 1:
         raise Mistake(f"Several columns are called {given!r}; rename all but one.")
     return matches[0] if matches else look_up("column", given, {name: name for name in names})
 
 
 def _from_text(path: Path, layout: Layout, needed: Sequence[str], only: bool) -> Table:
-    with grid.opened(path, layout.encoding) as file:
+    with grid.open_text(path, layout.encoding) as file:
         start = file.read(1 << 16)
         kind = next((k for k, form in _OPENINGS.items() if re.match(form, start, re.I)), None)
         if kind == "JSON":
@@ -94,8 +93,7 @@ def _from_text(path: Path, layout: Layout, needed: Sequence[str], only: bool) ->
         raise Mistake(f"it is {kind}, which is not read. Save it as {_FORMATS}.")
     separator = {"tab": "\t", "\\t": "\t"}.get(str(layout.separator).lower(), layout.separator)
     if separator is None:
-        headed = not (layout.no_header or layout.names)
-        separator = grid.find_separator(path, layout.encoding, needed if headed else ())
+        separator = grid.find_separator(path, layout.encoding, needed if layout.has_header else ())
     if len(separator) != 1:
         raise Mistake(f"--separator must be one character, or tab; got {separator!r}.")
     rows = grid.text_rows(path, layout.encoding, separator)
@@ -103,15 +101,14 @@ def _from_text(path: Path, layout: Layout, needed: Sequence[str], only: bool) ->
 
 
 def _from_json(file: Any, is_list: bool, needed: Sequence[str], only: bool) -> Table:
-    """An object for each row: one to a line, or all in a list. Values stay as they are written."""
+    """Read JSON Lines, or a JSON list, with an object for each row."""
     records = json.load(file) if is_list else (json.loads(line) for line in file if line.strip())
     wanted, kept, names, cells = set(map(plain, needed)), [], dict[str, bool](), 0
     for record in records:
         for name in record.keys() - names.keys() and record:
             names[name] = not only or plain(name) in wanted
         kept.append({name: value for name, value in record.items() if names[name]})
-        if (cells := cells + len(kept[-1])) > grid.MAX_CELLS:
-            raise Mistake(f"it has more than {grid.MAX_CELLS:,} cells; use a sample of its rows.")
+        grid.check_cell_count(cells := cells + len(kept[-1]), grid.MAX_CELLS)
     for name in needed:
         column_name(name, list(names))
     frame = pd.DataFrame(kept, dtype=object).map(
@@ -125,7 +122,7 @@ def _from_json(file: Any, is_list: bool, needed: Sequence[str], only: bool) -> T
 def _from_grid(
     rows: Iterator[grid.Row], separator: str, layout: Layout, needed: Sequence[str], only: bool
 ) -> Table:
-    if layout.no_header or layout.names:
+    if not layout.has_header:
         top, rest = grid.peek(rows)
         width = Counter(len(cells) for _, cells in top).most_common(1)[0][0]
         header = list(layout.names) or [str(column) for column in range(width)]
@@ -138,9 +135,7 @@ def _from_grid(
     try:
         wanted = [column_name(name, names) for name in needed]
     except Mistake as error:
-        raise type(error)(
-            f"{error} {'' if layout.no_header or layout.names else _HEADER_HINT}".strip()
-        ) from None
+        raise type(error)(f"{error} {_HEADER_HINT}" if layout.has_header else error) from None
     keep = [column for column, name in enumerate(names) if name in wanted or not only]
     if repeated := [name for name, count in Counter(names[c] for c in keep).items() if count > 1]:
         raise Mistake(f"several columns are called {listing(repeated)}; rename all but one.")
@@ -149,7 +144,7 @@ def _from_grid(
         raise Mistake("it has a header but no rows.")
 
     table = Table({names[c]: cells[:, i] for i, c in enumerate(keep)}, separator=separator)
-    if not (layout.no_header or layout.names) and _header_is_data(table, names, wanted):
+    if layout.has_header and _header_is_data(table, names, wanted):
         raise Mistake(f"its header also appears among its rows. Remove any repeats. {_HEADER_HINT}")
     if titles:
         table.notes.append(f"The text above the table, up to line {titles[-1][0]}, was skipped.")
@@ -157,7 +152,7 @@ def _from_grid(
 
 
 def _header_is_data(table: Table, names: list[str], wanted: list[str]) -> bool:
-    """A class may share its column's name, as "spam" does, unless the name is a number."""
+    """Whether the header recurs as a row, or a column is named by a number that it also holds."""
     if np.all([values == name for name, values in table.columns.items()], axis=0).any():
         return True
     numbered = names[:3] == ["0", "1", "2"]  # as pandas names columns
@@ -165,7 +160,7 @@ def _header_is_data(table: Table, names: list[str], wanted: list[str]) -> bool:
 
 
 def _from_parquet(path: Path, needed: Sequence[str], only: bool) -> Table:
-    """A file, or a folder of parts, whose subfolders may be named COLUMN=VALUE."""
+    """Read a Parquet file, or a folder of parts whose subfolders may be named COLUMN=VALUE."""
     from pyarrow import dataset
 
     with reading(path, or_folder=True):
@@ -176,48 +171,28 @@ def _from_parquet(path: Path, needed: Sequence[str], only: bool) -> Table:
         data = dataset.dataset(parts, partitioning=base and "hive", partition_base_dir=base)
         names = [name for name in data.schema.names if not name.startswith("__index_level_")]
         names = list(dict.fromkeys(column_name(name, names) for name in needed)) if only else names
-        if data.count_rows() * len(names) > 2 * grid.MAX_CELLS:
-            raise Mistake(
-                f"it has more than {2 * grid.MAX_CELLS:,} cells; use a sample of its rows."
-            )
-        # A few at a time, so that no second copy of the whole table exists.
-        batch = max(1, 10**7 // max(data.count_rows(), 1))
-        columns: dict[str, np.ndarray] = {}
-        for first in range(0, len(names), batch):
-            frame = data.to_table(names[first : first + batch]).to_pandas(
-                ignore_metadata=True, integer_object_nulls=True
-            )
-            columns |= {name: np.asarray(frame[name]) for name in frame}
+        grid.check_cell_count(data.count_rows() * len(names), 2 * grid.MAX_CELLS)
+        frame = data.to_table(names).to_pandas(
+            ignore_metadata=True, integer_object_nulls=True, split_blocks=True, self_destruct=True
+        )
     if not data.count_rows():
         raise Mistake(f"{path} has no rows.")
-    return Table(columns)
+    return Table({name: np.asarray(frame[name]) for name in frame})
 
 
 def _from_arrays(path: Path, needed: Sequence[str]) -> Table:
-    """Each vector as long as the target is a column, and X holds the features."""
-    from fwba_jax._io.arrays import as_vector, contents, find, read_arrays  # slow to import
+    """Read an array file: each vector as long as the target is a column, and X is the features."""
+    from fwba_jax._io.arrays import as_vector, contents, feature_matrix, read_arrays  # slow
 
     arrays = read_arrays(path)
-    vectors = {
-        name: vector for name, array in arrays.items() if (vector := as_vector(array)) is not None
-    }
+    vectors = {name: flat for name in arrays if (flat := as_vector(arrays[name])) is not None}
     try:
-        rows = len(vectors[column_name(needed[0], list(vectors))])
-        for name in needed:
-            if len(vectors[column_name(name, list(vectors))]) != rows:
-                raise Mistake(f"{name} and {needed[0]} differ in length.")
+        rows, *others = (len(vectors[column_name(name, list(vectors))]) for name in needed)
+        if set(others) - {rows}:
+            raise Mistake(f"{listing(needed)} differ in length.")
     except Mistake as error:
         raise Mistake(f"{error} {path} holds {contents(arrays)}.") from None
     table = Table({name: vector for name, vector in vectors.items() if len(vector) == rows})
     if any(name.lower() == "x" and name not in vectors for name in arrays):
-        table.matrix = find(arrays, "X", path)
-        if (
-            table.matrix.ndim != 2
-            or table.matrix.shape[0] != rows
-            or table.matrix.dtype.kind not in "biuf"
-        ):
-            raise Mistake(
-                f"X must be a numeric matrix with a row for each of the {rows:,} labels. "
-                f"{path} holds {contents(arrays)}."
-            )
+        table.matrix = feature_matrix(arrays, rows, path)
     return table

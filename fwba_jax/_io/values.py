@@ -1,4 +1,4 @@
-"""Numbers, as people write them."""
+"""Parse numbers as people write them: with decimal commas, thousands marks and units."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -14,13 +14,14 @@ from fwba_jax._io.labels import label_key
 _ALSO_MISSING_AMONG_NUMBERS = {"-", ".", "none"}
 _UNITS = re.compile(r"[$€£¥%]|(?<=\d)[\s'\u2019](?=\d{3})")
 _SURELY_DECIMAL = re.compile(r"[+-]?(0\.\d+|\d+\.(\d\d?|\d{4,}))(e[+-]?\d+)?", re.I)
+_THOUSANDS = {".": ",", ",": "."}  # for each decimal mark
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(([1-9]\d{{0,2}}(\{other}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)(e[+-]?\d+)?"
-        "|[+-]?inf(inity)?",
+        "|[+-]?inf(inity)?|nan",
         re.I,
     )
-    for mark, other in (".,", ",.")
+    for mark, other in _THOUSANDS.items()
 }
 
 
@@ -32,7 +33,9 @@ def numeric_columns(
     1,234 may be read two ways. The decimal mark is then the one that the other columns use.
     """
     absent = {"", *map(plain, missing), *_ALSO_MISSING_AMONG_NUMBERS}
-    readings = {name: _readings(name, column, absent, decimal) for name, column in columns.items()}
+    readings = {
+        name: _parse_by_mark(name, column, absent, decimal) for name, column in columns.items()
+    }
     marks = {next(iter(found)) for found in readings.values() if len(found) == 1} - {""}
     numbers = {}
     for name, found in readings.items():
@@ -50,54 +53,41 @@ def numeric_columns(
     return numbers
 
 
-def _readings(
+def _parse_by_mark(
     name: str, column: np.ndarray, absent: set[str], decimal: str | None
 ) -> dict[str, np.ndarray]:
-    """The column as numbers, by each decimal mark that fits it; by "" if the mark is no matter."""
+    """The column's numbers for each decimal mark that fits it. The key is "" if both agree."""
     if column.dtype.kind in "biuf":
         return {"": _without_markers(column, absent)}
-    # A point that cannot group thousands settles it, and then one call reads the whole column.
+    # A cell such as 0.25 proves that the mark is a point, and then NumPy can parse the column.
     if decimal != "," and any(_SURELY_DECIMAL.fullmatch(str(cell)) for cell in column[:20]):
         with suppress(TypeError, ValueError):
             return {".": _without_markers(column.astype(float), absent)}
     codes, values = pd.factorize(column)
-    cells = [plain(value) for value in values]
     texts = [
-        None if c in absent else _UNITS.sub("", c).strip().replace("\u2212", "-") for c in cells
+        "nan" if cell in absent else _UNITS.sub("", cell).strip().replace("\u2212", "-")
+        for cell in map(plain, values)
     ]
+    fits = {m: np.array([bool(_NUMBER[m].fullmatch(t)) for t in texts]) for m in decimal or ".,"}
     found = {}
-    for mark in decimal or ".,":
-        if all(text is None or _NUMBER[mark].fullmatch(text) for text in texts):
-            grouping = "," if mark == "." else "."
-            parsed = [
-                float(t.replace(grouping, "").replace(mark, ".")) if t else np.nan for t in texts
-            ]
-            found[mark] = np.array([*parsed, np.nan])[codes]
+    for mark in (mark for mark in fits if fits[mark].all()):
+        parsed = [float(t.replace(_THOUSANDS[mark], "").replace(mark, ".")) for t in texts]
+        found[mark] = np.array([*parsed, np.nan])[codes]
     if len(found) == 2 and np.array_equal(found["."], found[","], equal_nan=True):
         return {"": found["."]}
-    if not found:
-        _check_not_mostly_numbers(name, values, texts, np.bincount(codes[codes >= 0]), decimal)
+    # A measurement with one typing error must not pass for hundreds of categories.
+    numeric = np.any(list(fits.values()), axis=0)
+    if not found and numeric.sum() > 10 and numeric[codes[codes >= 0]].mean() >= 0.9:
+        stray = str(values[max(fits.values(), key=np.sum).argmin()])
+        raise Mistake(
+            f"The column {name!r} holds numbers, but also {stray!r}. Correct that value, add it "
+            "to --missing, or leave the column out with --ignore."
+        )
     return found
 
 
 def _without_markers(numbers: np.ndarray, absent: set[str]) -> np.ndarray:
+    """Put NaN in place of numbers, such as -999, that the user says mark a missing value."""
     codes = [number for number in map(label_key, absent) if not isinstance(number, str)]
     numbers = numbers.astype(float, copy=False)
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers
-
-
-def _check_not_mostly_numbers(
-    name: str, values: np.ndarray, texts: list[str | None], counts: np.ndarray, decimal: str | None
-) -> None:
-    """A measurement with a typing error must not pass for hundreds of categories."""
-    fits = {
-        m: np.array([t is None or bool(_NUMBER[m].fullmatch(t)) for t in texts])
-        for m in decimal or ".,"
-    }
-    best = max(fits.values(), key=np.sum)
-    either = np.any(list(fits.values()), axis=0)
-    if either.sum() > 10 and counts[either].sum() >= 0.9 * counts.sum():
-        raise Mistake(
-            f"The column {name!r} holds numbers, but also {str(values[best.argmin()])!r}. Correct "
-            "that value, add it to --missing, or leave the column out with --ignore."
-        )

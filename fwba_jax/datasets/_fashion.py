@@ -28,7 +28,7 @@ _MOST_BYTES = 1 << 28
 
 
 def pair_of(text: str) -> tuple[int, int]:
-    """Two classes, by name or number."""
+    """Parse two classes, named or numbered as in "shirt,coat" or "6,4", into their numbers."""
     numbers = {name: number for number, name in enumerate(CLASSES)}
     names = [name.strip() for name in text.split(",")]
     names = [CLASSES[int(n)] if n in set("0123456789") else respelled(n, CLASSES) for n in names]
@@ -41,8 +41,8 @@ def pair_of(text: str) -> tuple[int, int]:
     return first, second
 
 
-def read(images: Path, labels: Path, pair: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels from 0 to 1, and whether each image is of the second class."""
+def read(images: Path, labels: Path, pair: tuple[int, int] = (5, 9)) -> tuple[np.ndarray, ...]:
+    """The pair's images as rows of pixels from 0 to 1, and whether each is of the second class."""
     X, y = _read_idx(images, axes=3), _read_idx(labels, axes=1)
     if len(X) != len(y) or not np.isin(pair, y).all():
         raise Mistake(f"{labels} must label each image of {images.name}, and have both classes.")

@@ -20,7 +20,7 @@ FILE = File(
 
 
 def read(path: Path) -> tuple[Any, np.ndarray, np.ndarray]:
-    """The counts, whether each message is spam, and a group for messages that are the same."""
+    """Each message's word counts, whether it is spam, and a number shared by its duplicates."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     with reading(path):

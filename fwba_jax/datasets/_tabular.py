@@ -1,4 +1,4 @@
-"""The registry of data sets. In the paper's, class 1 is the larger, which fits every prior."""
+"""The named data sets. In the paper's, class 1 is taken to be the larger, as its priors imply."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from scipy import sparse
 import theory
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing, look_up, respelled
-from fwba_jax._io.arrays import as_vector, contents, find, read_arrays
+from fwba_jax._io.arrays import as_vector, contents, feature_matrix, find, read_arrays
 from fwba_jax._io.downloads import File, locate
 from fwba_jax._io.files import reading
 from fwba_jax.datasets import _fashion, _sms
@@ -31,18 +31,18 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a data set comes from, whose it is, and what class 1 is."""
+    """A data set's credit, meaning of class 1, files, and reader of the `Dataset` fields."""
 
     credit: str
     class_1: str
     files: tuple[File, ...]
-    read: Callable[..., Dataset]
+    read: Callable[..., tuple[Any, ...]]
 
 
 def load(
     name: str | Path, *, data_dir: str | Path | None = None, download: bool = False
 ) -> Dataset:
-    """One of `DATASETS`, or a `.mat` or `.npz` file that holds X and Y.
+    """Load one of `DATASETS`, or a `.mat` or `.npz` file that holds X and Y.
 
     Named sets are read from `data_dir`, else $FWBA_DATA, else the user's cache folder.
     "fashion-mnist:shirt,coat" chooses that set's class 0 and class 1.
@@ -58,20 +58,17 @@ def load(
     if colon and respelled(family, DATASETS) == "fashion-mnist":
         name, choice = family, [_fashion.pair_of(classes)]
     elif Path(name).suffix or Path(name).is_file():
-        return _read_x_and_y(Path(name).expanduser())
+        return Dataset(*_read_x_and_y(Path(name).expanduser()))
     source = look_up("data set", respelled(str(name), DATASETS), DATASETS)
     paths = [locate(file, data_dir, download=download) for file in source.files]
-    return source.read(*paths, *choice)
+    return Dataset(*source.read(*paths, *choice))
 
 
-def _read_x_and_y(path: Path) -> Dataset:
+def _read_x_and_y(path: Path) -> tuple[Any, np.ndarray]:
     arrays = read_arrays(path)
-    X, labels = find(arrays, "X", path), as_vector(find(arrays, "Y", path))
-    if X.ndim != 2 or X.dtype.kind not in "biuf" or labels is None or len(labels) != X.shape[0]:
-        raise Mistake(
-            f"{path} must hold a numeric matrix X with a row for each label in the vector Y. "
-            f"It holds {contents(arrays)}."
-        )
+    if (labels := as_vector(find(arrays, "Y", path))) is None:
+        raise Mistake(f"Y must be a vector of labels. {path} holds {contents(arrays)}.")
+    X = feature_matrix(arrays, len(labels), path)
     if not np.isfinite(X.data if sparse.issparse(X) else X).all() or pd.isna(labels).any():
         raise Mistake(f"{path} has missing or infinite values; fill them in or drop their rows.")
     classes, counts = np.unique(labels, return_counts=True)
@@ -79,10 +76,10 @@ def _read_x_and_y(path: Path) -> Dataset:
         raise Mistake(
             f"Y in {path} needs two classes; it has {len(classes)}: {listing(classes.tolist())}."
         )
-    return Dataset(X.astype(float), labels == classes[int(counts[1] >= counts[0])])
+    return X.astype(float), labels == classes[int(counts[1] >= counts[0])]
 
 
-def _read_micromass(matrix: Path, metadata: Path, taxonomy: Path) -> Dataset:
+def _read_micromass(matrix: Path, metadata: Path, taxonomy: Path) -> tuple[np.ndarray, ...]:
     with reading(matrix):
         X = np.loadtxt(matrix, delimiter=";", ndmin=2)
     with reading(taxonomy):
@@ -100,28 +97,20 @@ def _read_micromass(matrix: Path, metadata: Path, taxonomy: Path) -> Dataset:
         if len(spectra) != len(X):
             raise Mistake(f"it has {len(spectra)} rows, and {matrix.name} has {len(X)}.")
         strains = spectra.groupby(["Species", "Strain"]).ngroup().to_numpy()
-        return Dataset(X, spectra["Species"].map(is_gram_negative).to_numpy(bool), strains)
+        return X, spectra["Species"].map(is_gram_negative).to_numpy(bool), strains
 
 
-def _read_breast_cancer() -> Dataset:
+def _read_breast_cancer() -> tuple[np.ndarray, np.ndarray]:
     from sklearn.datasets import load_breast_cancer
 
     X, y = load_breast_cancer(return_X_y=True)
-    return Dataset(X, y == 1)
+    return X, y == 1
 
 
-def _read_fashion(images: Path, labels: Path, pair: tuple[int, int] | None = None) -> Dataset:
-    return Dataset(*_fashion.read(images, labels, pair or _fashion.pair_of("sandal,ankle-boot")))
-
-
-def _read_sms(path: Path) -> Dataset:
-    return Dataset(*_sms.read(path))
-
-
-def _draw_synthetic() -> Dataset:
+def _draw_synthetic() -> tuple[Any, ...]:
     from fwba_jax._simulation.simulate import sample  # the other sets need no JAX
 
-    return Dataset(*sample(theory.synthetic(), 2000))
+    return sample(theory.synthetic(), 2000)
 
 
 def _scikit_feature(name: str, checksum: str, credit: str, class_1: str) -> Source:
@@ -133,14 +122,15 @@ def _scikit_feature(name: str, checksum: str, credit: str, class_1: str) -> Sour
     return Source(credit, class_1, (File(f"scikit-feature/{name}", url, checksum),), _read_x_and_y)
 
 
-def _micromass_file(name: str, sha256: str) -> File:
-    url = (
-        "https://raw.githubusercontent.com/olethrosdc/ml-society-science/"
-        f"24e7994c047c2aeb65680a1177d383ef6840d0ab/data/micromass/pure_spectra_{name}"
-    )
-    return File(f"micromass/pure_spectra_{name}", url, f"sha256:{sha256}")
-
-
+_MICROMASS_URL = (
+    "https://raw.githubusercontent.com/olethrosdc/ml-society-science/"
+    "24e7994c047c2aeb65680a1177d383ef6840d0ab/data/micromass/pure_spectra_"
+)
+_MICROMASS_SHA256 = {
+    "matrix.csv": "2eaccaf8ab340f651d330fdc98dfad26ec5af96c849110163c7b978392db751d",
+    "metadata.csv": "6f42070dde3994bc392630f048e4fd4d9d3d4f1c006e0d34d14dc7b66a0bf03a",
+    "taxonomy.txt": "d3fc6787a12a16d879535d847451dd8b86de0c9c87cbb1fe3348344dc14643b1",
+}
 DATASETS: Mapping[str, Source] = MappingProxyType(
     {
         "arcene": _scikit_feature(
@@ -164,18 +154,9 @@ DATASETS: Mapping[str, Source] = MappingProxyType(
         "micromass": Source(
             credit="Mahé and Veyrieras 2013, UCI Machine Learning Repository, CC BY 4.0",
             class_1="Gram-negative",
-            files=(
-                _micromass_file(
-                    "matrix.csv", "2eaccaf8ab340f651d330fdc98dfad26ec5af96c849110163c7b978392db751d"
-                ),
-                _micromass_file(
-                    "metadata.csv",
-                    "6f42070dde3994bc392630f048e4fd4d9d3d4f1c006e0d34d14dc7b66a0bf03a",
-                ),
-                _micromass_file(
-                    "taxonomy.txt",
-                    "d3fc6787a12a16d879535d847451dd8b86de0c9c87cbb1fe3348344dc14643b1",
-                ),
+            files=tuple(
+                File(f"micromass/pure_spectra_{name}", _MICROMASS_URL + name, f"sha256:{sha256}")
+                for name, sha256 in _MICROMASS_SHA256.items()
             ),
             read=_read_micromass,
         ),
@@ -213,13 +194,13 @@ DATASETS: Mapping[str, Source] = MappingProxyType(
             credit="Xiao, Rasul and Vollgraf 2017, Zalando Research, MIT licence; the test split",
             class_1="ankle boot, against sandal; or B of fashion-mnist:A,B",
             files=_fashion.FILES,
-            read=_read_fashion,
+            read=_fashion.read,
         ),
         "sms-spam": Source(
             credit="Almeida and Gómez Hidalgo 2011, UCI Machine Learning Repository",
             class_1="spam",
             files=(_sms.FILE,),
-            read=_read_sms,
+            read=_sms.read,
         ),
     }
 )
