@@ -107,7 +107,7 @@ def _are_scores(labels: list[Any]) -> bool:
     return any(isinstance(label, float) and not label.is_integer() for label in labels)
 
 
-def class_code(label: Any, names: list[Any]) -> int:
+def class_code(label: Any, names: Sequence[Any]) -> int:
     if label not in names:
         raise Mistake(f"The positive class {label!r} is not among the labels: {listing(names)}.")
     return names.index(label)

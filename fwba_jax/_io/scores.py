@@ -55,7 +55,7 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
 def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> Any:
     """The class of a lone score column: the last one `given`, or one in its name, or None."""
     if given:
-        return classes[class_code(match_label(given[-1], classes), list(classes))]
+        return classes[class_code(match_label(given[-1], classes), classes)]
     words = re.split(r"[\W_]+|(?<=\D)(?=\d)", name)
     endings = [name[start.end() :] for start in re.finditer(r"^|[\W_]", name)]
     found = [
@@ -66,6 +66,7 @@ def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> An
 
 def _trimmed_names(names: Sequence[str]) -> list[Sequence[str]]:
     """The list of names with each possible part of their common prefix and suffix cut off."""
-    start, end = len(commonprefix(names)), len(commonprefix([name[::-1] for name in names]))
+    backward = [name[::-1] for name in names]
+    start, end = (len(commonprefix(each)) for each in (names, backward))  # noqa: RUF071
     cuts = [(a, b) for a in range(start + 1) for b in range(end + 1)]
     return [[name[a : len(name) - b] for name in names] for a, b in cuts[:500]]

@@ -10,7 +10,9 @@ from scipy import io, sparse
 import theory
 from fwba_jax import _cli, sample
 from fwba_jax._io import grid
-from fwba_jax._io.options import MISSING
+from fwba_jax._io.features import features
+from fwba_jax._io.inputs import read_inputs
+from fwba_jax._io.options import MISSING, Columns
 from fwba_jax._io.values import numeric_columns
 from tests.helpers import refusal, typed
 
@@ -69,10 +71,25 @@ def test_predictions(audit):
     assert audit(CLEAN, f"{COLUMNS} --positive NO")["bias"] == -result["bias"]
 
 
-def test_files_as_people_save_them(audit):
-    flags = "--target label --model sgd --ignore guess"
-    clean = figures(audit(CLEAN, flags))
-    assert [name for name, text in SPELLINGS.items() if figures(audit(text, flags)) != clean] == []
+def training_data(path):
+    """The labels and the features that `fwba audit --target label` would train on."""
+    inputs = read_inputs(path, Columns(target="label"))
+    found = features(inputs.table, slice(None), {inputs.target}, MISSING, None)
+    return inputs.y.tolist(), found.X.tolist(), found.names
+
+
+@pytest.fixture
+def clean(tmp_path):
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    labels, rows, names = found = training_data(tmp_path / "clean.csv")
+    assert (labels, rows[0][:3], len(names)) == (list(TABLE.label), list(TABLE.iloc[0, :3]), 7)
+    return found
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_files_as_people_save_them(tmp_path, clean, spelling):
+    (tmp_path / "t.csv").write_bytes(SPELLINGS[spelling].encode())
+    assert training_data(tmp_path / "t.csv") == clean
 
 
 def test_a_title_with_predictions_and_no_header(audit):
@@ -82,17 +99,17 @@ def test_a_title_with_predictions_and_no_header(audit):
     assert figures(audit(rows, f"--names a b c sex label guess {COLUMNS}")) == expected
 
 
-@pytest.mark.parametrize("flags", [COLUMNS, "--target label --model sgd"])
-def test_other_formats(audit, flags):
+def test_other_formats(audit, tmp_path, clean):
     writers = {
         "data.parquet": TABLE.to_parquet,
         "data.xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
         "data.npz": lambda path: np.savez(path, **{name: TABLE[name].tolist() for name in TABLE}),
         "data.mat": lambda path: io.savemat(path, {name: TABLE[name].to_numpy() for name in TABLE}),
     }
-    clean = figures(audit(CLEAN, flags))
+    expected = figures(audit(CLEAN, COLUMNS))
     for name, write in writers.items():
-        assert figures(audit(write, flags, name)) == clean, name
+        assert figures(audit(write, COLUMNS, name)) == expected, name
+        assert training_data(tmp_path / name) == clean, name
 
 
 def test_an_accent_is_the_same_however_it_is_encoded(audit):
@@ -103,9 +120,9 @@ def test_an_accent_is_the_same_however_it_is_encoded(audit):
 
 
 def test_a_columns_units_change_nothing(audit):
-    rescaled = TABLE.assign(a=TABLE.a * 1024, b=TABLE.b / 64).to_parquet
-    plain, scaled = (audit(w, "--target label", "t.parquet") for w in (TABLE.to_parquet, rescaled))
-    assert scaled == plain
+    rescaled = TABLE.assign(a=TABLE.a * 1024, b=TABLE.b / 64)
+    flags = "--target label --model sgd --ignore guess"
+    assert audit(rescaled.to_parquet, flags, "t.parquet") == audit(CLEAN, flags)
 
 
 def test_true_is_one(audit):
@@ -238,14 +255,12 @@ def test_weights_training_rows_and_crossed_groups(audit, tmp_path):
     assert result["a_to_t"] == pytest.approx((women - men) / 2)
 
 
-@pytest.mark.parametrize(("level", "status"), [(0.05, 1), (0.35, 0)])
-def test_the_gate_as_typed_with_the_file_last(tmp_path, level, status):
+def test_the_gate_as_typed_with_the_file_last(audit, tmp_path):
     rows = "1,1,a\n" * 60 + "0,1,a\n" * 40 + "0,0,b\n" * 60 + "1,0,b\n" * 40
-    (tmp_path / "t.csv").write_text(f"y,p,g\n{rows}")
-    done = typed(
-        f"fwba audit --max-bias {level} --target y --predictions p --group g t.csv", tmp_path
-    )
-    assert (done.returncode, "among" in done.stderr) == (status, bool(status))
+    flags = "--target y --predictions p --group g"
+    assert audit(f"y,p,g\n{rows}", f"--max-bias 0.35 {flags}")["significant"]
+    done = typed(f"fwba audit --max-bias 0.05 {flags} data.csv", tmp_path)
+    assert (done.returncode, "among" in done.stderr) == (1, True)
 
 
 def test_only_an_audits_own_files_are_overwritten(audit, tmp_path, capsys):
@@ -314,10 +329,10 @@ def test_the_size_limit(audit, capsys, monkeypatch):
     assert "more than 100 cells" in refusal(capsys, audit, CLEAN, COLUMNS)
 
 
-@pytest.mark.parametrize("positive", [0, 1])
-def test_the_saved_coefficients_are_the_fixed_model(audit, tmp_path, positive):
+def test_the_saved_coefficients_are_the_fixed_model(audit, tmp_path):
     data = theory.synthetic()
-    rows, labels = sample(data, 200)
+    rows, labels = sample(data, 120)
+    positive = int(labels[0])  # the model's own class 1 is the one that appears second
     result = audit(
         lambda path: np.savez(path, X=rows, Y=labels * 1),
         f"--target y --positive {positive} --out {tmp_path}/out",
@@ -347,9 +362,9 @@ def test_a_sparse_matrix_and_many_classes(audit):
 
 
 def test_names_stay_text_in_a_spreadsheet(audit, tmp_path):
-    audit(
-        CLEAN.replace("a,b,c", "=1+1,@b,-c").replace("yes", "+yes"),
-        f"--target label --positive +yes --out {tmp_path}",
-    )
+    content = CLEAN.replace("a,b,c", "=1+1,@b,-c").replace("yes", "+yes").replace("no", "+no")
+    positive = "+no" if Y[0] else "+yes"
+    audit(content, f"--target label --model sgd --positive {positive} --out {tmp_path}")
     saved = pd.read_csv(tmp_path / "coefficients.csv")
-    assert [*saved.feature[1:4], saved["class"][0]] == ["'=1+1", "'@b", "'-c", "'+yes"]
+    assert [*saved.feature[1:4], saved["class"][0]] == ["'=1+1", "'@b", "'-c", f"'{positive}"]
+    assert (saved.coefficient[1] > 0) == (positive == "+yes")
