@@ -179,6 +179,7 @@ def _write_table(path: Path, table: Table, corrected: np.ndarray) -> str:
     while name in table.columns:
         name += "_again"
     frame = pd.DataFrame(table.columns | {name: pd.Series(corrected).convert_dtypes()}, copy=False)
-    separator = {".csv": ";" if table.separator == ";" else ",", ".tsv": "\t"}.get(path.suffix.lower())
+    separators = {".csv": ";" if table.separator == ";" else ",", ".tsv": "\t"}
+    separator = separators.get(path.suffix.lower())
     write_atomically(path, to_csv(frame, separator) if separator else frame.to_parquet(index=False))
     return name

@@ -55,12 +55,8 @@ def main(flags: Sequence[str]) -> None:
     trains = not (request.predictions or request.scores)
     if request.out:
         _check_overwrites(request.out, path, list(_OUTPUTS)[: 2 + trains])
-    report = audit_table(
-        read_inputs(path, request),
-        model=request.model,
-        ignore=request.ignore,
-        coefficients=bool(request.out),
-    )
+    inputs, saves = read_inputs(path, request), bool(request.out)
+    report = audit_table(inputs, model=request.model, ignore=request.ignore, coefficients=saves)
     if request.out:
         contents = report.page(), report.json(), report.coefficients
         _save(request.out, dict(zip(_OUTPUTS, contents, strict=True)))
@@ -83,12 +79,9 @@ def _find_file(request: _Request) -> tuple[_Request, Path]:
 
 def _check_overwrites(folder: Path, source: Path, names: list[str]) -> None:
     make_folder(folder)
-    for path in (folder / name for name in names):
-        if path.exists() and (
-            path.resolve() == source.resolve()
-            or path.is_dir()
-            or _OUTPUTS[path.name].encode() not in path.read_bytes()
-        ):
+    for path in filter(Path.exists, (folder / name for name in names)):
+        is_ours = path.is_file() and _OUTPUTS[path.name].encode() in path.read_bytes()
+        if not is_ours or path.resolve() == source.resolve():
             raise Mistake(
                 f"--out would overwrite {path}, which is not from an audit. Choose another folder."
             )

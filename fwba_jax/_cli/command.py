@@ -17,12 +17,14 @@ def command() -> Iterator[None]:
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
+    atexit.register(gc.freeze)  # collecting the imported libraries' objects takes a second
     try:
-        try:
-            with _less_garbage_collection():
-                yield
-        finally:
-            sys.stdout.flush()
+        with ExitStack() as afterwards:
+            afterwards.callback(sys.stdout.flush)
+            if not gc.get_freeze_count():
+                gc.freeze()
+                afterwards.callback(gc.unfreeze)  # the caller may be a notebook, which lives on
+            yield
     except BrokenPipeError:  # as after `| head`; Python would try to flush again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -32,14 +34,3 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
         os._exit(130)  # a plain exit would wait for the work that is under way
-
-
-@contextmanager
-def _less_garbage_collection() -> Iterator[None]:
-    """Hide imported libraries' objects from the garbage collector, which saves a second at exit."""
-    atexit.register(gc.freeze)
-    with ExitStack() as restore:  # the caller may be a notebook, which lives on
-        if not gc.get_freeze_count():
-            gc.freeze()
-            restore.callback(gc.unfreeze)
-        yield

@@ -113,71 +113,51 @@ def _draw_synthetic() -> tuple[Any, ...]:
     return sample(theory.synthetic(), 2000)
 
 
-def _scikit_feature(name: str, checksum: str, credit: str, class_1: str) -> Source:
-    url = (
-        "https://raw.githubusercontent.com/jundongl/scikit-feature/"
-        f"a611fa225bfd18428d3c72039ff0a464964598e2/files/datasets/{name}"
-    )
-    credit += "; as published by scikit-feature (Li et al. 2018)"
-    return Source(credit, class_1, (File(f"scikit-feature/{name}", url, checksum),), _read_x_and_y)
-
-
-_MICROMASS_URL = (
-    "https://raw.githubusercontent.com/olethrosdc/ml-society-science/"
-    "24e7994c047c2aeb65680a1177d383ef6840d0ab/data/micromass/pure_spectra_"
-)
-_MICROMASS_SHA256 = {
-    "matrix.csv": "2eaccaf8ab340f651d330fdc98dfad26ec5af96c849110163c7b978392db751d",
-    "metadata.csv": "6f42070dde3994bc392630f048e4fd4d9d3d4f1c006e0d34d14dc7b66a0bf03a",
-    "taxonomy.txt": "d3fc6787a12a16d879535d847451dd8b86de0c9c87cbb1fe3348344dc14643b1",
+_SCIKIT_FEATURE = "jundongl/scikit-feature/a611fa225bfd18428d3c72039ff0a464964598e2/files/datasets"
+_MICROMASS = "olethrosdc/ml-society-science/24e7994c047c2aeb65680a1177d383ef6840d0ab/data/micromass"
+_GITHUB = "https://raw.githubusercontent.com"
+_CHECKSUMS = {
+    "arcene.mat": "sha256:779d678207b9a8c0ba8f2f5ecdb2216d9f98bf475ab040e806797efd36331bc5",
+    "colon.mat": "sha256:ffcdeba03eb67cec403fa1dc9f827c22a6e2c57786bf3e01dfe1b4b3e25e0a2f",
+    "GLI_85.mat": "git-blob:5e6f7b529254a8460ff8ad96a5675cd95304e10a",
+    "PCMAC.mat": "sha256:9999dfccf97ab88f87127dd3457da436acb75cda9f0af4750e7cae5fe1a31b25",
+    "Prostate_GE.mat": "sha256:050b598534dbc662f23e30f39b41354b61d02ab8567837bcf9b1091c1c636ab4",
+    "SMK_CAN_187.mat": "git-blob:af38a120b93d5701e48e1ae679b5305c2ad2c791",
+    "matrix.csv": "sha256:2eaccaf8ab340f651d330fdc98dfad26ec5af96c849110163c7b978392db751d",
+    "metadata.csv": "sha256:6f42070dde3994bc392630f048e4fd4d9d3d4f1c006e0d34d14dc7b66a0bf03a",
+    "taxonomy.txt": "sha256:d3fc6787a12a16d879535d847451dd8b86de0c9c87cbb1fe3348344dc14643b1",
 }
+
+
+def _scikit_feature(name: str, credit: str, class_1: str) -> Source:
+    file = File(f"scikit-feature/{name}", f"{_GITHUB}/{_SCIKIT_FEATURE}/{name}", _CHECKSUMS[name])
+    credit += "; as published by scikit-feature (Li et al. 2018)"
+    return Source(credit, class_1, (file,), _read_x_and_y)
+
+
+def _micromass_file(ending: str) -> File:
+    name = f"pure_spectra_{ending}"
+    return File(f"micromass/{name}", f"{_GITHUB}/{_MICROMASS}/{name}", _CHECKSUMS[ending])
+
+
 DATASETS: Mapping[str, Source] = MappingProxyType(
     {
         "arcene": _scikit_feature(
-            "arcene.mat",
-            "sha256:779d678207b9a8c0ba8f2f5ecdb2216d9f98bf475ab040e806797efd36331bc5",
-            credit="Guyon et al., NIPS 2003 feature selection challenge",
-            class_1="Y = -1",
+            "arcene.mat", "Guyon et al., NIPS 2003 feature selection challenge", "Y = -1"
         ),
-        "colon": _scikit_feature(
-            "colon.mat",
-            "sha256:ffcdeba03eb67cec403fa1dc9f827c22a6e2c57786bf3e01dfe1b4b3e25e0a2f",
-            credit="Alon et al. 1999",
-            class_1="Y = -1",
-        ),
+        "colon": _scikit_feature("colon.mat", "Alon et al. 1999", "Y = -1"),
         "glioma": _scikit_feature(
-            "GLI_85.mat",
-            "git-blob:5e6f7b529254a8460ff8ad96a5675cd95304e10a",
-            credit="GEO series GSE4412",
-            class_1="the class with 59 of the 85 rows",
+            "GLI_85.mat", "GEO series GSE4412", "the class with 59 of the 85 rows"
         ),
         "micromass": Source(
             credit="Mahé and Veyrieras 2013, UCI Machine Learning Repository, CC BY 4.0",
             class_1="Gram-negative",
-            files=tuple(
-                File(f"micromass/pure_spectra_{name}", _MICROMASS_URL + name, f"sha256:{sha256}")
-                for name, sha256 in _MICROMASS_SHA256.items()
-            ),
+            files=tuple(map(_micromass_file, ("matrix.csv", "metadata.csv", "taxonomy.txt"))),
             read=_read_micromass,
         ),
-        "pc/mac": _scikit_feature(
-            "PCMAC.mat",
-            "sha256:9999dfccf97ab88f87127dd3457da436acb75cda9f0af4750e7cae5fe1a31b25",
-            credit="20 Newsgroups",
-            class_1="Y = 1",
-        ),
-        "prostate": _scikit_feature(
-            "Prostate_GE.mat",
-            "sha256:050b598534dbc662f23e30f39b41354b61d02ab8567837bcf9b1091c1c636ab4",
-            credit="Singh et al. 2002",
-            class_1="Y = 2",
-        ),
-        "smokers": _scikit_feature(
-            "SMK_CAN_187.mat",
-            "git-blob:af38a120b93d5701e48e1ae679b5305c2ad2c791",
-            credit="GEO series GSE4115",
-            class_1="Y = 2",
-        ),
+        "pc/mac": _scikit_feature("PCMAC.mat", "20 Newsgroups", "Y = 1"),
+        "prostate": _scikit_feature("Prostate_GE.mat", "Singh et al. 2002", "Y = 2"),
+        "smokers": _scikit_feature("SMK_CAN_187.mat", "GEO series GSE4115", "Y = 2"),
         "synthetic": Source(
             credit="Our reconstruction of Leino et al. 2019: 2,000 rows of theory.synthetic()",
             class_1="the class that the weak features support",
