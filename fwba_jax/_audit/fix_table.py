@@ -15,7 +15,7 @@ from fwba_jax._audit.sections import Section
 from fwba_jax._audit.wording import percent, shown, signed
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.held_out import held_out_choices
-from fwba_jax._correction.prior import class_shares, weighted_to
+from fwba_jax._correction.shares import class_shares, weighted_to
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import codes_in, encode
 from fwba_jax._inputs.names import listing
