@@ -68,7 +68,7 @@ def read_inputs(
             columns[f"{name} of {asked.train}"] = own
         return read_labels(columns, asked, table.notes) + [None] * (not trained)
 
-    inputs = Inputs(asked, table, *target)
+    inputs = Inputs(asked, table, "".join(target))
     if target:
         inputs.y, *predicted, inputs.train_labels = shared(*target, *predictions)
         inputs.predictions = dict(zip(predictions, predicted, strict=True))
