@@ -6,7 +6,6 @@ The search is the same for any model; what varies is the `Scorer` that tries pai
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -112,16 +111,6 @@ def expert_masks(
     return masks
 
 
-class Choice(NamedTuple):
-    """An (alpha, beta) pair with its results, ordered so that the smallest tuple is the best."""
-
-    imbalance: int
-    minus_correct: int
-    minus_kept: int
-    minus_mass: float
-    pair: tuple[int, int]
-
-
 def search(
     ranking: Ranking,
     tally: Tally,
@@ -137,16 +126,15 @@ def search(
     between the best pair's neighbors, until they are consecutive numbers.
     """
     only = [np.array([count]) for count in start]
-    best = _best(ranking, only, *tally(*only), least_correct=0)
-    assert best is not None
+    tried = _best(ranking, tally, only, least_correct=0)
     bounds = [(0, count) for count in ranking.full]
     while True:
         axes = _grid(bounds, pairs, longest_side)
-        found = _best(ranking, axes, *tally(*axes), least_correct)
-        best = min(best, found or best)
+        tried += _best(ranking, tally, axes, least_correct)
+        *_, alpha, beta = min(tried)
         if all(len(axis) > high - low for axis, (low, high) in zip(axes, bounds, strict=True)):
-            return best.pair
-        bounds = [_neighbors(axis, count) for axis, count in zip(axes, best.pair, strict=True)]
+            return int(alpha), int(beta)
+        bounds = [_neighbors(axes[0], alpha), _neighbors(axes[1], beta)]
 
 
 def _grid(bounds: list[tuple[int, int]], pairs: int, longest_side: int) -> list[Counts]:
@@ -163,21 +151,13 @@ def _neighbors(axis: Counts, count: int) -> tuple[int, int]:
     return int(max(axis[axis < count], default=count)), int(min(axis[axis > count], default=count))
 
 
-def _best(
-    ranking: Ranking, axes: list[Counts], imbalance: Table, correct: Table, least_correct: int
-) -> Choice | None:
-    allowed = correct >= least_correct
-    if not allowed.any():
-        return None
-    least = imbalance[allowed].min()
-    allowed &= imbalance == least
-    most = correct[allowed].max()
-    rows, columns = np.nonzero(allowed & (correct == most))
-    alphas, betas = axes[0][rows], axes[1][columns]
-    widest = alphas + betas == (alphas + betas).max()
-    return min(
-        Choice(int(least), -int(most), -int(alpha + beta), -mass, (int(alpha), int(beta)))
-        for alpha, beta, mass in zip(
-            alphas[widest], betas[widest], ranking.mass(alphas[widest], betas[widest]), strict=True
-        )
-    )
+def _best(ranking: Ranking, tally: Tally, axes: list[Counts], least_correct: int) -> list[tuple]:
+    """The grid's best allowed pair, if any, as a sort key that ends in its alpha and beta."""
+    imbalance, correct = tally(*axes)
+    if not (allowed := correct >= least_correct).any():
+        return []
+    rows, columns = cells = np.nonzero(allowed & (imbalance == imbalance[allowed].min()))
+    pair = axes[0][rows], axes[1][columns]
+    keys = imbalance[cells], -correct[cells], -np.add(*pair), -ranking.mass(*pair), *pair
+    first = np.lexsort(keys[::-1])[0]
+    return [tuple(key[first] for key in keys)]
