@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, logit, ndtr, ndtri
 
 from theory._checks import Mistake, check_share
-from theory._distribution import Floats, Gaussians, by_feature, with_one_variance
+from theory._distribution import Floats, Gaussians, by_feature
 from theory._linear import Performance, from_errors
 
 
 def bayes_classifier(distribution: Gaussians) -> tuple[Floats, float]:
-    """The weights and intercept of the log-odds of class 1.
+    """The weights and intercept of the Bayes-optimal classifier, whose score is the log-odds.
 
     w = Sigma^-1 (mu_1 - mu_0) and b = logit(p) - w.(mu_0 + mu_1) / 2.
 
@@ -20,9 +20,8 @@ def bayes_classifier(distribution: Gaussians) -> tuple[Floats, float]:
     >>> bayes_classifier(synthetic(weak=2))
     (array([ 1. , -1. ,  0.1,  0.1]), -0.1)
     """
-    _, means, variance = with_one_variance(
-        by_feature(distribution), "A linear Bayes-optimal classifier"
-    )
+    moments = by_feature(distribution)
+    means, variance = moments.means, moments.shared_variance("A linear Bayes-optimal classifier")
     coef = (means[1] - means[0]) / variance
     return coef, float(logit(distribution.prior) - coef @ means.mean(axis=0))
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 
 class Mistake(ValueError):
-    """The caller asked for something wrong. Any other error is a fault, and keeps its traceback."""
+    """An error in the user's input. Commands print its message; other errors keep a traceback."""
 
 
 class NoPrediction(Mistake):
@@ -20,13 +20,13 @@ def check_count(name: str, value: object, *, least: int = 0, most: int = 10**12)
     whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
     if not whole or not least <= value <= most:  # type: ignore[operator]
         raise Mistake(
-            f"{name} must be a whole number from {least} to {most:,}; got {_shown(value)}."
+            f"{name} must be a whole number from {least} to {most:,}; got {_describe(value)}."
         )
 
 
 def check_finite(name: str, value: object) -> None:
-    if not isinstance(value, float | int | Real) or _too_long(value) or not math.isfinite(value):
-        raise Mistake(f"{name} must be a finite number; got {_shown(value)}.")
+    if not isinstance(value, float | int | Real) or _overflows(value) or not math.isfinite(value):
+        raise Mistake(f"{name} must be a finite number; got {_describe(value)}.")
 
 
 def check_positive(name: str, value: float, *, or_zero: bool = False) -> None:
@@ -36,16 +36,14 @@ def check_positive(name: str, value: float, *, or_zero: bool = False) -> None:
 
 
 def check_share(name: str, value: ArrayLike) -> None:
-    if isinstance(value, float) and 0 < value < 1:
-        return
     shares = np.asarray(value)
     if shares.dtype.kind not in "iuf" or not np.all((shares > 0) & (shares < 1)):
-        raise Mistake(f"{name} must lie strictly between 0 and 1; got {_shown(value)}.")
+        raise Mistake(f"{name} must lie strictly between 0 and 1; got {_describe(value)}.")
 
 
-def _too_long(value: object) -> bool:
+def _overflows(value: object) -> bool:
     return isinstance(value, int) and abs(value) > sys.float_info.max
 
 
-def _shown(value: object) -> str:
-    return "a number of over 300 digits" if _too_long(value) else f"{value!r:.200}"
+def _describe(value: object) -> str:
+    return "a number of over 300 digits" if _overflows(value) else f"{value!r:.200}"

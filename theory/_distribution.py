@@ -1,4 +1,4 @@
-"""Two Gaussian classes with independent features, described in groups."""
+"""Gaussian classes with independent features, described in blocks of identical ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,13 +18,14 @@ from theory._checks import (
 )
 
 Floats = NDArray[np.float64]
+SIGNS = np.array([-1.0, 1.0])  # of classes 0 and 1; a score times its sign is a margin
 
 
 @dataclass(frozen=True)
 class Group:
-    """`count` independent features, each N(mean0, variance) in class 0 and N(mean1, variance) in 1.
+    """A block of `count` independent normal features. It is not a protected group.
 
-    `variance1` is class 1's variance, if it differs.
+    Each is N(mean0, variance) in class 0 and N(mean1, variance1 or variance) in class 1.
 
     >>> Group(count=1000, mean0=0, mean1=1, variance=10, name="weak").count
     1000
@@ -51,11 +52,19 @@ class Group:
 
 
 class Moments(NamedTuple):
-    """A distribution as arrays, with an entry for each group or for each feature."""
+    """A distribution's means and variances as arrays, with a column per block or per feature."""
 
     counts: Floats
     means: Floats  # a row per class
-    variances: Floats  # likewise
+    variances: Floats  # a row per class
+
+    def shared_variance(self, needed_by: str) -> Floats:
+        """The variances that both classes share. If they differ, the error names `needed_by`."""
+        if not np.array_equal(*self.variances):
+            raise NoPrediction(
+                f"{needed_by} needs the same variances in both classes; drop variance1."
+            )
+        return self.variances[0]
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,9 @@ class Gaussians:
     @property
     def distance(self) -> float:
         """The Mahalanobis distance D between the class means. It needs equal variances."""
-        count, means, variance = with_one_variance(self._moments, "The Mahalanobis distance")
-        return float(np.sqrt(count @ ((means[1] - means[0]) ** 2 / variance)))
+        counts, means, _ = self._moments
+        variance = self._moments.shared_variance("The Mahalanobis distance")
+        return float(np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variance)))
 
     def shifted(self, origin: float) -> "Gaussians":
         """Subtract `origin` times the classes' midpoint from every point: 1 centers, 2 mirrors."""
@@ -116,27 +126,24 @@ def _shifted(group: Group, origin: float) -> Group:
     return replace(group, mean0=group.mean0 - move, mean1=group.mean1 - move) if move else group
 
 
-def by_group(distribution: Gaussians) -> Moments:
+def by_block(distribution: Gaussians) -> Moments:
     if not isinstance(distribution, Gaussians):
         raise Mistake(f"Theory takes one theory.Gaussians; got {distribution!r:.60}.")
     return distribution._moments
 
 
 def by_feature(distribution: Gaussians) -> Moments:
-    count, means, variances = by_group(distribution)
+    count, means, variances = by_block(distribution)
     repeats = count.astype(int)
     return Moments(np.ones(repeats.sum()), *(a.repeat(repeats, axis=1) for a in (means, variances)))
 
 
+def class_shares(distribution: Gaussians) -> Floats:
+    return np.array([1 - distribution.prior, distribution.prior])
+
+
 def has_one_variance(distribution: Gaussians) -> bool:
     return all(group.variance1 is None for group in distribution.groups)
-
-
-def with_one_variance(moments: Moments, what: str) -> tuple[Floats, Floats, Floats]:
-    """Counts, means and the variance that both classes share."""
-    if not np.array_equal(*moments.variances):
-        raise NoPrediction(f"{what} needs the same variances in both classes; drop variance1.")
-    return moments.counts, moments.means, moments.variances[0]
 
 
 def synthetic(
@@ -161,13 +168,13 @@ def synthetic(
     102
     """
     check_count("The count of strong features", strong)
+    # Built first, so that an error in a variance names it. It is placed last, so that a
+    # distribution with fewer weak features is a prefix of one with more.
+    last = Group(weak, 0.0, 1.0, weak_variance, "weak", variance1=weak_variance1)
     groups = [
         Group((strong + 1) // 2, 0.0, 1.0, strong_variance, "strong"),
         Group(strong // 2, 1.0, 0.0, strong_variance, "strong"),
-        Group(weak, 0.0, 1.0, weak_variance, "weak", variance1=weak_variance1),
+        replace(last, count=weak_opposed, mean0=1.0, mean1=0.0, name="opposed"),
+        last,
     ]
-    # The weak group comes last, so that fewer weak features are a prefix of more.
-    groups.insert(
-        2, Group(weak_opposed, 1.0, 0.0, weak_variance, "opposed", variance1=weak_variance1)
-    )
     return Gaussians(groups, prior).shifted(origin)

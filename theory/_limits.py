@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from theory._checks import NoPrediction, check_count
-from theory._distribution import Gaussians, by_group, with_one_variance
+from theory._distribution import SIGNS, Gaussians, by_block, class_shares
 from theory._linear import Performance, from_errors
 
 
@@ -16,10 +16,9 @@ def wide_limit(
 ) -> Performance:
     """The limit of the ridge fit with a penalized intercept as the `growing` groups widen.
 
-    They keep their proportions, and `n` stays fixed. The other groups and the intercept stop
-    mattering, and the noise of the training rows becomes orthogonal. The mean weights u then
-    minimize |u|^2 + sum_y n p_y max(0, 1 - s_y u.mu_y)^2 / trace(Sigma), with s_y = -1 or 1, and
-    class y is called 1 always, never or half the time as u.mu_y is above, below or at 0.
+    They keep their proportions, and `n` stays fixed. The mean weights u then minimize
+    |u|^2 + sum_y n p_y max(0, 1 - s_y u.mu_y)^2 / trace(Sigma), with s_y = -1 or 1. Class y is
+    predicted as 1 always, never or half the time as u.mu_y is above, below or at 0.
 
     >>> from theory import synthetic
     >>> wide_limit(synthetic(prior=0.5), n=100)
@@ -29,12 +28,10 @@ def wide_limit(
     groups = [group for group in distribution.groups if group.name in growing]
     if not groups:
         raise NoPrediction(f"No group is named {' or '.join(growing)}; name those that grow.")
-    count, means, variance = with_one_variance(
-        by_group(replace(distribution, groups=groups)), "The wide limit"
-    )
-    shares = np.array([1 - distribution.prior, distribution.prior])
-    signed = np.array([[-1.0], [1.0]]) * means
-    overlap = (signed * count) @ signed.T / (count @ variance)
+    moments = by_block(replace(distribution, groups=groups))
+    signed, shares = SIGNS[:, None] * moments.means, class_shares(distribution)
+    noise = moments.counts @ moments.shared_variance("The wide limit")
+    overlap = (signed * moments.counts) @ signed.T / noise
     from scipy.optimize import nnls  # slow to import, and most commands do without
 
     # The dual problem has one non-negative multiplier per class.

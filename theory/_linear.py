@@ -18,7 +18,7 @@ class Performance(NamedTuple):
 
 
 def from_errors(false_positives: Floats, false_negatives: Floats) -> Performance:
-    """Both arguments are shares of all the data. Working from errors keeps the tails accurate."""
+    """Bias and accuracy from the two kinds of error, each as a share of all the data."""
     bias, accuracy = false_positives - false_negatives, 1 - false_positives - false_negatives
     if np.ndim(bias):
         return Performance(bias, accuracy)
@@ -28,7 +28,7 @@ def from_errors(false_positives: Floats, false_negatives: Floats) -> Performance
 def from_scores(
     prior: ArrayLike, mean0: Any, mean1: Any, spread0: Any, spread1: Any
 ) -> Performance:
-    """For a score that is N(mean_y, spread_y^2) in class y. A score of exactly 0 means class 0."""
+    """Bias and accuracy of a score that is N(mean_y, spread_y^2) in class y; 0 predicts class 0."""
     share, constant = np.asarray(prior), np.asarray(spread0) == 0
     spread0, spread1 = (np.where(constant, 1.0, spread) for spread in (spread0, spread1))
     return from_errors(
@@ -58,9 +58,6 @@ def performance(distribution: Gaussians, coef: ArrayLike, intercept: ArrayLike) 
     size = np.where(size == 0, 1.0, size)
     weights, offset = weights / size[..., None], offset / size
     _, means, variances = by_feature(distribution)
-    return from_scores(
-        distribution.prior,
-        weights @ means[0] + offset,
-        weights @ means[1] + offset,
-        *(np.sqrt(weights**2 @ variance) for variance in variances),
-    )
+    scores = (weights @ mean + offset for mean in means)
+    spreads = (np.sqrt(weights**2 @ variance) for variance in variances)
+    return from_scores(distribution.prior, *scores, *spreads)

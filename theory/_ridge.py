@@ -1,19 +1,21 @@
 """The converged ridge-penalized logistic fit, from the replica equations for Gaussian mixtures."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
-from theory._checks import NoPrediction, check_count, check_positive
-from theory._distribution import Floats, Gaussians, by_group
+from theory._bayes import bayes_bias
+from theory._checks import NoPrediction, check_count, check_positive, check_share
+from theory._distribution import SIGNS, Floats, Gaussians, by_block, class_shares
 from theory._linear import Performance, from_scores
 from theory._quadrature import margins
 
 # The equations treat the class sizes as fixed, which fails when a class has only a few rows.
 MIN_CLASS_ROWS = 15
-_SIGNS = np.array([-1.0, 1.0])
+MAX_SAMPLES = 10**9
 
 
 def predict_ridge(
@@ -39,66 +41,102 @@ def predict_ridge(
             f"The ridge prediction needs about {MIN_CLASS_ROWS} rows of each class: at this prior, "
             f"n of {fewest_rows(distribution)} or more."
         )
-    if np.array_equal(*by_group(distribution).means):
+    if np.array_equal(*by_block(distribution).means):
         raise NoPrediction("The ridge prediction needs class means that differ.")
     with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
-        means, variances, _ = _unpack(_follow_penalty(distribution, n, lam, lam_b))
+        means, variances, _ = _unpack(_solve_by_continuation(distribution, n, lam, lam_b))
     return from_scores(distribution.prior, *means, *np.sqrt(variances))
 
 
+def samples_needed(
+    distribution: Gaussians, bias: float, *, lam: float = 1.0, lam_b: float = 0.0
+) -> int:
+    """The n from which the ridge fit's predicted |bias| stays at or under `bias`.
+
+    The bias can cross zero on its way, so the search comes down from a billion samples in factors
+    of two and bisects the last crossing. If there is none, the answer is the smallest n that
+    `predict_ridge` covers.
+
+    Raises:
+        NoPrediction: if a billion samples are not enough.
+
+    >>> from theory import synthetic
+    >>> samples_needed(synthetic(weak=64), bias=0.05, lam_b=1)
+    255
+    """
+    check_share("bias", bias)
+
+    def enough(n: int) -> bool:
+        return bool(abs(predict_ridge(distribution, n, lam=lam, lam_b=lam_b).bias) <= bias)
+
+    if not enough(MAX_SAMPLES):
+        floor = bayes_bias(distribution.prior, distribution.distance)
+        raise NoPrediction(
+            f"{MAX_SAMPLES:,} samples do not bring the bias under {bias:g}. With unlimited data it "
+            f"is the Bayes-optimal classifier's, {floor:.4g}."
+        )
+    fewest = fewest_rows(distribution)
+    high = low = MAX_SAMPLES
+    while enough(low):
+        if low <= fewest:
+            return fewest
+        high, low = low, max(low // 2, fewest)
+    return low + bisect_left(range(low, high), True, key=enough)
+
+
 def fewest_rows(distribution: Gaussians) -> int:
-    return int(np.ceil(MIN_CLASS_ROWS / min(distribution.prior, 1 - distribution.prior) - 1e-9))
+    return int(np.ceil(MIN_CLASS_ROWS / class_shares(distribution).min() - 1e-9))
 
 
 def _unpack(state: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each class's m, q and V, from coordinates that allow every value and make steps relative."""
+    """Each class's mean score m, its variance q and response V, from the solver's log scale."""
     middle, half_gap = np.sinh(state[..., :1]), np.sinh(state[..., 1:2])
-    return middle + _SIGNS * half_gap, np.exp(state[..., 2:4]), np.exp(state[..., 4:])
+    return middle + SIGNS * half_gap, np.exp(state[..., 2:4]), np.exp(state[..., 4:])
 
 
 def _residuals(states: Floats, distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
-    """How far each row of `states` is from satisfying the equations."""
-    count, means, variances = by_group(distribution)
+    """The errors of the six equations of docs/theory.md, for each trial solution in `states`."""
+    count, means, variances = by_block(distribution)
     scores, q, response = _unpack(states)
-    rows, (mean0, mean1) = n * np.array([1 - distribution.prior, distribution.prior]), scores.T
+    rows, (mean0, mean1) = n * class_shares(distribution), scores.T
 
-    # What the data asks for: M_y, Q_y and U_y.
-    nodes, weights = margins(scores * _SIGNS, np.sqrt(q), response)
+    # Sums over each class's rows of the loss's slope M_y, squared slope Q_y and curvature U_y.
+    nodes, weights = margins(scores * SIGNS, np.sqrt(q), response)
     slope = expit(-nodes)
     bend = slope * expit(nodes)
     force = rows * (weights * slope).sum(axis=-1)
     noise = rows * (weights * slope**2).sum(axis=-1)
     curvature = rows * (weights * bend / (1 + response[..., None] * bend)).sum(axis=-1)
 
-    # The forces that would produce these mean scores. Solving for them, and not for the scores
-    # from the forces, avoids subtracting two sums of size n.
+    # The M_y that would produce these mean scores, along and across the line between the class
+    # means. Solving for the scores from M_y instead would subtract two sums of size n.
     stiffness = lam + curvature @ variances
-    center, arm = means.mean(axis=0), (means[1] - means[0]) / 2
-    arm_arm = (count * arm**2 / stiffness).sum(axis=-1)
-    lean = (count * center * arm / stiffness).sum(axis=-1) / arm_arm
-    aside = center - lean[:, None] * arm
+    center, axis = means.mean(axis=0), (means[1] - means[0]) / 2
+    length = (count * axis**2 / stiffness).sum(axis=-1)
+    offset = (count * center * axis / stiffness).sum(axis=-1) / length
+    across = center - offset[:, None] * axis
     half_gap = (mean1 - mean0) / 2
-    spring = lam_b / (1 + lam_b * (count * aside**2 / stiffness).sum(axis=-1))
-    net = spring * ((mean0 + mean1) / 2 - lean * half_gap)
-    along = half_gap / arm_arm
-    coef = (net[:, None] * aside + along[:, None] * arm) / stiffness
+    cost = lam_b / (1 + lam_b * (count * across**2 / stiffness).sum(axis=-1))
+    net = cost * ((mean0 + mean1) / 2 - offset * half_gap)
+    along = half_gap / length
+    coef = (net[:, None] * across + along[:, None] * axis) / stiffness
 
-    total, wanted = force.sum(axis=-1), force @ _SIGNS
+    total, wanted = force.sum(axis=-1), force @ SIGNS
     reach = (count * variances).T
     return np.column_stack(
         [
-            np.arcsinh((net - wanted) / (total + spring * np.sqrt(q.mean(axis=-1)))),
-            np.arcsinh((along - wanted * lean) / total - 1),
+            np.arcsinh((net - wanted) / (total + cost * np.sqrt(q.mean(axis=-1)))),
+            np.arcsinh((along - wanted * offset) / total - 1),
             np.log((coef**2 + noise @ variances / stiffness**2) @ reach / q),
             np.log((1 / stiffness) @ reach / response),
         ]
     )
 
 
-def _follow_penalty(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
-    """Solve where the penalty dominates and the answer is nearly known, then relax it to `lam`."""
-    count, means, variances = by_group(distribution)
-    shares = np.array([1 - distribution.prior, distribution.prior])
+def _solve_by_continuation(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
+    """Solve the equations at a very strong penalty, then lower it in steps to `lam`."""
+    count, means, variances = by_block(distribution)
+    shares = class_shares(distribution)
     variance = shares[::-1] @ variances
     strongest = max(lam, count @ variance + n * (count @ (means**2 + variance / count).sum(axis=0)))
     coef = n * shares.prod() * (means[1] - means[0]) / strongest
@@ -134,7 +172,7 @@ def _follow_penalty(distribution: Gaussians, n: int, lam: float, lam_b: float) -
 def _newton(
     equations: Callable[[Floats], Floats], state: Floats, tolerance: float
 ) -> Floats | None:
-    """A root near `state`, or None. One call of `equations` gives the value and the Jacobian."""
+    """Newton's method from `state`, with a finite-difference Jacobian. None if it fails."""
     for _ in range(16):
         nudges = 1e-7 * np.array([min(1, np.exp(state[2] / 2)), abs(state[1]) + 1e-30, 1, 1, 1, 1])
         values = equations(state + np.vstack([np.zeros(6), np.diag(nudges)]))

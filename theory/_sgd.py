@@ -1,4 +1,4 @@
-"""SGD on one row at a time, over the whole of training."""
+"""Predictions of the bias and accuracy of SGD, at any step of its training."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,7 +51,7 @@ def predict_sgd(
     check_count("epochs", epochs, least=1, most=10**6)
     check_positive("alpha", alpha, or_zero=True)
     check_positive("intercept_rate", intercept_rate, or_zero=True)
-    schedule = _papers_steps if learning_rate is None else learning_rate
+    schedule = _papers_schedule if learning_rate is None else learning_rate
     if not callable(schedule):
         check_positive("learning_rate", schedule)
     steps = range(n, n * epochs + 1, n) if save_at is None else np.ravel(save_at).tolist()
@@ -90,5 +90,5 @@ def predict_one_pass(
     return Performance(path.bias, path.accuracy)
 
 
-def _papers_steps(t: Any) -> Any:
+def _papers_schedule(t: Any) -> Any:
     return 1e4 / (1000 + t)

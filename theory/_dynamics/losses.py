@@ -1,4 +1,4 @@
-"""A loss as the theory needs it: its pull, which is minus its slope, at each margin."""
+"""The losses that theory covers. Each is given by its pull: minus its slope at a margin."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,17 +12,13 @@ from theory._distribution import Floats
 
 
 class Loss(NamedTuple):
-    """`pull` is negligible above the margin `reach`, and is smooth between the `bends`.
-
-    `stiffness` is its steepest slope if it grows without bound, and else 0. Noise of the size
-    `blur` in a margin makes no difference to it.
-    """
+    """A loss's negative derivative, with what quadrature needs to know of its shape."""
 
     pull: Callable[[Any], Any]
-    reach: float
-    bends: Floats
-    stiffness: float = 0
-    blur: float = 0
+    reach: float  # the margin above which the pull is negligible
+    bends: Floats  # margins between which it is smooth
+    stiffness: float = 0  # its steepest slope if it grows without bound, and else 0
+    blur: float = 0  # noise of this size in a margin makes no difference to it
 
 
 _SMOOTH = np.array([-30, -14, -7, -3, 0, 3, 7, 14, 30.0])
@@ -38,7 +34,7 @@ _MOST_KINKS = 6
 
 def loss_of(loss: str | Callable[[Floats], Any]) -> Loss:
     if callable(loss):
-        return _tabulated(loss)
+        return _tabulate(loss)
     if loss not in _NAMED:
         raise Mistake(
             f"loss must be a function of the margin or one of {list(_NAMED)}; got {loss!r}."
@@ -46,14 +42,13 @@ def loss_of(loss: str | Callable[[Floats], Any]) -> Loss:
     return _NAMED[loss]
 
 
-def _tabulated(loss: Callable[[Floats], Any]) -> Loss:
-    """From differences to the left, as the engine takes the slope at a kink."""
+def _tabulate(loss: Callable[[Floats], Any]) -> Loss:
+    """Tabulate a user's loss by left differences, which give the engine's slope at a kink."""
     margins = np.sinh(np.linspace(-30, 30, 24_001)) / 10
     nudge = 1e-7 * np.maximum(np.abs(margins), 1)
     with np.errstate(all="ignore"):
-        pulls = (
-            np.asarray(loss(margins - nudge), float) - np.asarray(loss(margins), float)
-        ) / nudge
+        left, here = (np.asarray(loss(at), float) for at in (margins - nudge, margins))
+        pulls = (left - here) / nudge
     pulls = np.clip(np.nan_to_num(pulls, nan=1e12), -1e12, 1e12)
     usual = np.abs(pulls[np.abs(margins) < 3]).max()
     if not usual:

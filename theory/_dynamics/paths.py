@@ -1,4 +1,4 @@
-"""Predictions for several distributions at once, each checked against a coarser solution."""
+"""Predicted trajectories of SGD, each accepted only if a coarser solution agrees with it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,17 +8,15 @@ import numpy as np
 
 from theory._checks import NoPrediction
 from theory._distribution import Floats, Gaussians
-from theory._dynamics import trust
-from theory._dynamics.kinds import Kinds
+from theory._dynamics import validity
 from theory._dynamics.losses import Loss, loss_of
 from theory._dynamics.slices import cut
 from theory._dynamics.solve import Solution, Training
+from theory._dynamics.weights import Kinds
 from theory._linear import from_scores
 
-__all__ = ["Path", "Training", "Trajectory", "predict_paths"]
-
 _AGREEMENT = 0.004  # between two solutions, of which the finer has under half the error
-_LEVELS = 4  # each has twice the slices and stand-in rows of the one before
+_LEVELS = 4  # each has twice the slices and sampled rows of the one before
 _ROWS = (509, 1021, 2039, 4093, 8191)
 _MOST_STOPS = 64  # past these, steps are read off between the slices' edges
 _BYTES_AT_ONCE = 1e8
@@ -53,54 +51,53 @@ class Path(NamedTuple):
 def predict_paths(
     distributions: Sequence[Gaussians], training: Training, steps: Sequence[int]
 ) -> list[Path]:
-    """A distribution's result does not depend on the others."""
+    """Each distribution's trajectory. They are solved together only because that is faster."""
     paths: dict[int, Path] = {}
     by_count: dict[int, dict[int, Kinds]] = defaultdict(dict)
     try:
         loss = loss_of(training.loss)
     except NoPrediction as error:
         return [Path.refused(steps, str(error))] * len(distributions)
-    epochs = min(training.epochs, trust.MOST_EPOCHS)
+    epochs = min(training.epochs, validity.MOST_EPOCHS)
     largest = cut(training.n, epochs, training.schedule, 8, ()).rates.max()
     for place, distribution in enumerate(distributions):
         try:
             kinds = Kinds.of(distribution)
-            trust.check(kinds, training, loss, largest)
+            validity.check(kinds, training, loss, largest)
             by_count[len(kinds.counts)][place] = kinds
         except NoPrediction as error:
             paths[place] = Path.refused(steps, str(error))
     for alike in by_count.values():
-        paths |= _converged(alike, training, loss, np.array(steps))
+        paths |= _refine_until_stable(alike, training, loss, np.array(steps))
     return [paths[place] for place in range(len(distributions))]
 
 
-def _converged(
+def _refine_until_stable(
     waiting: dict[int, Kinds], training: Training, loss: Loss, steps: np.ndarray
 ) -> dict[int, Path]:
-    paths, coarse = {}, _solved(waiting, training, loss, steps, 0)
+    paths, coarse = {}, _solve_at_level(waiting, training, loss, steps, 0)
     for level in range(1, _LEVELS):
-        fine, unsettled = _solved(waiting, training, loss, steps, level), {}
-        for place, (values, strays) in fine.items():
+        fine, unsettled = _solve_at_level(waiting, training, loss, steps, level), {}
+        for place, (values, differ) in fine.items():
             apart = ~(np.abs(values - coarse[place][0])[:2].max(axis=0) <= _AGREEMENT)
             why_not = np.full(len(steps), "", object)
-            why_not[apart], why_not[strays] = trust.UNSOLVED, trust.STRAYS
-            paths[place] = Path(
-                Trajectory(steps, *np.where(apart | strays, np.nan, values)), why_not
-            )
-            if (apart & ~strays).any():
+            why_not[apart], why_not[differ] = validity.UNSOLVED, validity.RUNS_DIFFER
+            values = np.where(apart | differ, np.nan, values)
+            paths[place] = Path(Trajectory(steps, *values), why_not)
+            if (apart & ~differ).any():
                 unsettled[place] = waiting[place]
         waiting, coarse = unsettled, fine
     return paths
 
 
-def _solved(
+def _solve_at_level(
     cells: dict[int, Kinds], training: Training, loss: Loss, steps: np.ndarray, level: int
 ) -> dict[int, tuple[Floats, np.ndarray]]:
-    """Bias, accuracy and intercept at the steps, and where runs stray."""
+    """Solve at one resolution: bias, accuracy and intercept, and where runs differ too much."""
     if not cells:
         return {}
     stops = steps.tolist() if training.epochs > 1 and len(steps) <= _MOST_STOPS else ()
-    # One pass needs no stand-in rows, so fine slices cost little.
+    # One pass needs no sampled rows, so fine slices cost little.
     per_epoch = 16 if training.epochs == 1 else 4 if len(steps) <= _MOST_STOPS else 8
     slices = cut(training.n, training.epochs, training.schedule, per_epoch << level, stops)
     rows = _ROWS[level + (training.epochs > 5)]
@@ -109,12 +106,12 @@ def _solved(
     at_once, places, found = int(np.clip(_BYTES_AT_ONCE // each, 1, 16)), list(cells), {}
     for first in range(0, len(places), at_once):
         batch = places[first : first + at_once]
-        solution = Solution(
-            Kinds.together([cells[place] for place in batch]), training, loss, slices, rows
-        )
+        stacked = Kinds(*map(np.array, zip(*(cells[place] for place in batch), strict=True)))
+        solution = Solution(stacked, training, loss, slices, rows)
         margins, spreads = solution.margins.T, np.sqrt(solution.variances.T)
         measures = from_scores(solution.kinds.shares[:, 1:], -margins[0], margins[1], *spreads)
-        by_cell = np.stack([*measures, solution.intercept.T, trust.strays(solution).T], axis=1)
+        differ = validity.runs_differ(solution).T
+        by_cell = np.stack([*measures, solution.intercept.T, differ], axis=1)
         for place, lines in zip(batch, by_cell, strict=True):
             values = np.array([np.interp(steps, slices.edges, line) for line in lines])
             found[place] = values[:3], values[3] > 0

@@ -1,7 +1,6 @@
-"""A row's view of training: how hard it pulls now, given what its earlier visits left behind.
+"""Averages of the loss's slope over training rows, allowing for each row's earlier visits.
 
-Scores are margins here: signed so that they are positive when the row's class is predicted. The
-classes of all the distributions being solved lie along one axis, y.
+Scores here are margins. The classes of all the distributions being solved lie along one axis, y.
 """
 
 from functools import cache
@@ -13,45 +12,40 @@ from scipy.special import ndtr, ndtri
 from theory._distribution import Floats
 from theory._dynamics.losses import Loss
 from theory._dynamics.slices import Slices
+from theory._quadrature import panels
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _GAUSSIAN_EDGES = np.array([-8, -5.5, -3.5, -2, -1, 0, 1, 2, 3.5, 6])
 _CANDIDATES = 512
 _ROOT_2_PI = (2 * np.pi) ** 0.5
-_LEAST_NOVELTY = 1e-3  # of a score's variance is new, so that its Cholesky factor exists
+_JITTER = 1e-3  # the share of a score's variance kept independent of its earlier values
 
 
 class Averages(NamedTuple):
-    """E[f]; and for each slice t, -E[df / dh(t)] and r E[f f(t)] over the rows visited then."""
+    """Averages of the pull f now: E[f], and for each slice t, -E[df / dh(t)] and r E[f f(t)]."""
 
     pull: Floats
     curvature: Floats
     products: Floats
 
 
-def fresh(loss: Loss, means: Floats, spreads: Floats) -> Floats:
-    """E[f], -E[f'] and E[f^2] for a row never seen, at nearby states on the first axis.
+def unseen_averages(loss: Loss, means: Floats, spreads: Floats) -> Floats:
+    """E[f], -E[f'] and E[f^2] of the pull f on a row never seen, whose margin is normal.
 
-    The panels have edges at the scale of the loss and of the first state's score alike.
+    The first axis holds nearly equal means and spreads, which share one set of nodes.
     """
     edges = means[0, ..., None] + spreads[0, ..., None] * _GAUSSIAN_EDGES
-    bends = np.minimum(np.maximum(loss.bends, edges[..., :1]), edges[..., -1:])
-    edges = np.sort(np.concatenate([edges, bends], axis=-1))[..., None]
-    half = (edges[..., 1:, :] - edges[..., :-1, :]) / 2
-    nodes = (edges[..., :-1, :] + half * (1 + _NODES)).reshape(*means.shape[1:], -1)
+    nodes, widths = panels(edges, loss.bends, 4)
     z = (nodes - means[..., None]) / spreads[..., None]
-    weights, pull = np.exp(-0.5 * z * z) * (half * _WEIGHTS).reshape(nodes.shape), loss.pull(nodes)
-    slope = np.vecdot(weights * z, pull) / spreads
-    return np.array([np.vecdot(weights, pull), -slope, np.vecdot(weights, pull**2)]) / weights.sum(
-        -1
-    )
+    weights, pull = np.exp(-0.5 * z * z) * widths, loss.pull(nodes)
+    sums = np.vecdot(weights, pull), -np.vecdot(weights * z, pull) / spreads
+    return np.array([*sums, np.vecdot(weights, pull**2)]) / weights.sum(-1)
 
 
 class Rows:
-    """Evenly spread stand-ins for the training rows, each with a visit in every epoch.
+    """A quasi-random sample of training rows, each visited at one random time in every epoch.
 
-    A row's scores are its trace plus `factor @ normals`, where `factor` is the Cholesky factor of
-    their covariance. Its inverse is kept, and grows by a line each epoch.
+    A row's scores are the effect of its own visits plus `factor @ normals`, where `factor` is the
+    Cholesky factor of their covariance. Its inverse is kept, and grows by a line each epoch.
     """
 
     def __init__(
@@ -70,8 +64,7 @@ class Rows:
     def first_visit(self, now: int, means: Floats, variances: Floats) -> None:
         """Record the rows that this slice of the first epoch visits."""
         if len(own := np.flatnonzero(self._visits[0] == now)):
-            spread = self._novel(variances[:, None], 0)
-            self._record(0, own, means[:, None], spread)
+            self._record(0, own, means[:, None], self._unexplained(variances[:, None], 0))
 
     def visit(
         self, epoch: int, now: int, means: Floats, covariance: Floats, response: Floats
@@ -82,12 +75,10 @@ class Rows:
         """
         past, inverse = self._visits[:epoch], self._inverse[:epoch, :epoch]
         if epoch > self._epoch:
-            self._epoch, self._whitened = (
-                epoch,
-                np.einsum("jlyp,jp->lyp", inverse, self._normals[:epoch]),
-            )
+            self._epoch = epoch
+            self._whitened = np.einsum("jlyp,jp->lyp", inverse, self._normals[:epoch])
         line = np.einsum("jlyp,ylp->jyp", inverse, covariance.take(past, axis=1))
-        novel = self._novel(covariance[:, now, None], np.einsum("jyp,jyp->yp", line, line))
+        novel = self._unexplained(covariance[:, now, None], np.einsum("jyp,jyp->yp", line, line))
         center = means[:, None] + np.einsum("jyp,jp->yp", line, self._normals[:epoch])
         center += np.einsum("ylp,lyp->yp", response.take(past, axis=1), self._pushes[:epoch])
         regression = np.einsum("jyp,jlyp->lyp", line, inverse)
@@ -97,9 +88,9 @@ class Rows:
         self._inverse[epoch, :epoch][..., own] = -regression[..., own] / novel[:, own]
         return self._averages(epoch, now, center, novel, regression)
 
-    def _novel(self, variance: Floats, explained: Floats | float) -> Floats:
-        """The spread of a score, given the row's earlier ones."""
-        floor = _LEAST_NOVELTY * variance + self._loss.blur**2 + 1e-300
+    def _unexplained(self, variance: Floats, explained: Floats | float) -> Floats:
+        """The standard deviation of a row's score, given its scores at earlier visits."""
+        floor = _JITTER * variance + self._loss.blur**2 + 1e-300
         return np.sqrt(np.maximum(variance - explained, 0) + floor)
 
     def _record(self, epoch: int, own: np.ndarray, center: Floats, spread: Floats) -> None:
@@ -138,10 +129,7 @@ class Rows:
 
 @cache
 def _lattice(count: int, dimensions: int) -> Floats:
-    """A rank-1 lattice of a prime size, built a coordinate at a time for the least discrepancy.
-
-    It is folded in the unit cube, which suits functions that are not periodic.
-    """
+    """Evenly spread points in the unit cube: a tent-folded rank-1 lattice of prime `count`."""
     rng = np.random.default_rng(0)
     generators = 1 + rng.permutation(count // 2)[:_CANDIDATES]
     candidates = generators[:, None] * np.arange(count) % count / count

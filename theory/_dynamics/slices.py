@@ -1,4 +1,4 @@
-"""Training, cut into slices of steps that the theory takes at once."""
+"""Division of training into slices: runs of consecutive steps that the solver takes as one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Slices(NamedTuple):
 
 
 def cut(n: int, epochs: int, schedule: Schedule, per_epoch: int, stops: Sequence[int]) -> Slices:
-    """The first epoch starts with single steps, since the weights then change fastest."""
+    """Cut each epoch into about `per_epoch` slices, and also at `stops`. The first are shortest."""
     edges = [0]
     while edges[-1] < n:
         edges.append(min(n, edges[-1] + max(1, round(min(3 * edges[-1], n) / per_epoch))))
@@ -41,18 +41,15 @@ def cut(n: int, epochs: int, schedule: Schedule, per_epoch: int, stops: Sequence
 
 def _with_rates(edges: NDArray[np.int64], schedule: Schedule) -> Slices:
     sizes = np.diff(edges)
-    if not callable(schedule):
-        rates = np.full(len(sizes), float(schedule))
-        return Slices(edges, sizes.astype(float), rates, rates**2)
-
-    # The golden ratio's multiples are spread evenly, and keep time with no cycle of the schedule.
+    # Long slices are sampled at multiples of the golden ratio, which no periodic schedule aliases.
     spread = np.arange(_MOST_SAMPLES) * 0.6180339887498949 % 1
     samples = [
         first + (np.arange(size) if size <= _MOST_SAMPLES else (spread * size).astype(int))
         for first, size in zip(edges, sizes, strict=False)
     ]
     steps, counts = np.concatenate(samples), np.array([*map(len, samples)])
-    rates = np.broadcast_to(np.asarray(schedule(steps), float), steps.shape)
+    given = schedule(steps) if callable(schedule) else schedule
+    rates = np.broadcast_to(np.asarray(given, float), steps.shape)
     if not (np.isfinite(rates) & (rates >= 0)).all():
         raise Mistake("learning_rate must give steps that are finite and 0 or more.")
     means = (np.add.reduceat(rates**power, counts.cumsum() - counts) / counts for power in (1, 2))

@@ -1,16 +1,15 @@
-"""How far one run's two mean margins stray from those of the mean run.
+"""Run-to-run fluctuations of the two classes' mean margins.
 
-One push moves the mean margins by as much as the scores' spread when both classes are far from the
-origin, or the intercept is fast. To a row, that straying is more noise in its score. It is taken
-as normal, and follows the same linear equations as a weight does, but for a pair of values.
+They matter when both classes are far from the origin or the intercept learns fast. They are taken
+to be normal, follow a weight's linear equations, and add to the variance of every row's score.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from theory._distribution import Floats
-from theory._dynamics.kinds import SIGNS, Kinds
+from theory._distribution import SIGNS, Floats
+from theory._dynamics.weights import Kinds
 
 
 class Outcome(NamedTuple):
@@ -20,12 +19,12 @@ class Outcome(NamedTuple):
     added: Floats
 
 
-class Wobble:
-    """The methods and axes are those of `Weights`. A time axis holds both classes: 2 t + y."""
+class Fluctuations:
+    """The mean margins' covariance between runs. It is advanced as `Weights` is; time is 2t + y."""
 
     def __init__(self, kinds: Kinds, intercept_rate: float, moments: int) -> None:
         cells, self._overlaps = len(kinds.counts), kinds.overlaps
-        # How a push by each class moves each margin. They shrink as the weights that make them do.
+        # How far a unit step on a row of each class moves each class's mean margin.
         self.lever = kinds.overlaps.sum(axis=1) + intercept_rate * np.outer(SIGNS, SIGNS)
         self._shares = np.einsum("ckyy->ck", kinds.overlaps)
         self._shares = self._shares / (np.einsum("cyy->c", self.lever)[:, None] + 1e-300)
@@ -41,7 +40,7 @@ class Wobble:
     def begin(
         self, now: int, curvature: Floats, memory: Floats, pushes: Floats, noise: Floats
     ) -> None:
-        """`pushes` is the covariance of this slice's with each earlier one's: t, c, y, z."""
+        """Start a slice. `pushes[t, c, y, z]` is its gradient's covariance with slice t's."""
         self._now, here, upto = now, slice(2 * now, 2 * now + 2), slice(2 * now + 2)
         shape = (len(self.lever), 2, -1)
         line = self._as_margins(pushes, np.moveaxis(noise, -1, 0)).transpose(1, 2, 0, 3)
@@ -55,10 +54,11 @@ class Wobble:
         self._moments = self._past @ self._noise[:, upto, upto] @ self._past.mT
 
     def outcome(self, curvature: Floats, decay: Floats, pushes: Floats, noise: Floats) -> Outcome:
-        """It relaxes at the rate lever x curvature, a matrix that we take along its own axes."""
+        """The covariance after the slice, over which it decays at the rate lever x curvature."""
         root = np.maximum(curvature, 0)
         root = np.sqrt(root + 1e-8 * root.sum(axis=-1, keepdims=True) + 1e-100)[..., None]
-        rates, axes = _eigen(root * self.lever * root.mT)
+        # One distribution's overflow must not make LAPACK fail for those solved beside it.
+        rates, axes = np.linalg.eigh(np.nan_to_num(root * self.lever * root.mT, posinf=0, neginf=0))
         rates = np.maximum(rates + np.vecdot(decay, self._shares)[..., None], 1e-12)[..., None, :]
         out, into = axes / root, (axes * root).mT
         gain, both = -np.expm1(-rates) / rates, rates + rates.mT
@@ -68,12 +68,9 @@ class Wobble:
         return Outcome(covariance, step, out / gain, added)
 
     def end(self, outcome: Outcome) -> None:
-        first = 2 * self._now
-        here, upto, following = (
-            slice(first, first + 2),
-            slice(first + 2),
-            slice(first + 2, first + 4),
-        )
+        stop = 2 * self._now + 2
+        here, upto = slice(stop - 2, stop), slice(stop)
+        following = slice(stop, stop + 2)
         covariance, step, axes, added = (part[0] for part in outcome)
         self._noise[:, here, here] = axes @ added @ axes.mT
         self._response[:, following, upto] = after = step @ self._past
@@ -82,14 +79,5 @@ class Wobble:
         self._scatter[..., following] = covariance
 
     def _as_margins(self, pushes: Floats, noise: Floats) -> Floats:
-        """The rows' pushes move the margins, and so does the noise in every weight."""
+        """The covariance that noise in the mean gradient and in each weight gives the margins."""
         return self.lever @ pushes @ self.lever + np.einsum("ick,ckyz->icyz", noise, self._overlaps)
-
-
-def _eigen(symmetric: Floats) -> tuple[Floats, Floats]:
-    """Of 2 x 2 matrices. Unlike LAPACK's, it lets one that has overflowed spoil no other."""
-    a, b, d = symmetric[..., 0, 0], symmetric[..., 0, 1], symmetric[..., 1, 1]
-    angle = np.arctan2(2 * b, a - d) / 2
-    cosine, sine = np.cos(angle), np.sin(angle)
-    values = ((a + d)[..., None] - np.hypot(a - d, 2 * b)[..., None] * SIGNS) / 2
-    return values, np.stack([cosine, -sine, sine, cosine], axis=-1).reshape(symmetric.shape)

@@ -1,18 +1,18 @@
-"""Where the theory holds. docs/dynamics.md has the evidence for these limits."""
+"""The conditions under which the theory of SGD holds. docs/dynamics.md has the evidence."""
 
 import numpy as np
 
 from theory._checks import NoPrediction
-from theory._distribution import Floats
-from theory._dynamics.kinds import SIGNS, Kinds
+from theory._distribution import SIGNS
 from theory._dynamics.losses import Loss
 from theory._dynamics.solve import Solution, Training
+from theory._dynamics.weights import Kinds
 
 MOST_EPOCHS = 25
 FEWEST_FEATURES, FEWEST_CLASS_ROWS = 12, 10
-_STRAY_SHARE, _STRAY_BIAS, _TUG = 0.25, 0.0035, 5
+_MOST_SHARE, _MOST_BIAS_MOVED, _MOST_OPPOSITION = 0.25, 0.0035, 5
 
-STRAYS = (
+RUNS_DIFFER = (
     "Single steps move the scores too far for a run to follow the mean run, as when both classes "
     "are far from the origin, or very few rows decide the weights."
 )
@@ -22,7 +22,7 @@ UNSOLVED = (
 
 
 def check(kinds: Kinds, training: Training, loss: Loss, largest_step: float) -> None:
-    """What can be told before solving."""
+    """Raise `NoPrediction` for too few features or rows, too many epochs, or unstable steps."""
     if training.epochs > MOST_EPOCHS:
         raise NoPrediction(f"The theory of SGD covers up to {MOST_EPOCHS} epochs.")
     noise = kinds.counts @ kinds.variances
@@ -40,22 +40,19 @@ def check(kinds: Kinds, training: Training, loss: Loss, largest_step: float) -> 
         )
 
 
-def strays(solution: Solution) -> np.ndarray:
-    """By moment and distribution: whether runs stray from the mean run by jumps that matter.
+def runs_differ(solution: Solution) -> np.ndarray:
+    """Whether runs differ too much for the theory to hold, by slice edge and distribution.
 
-    The theory takes the straying to be normal. That fails where it is much of a score's variance
-    and the bias depends on it; or where the classes tug the margins in nearly opposite directions,
-    so that no weights of the usual size can suit both.
+    It takes their differences to be normal. That fails where they are much of a score's variance
+    and the bias depends on them, or where the classes move the margins in opposite directions.
     """
-    own, spreads = np.einsum("scyy->scy", solution.stray), np.sqrt(solution.variances)
+    lever, covariance = solution.lever, solution.between_runs
+    own, spreads = np.einsum("scyy->scy", covariance), np.sqrt(solution.variances)
     with np.errstate(all="ignore"):
         share = own / solution.variances
         density = np.exp(-0.5 * (solution.margins / spreads) ** 2) / np.sqrt(2 * np.pi) / spreads
         sensitivity = SIGNS * solution.kinds.shares * density
-        bias_moved = np.abs(np.einsum("scy,scyz->scz", sensitivity, solution.stray)) / np.sqrt(own)
-        tug = share.min(axis=-1) / (1 - _opposition(solution.lever) ** 2) ** 2
-        return ((share > _STRAY_SHARE) & (bias_moved > _STRAY_BIAS)).any(axis=-1) | (tug > _TUG)
-
-
-def _opposition(lever: Floats) -> Floats:
-    return np.maximum(-lever[:, 0, 1] / np.sqrt(lever[:, 0, 0] * lever[:, 1, 1] + 1e-300), 0)
+        bias_moved = np.abs(np.einsum("scy,scyz->scz", sensitivity, covariance)) / np.sqrt(own)
+        cosine = np.minimum(lever[:, 0, 1] / np.sqrt(lever[:, 0, 0] * lever[:, 1, 1] + 1e-300), 0)
+        opposed = share.min(axis=-1) / (1 - cosine**2) ** 2 > _MOST_OPPOSITION
+        return ((share > _MOST_SHARE) & (bias_moved > _MOST_BIAS_MOVED)).any(axis=-1) | opposed
