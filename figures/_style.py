@@ -1,7 +1,7 @@
 """The look that all figures share: simulation as points, theory as lines, values in percent."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -93,7 +93,7 @@ def text(value: Any, most: int = 40) -> str:
 
 
 def colors(count: int, *, ordered: bool = False) -> Sequence[Any]:
-    """Past the palette: a ramp for numbers, and for names, colors that are far apart."""
+    """`count` colors. If the palette has too few: a ramp if `ordered`, else distinct ones."""
     if count <= len(PALETTE):
         return PALETTE[:count]
     if not ordered:
@@ -106,7 +106,7 @@ def marker(place: int) -> str:
 
 
 def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
-    """Unless `log` decides, logarithmic if the values crowd the low end of a wide range."""
+    """Set the x scale. By default it is logarithmic if the values crowd the low end of it."""
     distinct = np.unique(values.dropna().astype(float))
     positive = distinct[distinct > 0]
     if log is None:
@@ -128,7 +128,7 @@ def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
 
 
 def plain_ticks(axis: Any) -> None:
-    """Numbers in full: the default labels of a logarithmic axis need math text."""
+    """Label a logarithmic axis with plain numbers, since the style turns math text off."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_formatter(NullFormatter())
 
@@ -136,7 +136,7 @@ def plain_ticks(axis: Any) -> None:
 def curve(
     ax: Axes, table: pd.DataFrame, x: str, y: str, color: Any, *, unit: float = 100, **style: Any
 ) -> None:
-    """Means as points with a 95% band, and through them the prediction where there is one."""
+    """Draw the means of `y` as points with a 95% band, and any `predicted_` column as a line."""
     table = table.sort_values(x)
     mean, reach = unit * table[y], unit * Z95 * table[f"{y}_se"].fillna(0)
     ax.fill_between(table[x], mean - reach, mean + reach, color=color, alpha=0.2, linewidth=0)
@@ -148,8 +148,17 @@ def curve(
     ax.plot(table[x], mean, color=color, linestyle=joined, linewidth=0.9, **style)
 
 
+def curves(
+    ax: Axes, tables: Iterable[pd.DataFrame], x: str, y: str, *, ordered: bool = False, **style: Any
+) -> None:
+    """Draw a `curve` for each table, in the colors and markers of `series_keys`."""
+    tables = list(tables)
+    for i, color in enumerate(colors(len(tables), ordered=ordered)):
+        curve(ax, tables[i], x, y, color, marker=marker(i), **style)
+
+
 def dots(ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, **style: Any) -> None:
-    """Means along the horizontal axis, with 95% intervals."""
+    """Draw the means of `y` horizontally, at the heights `places`, with 95% intervals."""
     reach = 100 * Z95 * table[f"{y}_se"].fillna(0)
     style.setdefault("fmt", "o")
     ax.errorbar(100 * table[y], places, xerr=reach, color=color, **style)
@@ -159,11 +168,7 @@ def trade_offs(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
     """Each mitigation's absolute bias against its accuracy; what the paper reports is hollow."""
     for _, row in table.iterrows():
         i = names.index(row["mitigation"])
-        look = {
-            "color": colors(len(names))[i],
-            "marker": marker(i),
-            "markersize": 6,
-        }
+        look = {"color": colors(len(names))[i], "marker": marker(i), "markersize": 6}
         reach = 100 * Z95 * row[["abs_bias_se", "accuracy_se"]].astype(float).fillna(0)
         # Mitigations that change little would hide the model that they start from.
         own = look | {"markersize": 12, "zorder": 1.9} if row["mitigation"] == "none" else look

@@ -25,7 +25,8 @@ def draw(
     x, series = _chosen(x, axes), _chosen(series, axes)
     if x is not None and x == series:
         raise style.Undrawable(f"{x} cannot both run across and give the colors.")
-    varying = sorted(_varying(summary, axes), key=lambda axis: -summary[axis].nunique())
+    counts = summary[axes].nunique()  # an option that some rules lack does not vary by that alone
+    varying = list(counts[counts > 1].sort_values(ascending=False, kind="stable").index)
     numeric = [a for a in axes if summary[a].dtype.kind in "if" and summary[a].notna().all()]
     free = [axis for axis in varying if axis != series]
     x = x or next(
@@ -77,18 +78,13 @@ def _chosen(name: str | None, axes: list[str]) -> str | None:
     return spelled
 
 
-def _varying(summary: pd.DataFrame, axes: list[str]) -> list[str]:
-    """An option that is only empty for the rules that lack it is no axis of its own."""
-    return [axis for axis in axes if summary[axis].nunique() > 1]
-
-
 def _describe(axis: str, value: object) -> str:
     shown = style.text(value)
     return shown if axis in ("rule", "mitigation") else f"{axis.replace('_', ' ')} = {shown}"
 
 
 def _panel_pairs(title: str, count: int, *, share_x: bool) -> tuple[Figure, list[list[Axes]]]:
-    """Bias beside accuracy, or for several panels, bias above accuracy on common scales."""
+    """A figure with `count` pairs of axes: side by side for one, and else stacked."""
     if count == 1:
         figure, axes = style.panels(title, 1, 2)
         return figure, [list(axes[0])]

@@ -9,21 +9,16 @@ import numpy as np
 import tyro
 
 import theory
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.downloads import digest
 from fwba_jax.datasets import Dataset, load
-from fwba_jax.distributions import Resampled
+from fwba_jax.distributions import LabelNoise, Resampled
 from sims import Sweep, grid, main
-from sims._runner.experiment import INCIDENTAL, Point
+from sims._runner.experiment import Point
+from sims._runner.flags import INCIDENTAL, flag
 from sims._sweep import data_axes
-from sims._sweep.axes import (
-    DATA_AXES,
-    RULE_OPTIONS,
-    SYNTHETIC_AXES,
-    groups_from,
-    without_idle_options,
-)
+from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, unused_options
 
+_ALPHA_REMEDY = "Add --penalty l2 to a gradient rule, or drop it."
+_WIDTHS = (0, 8, 16, 32, 64, 96, 128, 192, 256, 320, 384, 500, 625, 750, 875, 1000)
 _BEYOND_THE_PAPER = (
     *("features", "weak_mean0", "weak_mean1", "correlation", "factors", "covariance"),
     *("dataset", "label_noise"),
@@ -44,24 +39,7 @@ class AsymmetrySweep(Sweep):
 
     n: tuple[int, ...] = (100, 500, 1000)
     """Training rows."""
-    weak: tuple[int, ...] = (
-        0,
-        8,
-        16,
-        32,
-        64,
-        96,
-        128,
-        192,
-        256,
-        320,
-        384,
-        500,
-        625,
-        750,
-        875,
-        1000,
-    )
+    weak: tuple[int, ...] = _WIDTHS
     """Weak features that support class 1."""
     weak_opposed: tuple[int, ...] = (0,)
     """Weak features that support class 0."""
@@ -125,43 +103,38 @@ class AsymmetrySweep(Sweep):
         if axes.pop("groups"):
             for axis in (*SYNTHETIC_AXES, "weak_mean0", "weak_mean1", "dataset"):
                 if axes.pop(axis) != getattr(AsymmetrySweep, axis):
-                    raise Mistake(f"[[groups]] describes all the features; drop {axis}.")
+                    raise ValueError(f"[[groups]] describes all the features; drop {axis}.")
         axes = {axis: values for axis, values in axes.items() if values or axis not in _OPTIONAL}
         axes |= {option: axes[option] or (None,) for option in RULE_OPTIONS if option in axes}
-        points = grid(**axes)
-        return without_idle_options(points if self._is_papers else self._without_idle_data(points))
+        return self._without_unused(grid(**axes))
 
     def distribution(self, point: Point) -> Any:
-        if self._is_papers and not self.groups:
-            return super().distribution(point)
         # Cells share their samples only if they hold the very same distribution.
         key = tuple(map(point.get, (*DATA_AXES, *_BEYOND_THE_PAPER)))
         if key not in self._distributions:
-            self._distributions[key] = data_axes.with_label_noise(self._clean(point), point)
+            data, flip = self._noiseless(point), point.get("label_noise")
+            self._distributions[key] = LabelNoise(data, flip) if flip else data
         return self._distributions[key]
 
-    def inputs(self) -> dict[str, str]:
-        sets = {name: digest(data.X, data.y) for name, data in self._datasets.items()}
-        return sets | {path: digest(matrix) for path, matrix in self._covariances.items()}
+    def inputs(self) -> dict[str, Any]:
+        return {name: (data.X, data.y) for name, data in self._datasets.items()} | self._covariances
 
-    @property
-    def _is_papers(self) -> bool:
-        return not any(getattr(self, axis) for axis in _BEYOND_THE_PAPER)
+    def _without_unused(self, points: list[Point]) -> list[Point]:
+        """Unset the axes that have no effect on a point. Refuse a flag that has none on any."""
+        for point in points:
+            unused = {*data_axes.unused_axes(point), *unused_options(point)}
+            point |= dict.fromkeys(unused & point.keys())
+        for axis in [axis for axis in points[0] if all(point[axis] is None for point in points)]:
+            if getattr(self, axis) != getattr(AsymmetrySweep, axis):
+                rules = ", ".join(map(repr, self.rule)) + " with these settings"
+                remedy = _ALPHA_REMEDY if axis == "alpha" else "Drop it."
+                subject = rules if axis in RULE_OPTIONS else "this data"
+                raise ValueError(f"{flag(axis)} has no effect on {subject}. {remedy}")
+            for point in points if axis not in RULE_OPTIONS else ():
+                del point[axis]
+        return list({tuple(point.values()): point for point in points}.values())
 
-    def _without_idle_data(self, points: list[Point]) -> list[Point]:
-        """Unset what a point's data does not have. A flag that none has is a mistake."""
-        trimmed = [p | dict.fromkeys({*data_axes.idle_data_axes(p)} & {*p}) for p in points]
-        for axis in (*DATA_AXES, *_BEYOND_THE_PAPER):
-            if axis in points[0] and all(point[axis] is None for point in trimmed):
-                if getattr(self, axis) != getattr(AsymmetrySweep, axis):
-                    raise Mistake(
-                        f"--{axis.replace('_', '-')} has no effect on this data. Drop it."
-                    )
-                for point in trimmed:
-                    del point[axis]
-        return trimmed
-
-    def _clean(self, point: Point) -> Any:
+    def _noiseless(self, point: Point) -> Any:
         if self.dataset:
             data = self._datasets[point["dataset"]]
             return Resampled(data.X, data.y, prior=point["prior"], groups=data.groups)
@@ -175,7 +148,7 @@ class AsymmetrySweep(Sweep):
     @cached_property
     def _groups(self) -> list[theory.Group]:
         kinds = [data_axes.counts_at({"features": kind}) for kind in self.features or ["normal"]]
-        return groups_from(self.groups, counts=all(kinds))
+        return data_axes.groups_from(self.groups, counts=all(kinds))
 
     @cached_property
     def _datasets(self) -> dict[str, Dataset]:

@@ -109,7 +109,7 @@ class LearningCurve(Sweep):
             *(f"{name}: Not run. {why}" for name, why in self._loaded.items() if type(why) is str),
         ]
 
-    def _meanwhile(self) -> None:
+    def _precompute(self) -> None:
         """No theory predicts real data."""
 
     def _ink_tests(self, summary: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from fwba_jax._inputs.names import look_up
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._runner.compilation import cache_compilations
-from sims._runner.options import Options
+from sims._runner.flags import Options
 from sims._runner.run import Results, run
 from sims.asymmetry_sweep import AsymmetrySweep
 from sims.claims import Claims

@@ -1,7 +1,6 @@
 """An experiment as a command: its fields and the common options are its flags."""
 
 import argparse
-import dis
 import sys
 import tomllib
 import traceback
@@ -16,17 +15,15 @@ import tyro
 
 from fwba_jax._cli.command import command
 from fwba_jax._cli.flags import parse_flags
-from fwba_jax._inputs.checks import Mistake, check_finite
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import reading
-from sims._runner import display
 from sims._runner.compilation import cache_compilations
+from sims._runner.display import print_results
 from sims._runner.experiment import Experiment
-from sims._runner.options import Options
+from sims._runner.flags import Finite, OneOf, Options, check_flags
 from sims._runner.owners import owner
-from sims._runner.run import Results, run
+from sims._runner.run import run
 
-_MAX_REMARKS = 20
 _PLANNING = ("__post_init__", "resolved", "points", "jobs", "inputs")
 _CONFIG_HELP = "A TOML file of these same settings. Flags override it."
 
@@ -37,37 +34,38 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
         kind = dataclass(frozen=True)(kind)
     if not hasattr(kind, "name"):
         kind.name = kind.__name__.lower()
-    with command(), _own_refusals(kind):
+    with command(), _refusals(kind):
         experiment, options = _parse(kind, argv)
         cache_compilations()
         if results := run(experiment, options):
-            print_results(results)
+            print_results(results.table, results.remarks, results.folder)
 
 
 @contextmanager
-def _own_refusals(kind: type[Experiment]) -> Iterator[None]:
-    """A user's experiment refuses bad input by raising ValueError itself, as it is planned."""
+def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterator[Any]:
+    """Give the parsed flags of a command that runs several experiments, and report its mistakes."""
+    with command(), _refusals(kind):
+        check_flags(flags := parse_flags(kind, argv, prog=program))
+        cache_compilations()
+        yield flags
+
+
+@contextmanager
+def _refusals(kind: type) -> Iterator[None]:
+    """Report a `raise ValueError` in an experiment as bad input, without a traceback.
+
+    In a user's experiment, that holds only while it is planned. A library's ValueError is a fault.
+    """
     try:
         yield
     except ValueError as error:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        modules = {base.__module__ for base in kind.__mro__ if owner(base.__module__) != "us"}
-        raised = dis.opname[frames[-1].f_code.co_code[frames[-1].f_lasti]] == "RAISE_VARARGS"
-        planning = any(frame.f_code.co_name in _PLANNING for frame in frames)
-        if raised and planning and frames[-1].f_globals.get("__name__") in modules:
+        frames = traceback.extract_tb(error.__traceback__)
+        module = [*traceback.walk_tb(error.__traceback__)][-1][0].f_globals.get("__name__", "")
+        own = module.startswith("sims.") or module in {base.__module__ for base in kind.__mro__}
+        planning = owner(module) == "us" or any(frame.name in _PLANNING for frame in frames)
+        if own and planning and "raise" in str(frames[-1].line).split():
             raise Mistake(str(error)) from error
         raise
-
-
-def print_results(results: Results) -> None:
-    display.print_table(results.table)
-    if results.table.map(lambda cell: "±" in cell).any(axis=None):
-        print("± is one standard error.")
-    for remark in results.remarks[:_MAX_REMARKS]:
-        print(remark)
-    if len(results.remarks) > _MAX_REMARKS:
-        print(f"... and {len(results.remarks) - _MAX_REMARKS} more; see runs.parquet.")
-    print(f"Wrote {results.folder / 'figure.png'}, and the tables beside it.")
 
 
 def _parse(kind: Any, argv: Sequence[str] | None) -> tuple[Experiment, Options]:
@@ -98,7 +96,7 @@ def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
     for key, value in written.items():
         name = key.lower().replace("-", "_")
         with reading(path):
-            home = look_up("setting", name, homes)
+            home = OneOf("setting", homes).pick(name)
         if name in settings[home]:
             raise Mistake(f"{path} sets {name} twice, in two spellings; keep one.")
         settings[home][name] = _convert(value, get_type_hints(home)[name], f"{key} in {path}")
@@ -118,5 +116,5 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
     if type(value) not in {float: (int, float), Path: (str,)}.get(kind, (kind,)):
         raise Mistake(f"{where} must be of type {kind.__name__}; got {value!r:.60}.")
     if kind is float:
-        check_finite(where, value)
+        Finite().check(where, value)
     return kind(value)

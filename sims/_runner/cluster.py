@@ -12,7 +12,6 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fwba_jax._inputs.checks import Mistake
 from sims._runner.compilation import cache_compilations
 from sims._runner.ledger import Chunk
 
@@ -28,13 +27,13 @@ def connect(address: str) -> Iterator[Compute]:
     try:
         from distributed import Client
     except ImportError:
-        raise Mistake(
+        raise ValueError(
             '--scheduler needs Dask: run pip install ".[cluster]" in the project\'s folder.'
         ) from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise Mistake(
+        raise ValueError(
             f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. Start one with "
             "`dask scheduler`, and pass the address that it prints, such as tcp://127.0.0.1:8786."
         ) from error
@@ -87,5 +86,5 @@ def _prepare_worker() -> None:
 
 @lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> Any:
-    """The same job is the same object from chunk to chunk, so its compiled programs are reused."""
+    """Unpickle a job once for all of its chunks, so that they share its compiled programs."""
     return pickle.loads(packed)

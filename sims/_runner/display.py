@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,14 +16,14 @@ from rich.text import Text
 
 log = logging.getLogger(__name__)
 
-_MAX_ROWS = 120
+_MAX_ROWS, _MAX_REMARKS = 120, 20
 _SECONDS_BETWEEN_LINES = 30
 _MEASURES = {"bias": ".2%", "abs_bias": ".2%", "accuracy": ".2%"}
 
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal; elsewhere, a line now and then."""
+    """Give a function that counts finished runs, shown as a bar or, off a terminal, in the log."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
@@ -41,7 +42,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def readable(summary: pd.DataFrame, shown: Mapping[str, str]) -> pd.DataFrame:
-    """The axes that vary and the chosen measures, as text, with percentages in percent."""
+    """The summary as a table of text: the axes that vary, then each measure with its error."""
     axes = summary.columns[: list(summary).index("seeds")]
     varying = [axis for axis in axes if summary[axis].nunique(dropna=False) > 1] or axes[:1]
     table = summary[[*varying, "seeds"]].astype(object).map(label)
@@ -58,6 +59,7 @@ def readable(summary: pd.DataFrame, shown: Mapping[str, str]) -> pd.DataFrame:
 
 
 def estimate(value: Any, error: Any, style: str = ".2%") -> str:
+    """Format a mean and its standard error, as in "23.35 ± 0.02"."""
     parts = [
         format(part, f"z{style}").removesuffix("%") for part in (value, error) if pd.notna(part)
     ]
@@ -81,7 +83,19 @@ def print_table(table: pd.DataFrame) -> None:
         print(f"... and {len(table) - _MAX_ROWS:,} more rows.")
 
 
+def print_results(table: pd.DataFrame, remarks: list[str], folder: Path) -> None:
+    print_table(table)
+    if table.map(lambda cell: "±" in cell).any(axis=None):
+        print("± is one standard error.")
+    for remark in remarks[:_MAX_REMARKS]:
+        print(remark)
+    if len(remarks) > _MAX_REMARKS:
+        print(f"... and {len(remarks) - _MAX_REMARKS} more; see runs.parquet.")
+    print(f"Wrote {folder / 'figure.png'}, and the tables beside it.")
+
+
 def describe_cells(grid: pd.DataFrame, cells: Iterable[int]) -> dict[int, str]:
+    """Name each of `cells` by its value on the axes that vary, as in "n=100, weak=16"."""
     varying = grid.loc[:, grid.nunique(dropna=False) > 1] if len(grid) > 1 else grid
     return {
         cell: ", ".join(f"{axis}={label(value)}" for axis, value in values.dropna().items())

@@ -9,12 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
 from sims._runner.display import readable
+from sims._runner.flags import INCIDENTAL, flag  # noqa: F401
 
 Point = dict[str, Any]
-# Field metadata for a flag that cannot change a result, such as where the data is kept.
-INCIDENTAL = {"incidental": True}
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Described:
-    """A job's work that says what decides each cell's runs, other than the seed.
+    """A job's work, with the values that determine each cell's runs, other than the seed.
 
-    Any other work is identified by all of its code and data, so that any edit has it run again.
+    Saved runs are reused while `made_by(cell)` is unchanged. Work that is not described is
+    identified by all of its code and data, so any edit has it run again.
     """
 
     work: Callable[[int, range], pd.DataFrame]
@@ -50,7 +49,7 @@ class Described:
 
 
 class Experiment(ABC):
-    """A subclass's fields, as those of a dataclass, become the command's flags."""
+    """A grid of cells and the jobs that compute them. A subclass's fields become its flags."""
 
     name: ClassVar[str]
     figure: ClassVar[str] = "sweep"  # the module of `figures` that draws it
@@ -59,6 +58,7 @@ class Experiment(ABC):
     baseline: ClassVar[tuple[str, str] | None] = None
     # Columns to print beside the bias and the accuracy, with a format for each.
     shown: ClassVar[Mapping[str, str]] = {}
+    _memory_remedy: ClassVar[str] = "Use less data."  # said when a job cannot fit in memory
 
     def resolved(self) -> "Experiment":
         """This experiment, with the defaults that depend on the data at hand filled in."""
@@ -66,7 +66,7 @@ class Experiment(ABC):
 
     @abstractmethod
     def points(self) -> list[Point]:
-        """Each cell's value on each axis."""
+        """The cells to run: for each, a dict of its value on each axis."""
 
     @abstractmethod
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
@@ -77,40 +77,43 @@ class Experiment(ABC):
         return summary
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """The results as text, for people."""
+        """The table of text that the command prints."""
         return readable(summary, self.shown)
 
-    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
-        """More files to write: the text of each, by name."""
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> Mapping[str, Any]:
+        """More files to write, by name: text, or a data frame to be written as CSV."""
         return {}
 
-    def inputs(self) -> dict[str, str]:
-        """A digest of each data set in use, so that changed data is not mixed with old results."""
+    def inputs(self) -> Mapping[str, Any]:
+        """Each data set in use, by name, so that changed data is not mixed with old results.
+
+        It is an array, a data frame, a tuple of those, or a digest of your own.
+        """
         return {}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        """What a reader of the results must be told."""
+        """Notes to print under the table."""
         return []
 
-    def _meanwhile(self) -> object:
-        """Work toward `annotate` that needs no run, and so can be done while they compile."""
+    def _precompute(self) -> object:
+        """Compute in the background what `annotate` will need and what depends on no run."""
         return None
 
 
 def grid(**axes: Any) -> list[Point]:
-    """The product of the axes, less repeats. Each is a tuple, list or range, or else one value."""
+    """A point for each combination of the axes' values. An axis is one value or a list of them."""
     values = []
     for name, given in axes.items():
         given = given.tolist() if isinstance(given, np.ndarray) else given
         each = given if isinstance(given, tuple | list | range) else [given]
         if not each:
-            raise Mistake(f"--{name.replace('_', '-')} needs at least one value.")
+            raise ValueError(f"{flag(name)} needs at least one value.")
         values.append({key_of(value): value for value in each}.values())
     return [dict(zip(axes, point, strict=True)) for point in product(*values)]
 
 
 def key_of(value: Any) -> Hashable:
-    """The value; or if it cannot be hashed, something that stands for it."""
+    """A dictionary key for any value: the value itself, or its id if it cannot be hashed."""
     try:
         hash(value)
     except TypeError:

@@ -13,8 +13,7 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.files import make_folder, write_atomically
+from fwba_jax._io.files import make_folder, reading, to_csv, write_atomically
 from sims._runner.record import Record, differences, read_record
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,12 @@ _CHUNK = re.compile(r"[0-9a-f]{24}\.parquet")
 
 @dataclass
 class Folder:
-    """`digests` says what each cell is."""
+    """An open results folder.
+
+    Attributes:
+        digests: For each cell of the experiment, the digest under which its runs are saved.
+        format_1: The chunks that `chunks()` found to be in the old format.
+    """
 
     path: Path
     record: Record
@@ -33,11 +37,8 @@ class Folder:
     format_1: list[Path] = field(default_factory=list)
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """The saved rows of these cells. Chunks that know only positions are left in `format_1`.
-
-        A damaged chunk is deleted, so that its runs count as missing.
-        """
-        cells, strangers = pd.Index(self.digests.values()), 0
+        """Read the saved runs of this experiment's cells. A damaged chunk is deleted."""
+        cells, unused = pd.Index(self.digests.values()), 0
         positions = pd.Index(self.digests).to_numpy()
         for file in self._chunk_files():
             content = file.read_bytes()
@@ -48,15 +49,15 @@ class Folder:
                 self.format_1.append(file)
             else:
                 places = cells.get_indexer(rows.pop("made_by"))
-                strangers += (places < 0).sum()
+                unused += (places < 0).sum()
                 if (places >= 0).any():
                     yield rows.assign(cell=positions[places])[places >= 0]
-        if strangers:
+        if unused:
             log.info(
                 "%s holds %s runs of other points, code or versions of a method. They are kept, "
                 "but not used.",
                 self.path,
-                f"{strangers:,}",
+                f"{unused:,}",
             )
 
     def save_chunk(self, rows: pd.DataFrame) -> None:
@@ -69,13 +70,17 @@ class Folder:
         write_atomically(self.path / "chunks" / _chunk_name(content), content, durable=False)
 
     def retire(self, chunk: Path) -> None:
-        """Keep a format 1 chunk where it is not read again."""
+        """Move a format 1 chunk to a subfolder, where it is kept but not read again."""
         (chunk.parent / "format-1").mkdir(exist_ok=True)
         chunk.replace(chunk.parent / "format-1" / chunk.name)
 
     def update(self, **entries: object) -> None:
         self.record |= entries
-        write_atomically(self.path / "run.json", json.dumps(self.record, indent=2) + "\n")
+        self.write("run.json", json.dumps(self.record, indent=2) + "\n")
+
+    def write(self, name: str, content: str | bytes | pd.DataFrame) -> None:
+        is_table = isinstance(content, pd.DataFrame)
+        write_atomically(self.path / name, to_csv(content) if is_table else content)
 
     def clear(self, documents: list[str]) -> None:
         """Remove this program's files and no others; run.json is replaced only after the rest."""
@@ -87,7 +92,7 @@ class Folder:
 
     def _chunk_files(self, prefix: str = "", suffix: str = "") -> list[Path]:
         files = sorted((self.path / "chunks").glob(f"{prefix}*.parquet{suffix}"))
-        return [file for file in files if _CHUNK.fullmatch(file.name.removesuffix(suffix))]
+        return [file for file in files if _CHUNK.match(file.name)]
 
 
 @contextmanager
@@ -110,22 +115,30 @@ def open_folder(
             now = {entry: record[entry] for entry in ("figure", "config")}
             folder.record = record | stored | now | {"inputs": stored["inputs"] | record["inputs"]}
         elif folder._chunk_files() or any((path / n).exists() for n in ("run.json", *OUTPUTS)):
-            raise Mistake(
+            raise ValueError(
                 f"{path} holds results, but no readable run.json to say whose. "
                 "Choose another folder with --out, or pass --overwrite to discard them."
             )
         folder.update()
         (path / "chunks").mkdir(exist_ok=True)
-        for leftover in folder._chunk_files(suffix=".unfinished"):
+        for leftover in folder._chunk_files(suffix="*.unfinished"):
             leftover.unlink()
         yield folder
+
+
+def read_tables(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A finished folder's summary and runs."""
+    with reading(path / "summary.csv"):
+        summary = pd.read_csv(path / "summary.csv", keep_default_na=False, na_values=[""])
+    with reading(path / "runs.parquet"):
+        return summary, pd.read_parquet(path / "runs.parquet")
 
 
 def _lock(path: Path) -> AbstractContextManager[object]:
     try:
         return FileLock(path / ".lock").acquire(blocking=False)
     except Timeout:
-        raise Mistake(
+        raise ValueError(
             f"Another run is writing to {path}. Wait for it, or choose another folder with --out."
         ) from None
     except (OSError, NotImplementedError) as error:  # as on NFS without its lock service
@@ -140,7 +153,7 @@ def _lock(path: Path) -> AbstractContextManager[object]:
 
 def _check_same(path: Path, stored: Record, wanted: Record, defaults: Collection[str]) -> None:
     if found := differences(stored, wanted, defaults):
-        raise Mistake(
+        raise ValueError(
             f"{path} holds a different configuration: {'; '.join(found)}. "
             "Choose another folder with --out, or pass --overwrite to discard its results."
         )

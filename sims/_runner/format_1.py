@@ -31,6 +31,7 @@ def adopt(
     compute: Compute,
     seed: int,
 ) -> None:
+    """Save the old chunks' trustworthy rows in today's format, and set the old chunks aside."""
     listed, refused = _listed(folder), 0
     job_of = {cell: job for job in jobs for cell in job.cells}
     for file in folder.format_1:
@@ -62,6 +63,7 @@ def adopt(
 
 
 def _listed(folder: Folder) -> pd.DataFrame:
+    """The runs in a format 1 folder's runs.parquet, if it has one."""
     columns = [*_KEY, "bias", "accuracy"]
     if folder.record["format"] == 1:
         with suppress(OSError, ValueError):

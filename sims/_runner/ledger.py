@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fwba_jax._jax.keys import cut
 from sims._runner.experiment import Job
 
 Wanted = Mapping[int, range]  # the runs of each cell
@@ -24,7 +23,7 @@ class Chunk:
 
 
 class Ledger:
-    """The rows so far. Each cell and run appears once."""
+    """The runs that have been computed so far, with one row for each cell and run."""
 
     def __init__(self, saved: Iterable[pd.DataFrame]) -> None:
         self._tables: list[pd.DataFrame] = []
@@ -48,24 +47,23 @@ class Ledger:
         return self._tables[-1]
 
     def missing(self, jobs: list[Job], runs: range, wanted: Wanted) -> list[Chunk]:
-        """Chunks always start at the same runs, so resuming repeats the very same computation."""
+        """The chunks still to compute. Their edges are fixed, so resuming gives the same bits."""
 
         def lacks(cell: int, part: range) -> bool:
-            return not self._done[cell].issuperset(
-                range(part.start, min(part.stop, wanted[cell].stop))
-            )
+            needed = range(part.start, min(part.stop, wanted[cell].stop))
+            return not self._done[cell].issuperset(needed)
 
         chunks = [
             Chunk(job, part)
             for job in jobs
-            for part in cut(runs, job.chunk)
+            for part in (runs[i : i + job.chunk] for i in range(0, len(runs), job.chunk))
             if any(lacks(cell, part) for cell in job.cells)
         ]
         # Taking the jobs in turn has the workers compile different programs at the start.
         return sorted(chunks, key=lambda chunk: (chunk.runs.start - runs.start) // chunk.job.chunk)
 
     def table(self, wanted: Wanted) -> pd.DataFrame:
-        """The wanted rows, in order."""
+        """The rows of the wanted runs, sorted by cell and run."""
         rows = pd.concat(self._tables, ignore_index=True)
         cell = rows["cell"]
         start, stop = (

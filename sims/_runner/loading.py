@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.files import reading
 from sims._runner.display import describe_cells
+from sims._runner.folder import read_tables
 from sims._runner.record import Record, read_record
 from sims._runner.summary import as_table, summarize
 
@@ -39,7 +38,7 @@ def load(*folders: str | Path) -> Tables:
     paper's columns.
     """
     if not folders:
-        raise Mistake("Give at least one results folder.")
+        raise ValueError("Give at least one results folder.")
     saved = [_read(Path(folder).expanduser()) for folder in folders]
     if len(saved) == 1:
         return Tables(saved[0].summary, saved[0].runs)
@@ -59,13 +58,10 @@ def load(*folders: str | Path) -> Tables:
 
 def _read(path: Path) -> _Saved:
     if (record := read_record(path)) is None:
-        raise Mistake(f"{path} has no readable run.json; give a results folder.")
+        raise ValueError(f"{path} has no readable run.json; give a results folder.")
     if record.get("seeds") is None:
-        raise Mistake(f"{path} is unfinished; run its experiment again to finish it.")
-    with reading(path / "summary.csv"):
-        summary = pd.read_csv(path / "summary.csv", keep_default_na=False, na_values=[""])
-    with reading(path / "runs.parquet"):
-        runs = pd.read_parquet(path / "runs.parquet")
+        raise ValueError(f"{path} is unfinished; run its experiment again to finish it.")
+    summary, runs = read_tables(path)
     return _Saved(path, record, summary, runs.assign(seed=record["config"]["seed"]))
 
 
@@ -76,11 +72,11 @@ def _check_comparable(saved: list[_Saved]) -> None:
         for fact, value in ({"their experiment": record["experiment"]} | facts).items():
             before, there = seen.setdefault(fact, (value, path))
             if before != value:
-                raise Mistake(f"{there} and {path} differ in {fact}. Load them one at a time.")
+                raise ValueError(f"{there} and {path} differ in {fact}. Load them one at a time.")
 
 
 def _differing_settings(saved: list[_Saved], axes: list[str]) -> list[str]:
-    """A flag such as --datasets only lists the values of its axis."""
+    """The flags that differ between the folders, but for those that list an axis's values."""
     ignored = {"seed", "target_se", *axes, *(f"{axis}s" for axis in axes)}
     names = dict.fromkeys(name for folder in saved for name in folder.record["config"])
     return [
@@ -125,7 +121,7 @@ def _cells(saved: list[_Saved], axes: list[str], settings: list[str]) -> _Cells:
             maker, there = makers.setdefault(how, (digest, folder.path)) if digest else (None, None)
             if maker != digest and there != folder.path:
                 (name,) = describe_cells(as_table([point]), [0]).values()
-                raise Mistake(
+                raise ValueError(
                     f"{there} and {folder.path} both hold {name}, but other code or versions of a "
                     "method made them. Load them one at a time."
                 )

@@ -1,11 +1,15 @@
 """Whose code a module is: ours, the platform's, an installed package's, or the user's own."""
 
+import dis
 import hashlib
 import sys
 import sysconfig
+from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Literal
 
 Owner = Literal["us", "platform", "package", "user"]
@@ -31,6 +35,7 @@ def owner(module_name: str | None) -> Owner:
 
 @cache
 def source_digest(package: str) -> str:
+    """A hash of a package's version and Python files."""
     spec = find_spec(package)
     folders = [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
     files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
@@ -38,3 +43,17 @@ def source_digest(package: str) -> str:
     for file in files or ([Path(spec.origin)] if spec and spec.origin else []):
         state.update(file.read_bytes())
     return state.hexdigest()
+
+
+def imports_of(codes: Iterable[CodeType]) -> list[ModuleType | None]:
+    """The modules that this code imports as it runs. None stands for a package of the user's."""
+
+    def imported(name: str) -> ModuleType | None:
+        try:
+            module = import_module(name)
+        except (ImportError, ValueError):  # a relative import
+            return None
+        return None if owner(name) == "user" and hasattr(module, "__path__") else module
+
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    return [imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]

@@ -5,17 +5,17 @@ import hashlib
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import without_addresses
+from sims._runner.digests import digest_inputs
 from sims._runner.experiment import Experiment
-from sims._runner.options import Options
+from sims._runner.flags import Options, as_saved
+from sims._runner.identity import is_default
 
 FORMAT = 2
 Record = dict[str, Any]
@@ -29,8 +29,8 @@ def describe(experiment: Experiment, options: Options) -> Record:
         "format": FORMAT,
         "experiment": experiment.name,
         "figure": experiment.figure,
-        "config": settings(experiment) | {"seed": options.seed, "target_se": options.target_se},
-        "inputs": experiment.inputs(),
+        "config": as_saved(experiment) | {"seed": options.seed, "target_se": options.target_se},
+        "inputs": digest_inputs(experiment.inputs()),
         "seeds": None,  # until it has finished
         "files": [],
         "versions": {name: _version(name) for name in _LIBRARIES},
@@ -38,28 +38,14 @@ def describe(experiment: Experiment, options: Options) -> Record:
     }
 
 
-def settings(experiment: Experiment) -> Record:
-    assert is_dataclass(experiment)
-    values = asdict(experiment)
-    kept = {f.name: values[f.name] for f in fields(experiment) if "incidental" not in f.metadata}
-    # Through JSON and back, as it will be stored; 10.0 and 10 are the same setting.
-    text = json.dumps(kept, default=lambda value: without_addresses(str(value)))
-    return json.loads(text, parse_float=_number)
-
-
 def left_at_default(experiment: Any) -> set[str]:
-    def is_default(value: Any, default: Any) -> bool:
-        return value is default or (
-            isinstance(value, tuple | str | int | float) and value == default
-        )
-
     return {
         f.name for f in fields(experiment) if is_default(getattr(experiment, f.name), f.default)
     }
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if there is none, or it is damaged."""
+    """The folder's run.json, or None if it is missing or damaged."""
     try:
         stored = json.loads((folder / "run.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
@@ -67,7 +53,7 @@ def read_record(folder: Path) -> Record | None:
     if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
         return None
     if stored["format"] > FORMAT:
-        raise Mistake(
+        raise ValueError(
             f"{folder} is in format {stored['format']}, and this release reads up to {FORMAT}. "
             "Upgrade fwba-jax, or choose another folder with --out."
         )
@@ -84,7 +70,7 @@ def default_folder(record: Record, defaults: Collection[str]) -> Path:
         return own
     # A folder keeps the name that it got before a flag was added.
     for folder in sorted(own.parent.glob(glob.escape(own.name[:-8]) + "[0-9a-f]" * 8)):
-        with suppress(Mistake, OSError):
+        with suppress(ValueError, OSError):
             stored = read_record(folder)
             if stored and not differences(stored, record | {"inputs": {}}, defaults):
                 return folder
@@ -92,7 +78,7 @@ def default_folder(record: Record, defaults: Collection[str]) -> Path:
 
 
 def differences(stored: Record, wanted: Record, defaults: Collection[str]) -> list[str]:
-    """Why the two are not the same experiment. A new flag among the `defaults` is no reason."""
+    """How two records differ, in words. A flag added since, if at its default, does not count."""
     if stored["experiment"] != wanted["experiment"]:
         return [f"it holds {stored['experiment']}, not {wanted['experiment']}"]
     there, here = stored["config"], wanted["config"]
@@ -111,10 +97,6 @@ def differences(stored: Record, wanted: Record, defaults: Collection[str]) -> li
 
 def _is_unset(value: Any) -> bool:
     return value is None or value == []
-
-
-def _number(text: str) -> float:
-    return int(float(text)) if float(text).is_integer() else float(text)
 
 
 def _version(package: str) -> str | None:

@@ -1,26 +1,25 @@
 """Run an experiment: plan it, compute what its folder lacks, and write the results."""
 
 import logging
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.memory import ROW_BYTES, check_fits
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display, format_1, sizing
 from sims._runner.experiment import Experiment, Job, Point
+from sims._runner.flags import Options, check_flags
 from sims._runner.folder import OUTPUTS, Folder, open_folder
 from sims._runner.identities import identify_cells
 from sims._runner.ledger import Chunk, Ledger, Wanted
-from sims._runner.options import Options
-from sims._runner.outputs import troubles, write_outputs
+from sims._runner.outputs import write_outputs
 from sims._runner.record import default_folder, describe, left_at_default
-from sims._runner.summary import as_table, summarize, with_changes, with_references
+from sims._runner.summary import as_table, name_failures, summarize, with_changes, with_references
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +35,19 @@ class Results:
 
 
 def run(experiment: Experiment, options: Options) -> Results | None:
-    """The results, or None for a dry run."""
+    """Compute what the experiment's folder lacks, and write its results. A dry run gives None."""
+    check_flags(options)
+    check_flags(experiment)
     experiment = experiment.resolved()
-    asked = list(experiment.points() or ())
+    name, asked = experiment.name, list(experiment.points() or ())
     if not asked or not all(isinstance(point, dict) for point in asked):
-        raise Mistake(f"{experiment.name} has no points; points() must return a list of dicts.")
+        raise ValueError(f"{name} has no points; points() must return a list of dicts.")
     all_points, references = with_references(asked, experiment.baseline)
     points = dict(enumerate(all_points))
     jobs, grid = experiment.jobs(points), as_table(all_points)
     seeds = options.seeds or (sizing.MOST_RUNS if options.target_se else experiment.default_seeds)
     cells = sorted(cell for job in jobs for cell in job.cells)
+    check_fits(max(job.memory for job in jobs), f"One job of {name}", experiment._memory_remedy)
     if not options.target_se:
         _check_rows(len(cells) * seeds)
     if options.dry_run:
@@ -58,15 +60,17 @@ def run(experiment: Experiment, options: Options) -> Results | None:
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
     opened = open_folder(path, record, digests, defaults, overwrite=options.overwrite)
     with workers as compute, opened as folder:
-        filler = _Filler(experiment.name, folder, Ledger(folder.chunks()), compute, options.seed)
+        filler = _Filler(name, folder, Ledger(folder.chunks()), compute, options.seed)
         if folder.format_1 or folder.record["format"] == 1:
             format_1.adopt(folder, filler.ledger, jobs, unchanged, compute, options.seed)
         if saved := len(filler.ledger):
             log.info(
                 "%s already holds %s runs; only what is missing is computed.", path, f"{saved:,}"
             )
-        # On a cluster the experiment may travel with its jobs, so it must hold still.
-        meanwhile = _in_background(int if options.scheduler else experiment._meanwhile)
+        # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
+        background = ThreadPoolExecutor(1)
+        precomputed = background.submit(int if options.scheduler else experiment._precompute)
+        background.shutdown(wait=False)
         if options.target_se:
             wanted = _fill_to_target(
                 filler, experiment, points, grid, jobs, options.target_se, seeds
@@ -74,23 +78,16 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         else:
             wanted = dict.fromkeys(cells, range(seeds))
             filler.fill(jobs, range(seeds), wanted)
-        meanwhile.result()
+        precomputed.result()
         runs = with_changes(filler.ledger.table(wanted), references)
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
         write_outputs(folder, grid, summary, runs, experiment.documents(summary, runs))
         folder.update(seeds=seeds, made_by=[digests.get(cell) for cell in grid.index])
-    remarks = troubles(grid, runs) + experiment.remarks(summary)
+    remarks = name_failures(grid, runs) + experiment.remarks(summary)
     return Results(
         path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]]
     )
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(work)
-    pool.shutdown(wait=False)
-    return future
 
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
@@ -100,6 +97,8 @@ def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.Dat
 
 @dataclass(frozen=True)
 class _Filler:
+    """Computes the runs that a folder lacks, and saves them there."""
+
     title: str
     folder: Folder
     ledger: Ledger
@@ -107,7 +106,6 @@ class _Filler:
     seed: int
 
     def fill(self, jobs: list[Job], runs: range, wanted: Wanted) -> None:
-        """Compute and save those of `runs` that are wanted and missing."""
         chunks = self.ledger.missing(jobs, runs, wanted)
         with (
             display.progress(self.title, sum(chunk.size for chunk in chunks)) as advance,
@@ -128,6 +126,7 @@ def _fill_to_target(
     target_se: float,
     most: int,
 ) -> Wanted:
+    """Run a pilot, then give each cell the runs that reach `target_se`, and return those."""
     size = min(sizing.PILOT_RUNS, max(experiment.default_seeds, 5))
     pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
     piloted = {cell: pilot for job in jobs for cell in job.cells}

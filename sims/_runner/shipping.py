@@ -8,7 +8,6 @@ from typing import Any
 
 import cloudpickle
 
-from fwba_jax._inputs.checks import Mistake
 from sims._runner.owners import owner
 
 _CACHED_FUNCTION = type(cache(len))
@@ -28,7 +27,7 @@ def dumps(work: Any) -> bytes:
     try:
         _Pickler(file := BytesIO()).dump(work)
     except (TypeError, pickle.PicklingError) as error:
-        raise Mistake(
+        raise ValueError(
             f"This experiment cannot be sent to a cluster: {error}. Create that object inside the "
             "function that uses it, or drop --scheduler."
         ) from error
@@ -39,7 +38,7 @@ def dumps(work: Any) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """A script's classes and functions travel whole, and the caches in them do not pickle."""
+    """Also pickles the cached functions and properties of a script, without their caches."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, cached_property):

@@ -22,7 +22,7 @@ _METHOD_AXES = (
 
 
 def runs_needed(pilot: pd.DataFrame, grid: pd.DataFrame, target_se: float) -> pd.Series:
-    """By cell. The variance is taken at its upper 95% bound, so that few cells fall short."""
+    """Each cell's number of runs, from the upper 95% bound of its variance in the pilot."""
     bias = pilot.groupby("cell")["bias"]
     freedom = (bias.count() - 1).clip(lower=1)
     needed = np.ceil(bias.var().fillna(0) * freedom / chdtri(freedom, 0.95) / target_se**2)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.names import look_up, name_of, told_apart
+from fwba_jax._inputs.names import listing, look_up, name_of, told_apart
+from sims._runner.display import describe_cells
 from sims._runner.experiment import Point, key_of
 
 _PLAIN = {int, float, str, bool, type(None)}
@@ -16,7 +17,7 @@ _FIRST = ["seeds", "failed", "bias", "bias_se", "abs_bias", "accuracy", "accurac
 def with_references(
     points: list[Point], baseline: tuple[str, Any] | None
 ) -> tuple[list[Point], dict[int, int]]:
-    """The points, followed by any reference cells that they lack, and each cell's reference."""
+    """Add the baseline points that are missing, and map each cell to its baseline cell."""
     if baseline is None:
         return points, {}
     axis, value = baseline
@@ -71,3 +72,18 @@ def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(columns).reindex(grid.index)
     table[["seeds", "failed"]] = table[["seeds", "failed"]].fillna(0).astype(np.int64)
     return grid.join(table[_FIRST + [name for name in table if name not in _FIRST]])
+
+
+def name_failures(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
+    """Notes that list the runs that diverged, and those whose solver did not converge."""
+    stalled = ~runs["failed"] & runs.get("converged", pd.Series(True, runs.index)).eq(False)
+    kinds = {
+        "Diverged, and left out of the means (a smaller --learning-rate may help)": runs["failed"],
+        "Did not converge, but counted (a larger --alpha may help)": stalled,
+    }
+    names = describe_cells(grid, runs["cell"][runs["failed"] | stalled].unique())
+    return [
+        f"{what}: {names[cell]}: runs {listing(rows.tolist(), 8)}."
+        for what, chosen in kinds.items()
+        for cell, rows in runs[chosen].groupby("cell")["run"]
+    ]

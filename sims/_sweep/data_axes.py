@@ -1,4 +1,4 @@
-"""The main sweep's axes for data that is not independent and normal."""
+"""From the main sweep's flags for its data to a distribution."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,32 +8,26 @@ from typing import Any
 import numpy as np
 
 import theory
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import look_up
 from fwba_jax._io.arrays import contents, read_arrays
-from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified
+from fwba_jax.distributions import Bernoulli, Correlated, Poisson, Rectified
 from sims._runner.experiment import Point
+from sims._runner.flags import Count, Finite, OneOf
 from sims._sweep.axes import SYNTHETIC_AXES
 
 _OF_NORMALS = (
     *("weak_variance", "weak_variance1", "strong_variance", "origin"),
     *("correlation", "factors", "covariance"),
 )
-_FEATURES: dict[str, Callable[..., Any] | None] = {
-    "normal": None,
-    "rectified": None,
-    "poisson": Poisson,
-    "bernoulli": Bernoulli,
-}
+_FEATURES = {"normal": None, "rectified": None, "poisson": Poisson, "bernoulli": Bernoulli}
 _COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
 def counts_at(point: Point) -> Callable[..., Any] | None:
-    """The kind of count that the point's features are, if any."""
-    return look_up("kind of features", point.get("features") or "normal", _FEATURES)
+    """`Poisson` or `Bernoulli` if the point's features are counts, and else None."""
+    return OneOf("kind of features", _FEATURES).pick(point.get("features") or "normal")
 
 
-def idle_data_axes(point: Point) -> tuple[str, ...]:
+def unused_axes(point: Point) -> tuple[str, ...]:
     """The axes that mean nothing for the point's kind of data."""
     if point.get("dataset") is not None:
         return *SYNTHETIC_AXES, *_OF_NORMALS, "features", "weak_mean0", "weak_mean1"
@@ -45,7 +39,7 @@ def idle_data_axes(point: Point) -> tuple[str, ...]:
 
 
 def synthetic_groups(point: Point) -> list[theory.Group]:
-    """Those of `theory.synthetic`, with the means that the point's kind of features has."""
+    """The blocks of features of `theory.synthetic`, with the means that the point asks for."""
     given = {axis: point[axis] for axis in SYNTHETIC_AXES if point.get(axis) is not None}
     usual = _COUNT_MEANS if counts_at(point) else dict.fromkeys(_COUNT_MEANS, (0.0, 1.0))
     weak = [
@@ -68,21 +62,51 @@ def distribution_from(
     if point.get("covariance") is not None:
         data = Correlated(data, covariance=covariances[point["covariance"]])
     elif point.get("correlation") is not None:
-        factors = point.get("factors")
-        correlated = Correlated(
-            data, point["correlation"], factors=1 if factors is None else factors
-        )
-        data = correlated if point["correlation"] else data  # which theory covers
+        factors = 1 if point.get("factors") is None else point["factors"]
+        correlated = Correlated(data, point["correlation"], factors=factors)
+        data = correlated if point["correlation"] else data  # at 0, theory has a prediction
     return Rectified(data) if point.get("features") == "rectified" else data
-
-
-def with_label_noise(data: Any, point: Point) -> Any:
-    return LabelNoise(data, point["label_noise"]) if point.get("label_noise") else data
 
 
 def read_covariance(path: str) -> np.ndarray:
     arrays = read_arrays(Path(path).expanduser())
     if len(arrays) != 1:
-        raise Mistake(f"{path} must hold one matrix, the covariance. It holds {contents(arrays)}.")
+        raise ValueError(f"{path} must hold only the covariance. It holds {contents(arrays)}.")
     (matrix,) = arrays.values()
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
+def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[theory.Group]:
+    """The blocks of features in a file's [[groups]]. [first, last] spreads a value over a block."""
+    required = ("mean0", "mean1", "variance")
+    groups = []
+    for table in tables:
+        if counts and table.keys() & {"variance", "variance1"}:
+            raise ValueError("A count's mean sets its variance; drop that from [[groups]].")
+        table = {**table, "variance": 1.0} if counts else table  # which counts never read
+        for key in table:
+            OneOf("group setting", ("count", *required, "variance1", "name")).pick(key)
+        if missing := ", ".join(repr(key) for key in ("count", *required) if key not in table):
+            raise ValueError(f"Each [[groups]] table needs {missing}; got {dict(table)}.")
+        if isinstance(table["count"], float) and table["count"].is_integer():
+            table = {**table, "count": int(table["count"])}
+        numbers = [key for key in (*required, "variance1") if key in table]
+        if not any(isinstance(table[key], list) for key in numbers):
+            groups.append(theory.Group(**table))
+            continue
+        Count(most=100_000).check("The count of a group with a range", table["count"])
+        spread = [np.linspace(*_ends(key, table[key]), table["count"]) for key in numbers]
+        groups += [
+            theory.Group(1, name=table.get("name", ""), **dict(zip(numbers, values, strict=True)))
+            for values in np.transpose(spread).tolist()
+        ]
+    return groups
+
+
+def _ends(key: str, value: Any) -> tuple[float, float]:
+    ends = value if isinstance(value, list) else [value, value]
+    if len(ends) != 2:
+        raise ValueError(f"{key} must be a number or a range [first, last]; got {value}.")
+    for end in ends:
+        Finite().check(key, end)
+    return ends[0], ends[1]

@@ -1,4 +1,4 @@
-"""An axis that nothing reads would pass for a null result, so it is refused."""
+"""Refuse an axis of a user's sweep that nothing reads, since it would look like a null result."""
 
 import logging
 from collections import defaultdict
@@ -7,8 +7,6 @@ from difflib import get_close_matches
 from typing import Any
 
 from fwba_jax import Cell
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
 from fwba_jax.rules import Rule
 from sims._runner.experiment import Point, key_of
 from sims._runner.identity import identify
@@ -23,22 +21,27 @@ AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "s
 def check_axes(
     sweep: type, points: Mapping[int, Point], cells: Mapping[int, Cell], synthetic: bool
 ) -> None:
-    """`synthetic` is whether the data comes from our own axes, where no effect is a true result."""
-    mentioned = _words(sweep)
+    """Refuse axes that are misspelled or have no effect.
+
+    If the data is `synthetic`, we read its axes ourselves, so having no effect is a true result.
+    """
+    mentioned = _words_in_methods(sweep)
     for axis in dict.fromkeys(axis for point in points.values() for axis in point):
         if axis in mentioned or (synthetic and axis in DATA_AXES):
             continue
         nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
-        misspelled = axis not in AXES and nearest and not _sets(nearest[0], points, axis)
+        # Beside the axis that it resembles, it is more likely a label for that one.
+        using = [point for point in points.values() if axis in point]
+        misspelled = axis not in AXES and nearest and any(nearest[0] not in p for p in using)
         if misspelled or _has_no_effect(axis, points, cells):
             hint = f"Did you mean {nearest[0]!r}? " if misspelled else ""
-            raise Mistake(
+            raise ValueError(
                 f"The axis {axis!r} changes nothing in {sweep.__name__}. {hint}Read it in "
-                f"distribution or rule_at, or drop it. A Sweep itself knows {listing(AXES)}."
+                f"distribution or rule_at, or drop it. A Sweep itself knows {', '.join(AXES)}."
             )
         used = [cell for index, cell in cells.items() if points[index].get(axis) is not None]
         if axis in RULE_OPTIONS and not all(isinstance(cell.rule, Rule) for cell in used):
-            raise Mistake(
+            raise ValueError(
                 f"The axis {axis!r} is not applied to a scikit-learn classifier. Set it on the "
                 "classifier itself, and give the other rules points of their own."
             )
@@ -46,13 +49,8 @@ def check_axes(
             log.warning("warning: nothing reads the axis %r; it is only a label.", axis)
 
 
-def _sets(known: str, points: Mapping[int, Point], beside: str) -> bool:
-    """Whether the axis `known` is there too, so that `beside` is more likely a label for it."""
-    return all(known in point for point in points.values() if beside in point)
-
-
-def _words(sweep: type) -> set[str]:
-    """The strings and names in a user's methods, but for the one that sets the axes."""
+def _words_in_methods(sweep: type) -> set[str]:
+    """The strings and names in a user's methods, other than `points`."""
     methods = [
         member
         for kind in sweep.__mro__

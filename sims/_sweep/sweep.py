@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax import Cell, plan, predict
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
 from sims._runner.experiment import Described, Experiment, Job, Point
 from sims._runner.owners import owner
 from sims._sweep.axes import distribution_at, has_distribution, mitigation_at, rule_at
@@ -37,7 +35,7 @@ class Sweep(Experiment):
         return rule_at(point)
 
     def measure(self, distribution: Any, coef: np.ndarray) -> dict[str, np.ndarray]:
-        """With `needs_weights`: more measures, from weights that have a row for each run."""
+        """More measures of each run, from its row of `coef`. Called only with `needs_weights`."""
         return {}
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
@@ -72,28 +70,26 @@ class Sweep(Experiment):
         ]
 
     def _simulated_points(self) -> list[Point]:
-        """The leading points that the engine runs, in an experiment that also has others."""
+        """The points that get a prediction. A subclass may follow them with points of its own."""
         return self.points()
 
     @cached_property
     def _theory(self) -> pd.DataFrame:
         return predict([self._cell(point) for point in self._simulated_points()])
 
-    def _meanwhile(self) -> object:
+    def _precompute(self) -> object:
         return self._theory
 
     def _cell(self, point: Point) -> Cell:
         if "n" not in point:
-            raise Mistake(
-                f"Each point needs the axis 'n', its training rows; got {listing(point)}."
-            )
+            raise ValueError(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
         method = self.rule_at(point), mitigation_at(point)
         return Cell(self.distribution(point), point["n"], *method, step=point.get(self._step_axis))
 
     def _made_by(self, family: Any, cell: int) -> tuple[Any, ...]:
         if not self.needs_weights:
             return family.made_by(cell)
-        ours = owner(type(self).__module__) == "us"  # whose measures use none of their settings
+        ours = owner(type(self).__module__) == "us"  # ours measure without using their flags
         return *family.made_by(cell), type(self).measure if ours else self.measure
 
     def _work(self, family: Any, seed: int, runs: range) -> pd.DataFrame:
@@ -101,7 +97,7 @@ class Sweep(Experiment):
         if not self.needs_weights:
             return rows
         if rows["coef"].isna().any():
-            raise Mistake(
+            raise ValueError(
                 "needs_weights takes linear classifiers; a rule or mitigation gave another."
             )
         measured = [

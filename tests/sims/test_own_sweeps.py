@@ -14,7 +14,6 @@ from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import Descent
 from sims import Sweep, grid
 from sims.asymmetry_sweep import AsymmetrySweep
-from sims.real_data import RealData
 from tests.helpers import refusal, run, run_script, saved_chunks
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
@@ -86,6 +85,85 @@ def test_an_edit_gives_the_new_result_and_keeps_the_other_cells(copy, caplog, ol
     pd.testing.assert_frame_equal(resumed, fresh)
 
 
+LOSS = """
+    import jax, jax.numpy as jnp
+    from fwba_jax.rules import Descent
+    from sims import Sweep, grid, main
+
+    @jax.custom_vjp
+    def loss(margin):
+        return jnp.logaddexp(0, -margin)
+
+    loss.defvjp(lambda margin: (loss(margin), margin), lambda m, g: (-g * jax.nn.sigmoid(-m),))
+
+    class Own(Sweep):
+        def points(self):
+            return grid(n=30, weak=16, rule=Descent(loss=loss, epochs=1, learning_rate=0.01))
+
+    main(Own)
+"""
+WRAPPED = """
+    import functools
+    from dataclasses import replace
+    from sims import Sweep, grid, main
+
+    def shifting(by):
+        def wrap(fix):
+            @functools.wraps(fix)
+            def shifted(train, X, y):
+                return replace(fix(train, X, y), intercept=by)
+            return shifted
+        return wrap
+
+    @functools.partial(functools.update_wrapper, functools.partial(lambda *a: inner(*a)))
+    def fix(train, X, y):
+        pass
+
+    inner = shifting(-1e9)(lambda train, X, y: train(X, y))
+
+    class Own(Sweep):
+        def points(self):
+            return grid(n=30, weak=16, rule="lbfgs", mitigation=fix)
+
+    main(Own)
+"""
+ORDERED = """
+    import pandas as pd
+    from fwba_jax.distributions import Sampler
+    from sims import Sweep, grid, main
+
+    LABELS = pd.Series(pd.Categorical(["a", "b", "b", "b"], categories=["a", "b"]))
+
+    def draw(rng, n):
+        return rng.normal(size=(n, 2)), rng.choice(LABELS.cat.codes, n)
+
+    class Own(Sweep):
+        def points(self):
+            return grid(n=30, distribution=Sampler(draw, test_rows=500), rule="lbfgs")
+
+    main(Own)
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "old", "new"),
+    [(LOSS, "-g *", "g *"), (WRAPPED, "-1e9", "1e9"), (ORDERED, '["a", "b"]', '["b", "a"]')],
+    ids=["a backward function", "a wrapper", "the order of categories"],
+)
+def test_a_hidden_edit_gives_the_new_result(tmp_path, caplog, script, old, new):
+    before = run_script(script, tmp_path)
+    run_script(script, tmp_path)
+    assert "already holds 4 runs" in caplog.text
+    resumed = run_script(script.replace(old, new), tmp_path)
+    assert abs(resumed.bias[0] - before.bias[0]) > 0.01
+    assert caplog.text.count("already holds") == 1
+
+
+def test_adding_a_point_keeps_the_runs_of_the_others(copy, caplog):
+    run_script(SCRIPT.replace("grid(n=30, distribution", "grid(n=(20, 30), distribution"), copy)
+    assert "already holds 16 runs" in caplog.text
+
+
 def test_undoing_an_edit_brings_its_runs_back(copy, computed):
     before = run_script(SCRIPT, copy)
     run_script(SCRIPT.replace("0.01,", "0.1,"), copy)
@@ -95,7 +173,7 @@ def test_undoing_an_edit_brings_its_runs_back(copy, computed):
 
 
 def test_comments_and_layout_are_no_edit(copy, computed):
-    commented = SCRIPT.replace("def steps(t):", '\n    def steps(t):  # falling\n        "Steps."')
+    commented = SCRIPT.replace("def steps(t):", "\n    def steps(t):  # falling\n")
     summary = run_script(commented, copy)
     assert computed == []
     assert summary.rule.tolist()[1:] == [
@@ -210,10 +288,10 @@ def test_our_digests_of_the_data_do_not_vouch_for_a_users_file(tmp_path, monkeyp
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    flags = "--datasets breast-cancer --rule naive-bayes --mitigation shifted:fix --seeds 2"
+    flags = "--dataset breast-cancer --n 30 --rule naive-bayes --mitigation shifted:fix --seeds 2"
     for by in (-1e9, 1e9):
         np.save("by.npy", by)
-        assert np.sign(run(RealData, flags, tmp_path / "out").bias[0]) == np.sign(by)
+        assert np.sign(run(AsymmetrySweep, flags, tmp_path / "out").bias[0]) == np.sign(by)
 
 
 def test_an_axis_that_the_users_data_ignores_is_refused(capsys):

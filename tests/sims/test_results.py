@@ -12,6 +12,8 @@ import sims
 from sims.asymmetry_sweep import AsymmetrySweep
 from tests.helpers import run, run_script, typed
 
+pytestmark = pytest.mark.usefixtures("_no_figures")
+
 OWN = """
     from sims import Sweep, grid, main
 
@@ -29,7 +31,7 @@ OWN = """
 
 
 @pytest.fixture(scope="module")
-def folders(tmp_path_factory):
+def folders(tmp_path_factory, _no_figures):
     root = tmp_path_factory.mktemp("results")
     flags = {
         "first": "--n 20 40 --weak 4 8 16 --seeds 3",
@@ -61,7 +63,6 @@ def test_the_first_releases_folders_load_too(folders):
     assert len(sims.load(old, old, folders[0]).runs) == len(sims.load(old).runs) + 18
 
 
-@pytest.mark.usefixtures("_no_figures")
 def test_flags_that_are_no_axes_and_edited_code(tmp_path):
     run_script(OWN.format("lbfgs"), tmp_path, "--seeds 2 --out a")
     run_script(OWN.format("lbfgs"), tmp_path, "--seeds 2 --sizes 20 30 --out b")
@@ -107,8 +108,7 @@ def test_a_figure_that_cannot_be(folders, choice, message):
 
 
 def test_the_command_writes_svg_and_leaves_the_folder(folders, tmp_path):
-    before = (folders[0] / "figure.png").read_bytes()
     done = typed(f"python -m figures {folders[0]} --x weak --log --title T --out a.svg", tmp_path)
     assert done.stdout == "Wrote a.svg.\n"
     assert "<svg" in (tmp_path / "a.svg").read_text()
-    assert (folders[0] / "figure.png").read_bytes() == before
+    assert not (folders[0] / "figure.png").exists()

@@ -52,21 +52,23 @@ def copy(finished, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_killed_at_twenty_random_moments(tmp_path):
-    flags, out, rng = f"{FLAGS} --seeds 16384", tmp_path / "killed", np.random.default_rng(0)
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
+def test_killed_at_random_moments_and_then_interrupted(tmp_path, kills):
+    flags, out = f"{FLAGS} --seeds {1024 * (kills + 4)}", tmp_path / "killed"
+    rng = np.random.default_rng(0)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.helpers"])
-    for attempt in range(21):
+    for attempt in range(kills + 1):
         goal = len(saved_chunks(out)) + rng.integers(3)
         process = context.Process(target=interruptible_sweep, args=(flags, out))
         process.start()
-        while len(saved_chunks(out)) < goal + (attempt == 20) and process.is_alive():
+        while len(saved_chunks(out)) < goal + (attempt == kills) and process.is_alive():
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.04))
-        os.kill(process.pid, signal.SIGINT if attempt == 20 else signal.SIGKILL)
+        os.kill(process.pid, signal.SIGINT if attempt == kills else signal.SIGKILL)
         process.join()
-        assert process.exitcode == (130 if attempt == 20 else -signal.SIGKILL)
-    assert len(saved_chunks(out)) > 10
+        assert process.exitcode == (130 if attempt == kills else -signal.SIGKILL)
+    assert len(saved_chunks(out)) > kills // 2
     sweep_in_small_chunks(flags, out)
     sweep_in_small_chunks(flags, tmp_path / "whole")
     assert_same_results(out, tmp_path / "whole")

@@ -10,6 +10,8 @@ from fwba_jax import simulate
 from sims.asymmetry_sweep import AsymmetrySweep
 from tests.helpers import refusal, run
 
+pytestmark = pytest.mark.usefixtures("_no_figures")
+
 SMALL = "--n 30 --weak 4 16"
 
 

@@ -1,0 +1,119 @@
+"""The values that a flag may take, and the flags that all experiments have.
+
+A field declares its range in its annotation, as in `epochs: Annotated[int, Count(least=1)]`. The
+runner checks each value before any work.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from fwba_jax._inputs.checks import check_count, check_finite, check_positive, check_share
+from fwba_jax._inputs.names import look_up, respelled, without_addresses
+
+# Field metadata for a flag that cannot change a result, such as where the data is kept.
+INCIDENTAL = {"incidental": True}
+
+
+class Allowed(ABC):
+    """The values that a setting may take. `check` refuses any other, naming the setting."""
+
+    @abstractmethod
+    def check(self, name: str, value: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Count(Allowed):
+    least: int = 0
+    most: int = 10**12
+
+    def check(self, name: str, value: Any) -> None:
+        check_count(name, value, least=self.least, most=self.most)
+
+
+class Finite(Allowed):
+    def check(self, name: str, value: Any) -> None:
+        check_finite(name, value)
+
+
+@dataclass(frozen=True)
+class Positive(Allowed):
+    or_zero: bool = False
+
+    def check(self, name: str, value: Any) -> None:
+        check_positive(name, value, or_zero=self.or_zero)
+
+
+class Share(Allowed):
+    def check(self, name: str, value: Any) -> None:
+        check_share(name, value)
+
+
+class OneOf(Allowed):
+    """One of some names, each of which may stand for a value. `kind` says what they name."""
+
+    def __init__(self, kind: str, choices: Mapping[str, Any] | Iterable[str]) -> None:
+        self.kind = kind
+        self.choices = choices if isinstance(choices, Mapping) else {c: c for c in choices}
+
+    def check(self, name: str, value: Any) -> None:
+        self.pick(value)
+
+    def pick(self, name: object) -> Any:
+        """The value that `name` stands for. A wrong name is refused, with the nearest right one."""
+        return look_up(self.kind, name, self.choices)
+
+    def respell(self, name: str) -> str:
+        """The choice that `name` is, apart from case and punctuation; else `name` itself."""
+        return respelled(name, self.choices)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_flags(settings: Any) -> None:
+    """Check each value of a dataclass's fields against what the field's annotation allows."""
+    hints = get_type_hints(type(settings), include_extras=True)
+    for field in fields(settings):
+        given = getattr(settings, field.name)
+        for allowed in getattr(hints[field.name], "__metadata__", ()):
+            for value in given if isinstance(given, tuple) else [given]:
+                if isinstance(allowed, Allowed) and value is not None:
+                    allowed.check(flag(field.name), value)
+
+
+def as_saved(experiment: Any) -> dict[str, Any]:
+    """The flags that can change a result, as run.json holds them. 10.0 and 10 are the same."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    values = asdict(experiment)
+    kept = {f.name: values[f.name] for f in fields(experiment) if "incidental" not in f.metadata}
+    text = json.dumps(kept, default=lambda value: without_addresses(str(value)))
+    return json.loads(text, parse_float=number)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How and where to run."""
+
+    out: Path | None = None
+    """The results folder; by default results/NAME-HASH. Running again resumes it."""
+    seeds: Annotated[int | None, Count(1, 10**9)] = None
+    """Runs per cell; each experiment has its own default. More extends a finished run."""
+    seed: Annotated[int, Count(most=2**63)] = 0
+    """The base seed."""
+    target_se: Annotated[float | None, Share()] = None
+    """Give each cell the runs that bring its bias to this standard error (a fraction), up to
+    --seeds."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to send the work to."""
+    overwrite: bool = False
+    """Discard the results that the folder holds. Other files stay."""
+    dry_run: bool = False
+    """Print the cells, the runs and the memory, and stop."""
