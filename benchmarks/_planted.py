@@ -19,6 +19,8 @@ Rows = tuple[np.ndarray, np.ndarray]
 
 
 class Planted(NamedTuple):
+    """An unfitted model, its training rows, rows to audit, and fresh rows to judge advice on."""
+
     model: Any
     kind: str
     classes: int
@@ -45,6 +47,7 @@ class Favoring(ClassifierMixin, BaseEstimator):
 
 
 def plant(cause: str, rng: np.random.Generator) -> Planted:
+    """A random model and data set in which training gives a bias with this cause."""
     classes = int(rng.choice([2, 2, 2, 3, 5, 8]))
     even, uneven = (
         np.full(classes, 1 / classes),
@@ -97,7 +100,7 @@ def plant(cause: str, rng: np.random.Generator) -> Planted:
     elif cause == "swapped-labels":
         y = np.where(y < 2, 1 - y, y) if rng.random() < 0.5 else (y + 1) % classes
     held_out = draw(int(rng.integers(1000, 4000)), prior)
-    return Planted(model.fit(X, y), kind, classes, (X, y), held_out, draw(20_000, prior))
+    return Planted(model, kind, classes, (X, y), held_out, draw(20_000, prior))
 
 
 def _usual_models(rng: np.random.Generator) -> dict[str, Any]:

@@ -16,20 +16,21 @@ from sklearn.frozen import FrozenEstimator
 
 from benchmarks._planted import CAUSES, Planted, plant
 from fwba_jax import Audit, audit
-from fwba_jax._audit.models import Opened
+from fwba_jax._audit.user_model import UnwrappedModel
 from fwba_jax.estimators import DebiasedClassifier
+from fwba_jax.metrics import total_variation
 
 
 def record(model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
     """The largest bias of a class, the total variation, and the accuracy."""
     said = model.predict(X)
     gaps = np.abs(np.bincount(said, minlength=y.max() + 1) - np.bincount(y)) / len(y)
-    return gaps.max(), gaps.sum() / 2, np.mean(said == y)
+    return gaps.max(), float(total_variation(gaps)), np.mean(said == y)
 
 
 def fitted(name: str, case: Planted, found: Audit) -> Any:
     """A fix, as a user would make it on the audit's advice."""
-    opened = Opened.of(case.model)
+    opened = UnwrappedModel.of(case.model)
     if name == "match-prior":
         return DebiasedClassifier(FrozenEstimator(opened.classifier)).fit(*case.held_out)
     aim = dict(enumerate(found.target_prior)) if found.target_prior else None
@@ -41,7 +42,7 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
     rng = np.random.default_rng([seed, list(CAUSES).index(cause), number])
     while True:
         case = plant(cause, rng)
-        largest, before, accuracy = record(case.model, *case.fresh)
+        largest, before, accuracy = record(case.model.fit(*case.train), *case.fresh)
         if largest < 0.003 if cause == "none" else largest >= 0.05:
             break
     groups = None
@@ -55,7 +56,7 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
 
     tried = [str(found.recommendation)] * (found.recommendation is not None)
     if found.recommendation == "none" and cause != "none":
-        tried = [*Opened.of(case.model).fixes(), "match-prior"]
+        tried = [*UnwrappedModel.of(case.model).fixes(), "match-prior"]
     outcomes = [record(fitted(name, case, found), *case.fresh) for name in tried if name != "none"]
     passive = found.recommendation == "none"
     return {

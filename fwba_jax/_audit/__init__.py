@@ -1,1 +1,1 @@
-"""Measure a model's bias, find its cause, and try the fixes."""
+"""Measure a classifier's bias, name its cause, try fixes, and report. Start at `pipeline`."""

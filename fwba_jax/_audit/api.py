@@ -1,16 +1,16 @@
-"""The two ways into an audit from Python."""
+"""`audit` and `audit_predictions`, the two ways into an audit from Python."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.assemble import Known, assemble
-from fwba_jax._audit.case import logits_by_label, prepare
+from fwba_jax._audit.data import logits_by_label, prepare
 from fwba_jax._audit.groups import columns_of
+from fwba_jax._audit.model_facts import ModelFacts
+from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.result import Audit
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned, codes_in, encode
@@ -62,13 +62,9 @@ def audit_predictions(
     _check_rows(groups, sample_weight, y_true=y_true, y_pred=y_pred, **others)
     logits = None if scores is None else logits_by_label(scores, y_true, y_pred, pos_label)
     trained = [] if train_labels is None else encode("train_labels", train_labels).names
-    case = prepare(
-        y_true, y_pred, logits=logits, sample_weight=sample_weight, known_classes=trained
-    )
-    known = Known(train_labels, train_groups)
-    return assemble(
-        case, known, groups=groups, predicted_groups=predicted_groups, pos_label=pos_label
-    )
+    data = prepare(y_true, y_pred, logits, sample_weight, trained)
+    facts = ModelFacts(train_labels, train_groups)
+    return run_audit(data, facts, groups, pos_label, predicted_groups)
 
 
 def audit(
@@ -88,7 +84,7 @@ def audit(
     try each fix. Add the training rows' groups as a third item, unless `groups` are columns of X.
     The model is not changed. The other arguments are those of `audit_predictions`.
     """
-    from fwba_jax._audit.models import Opened  # scikit-learn is slow to import
+    from fwba_jax._audit.user_model import UnwrappedModel  # scikit-learn is slow to import
 
     if not hasattr(model, "predict"):
         raise Mistake(
@@ -97,33 +93,18 @@ def audit(
         )
     if X is None or y is None:
         raise Mistake("An audit needs rows X and their true labels y.")
-    if train is not None and (
-        not isinstance(train, tuple | list)
-        or len(train) not in (2, 3)
-        or any(part is None for part in train)
-    ):
+    is_whole = isinstance(train, tuple | list) and all(part is not None for part in train)
+    if train is not None and not (is_whole and len(train) in (2, 3)):
         raise Mistake("train must be the (X, y), or (X, y, groups), that the model was fitted on.")
     _check_rows(groups, sample_weight, X=X, y=y)
-    predicted, opened = np.asarray(model.predict(X)), Opened.of(model)
-    features, notes = opened.features(X), list[str]()
-    logits = opened.logits(features)
-    if logits is not None and (codes_in(y, opened.classes) < 0)[encode("y", y).codes >= 0].any():
+    predicted, inner = np.asarray(model.predict(X)), UnwrappedModel.of(model)
+    check_aligned(y_true=y, y_pred=predicted)
+    features, notes = inner.features(X), list[str]()
+    logits = inner.logits(features)
+    if logits is not None and (codes_in(y, inner.classes) < 0)[encode("y", y).codes >= 0].any():
         logits, notes = None, [Caution("y has a class that the model does not know.")]
-    names = "y", "the model's output"
-    case = prepare(
-        y,
-        predicted,
-        logits=logits,
-        sample_weight=sample_weight,
-        known_classes=opened.classes,
-        names=names,
-    )
-    known = Known(
-        train_counts=opened.train_counts(),
-        weighting=opened.weighting(),
-        linear=opened.linear(X, features),
-        notes=notes,
-    )
+    data = prepare(y, predicted, logits, sample_weight, inner.classes, ("y", "the model's output"))
+    training: dict[str, Any] = {"train_counts": inner.train_counts()}
     if train is not None:
         check_aligned(train_X=train[0], train_y=train[1])
         if unlabeled := pd.isna(np.asarray(train[1], object)).sum():
@@ -131,13 +112,14 @@ def audit(
         if _same_rows(X, train[0]):
             log.warning(_NOT_HELD_OUT)
             notes.append(_NOT_HELD_OUT)
-        known = replace(
-            known,
-            train_labels=train[1],
-            train_groups=_train_groups(train, X, groups),
-            tries=partial(opened.trials, train[:2], features),
-        )
-    return assemble(case, known, groups=groups, pos_label=pos_label)
+        training = {
+            "train_labels": train[1],
+            "train_groups": _train_groups(train, X, groups),
+            "retrain": partial(inner.retrain, train[:2], features),
+        }
+    linear = inner.linear(X, features)
+    facts = ModelFacts(**training, weighting=inner.weighting(), linear=linear, notes=notes)
+    return run_audit(data, facts, groups, pos_label)
 
 
 def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:
@@ -146,7 +128,7 @@ def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:
 
 
 def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:
-    """Those that are given; or the training rows' columns that `groups` are of the audited rows."""
+    """The training rows' groups: as given, or the same columns if `groups` are columns of X."""
     if groups is None or len(train) == 3:
         return None if groups is None else train[2]
     columns = columns_of(groups)
@@ -163,6 +145,6 @@ def _same_rows(first: Any, second: Any) -> bool:
 
 
 def _unpadded(rows: Any) -> Any:
-    """Texts as objects: NumPy would pad each to the longest, which can take gigabytes."""
+    """A list of texts as objects. NumPy would pad each to the longest, which takes gigabytes."""
     is_text = isinstance(rows, list | tuple) and all(isinstance(row, str) for row in rows)
     return np.array(rows, object) if is_text else rows

@@ -16,12 +16,13 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, add_dummy_feature
 from threadpoolctl import threadpool_limits
 
-from fwba_jax._audit.assemble import Known, Trials, assemble
-from fwba_jax._audit.case import complete_rows, prepare
-from fwba_jax._audit.models import Opened
+from fwba_jax._audit.data import complete_rows, prepare
+from fwba_jax._audit.model_facts import ModelFacts, Retrained
+from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.result import Audit
+from fwba_jax._audit.user_model import UnwrappedModel
+from fwba_jax._correction.correction import match_prior
 from fwba_jax._correction.folds import stratified_folds
-from fwba_jax._correction.prior import match_prior
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features, features
@@ -37,7 +38,7 @@ _FEWEST_ROWS = 3  # so that each fold trains on two of a class, which debiased n
 
 
 class _PenalizedIntercept(LogisticRegression):
-    """The fit that liblinear makes, several times faster on dense rows and for many classes too."""
+    """Logistic regression that penalizes its intercept, as liblinear does, but faster."""
 
     def fit(self, X: Any, y: Any) -> "_PenalizedIntercept":
         weights = super().fit(add_dummy_feature(X), y).coef_
@@ -78,7 +79,7 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 def audit_by_training(
     inputs: Inputs, model: str, ignore: Sequence[str], *, saves: bool
 ) -> tuple[Audit, str | None]:
-    """The audit; and if it `saves`, the recommended model's coefficients."""
+    """Cross-validate and audit `model`. If it `saves`, also give the coefficients, as CSV."""
     table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
     asked = inputs.asked
     unused = [*ignore, *filter(None, [asked.weights])]
@@ -91,16 +92,13 @@ def audit_by_training(
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
         audit = training.audit(groups or None, inputs.positive, weight)
         coefficients = to_csv(training.coefficients(audit)) if saves else None
-    return replace(
-        audit,
-        rows_left_out=audit.rows_left_out + int((~keep).sum()),
-        missing=audit.missing | missing,
-        notes=audit.notes + table.notes,
-    ), coefficients
+    left_out, notes = audit.rows_left_out + int((~keep).sum()), audit.notes + table.notes
+    audit = replace(audit, rows_left_out=left_out, missing=audit.missing | missing, notes=notes)
+    return audit, coefficients
 
 
 class CrossValidation:
-    """`y` is complete. Classes are numbered as they appear, so their names change nothing."""
+    """A linear model's fits to five folds. Classes are numbered as they appear, not by name."""
 
     def __init__(self, features: Features, y: np.ndarray, target: str, model: str) -> None:
         self.features, self.y, self.model = features, y, model
@@ -114,7 +112,7 @@ class CrossValidation:
             )
 
     def audit(self, groups: Any, pos_label: Any, weight: np.ndarray | None) -> Audit:
-        X, whole = self.features.X, Opened.of(self._whole)
+        X, whole = self.features.X, UnwrappedModel.of(self._fit_to_all)
         logits = pd.DataFrame(self._scores, columns=pd.Index(self.classes, dtype=object))
         linear = whole.linear(X, whole.features(X))
         method = (
@@ -122,21 +120,19 @@ class CrossValidation:
             f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals "
             "take those fits as given. The features' parts are those of a fit to all rows."
         )
-        known = Known(
-            linear=linear
-            and linear._replace(classes=list(self.classes), names=self.features.names),
-            tries=self._trials,
-            notes=[method, *self.features.notes],
-        )
-        case = prepare(self.y, None, logits=logits, sample_weight=weight)
-        return assemble(case, known, groups=groups, pos_label=pos_label)
+        if linear:
+            linear = linear._replace(classes=list(self.classes), feature_names=self.features.names)
+        notes = [method, *self.features.notes]
+        facts = ModelFacts(linear=linear, retrain=self._retrain, notes=notes)
+        return run_audit(prepare(self.y, None, logits, weight), facts, groups, pos_label)
 
-    def _trials(self, biased: bool, _: object) -> Trials:
+    def _retrain(self, biased: bool, _: object) -> Retrained:
+        """Try the fixes and probes in each fold, and join their predictions in the rows' order."""
         X, each = self.features.X, []
         for number, (held_out, model) in enumerate(self._folds, 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
             train = X[~held_out], self.codes[~held_out]
-            each.append(model.trials(train, model.features(X[held_out]), biased, None))
+            each.append(model.retrain(train, model.features(X[held_out]), biased, None))
         order = np.concatenate([np.flatnonzero(held_out) for held_out, _ in self._folds]).argsort()
 
         def joined(folds: list[Any]) -> dict[str, np.ndarray]:
@@ -144,11 +140,11 @@ class CrossValidation:
             return {n: self.classes[np.concatenate([f[n] for f in folds])[order]] for n in names}
 
         fixes, probes, notes = map(list, zip(*each, strict=True))
-        return Trials(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
+        return Retrained(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
 
     def coefficients(self, audit: Audit) -> pd.DataFrame:
         """The recommended model, fitted to all rows, in the file's own units."""
-        whole, X = Opened.of(self._whole), self.features.X
+        whole, X = UnwrappedModel.of(self._fit_to_all), self.features.X
         classifier = whole.classifier
         if fix := whole.fixes().get(str(audit.recommendation)):
             with warnings.catch_warnings(action="ignore"):
@@ -157,23 +153,21 @@ class CrossValidation:
         if audit.recommendation == "match-prior":
             offsets = match_prior(self._scores, y=self.codes)
             intercept = intercept + offsets[-len(intercept) :]
-        values = np.column_stack([intercept, coef / self._whole[1].scale_])
+        values = np.column_stack([intercept, coef / self._fit_to_all[1].scale_])
         classes = self.classes
         if len(classes) == 2:
             classes, values = [audit.positive], values * (1 if classes[1] == audit.positive else -1)
-        names, fill = (
-            ["(intercept)", *self.features.names],
-            np.append(np.nan, self._whole[0].statistics_),
-        )
+        names = ["(intercept)", *self.features.names]
+        fill = np.append(np.nan, self._fit_to_all[0].statistics_)
         return pd.concat(
             pd.DataFrame({"class": label, "feature": names, "coefficient": row, "if_missing": fill})
             for label, row in zip(classes, values, strict=True)
         )
 
     @cached_property
-    def _folds(self) -> list[tuple[np.ndarray, Opened]]:
+    def _folds(self) -> list[tuple[np.ndarray, UnwrappedModel]]:
         folds = stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0))
-        return [(held_out, Opened.of(self._fit(~held_out))) for held_out in folds]
+        return [(held_out, UnwrappedModel.of(self._fit(~held_out))) for held_out in folds]
 
     @cached_property
     def _scores(self) -> np.ndarray:
@@ -183,7 +177,7 @@ class CrossValidation:
         return scores
 
     @cached_property
-    def _whole(self) -> Pipeline:
+    def _fit_to_all(self) -> Pipeline:
         return self._fit(np.ones(len(self.y), bool))
 
     def _fit(self, rows: np.ndarray) -> Pipeline:

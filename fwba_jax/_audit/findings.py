@@ -33,7 +33,7 @@ class Rates:
 
 @dataclass(frozen=True)
 class Flag:
-    """A class with a significant bias, in all rows or in a `group`. All intervals hold at once."""
+    """A class with a significant bias, over all rows or within one `group` of the column `by`."""
 
     label: Any
     group: Any
@@ -68,7 +68,7 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Fix:
-    """A mitigation, on rows that it was not fitted to."""
+    """The bias and accuracy that a mitigation gives on rows that it was not fitted to."""
 
     mitigation: str
     bias: float
@@ -86,7 +86,7 @@ class Fix:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Findings:
-    """The fields of an `Audit`, apart from how they are shown."""
+    """The fields of an `Audit`. One that is added needs a plain default, for older pickles."""
 
     rows: int
     rows_left_out: int
@@ -103,7 +103,6 @@ class Findings:
     favored: Any
     effect: Literal["amplifies", "attenuates"] | None
     classes: list[Rates]
-    # What an older pickle lacks must have a plain default.
     flags: Sequence[Flag] = ()
     amplification: Sequence[Amplification] = ()
 
@@ -132,3 +131,8 @@ class Findings:
     target_prior: Sequence[float] | None = None
     recommendation: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def overall_flags(self) -> list[Flag]:
+        """The significant biases over all rows, as against those within a group."""
+        return [flag for flag in self.flags if flag.by is None]

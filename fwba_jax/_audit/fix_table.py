@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.intervals import change
-from fwba_jax._audit.report import section_text
-from fwba_jax._audit.sections import Section
-from fwba_jax._audit.wording import percent, shown, signed
+from fwba_jax._audit.formatting import Section, percent, section_text, shown, signed
+from fwba_jax._audit.intervals import paired_change
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.held_out import held_out_choices
 from fwba_jax._correction.shares import class_shares, weighted_to
@@ -157,7 +155,7 @@ def _parse_prior(words: Sequence[str], classes: list[Any]) -> np.ndarray:
 
 def _accuracy_change(truth: Codes, before: Codes, after: Codes, weight: np.ndarray) -> str:
     was, now = (np.average(chosen == truth, weights=weight) for chosen in (before, after))
-    gain = signed(*change(after == truth, before == truth, weight))
+    gain = signed(*paired_change(after == truth, before == truth, weight))
     return f"Accuracy goes from {percent(was)} to {percent(now)}: {gain} points, at 95%."
 
 
@@ -165,7 +163,6 @@ def _shares_section(fix: Correction, before: Codes, after: Codes, notes: list[st
     shares = [np.bincount(c, minlength=len(fix.classes)) / len(c) for c in (before, after)]
     rows = zip(fix.classes, fix.prior, *shares, fix.offsets, strict=True)
     return Section(
-        "shares",
         f"The classes' shares of {len(after):,} rows",
         list(map(shown, notes)),
         ("class", "prior", "predicted", "corrected", "offset"),

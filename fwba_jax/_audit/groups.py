@@ -16,11 +16,11 @@ _MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 
 
 class Grouping(NamedTuple):
-    """Each given row's group, perhaps its predicted one, and each training row's."""
+    """Rows divided `by` a column: each row's group, its predicted one, and each training row's."""
 
     by: str
     actual: Coded
-    guessed: Coded | None = None
+    predicted: Coded | None = None
     in_training: Coded | None = None
 
     @property
@@ -29,15 +29,21 @@ class Grouping(NamedTuple):
         count = int(np.count_nonzero(np.bincount(self.actual.codes + 1)[1:]))
         return count > _MANY_GROUPS and len(self.actual.codes) < _FEWEST_ROWS_EACH * count
 
+    @property
+    def missing(self) -> dict[str, int]:
+        columns = {"group": self.actual, "predicted_group": self.predicted}
+        return {name: int((coded.codes < 0).sum()) for name, coded in columns.items() if coded}
+
 
 def columns_of(groups: Any) -> dict[str, Any]:
-    """One column, or a data frame or a mapping of several."""
+    """The group columns by name, from one column, or a data frame or mapping of several."""
     if isinstance(groups, pd.DataFrame | Mapping):
         return {str(name): groups[name] for name in groups}
     return {} if groups is None else {str(getattr(groups, "name", None) or "group"): groups}
 
 
 def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping], list[str]]:
+    """A grouping for each column, one more for several crossed, and notes for the user."""
     columns, trained = columns_of(groups), list(columns_of(training).values())
     if predicted is not None:
         if len(columns) != 1:
@@ -59,12 +65,8 @@ def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping
         found.append(Grouping(by if len(columns) > 1 else "group", coded[0], None, *coded[1:]))
     if len(found) > 1:
         others = [each.in_training for each in found if each.in_training]
-        crossed = (
-            _crossed([each.actual for each in found]),
-            None,
-            _crossed(others) if others else None,
-        )
-        found.append(Grouping(" & ".join(columns), *crossed))
+        actual, in_training = _crossed([each.actual for each in found]), others and _crossed(others)
+        found.append(Grouping(" & ".join(columns), actual, None, in_training or None))
     return found, notes
 
 
@@ -76,7 +78,7 @@ def _is_a_measurement(grouping: Grouping) -> bool:
 
 
 def _quartiles(columns: list[Coded]) -> list[Coded]:
-    """At the first column's quartiles."""
+    """Numeric columns cut into four groups, all at the quartiles of the first."""
     values = [np.append(np.array(names, float), np.nan)[codes] for codes, names in columns]
     cuts = np.unique(np.nanquantile(values[0], [0.25, 0.5, 0.75]))
     names = [f"up to {cuts[0]:.6g}"]
@@ -86,6 +88,7 @@ def _quartiles(columns: list[Coded]) -> list[Coded]:
 
 
 def _crossed(columns: list[Coded]) -> Coded:
+    """A group for each combination of the columns' groups that occurs."""
     table = np.column_stack([column.codes for column in columns])
     whole, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
     kinds, codes[whole] = np.unique(table[whole], axis=0, return_inverse=True)

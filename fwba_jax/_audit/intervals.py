@@ -9,65 +9,62 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from fwba_jax._inputs.weights import effective_rows
+
 Interval = tuple[float, float]
+LEVEL, ONE_POINT = 0.05, 0.01
 Z95 = float(ndtri(0.975))
-ONE_POINT = 0.01
 
 
-class Flows(NamedTuple):
-    """Of so many `rows`, those that a class `gained` wrongly and those that it `lost`."""
+class Discordant(NamedTuple):
+    """The counts of a paired test: of `rows`, those `gained` by one side and those `lost`.
+
+    For a class's bias, they are its false positives and its false negatives.
+    """
 
     gained: Any
     lost: Any
     rows: Any
 
     @classmethod
-    def of(cls, gained: Any, lost: Any, squares: Any, total: Any, all_squares: Any) -> "Flows":
-        """From sums of weights, and of their `squares` over the rows gained and lost."""
+    def from_sums(
+        cls, gained: Any, lost: Any, squares: Any, total: Any, all_squares: Any
+    ) -> "Discordant":
+        """From sums of weights, and of squared weights over the discordant rows and over all."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            unit = np.where(squares > 0, np.divide(squares, gained + lost), all_squares / total)
-            return cls(gained / unit, lost / unit, total / unit)
+            size = np.where(squares > 0, np.divide(squares, gained + lost), all_squares / total)
+            return cls(gained / size, lost / size, total / size)
 
-    @property
-    def bias(self) -> Any:
-        return (self.gained - self.lost) / self.rows
-
-    def at(self, *place: Any) -> "Flows":
-        return Flows(*(float(part[place]) for part in self))
+    def estimate(self, place: Any = (), z: float = Z95) -> tuple[float, Interval]:
+        """The difference of shares and its interval, at this place of the tables."""
+        gained, lost, rows = (float(part[place]) for part in self)
+        return (gained - lost) / rows, difference_interval(gained, lost, rows, z)
 
 
-def change(
-    now: np.ndarray, then: np.ndarray, weight: np.ndarray, z: float = Z95
+def paired_change(
+    new: np.ndarray, old: np.ndarray, weight: np.ndarray, z: float = Z95
 ) -> tuple[float, Interval]:
-    """How much more often `now` holds than `then`, on the same rows."""
-    sums = weight @ (now & ~then), weight @ (then & ~now), weight**2 @ (now != then)
-    flows = Flows.of(*sums, weight.sum(), weight @ weight).at()
-    return flows.bias, difference_interval(*flows, z)
+    """The share of rows in which `new` is true, less that for `old`; and its interval."""
+    sums = weight @ (new & ~old), weight @ (old & ~new), weight**2 @ (new != old)
+    return Discordant.from_sums(*sums, weight.sum(), weight @ weight).estimate(z=z)
 
 
 def share(holds: np.ndarray, weight: np.ndarray) -> tuple[float, Interval]:
-    value, rows = float(weight @ holds / weight.sum()), effective_rows(weight)
-    return value, share_interval(min(value, 1) * rows, rows)
-
-
-def effective_rows(weight: np.ndarray) -> float:
-    return float(weight.sum() ** 2 / (weight @ weight))
-
-
-def is_negligible(bias: Interval) -> bool:
-    """Whether a bias of at most one point is compatible with the interval."""
-    return least_size(bias) <= ONE_POINT
+    """The share of rows in which `holds` is true, and Wilson's score interval for it."""
+    value, n = min(float(weight @ holds / weight.sum()), 1.0), effective_rows(weight)
+    middle = (value * n + Z95**2 / 2) / (n + Z95**2)
+    reach = Z95 * math.sqrt(n * value * (1 - value) + Z95**2 / 4) / (n + Z95**2)
+    return value, (max(0.0, middle - reach), min(1.0, middle + reach))
 
 
 def least_size(interval: Interval) -> float:
+    """The distance from zero to the interval: the smallest bias that it allows."""
     return max(interval[0], -interval[1], 0)
 
 
-def share_interval(count: float, n: float) -> Interval:
-    """Wilson's score interval."""
-    middle = (count + Z95**2 / 2) / (n + Z95**2)
-    reach = Z95 * math.sqrt(count * (n - count) / n + Z95**2 / 4) / (n + Z95**2)
-    return max(0.0, middle - reach), min(1.0, middle + reach)
+def z_for(tests: int) -> float:
+    """The normal quantile at which so many intervals all hold at 95%, by Bonferroni's rule."""
+    return float(-ndtri(LEVEL / 2 / tests))
 
 
 def difference_interval(gained: float, lost: float, n: float, z: float = Z95) -> Interval:

@@ -1,102 +1,106 @@
 """How large the bias is, overall, by class and by group; and which of it is beyond chance."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from fwba_jax._audit.case import Case
+from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
 from fwba_jax._audit.groups import Grouping
-from fwba_jax._audit.intervals import Z95, Flows, difference_interval, least_size, p_value, share
+from fwba_jax._audit.intervals import LEVEL, Z95, Discordant, least_size, p_value, share, z_for
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded, class_code, codes_in
 from fwba_jax._inputs.names import listing
 from fwba_jax.metrics._joint import Joint, check_pairs, training_counts
 
-_RESAMPLES, _LEVEL = 1000, 0.05
+_RESAMPLES = 1000
 
 
 class Tally(NamedTuple):
-    """Tables with a row for each group, or one for all rows, and a column for each class."""
+    """Each class's rows, true share and errors, as arrays of [group, class].
+
+    These are margins of the table P[group, true, predicted], which is too large for many classes.
+    """
 
     rows: np.ndarray
     prior: np.ndarray
-    flows: Flows
+    errors: Discordant
 
     @classmethod
-    def of(cls, case: Case, guess: np.ndarray, groups: Coded | None = None) -> "Tally":
-        group = 0 * guess if groups is None else groups.codes[case.keep]
-        shape = 1 if groups is None else len(groups.names), len(case.classes)
+    def from_rows(cls, data: AuditData, groups: Coded | None = None) -> "Tally":
+        group = 0 * data.truth if groups is None else groups.codes[data.keep]
+        shape = 1 if groups is None else len(groups.names), len(data.classes)
         check_pairs(*shape)
 
-        def table(codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        def table(codes: np.ndarray, weight: Any) -> np.ndarray:
             cells = np.maximum(group, 0) * shape[1] + codes
             return np.bincount(cells, weight * (group >= 0), np.prod(shape)).reshape(shape)
 
-        wrong, true = case.weight * (guess != case.truth), table(case.truth, case.weight)
+        wrong, true = data.weight * (data.predicted != data.truth), table(data.truth, data.weight)
         total = true.sum(axis=1, keepdims=True) + 0 * true
-        flows = Flows.of(
-            table(guess, wrong),
-            table(case.truth, wrong),
-            table(guess, wrong**2) + table(case.truth, wrong**2),
+        errors = Discordant.from_sums(
+            table(data.predicted, wrong),
+            table(data.truth, wrong),
+            table(data.predicted, wrong**2) + table(data.truth, wrong**2),
             total,
-            table(case.truth, case.weight**2).sum(axis=1, keepdims=True),
+            table(data.truth, data.weight**2).sum(axis=1, keepdims=True),
         )
-        prior = true / np.where(total > 0, total, 1)
-        return cls(table(case.truth, np.ones(len(guess))).astype(int), prior, flows)
+        return cls(table(data.truth, 1).astype(int), true / np.where(total > 0, total, 1), errors)
 
     @property
     def tested(self) -> np.ndarray:
-        """Two classes have one bias between them, which is that of the over-predicted one."""
+        """The entries to test. Two classes share one bias, so only the over-predicted one is."""
         filled = self.rows.any(axis=1, keepdims=True) & np.ones(self.rows.shape, bool)
-        if self.rows.shape[1] > 2:
-            return filled
-        first = self.flows.gained[:, :1] > self.flows.lost[:, :1]
-        return filled & np.hstack([first, ~first])
+        first = self.errors.gained[:, :1] > self.errors.lost[:, :1]
+        return filled if self.rows.shape[1] > 2 else filled & np.hstack([first, ~first])
 
     def rates(self, group: int, code: int, z: float) -> tuple[float, float, float, Any]:
-        flows, prior = self.flows.at(group, code), float(self.prior[group, code])
-        return prior, max(prior + flows.bias, 0), flows.bias, difference_interval(*flows, z)
+        """A class's true share of a group, its predicted share, the bias, and its interval."""
+        bias, interval = self.errors.estimate((group, code), z)
+        prior = float(self.prior[group, code])
+        return prior, max(prior + bias, 0), bias, interval
 
 
-def measure(case: Case, groupings: Sequence[Grouping], pos_label: Any) -> Findings:
-    overall, classes = Tally.of(case, case.guess), case.classes
-    rows, bias = overall.rows[0], overall.flows.bias[0]
-    if np.count_nonzero(rows) < 2:
+def measure(data: AuditData, groupings: Sequence[Grouping], pos_label: Any) -> Findings:
+    """The findings that need only true and predicted labels."""
+    overall, classes = Tally.from_rows(data), data.classes
+    rows, bias = overall.rows[0], overall.errors.gained[0] - overall.errors.lost[0]
+    bias, present = bias / overall.errors.rows[0], np.count_nonzero(rows)
+    if present < 2:
         found = listing(name for name, count in zip(classes, rows, strict=True) if count)
         raise Mistake(f"The true labels have only one class, {found}; an audit needs two.")
     if pos_label is not None:
         positive = class_code(pos_label, classes)
-    elif np.count_nonzero(rows) == len(classes) == 2:
+    elif len(classes) == 2:
         positive = 1
     else:  # the most over-predicted class; among equals, the first to appear, whatever its name
-        positive = int(case.truth[bias[case.truth].argmax()])
+        positive = int(data.truth[bias[data.truth].argmax()])
     if not rows[positive]:
         raise Mistake(f"The positive class {pos_label!r} has no rows; choose another.")
 
     # Of many classes one will stand out by chance, so their intervals hold all together.
-    z = _z(overall.tested.sum())
+    z = z_for(overall.tested.sum())
     by_class = [
         Rates(name, int(rows[code]), *overall.rates(0, code, z) if rows[code] or bias[code] else ())
         for code, name in enumerate(classes)
     ]
-    tallies = [(each, Tally.of(case, case.guess, each.actual)) for each in groupings]
-    chance, flags = _verdict(classes, overall, tallies)
+    tallies, by_group = [(each, Tally.from_rows(data, each.actual)) for each in groupings], []
+    for each, tally in tallies:
+        for group, count in enumerate(tally.rows.sum(axis=1).tolist()):
+            rates = tally.rates(group, positive, Z95) if count else (None, None, None, None)
+            by_group.append(Rates(each.actual.names[group], count, *rates, each.by))
+    chance, flags = significant_biases(classes, overall, tallies)
     favored = positive if bias[positive] > 0 else None
     if len(classes) == 2 and bias[positive] < 0:
         favored = 1 - positive
-    amplifies = (
-        favored is not None and overall.prior[0, favored] * np.count_nonzero(rows) > 1 - 1e-9
-    )
+    amplifies = favored is not None and overall.prior[0, favored] * present > 1 - 1e-9
     prior, predicted_rate, own_bias, interval = overall.rates(0, positive, z)
-    accuracy, accuracy_interval = share(case.guess == case.truth, case.weight)
+    accuracy, accuracy_interval = share(data.predicted == data.truth, data.weight)
     return Findings(
-        rows=len(case.truth),
-        rows_left_out=int((~case.keep).sum()),
-        missing=case.missing | _missing_groups(groupings),
+        rows=len(data.truth),
+        rows_left_out=int((~data.keep).sum()),
+        missing=data.missing | (groupings[-1].missing if groupings else {}),
         positive=classes[positive],
         prior=prior,
         predicted_rate=predicted_rate,
@@ -110,67 +114,60 @@ def measure(case: Case, groupings: Sequence[Grouping], pos_label: Any) -> Findin
         effect=None if favored is None else "amplifies" if amplifies else "attenuates",
         classes=by_class,
         flags=flags,
-        groups=[
-            replace(
-                Rates(name, count, *tally.rates(group, positive, Z95) if count else ()), by=each.by
-            )
-            for each, tally in tallies
-            for group, (name, count) in enumerate(
-                zip(each.actual.names, tally.rows.sum(axis=1).tolist(), strict=True)
-            )
-        ],
+        groups=by_group,
     )
 
 
-def _verdict(
+def significant_biases(
     classes: list[Any], overall: Tally, groupings: Sequence[tuple[Grouping, Tally]]
 ) -> tuple[float, list[Flag]]:
-    """The p-value of no bias anywhere, and what is significant, the surely largest first.
+    """The p-value of no bias anywhere, and the significant biases, the furthest from zero first.
 
-    With groups, half of the level goes to the overall tests, and half to all of theirs.
+    With groups, half of the 5% level goes to the overall tests, and half to all the groups'.
     """
     in_groups = sum(tally.tested.sum() for _, tally in groupings)
-    families: list[tuple[Grouping | None, Tally, int]] = [
-        (None, overall, overall.tested.sum() * (2 if in_groups else 1)),
-        *((grouping, tally, 2 * in_groups) for grouping, tally in groupings),
-    ]
     least, flags = 1.0, []
-    for grouping, tally, tests in families:
-        chance = np.where(tally.tested, tests * p_value(*tally.flows[:2]), 1)
+    for grouping, tally in [(None, overall), *groupings]:
+        tests = (in_groups if grouping else overall.tested.sum()) * (2 if in_groups else 1)
+        chance = np.where(tally.tested, tests * p_value(*tally.errors[:2]), 1)
         least = min(least, float(chance.min(initial=1)))
-        for group, code in np.argwhere(chance < _LEVEL).tolist():
+        for group, code in np.argwhere(chance < LEVEL).tolist():
             name, by = (grouping.actual.names[group], grouping.by) if grouping else (None, None)
-            flags.append(Flag(classes[code], name, by, *tally.rates(group, code, _z(tests))))
+            flags.append(Flag(classes[code], name, by, *tally.rates(group, code, z_for(tests))))
     return least, sorted(flags, key=lambda flag: -least_size(flag.bias_interval))
 
 
-def _z(tests: int) -> float:
-    return float(-ndtri(_LEVEL / 2 / tests))
+def amplification_fields(
+    data: AuditData, groupings: Sequence[Grouping], train_labels: Any
+) -> tuple[dict[str, Any], list[str]]:
+    """The published metrics of amplification for each grouping, as fields; and notes on them."""
+    if not groupings:
+        return {}, []
+    source = "audited" if groupings[0].in_training is None else "training"
+    notes, each = [f"Which groups go with which classes was taken from the {source} rows."], []
+    for grouping in groupings:
+        if too_small := grouping.is_sparse and grouping.in_training is None:
+            notes.append(f"There is no summary by {grouping.by}: the groups are too small.")
+        metrics = {} if too_small else _group_metrics(data, grouping, train_labels)
+        each.append(Amplification(by=grouping.by, **metrics))
+    first = {name: value for name, value in vars(each[0]).items() if name != "by"}
+    return {"amplification": each, **first}, notes
 
 
-def _missing_groups(groupings: Sequence[Grouping]) -> dict[str, int]:
-    last = groupings[-1] if groupings else None
-    columns = {"group": last.actual, "predicted_group": last.guessed} if last else {}
-    return {name: int((coded.codes < 0).sum()) for name, coded in columns.items() if coded}
-
-
-def amplification(case: Case, grouping: Grouping, train_labels: Any) -> Amplification:
-    """Which groups are linked to which classes is taken from the training rows, if it can be."""
-    _, actual, guessed, in_training = grouping
-    parts = [coded.codes[case.keep] for coded in (actual, guessed) if coded]
-    rows = np.min(parts, axis=0) >= 0
-    if not rows.any() or (grouping.is_sparse and in_training is None):
-        return Amplification(by=grouping.by)
-    links = None
+def _group_metrics(data: AuditData, grouping: Grouping, train_labels: Any) -> dict[str, Any]:
+    _, actual, predicted, in_training = grouping
+    parts = [coded.codes[data.keep] for coded in (actual, predicted) if coded]
+    if not (rows := np.min(parts, axis=0) >= 0).any():
+        return {}
+    links, fields = None, {}
     if in_training is not None:
         recoded = np.append(codes_in(in_training.names, actual.names), -1)[in_training.codes]
-        shape = len(actual.names), len(case.classes)
-        links = training_counts(recoded, codes_in(train_labels, case.classes), shape)
-    labels = [Coded(codes[rows], case.classes) for codes in (case.truth, case.guess)]
+        shape = len(actual.names), len(data.classes)
+        links = training_counts(recoded, codes_in(train_labels, data.classes), shape)
+    labels = [Coded(codes[rows], data.classes) for codes in (data.truth, data.predicted)]
     groups = [Coded(codes[rows], actual.names) for codes in parts]
-    joint = Joint(*labels, *groups, weight=case.weight[rows], links=links)
-    fields: dict[str, Any] = {}
+    joint = Joint(*labels, *groups, weight=data.weight[rows], links=links)
     for metric, (value, low, high) in joint.bootstrap(_RESAMPLES, seed=0).iterrows():
         fields[f"{metric}"] = None if np.isnan(value) else value
         fields[f"{metric}_interval"] = None if np.isnan(low) else (low, high)
-    return Amplification(by=grouping.by, **fields)
+    return fields

@@ -1,16 +1,17 @@
 """An audit as its user holds it: the findings, and the ways to show and save them."""
 
+import html
 import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fwba_jax._audit import report, wording
+from fwba_jax._audit import report, verdict
 from fwba_jax._audit.findings import Contribution, Findings, Fix, Rates
 from fwba_jax._inputs.names import look_up
 from fwba_jax._io.files import write_atomically
 
-__all__ = ["Audit", "Contribution", "Fix", "Rates"]  # where users' pickles look for them
+__all__ = ["Audit", "Contribution", "Fix", "Rates"]  # older pickles name these in this module
 
 FORMAT = 1
 
@@ -23,7 +24,7 @@ class Audit(Findings):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, as plain values."""
-        return {"format": FORMAT, **asdict(self), "advice": wording.advice(self)}
+        return {"format": FORMAT, **asdict(self), "advice": verdict.advice(self)}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, default=str, allow_nan=False)
@@ -44,4 +45,6 @@ class Audit(Findings):
         return report.text(self)
 
     def _repr_html_(self) -> str:
-        return report.framed(self)
+        """The page for a notebook, in a frame so that its styles and the notebook's stay apart."""
+        style = "width: 100%; height: 40em; border: 0"
+        return f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="{style}"></iframe>'

@@ -1,11 +1,11 @@
-"""The body of an audit's report: its sections, as paragraphs and tables of text."""
+"""The body of an audit's report: a section for each question that it answers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
-from fwba_jax._audit.findings import Findings, Rates
-from fwba_jax._audit.intervals import Interval
-from fwba_jax._audit.wording import percent, quoted, shown, signed, total_bias
+from fwba_jax._audit.findings import Findings, Flag, Rates
+from fwba_jax._audit.formatting import Section, percent, quoted, shown, signed
+from fwba_jax._audit.verdict import total_bias
 from fwba_jax._inputs.notes import Caution
 
 _EFFECTS = {
@@ -29,129 +29,97 @@ _FIXES = {
     "threshold.",
     "match-prior": "Match-prior keeps the model, and adds a number to each class's score.",
 }
-
-
-class Section(NamedTuple):
-    name: str
-    title: str
-    paragraphs: list[str]
-    header: tuple[str, ...] = ()
-    rows: tuple[tuple[str, ...], ...] = ()
-    background: str = ""  # for the page, whose reader may be new to all this
+_RATE_COLUMNS = "in the data", "predicted", "bias, points"
 
 
 def sections(audit: Findings) -> list[Section]:
-    found = (make(audit) for make in (_size, _flags, _groups, _cause, _features, _fixes, _notes))
-    return [section for section in found if section.paragraphs or section.rows]
+    """The sections that have something to say of this audit."""
+    notes = Section("Notes", [shown(n) for n in audit.notes if not isinstance(n, Caution)])
+    found = [make(audit) for make in (_size, _flags, _groups, _cause, _features, _fixes)]
+    return [each for each in (*found, notes) if each and (each.paragraphs or each.rows)]
 
 
-def ranged(share: float | None, interval: Interval | None) -> str:
-    if share is None or interval is None:
-        return percent(share)
-    return f"{share:.1%} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+def _name(audit: Findings, by: str | None, label: object) -> str:
+    """A class or group. Where there are several group columns, a group's column is named too."""
+    several = by and len(audit.amplification) > 1 and " & " not in by
+    return shown(f"{by}: {label}" if several else label)
 
 
-def group_name(audit: Findings, by: str | None, group: object) -> str:
-    several = len(audit.amplification) > 1 and " & " not in str(by)
-    return shown(f"{by}: {group}" if several else group)
+def _rate_cells(rates: Rates | Flag) -> tuple[str, str, str]:
+    bias = signed(rates.bias, rates.bias_interval)
+    return percent(rates.prior), percent(rates.predicted_rate), bias
 
 
-def in_order(all_rates: Sequence[Rates]) -> list[Rates]:
-    """Of many, each grouping's largest biases come first."""
-    if len(all_rates) <= 10:
-        return list(all_rates)
-    return sorted(all_rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0)))
-
-
-def _rate_rows(audit: Findings, all_rates: Sequence[Rates]) -> tuple[tuple[str, ...], ...]:
-    return tuple(
-        (
-            group_name(audit, r.by, r.label) if r.by else shown(r.label),
-            f"{r.rows:,}",
-            percent(r.prior),
-            percent(r.predicted_rate),
-            signed(r.bias, r.bias_interval),
-        )
-        for r in in_order(all_rates)
-    )
+def _table_and_chart(audit: Findings, rates: Sequence[Rates], axis: str) -> dict[str, Any]:
+    """A section's `rows` and `panels`. Of over ten, each grouping's largest biases come first."""
+    if len(rates) > 10:
+        rates = sorted(rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0)))
+    named = [(_name(audit, r.by, r.label), r) for r in rates]
+    bars = [(name, r.bias, r.bias_interval) for name, r in named if r.bias is not None]
+    rows = [(name, f"{r.rows:,}", *_rate_cells(r)) for name, r in named]
+    return {"rows": rows, "panels": [(bars, axis, 100)] if bars else []}
 
 
 def _size(audit: Findings) -> Section:
-    chance = "p < 0.001" if audit.p_value < 0.001 else f"p = {audit.p_value:.3f}"
     if len(audit.classes) == 2:
         size = (
             f"{quoted(audit.positive)} is {percent(audit.prior)} of the {audit.rows:,} rows and "
             f"{percent(audit.predicted_rate)} of the predictions: a bias of "
             f"{signed(audit.bias, audit.bias_interval)} points."
         )
-        if audit.effect and any(flag.by is None for flag in audit.flags):
+        if audit.effect and audit.overall_flags:
             size += f" {_EFFECTS[audit.effect]}"
     else:
-        total = total_bias(audit)
         size = (
-            f"The total bias is {100 * total:.1f} points: that many in a hundred of the "
-            f"{audit.rows:,} predictions would have to change for every class to get its share."
+            f"The total bias is {100 * total_bias(audit):.1f} points: that many in a hundred of "
+            f"the {audit.rows:,} predictions would have to change for every class to get its share."
         )
     scope = "every class and group" if audit.groups else "every class"
+    chance = "p < 0.001" if audit.p_value < 0.001 else f"p = {audit.p_value:.3f}"
+    test = f"the bias {'is' if audit.significant else 'is not'} beyond chance ({chance})"
+    accuracy = percent(audit.accuracy, audit.accuracy_interval)
     return Section(
-        "classes",
         "How large is it?",
-        [
-            size,
-            f"Taking {scope} into account, the bias {'is' if audit.significant else 'is not'} "
-            f"beyond chance ({chance}).",
-            f"Accuracy is {ranged(audit.accuracy, audit.accuracy_interval)}.",
-        ],
-        ("class", "rows", "in the data", "predicted", "bias, points"),
-        _rate_rows(audit, audit.classes),
-        "Bias here is how often the model predicts a class, less how often the class occurs. "
-        "A point is one row in a hundred. Ranges in brackets are 95% intervals.",
+        [size, f"Taking {scope} into account, {test}.", f"Accuracy is {accuracy}."],
+        ("class", "rows", *_RATE_COLUMNS),
+        background="Bias here is how often the model predicts a class, less how often the class "
+        "occurs. A point is one row in a hundred. Ranges in brackets are 95% intervals.",
+        **_table_and_chart(audit, audit.classes, "predicted less actual share (points)"),
     )
 
 
 def _flags(audit: Findings) -> Section:
-    return Section(
-        "flags",
-        "Where is it beyond chance?",
-        [],
-        ("class", "among", "in the data", "predicted", "bias, points"),
-        tuple(
-            (
-                shown(flag.label),
-                group_name(audit, flag.by, flag.group) if flag.by else "all rows",
-                percent(flag.prior),
-                percent(flag.predicted_rate),
-                signed(flag.bias, flag.bias_interval),
-            )
-            for flag in audit.flags
-            if audit.groups
-        ),
+    rows = [
+        (shown(f.label), _name(audit, f.by, f.group) if f.by else "all rows", *_rate_cells(f))
+        for f in audit.flags
+        if audit.groups
+    ]
+    background = (
         "Of many groups, one will look biased by luck. These ranges are widened to allow for that, "
-        "and the worst finding comes first.",
+        "and the worst finding comes first."
     )
+    header = "class", "among", *_RATE_COLUMNS
+    return Section("Where is it beyond chance?", [], header, rows, background)
 
 
 def _groups(audit: Findings) -> Section:
-    paragraphs = []
+    said, positive = [], quoted(audit.positive)
     for each in audit.amplification:
         by = f" by {shown(each.by)}" * (len(audit.amplification) > 1)
         if each.a_to_t is not None:
             size = signed(each.a_to_t, each.a_to_t_interval)
-            paragraphs.append(
-                f"Groups{by}: their links to classes are exaggerated by {size} points."
-            )
+            said.append(f"Groups{by}: their links to classes are exaggerated by {size} points.")
         if each.t_to_a is not None:
             size = signed(each.t_to_a, each.t_to_a_interval)
-            paragraphs.append(f"In the predicted groups, those links are exaggerated by {size}.")
+            said.append(f"In the predicted groups, those links are exaggerated by {size}.")
     return Section(
-        "groups",
         "Does it differ by group?",
-        paragraphs,
-        ("group", "rows", f"{quoted(audit.positive)} in the data", "predicted", "bias, points"),
-        _rate_rows(audit, audit.groups),
-        "A class is linked to a group if it is commoner there than elsewhere. The model "
+        said,
+        ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:]),
+        background="A class is linked to a group if it is commoner there than elsewhere. The model "
         "exaggerates the link if it predicts the class for that group still more often; a "
         "negative figure means that it plays the link down.",
+        **_table_and_chart(audit, audit.groups, f"bias toward {positive} (points)"),
     )
 
 
@@ -164,14 +132,14 @@ def _cause(audit: Findings) -> Section:
             f"{audit.bayes_assumption}"
         )
     background = "A model gives each class a score, and usually predicts the one with the best."
-    return Section("cause", "Why?", paragraphs, background=background)
+    return Section("Why?", paragraphs, background=background)
 
 
-def _features(audit: Findings) -> Section:
+def _features(audit: Findings) -> Section | None:
     if audit.cause != "offset" or audit.offset is None:
-        return Section("features", "", [])
+        return None
+    bars = [(shown(c.feature), c.offset, c.offset_interval) for c in audit.contributions]
     return Section(
-        "features",
         "Which features push it?",
         [
             f"{percent(audit.asymmetry)} of the weights support {quoted(audit.positive)}. The "
@@ -180,55 +148,41 @@ def _features(audit: Findings) -> Section:
             "features make up the rest."
         ],
         ("feature", "part of the offset"),
-        tuple(
-            (shown(c.feature), signed(c.offset, c.offset_interval, 1)) for c in audit.contributions
-        ),
+        [(name, signed(offset, interval, 1)) for name, offset, interval in bars],
         "The offset is the score of a row midway between the classes; with classes of equal "
         "size it should be zero. Each feature that is not zero there adds to it, and the model's "
         "intercept has to cancel them all. Training often stops before it has.",
+        [(bars, f"offset toward {quoted(audit.positive)} (standard deviations)", 1)] * bool(bars),
     )
 
 
-def _fixes(audit: Findings) -> Section:
-    two = len(audit.classes) == 2
-    whose = (
-        "the mean over classes"
-        if audit.recall_of is None
-        else f"those of {quoted(audit.recall_of)}"
-    )
-    paragraphs = [f"Recall and precision are {whose}."] if audit.fixes else []
+def _fixes(audit: Findings) -> Section | None:
+    if not audit.fixes:
+        return None
+    two, whose = len(audit.classes) == 2, audit.recall_of
+    whose = "the mean over classes" if whose is None else f"those of {quoted(whose)}"
+    paragraphs = [f"Recall and precision are {whose}."]
     if audit.target_prior and any(fix.mitigation == "debiased" for fix in audit.fixes):
         paragraphs.append("Debiased was told the classes' shares in these rows, and nothing else.")
+    rows, biases, gains = [], [], []
+    for fix in audit.fixes:
+        name, gain = fix.mitigation, (fix.accuracy_change, fix.accuracy_change_interval)
+        bias = (fix.bias, fix.bias_interval) if two else (fix.total_variation, None)
+        size = signed(*bias) if two else f"{100 * fix.total_variation:.1f}"
+        accuracy = percent(fix.accuracy), signed(*gain) * (name != "none")
+        rows.append((name, size, *accuracy, percent(fix.recall), percent(fix.precision)))
+        biases.append((name, *bias))
+        gains.append((name, *gain))
+    axis = f"bias toward {quoted(audit.positive)}" if two else "total bias"
+    columns = "accuracy", "its change, points", "recall", "precision"
     return Section(
-        "fixes",
         "What would each fix do?",
         paragraphs,
-        (
-            "fix",
-            "bias, points" if two else "total bias",
-            "accuracy",
-            "its change, points",
-            "recall",
-            "precision",
-        ),
-        tuple(
-            (
-                fix.mitigation,
-                signed(fix.bias, fix.bias_interval) if two else f"{100 * fix.total_variation:.1f}",
-                percent(fix.accuracy),
-                signed(fix.accuracy_change, fix.accuracy_change_interval)
-                * (fix.mitigation != "none"),
-                percent(fix.recall),
-                percent(fix.precision),
-            )
-            for fix in audit.fixes
-        ),
+        ("fix", "bias, points" if two else "total bias", *columns),
+        rows,
         " ".join(_FIXES[fix.mitigation] for fix in audit.fixes[1:])
         + " Recall is the share of a class's rows that are found, and precision the share of its "
         "predictions that are right. Each fix is measured on rows that it was not fitted to. The "
         "same rows decide whether it is recommended, so confirm a close result on new data.",
+        [(biases, f"{axis} (points)", 100), (gains, "change in accuracy (points)", 100)],
     )
-
-
-def _notes(audit: Findings) -> Section:
-    return Section("notes", "Notes", [shown(n) for n in audit.notes if not isinstance(n, Caution)])

@@ -1,41 +1,41 @@
-"""Whether the predictions have anything to do with the labels, and with the right ones."""
+"""Test whether a model does better than chance, and whether its labels are swapped."""
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.case import Case
-from fwba_jax._audit.intervals import effective_rows
+from fwba_jax._audit.data import AuditData
+from fwba_jax._inputs.weights import effective_rows
 
 _SKILL_Z, _SWAP_Z, _SLIGHT = 2.4, 3.3, 0.18
 _MOST_ENTRIES = 4_000_000
 
 
-def relabeling(case: Case) -> np.ndarray | None:
-    """The true class that each predicted one stands for, if that is clearly not always itself."""
-    by_labels, *by_scores = _views(case)
+def relabeling(data: AuditData) -> np.ndarray | None:
+    """If the labels are clearly swapped, the true class that each predicted class stands for."""
+    by_labels, *by_scores = _associations(data)
     # Scores also speak for classes that are seldom predicted, unless the predictions overrule them.
-    follows = case.scores is not None and np.mean(case.scores.argmax(axis=1) == case.guess) > 0.5
-    for view in [by_labels, *(by_scores if follows or not by_labels.has_skill else ())]:
-        if (meant := view.relabeling()) is not None:
+    follows = data.scores is not None and np.mean(data.scores.argmax(1) == data.predicted) > 0.5
+    for each in [by_labels, *(by_scores if follows or not by_labels.has_skill else ())]:
+        if (meant := each.relabeling()) is not None:
             return meant
     return None
 
 
-def has_clear_skill(case: Case) -> bool:
-    view = _views(case)[-1]
-    return bool(view.correlation > max(2 * _SKILL_Z * view.error, _SLIGHT / 3))
+def has_clear_skill(data: AuditData) -> bool:
+    found = _associations(data)[-1]
+    return bool(found.correlation > max(2 * _SKILL_Z * found.error, _SLIGHT / 3))
 
 
-def lacks_skill(case: Case) -> bool:
-    """Nothing shows any skill, and there are rows enough to rule out all but a slight one."""
-    views = _views(case)
-    varied = case.scores is not None or case.shares(case.guess).max() < 0.95
-    slight = views[-1].correlation + 2 * views[-1].error < _SLIGHT
-    return varied and slight and not any(view.has_skill for view in views)
+def lacks_skill(data: AuditData) -> bool:
+    """Whether the model shows no skill, on rows enough to rule out all but a slight one."""
+    found = _associations(data)
+    varied = data.scores is not None or data.shares(data.predicted).max() < 0.95
+    slight = found[-1].correlation + 2 * found[-1].error < _SLIGHT
+    return varied and slight and not any(each.has_skill for each in found)
 
 
-class _View:
-    """How strongly each row is put in each class, in standard deviations, against its label."""
+class _Association:
+    """The correlation between the true labels and `strength`, a model's vote by row and class."""
 
     def __init__(self, strength: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> None:
         share = weight / weight.sum()
@@ -45,11 +45,10 @@ class _View:
         self.truth, self.share = truth, share
         self.prior = np.bincount(truth, share, strength.shape[1])
 
-        # The mean over classes of the correlation with being in it; and its error, were it none.
+        # The correlation is a mean over the classes. Its standard error assumes no skill.
         self.present = np.flatnonzero(self.prior)
-        terms = self.strength / np.sqrt(
-            np.where(self.prior > 0, self.prior * (1 - self.prior), np.inf)
-        )
+        variance = np.where(self.prior > 0, self.prior * (1 - self.prior), np.inf)
+        terms = self.strength / np.sqrt(variance)
         terms = (terms - (terms @ self.prior)[:, None]) / len(self.present)
         self.correlation = share @ terms[np.arange(len(truth)), truth]
         self.error = np.sqrt(share**2 @ (terms**2 @ self.prior))
@@ -82,16 +81,16 @@ class _View:
         return meant
 
 
-def _views(case: Case) -> list[_View]:
-    """The predicted labels; and the ranks of the scores, if there are any."""
-    classes, n = len(case.classes), len(case.truth)
+def _associations(data: AuditData) -> list[_Association]:
+    """The true labels' association with the predicted ones, and with the ranks of any scores."""
+    classes, n = len(data.classes), len(data.truth)
     rows = np.random.default_rng(0).permutation(n)[: max(_MOST_ENTRIES // classes, 1000)]
-    if len(np.unique(case.truth[rows])) < 2:
+    if len(np.unique(data.truth[rows])) < 2:
         rows = np.arange(n)
-    strengths = [(case.guess[rows, None] == np.arange(classes)).astype(float)]
-    if case.scores is not None:
-        scores = case.scores[rows]
+    strengths = [(data.predicted[rows, None] == np.arange(classes)).astype(float)]
+    if data.scores is not None:
+        scores = data.scores[rows]
         second, best = np.partition(scores, -2, axis=1)[:, -2:].T[..., None]
         leads = scores - np.where(scores == best, second, best)
         strengths.append(pd.DataFrame(leads).rank().to_numpy())
-    return [_View(strength, case.truth[rows], case.weight[rows]) for strength in strengths]
+    return [_Association(strength, data.truth[rows], data.weight[rows]) for strength in strengths]

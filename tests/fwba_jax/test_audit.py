@@ -14,18 +14,19 @@ from sklearn.preprocessing import MaxAbsScaler, Normalizer
 from sklearn.tree import DecisionTreeClassifier
 
 import theory
-from fwba_jax import audit, audit_predictions, fit, sample
-from fwba_jax._audit.case import prepare
+from fwba_jax import audit, audit_predictions, fit
 from fwba_jax._audit.cross_validation import MODELS
+from fwba_jax._audit.data import prepare
 from fwba_jax._audit.groups import groupings
 from fwba_jax._audit.intervals import difference_interval, p_value
-from fwba_jax._audit.measure import measure
+from fwba_jax._audit.measure import Tally, significant_biases
 from fwba_jax.metrics import directional_bias_amplification
+from tests.fwba_jax.normal_rows import draw
 from tests.helpers import PenalizedIntercept
 
 
 def split(data, n, held_out=2000, seed=0):
-    return sample(data, n, seed=seed), sample(data, held_out, seed=seed, run=1)
+    return draw(data, n, 2 * seed), draw(data, held_out, 2 * seed + 1)
 
 
 def sgd():
@@ -34,11 +35,11 @@ def sgd():
 
 @pytest.mark.parametrize(("gain", "loss"), [(0.12, 0.03), (0.05, 0.05), (0.02, 0.004), (0.25, 0.0)])
 def test_the_interval_covers_the_true_bias(gain, loss):
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(2000):
-        gained, lost, _ = rng.multinomial(500, [gain, loss, 1 - gain - loss])
-        low, high = difference_interval(gained, lost, 500)
-        covered += low <= gain - loss <= high
+    draws = np.random.default_rng(0).multinomial(500, [gain, loss, 1 - gain - loss], 2000)
+    covered = 0
+    for (gained, lost, _), times in zip(*np.unique(draws, axis=0, return_counts=True), strict=True):
+        low, high = difference_interval(int(gained), int(lost), 500)
+        covered += times * (low <= gain - loss <= high)
         assert (p_value(gained, lost) < 0.05) == (low > 0 or high < 0)
     assert 0.93 <= covered / 2000 <= 0.97
 
@@ -206,7 +207,7 @@ def test_stateless_steps_and_listed_splits():
     searched = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=splits)
     for model in (
         make_pipeline(Normalizer(), "passthrough", sgd()),
-        RidgeClassifierCV(cv=splits),
+        RidgeClassifierCV([1.0], cv=splits),
         searched,
     ):
         assert "debiased" in [
@@ -245,11 +246,12 @@ def test_chance_alone_is_flagged_one_time_in_twenty_at_most(classes, groups):
     rng, flagged = np.random.default_rng(0), 0
     for _ in range(600):
         y, other = rng.integers(classes, size=(2, 900))
-        case = prepare(
+        data = prepare(
             y, np.where(rng.random(900) < 0.4, other, y), sample_weight=rng.lognormal(size=900)
         )
         found = groupings(rng.integers(groups, size=900) if groups > 1 else None, None, None)[0]
-        flagged += measure(case, found, None).significant
+        tallies = [(each, Tally.from_rows(data, each.actual)) for each in found]
+        flagged += bool(significant_biases(data.classes, Tally.from_rows(data), tallies)[1])
     assert (0.03 if groups == 1 else 0.002) < flagged / 600 < 0.07
 
 
@@ -323,7 +325,7 @@ def test_one_class_is_refused():
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 def test_the_commands_default_model_penalizes_its_intercept(form):
-    X, y = sample(theory.synthetic(weak=50), 100)
+    X, y = draw(theory.synthetic(weak=50), 100)
     X = form(X.astype(float))
     ours = MODELS["lbfgs-penalized-intercept"][0]().fit(X, y)
     theirs = PenalizedIntercept().fit(X, y)

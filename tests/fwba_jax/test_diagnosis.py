@@ -6,11 +6,12 @@ from sklearn.linear_model import LogisticRegression
 
 import theory
 from benchmarks._planted import CAUSES, plant
-from fwba_jax import audit, audit_predictions, sample
+from fwba_jax import audit, audit_predictions
+from tests.fwba_jax.normal_rows import draw
 
 
 def rows(prior, n, run, strong=4):
-    return sample(theory.synthetic(weak=2, strong=strong, prior=prior), n, run=run)
+    return draw(theory.synthetic(weak=2, strong=strong, prior=prior), n, run)
 
 
 @pytest.mark.parametrize("cause", CAUSES[:-1])
@@ -20,9 +21,9 @@ def test_planted_causes_are_named(cause):
     while len(named) < 4:
         case = plant(cause, rng)
         if case.classes <= 3 and case.kind != "forest":  # those take longer
-            X, y = case.fresh
-            if abs(np.mean(case.model.predict(X) == 0) - np.mean(y == 0)) > 0.07:
-                named.append(audit(case.model, *case.held_out, train=case.train).cause)
+            (X, y), model = case.fresh, case.model.fit(*case.train)
+            if abs(np.mean(model.predict(X) == 0) - np.mean(y == 0)) > 0.07:
+                named.append(audit(model, *case.held_out, train=case.train).cause)
     assert named.count(cause) >= 3
     assert set(named) <= {cause, "unexplained"}
 
@@ -44,7 +45,7 @@ def test_only_scores_can_show_that_a_bias_is_the_price_of_accuracy():
 
 
 def test_a_model_that_hardly_predicts_the_rare_class_is_not_left_alone():
-    train, (X, y) = rows(0.2, 2000, 0), rows(0.2, 2000, 1)
+    train, (X, y) = rows(0.2, 2000, 0), rows(0.2, 8000, 1)
     result = audit(LogisticRegression(C=1e-3).fit(*train), X, y)
     assert (result.cause, result.recommendation) == ("unexplained", "match-prior")
     assert result.fixes[-1].accuracy_change > 0.04

@@ -1,70 +1,62 @@
-"""What is audited: users' labels, predictions and scores as codes, on the rows that have them."""
+"""Turn users' labels, predictions and scores into integer codes, and drop incomplete rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import (
-    check_aligned,
-    check_class_count,
-    codes_in,
-    encode,
-    foreign_labels,
-    sort_key,
-)
+from fwba_jax._inputs.labels import check_class_count, codes_in, encode, foreign_labels, sort_key
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.scores import Scores, as_columns, as_logits, floor_of, kind_of
-from fwba_jax._inputs.weights import as_weights
+from fwba_jax._inputs.scores import Codes, Scores, as_columns, as_logits, floor_of, kind_of
+from fwba_jax._inputs.weights import ByRow, as_weights
 
-Codes = Int[np.ndarray, " n"]
-
-_MOST_STRAYS = 0.25
+_MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
 
 
 @dataclass(frozen=True)
-class Case:
-    """`keep` marks these rows among those given. Codes index `classes`; `scores` are finite."""
+class AuditData:
+    """The audited rows. `truth` and `predicted` index `classes`, as do the columns of `scores`.
+
+    `keep` marks these rows among those that were given, and `missing` counts what the rest lack.
+    """
 
     classes: list[Any]
     truth: Codes
-    guess: Codes
-    weight: Float[np.ndarray, " n"]
+    predicted: Codes
+    weight: ByRow
     keep: Bool[np.ndarray, " given"]
     missing: dict[str, int]
-    scores: Scores | None = None
-    notes: list[str] = field(default_factory=list)
+    scores: Scores | None
+    notes: list[str]
 
-    def coded(self, labels: Any) -> Codes:
-        """Other labels for the given rows, as codes for the kept ones."""
-        return codes_in(labels, self.classes)[self.keep]
+    @property
+    def prior(self) -> np.ndarray:
+        return self.shares(self.truth)
 
-    def shares(
-        self, codes: Codes, weight: np.ndarray | None = None
-    ) -> Float[np.ndarray, " classes"]:
+    def shares(self, codes: Codes, weight: np.ndarray | None = None) -> np.ndarray:
         weight = self.weight if weight is None else weight
         return np.bincount(codes, weight, len(self.classes)) / weight.sum()
 
-    def biases(
-        self, codes: Codes, weight: np.ndarray | None = None
-    ) -> Float[np.ndarray, " classes"]:
-        return self.shares(codes, weight) - self.shares(self.truth, weight)
+    def biases(self, predicted: Codes, weight: np.ndarray | None = None) -> np.ndarray:
+        """Each class's share of `predicted`, less its true share."""
+        return self.shares(predicted, weight) - self.shares(self.truth, weight)
+
+    def encode_each(self, predictions: Mapping[str, Any]) -> dict[str, Codes]:
+        """Other models' labels for all the given rows, as codes for the kept rows."""
+        return {name: codes_in(said, self.classes)[self.keep] for name, said in predictions.items()}
 
 
 def logits_by_label(scores: Any, y_true: Any, y_pred: Any, pos_label: Any) -> pd.DataFrame:
-    """Scores as a user gives them, with a column for each class, which is named by its label."""
+    """A user's scores as logits, in a data frame whose columns are the class labels."""
     values, classes = as_columns(scores, "scores"), encode("y_true", y_true).names
-    if (
-        values.shape[1] > 1
-        and isinstance(scores, pd.DataFrame)
-        and not isinstance(scores.columns, pd.RangeIndex)
-    ):
+    is_named = isinstance(scores, pd.DataFrame) and not isinstance(scores.columns, pd.RangeIndex)
+    if is_named and values.shape[1] > 1:
         classes = scores.columns.tolist()
     elif len(classes) != max(values.shape[1], 2):
         raise Mistake(
@@ -91,19 +83,16 @@ def logits_by_label(scores: Any, y_true: Any, y_pred: Any, pos_label: Any) -> pd
 def prepare(
     y_true: Any,
     y_pred: Any,
-    *,
     logits: pd.DataFrame | None = None,
     sample_weight: Any = None,
     known_classes: Sequence[Any] = (),
     names: tuple[str, str] = ("y_true", "y_pred"),
-) -> Case:
-    """Without `y_pred`, the prediction is the class of the largest logit."""
-    check_aligned(y_true=y_true, y_pred=y_pred)
+) -> AuditData:
+    """Code the complete rows. Without `y_pred`, the largest logit is the prediction."""
     truth = encode(names[0], y_true)
     check_class_count(names[0], truth.names)
     weight, scored = as_weights(sample_weight, len(truth.codes)), np.ones(len(truth.codes), bool)
     if logits is not None:
-        check_aligned(y_true=truth.codes, scores=logits)
         values, known_classes = logits.to_numpy(), [*known_classes, *logits.columns]
         scored = np.isfinite(values.max(axis=1))
         if y_pred is None:
@@ -120,10 +109,9 @@ def prepare(
     strays = keep & (said < 0)
     # One answer that keeps coming, while a class never does, is that class under another name.
     unused = set(truth.names) - set(guess.names)
-    renamed = (
-        unused and len(truth.names) == 2 and np.bincount(guess.codes[strays], minlength=1).max() > 2
-    )
-    if renamed or strays.sum() > _MOST_STRAYS * keep.sum():
+    repeated = np.bincount(guess.codes[strays], minlength=1).max() > 2
+    too_many = strays.sum() > _MOST_STRAYS * keep.sum()
+    if (unused and repeated and len(truth.names) == 2) or too_many:
         raise foreign_labels(names, truth.names, [n for n in guess.names if n not in classes])
     true = codes_in(y_true, classes)
     if strays.any():
@@ -136,13 +124,13 @@ def prepare(
             )
         )
         keep, missing["prediction"] = keep & ~strays, missing["prediction"] + int(strays.sum())
-    scores = None if logits is None else _in_order(logits, classes, true[keep], keep)
+    scores = None if logits is None else _scores_by_code(logits, classes, true[keep], keep)
     weight = weight[keep] / weight[keep].mean() if keep.any() else weight[keep]
-    return Case(classes, true[keep], said[keep], weight, keep, missing, scores, notes)
+    return AuditData(classes, true[keep], said[keep], weight, keep, missing, scores, notes)
 
 
 def complete_rows(absent: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
-    """Which rows lack nothing, and how many lack each thing."""
+    """From masks of what each row lacks: the rows that lack nothing, and each mask's count."""
     keep = ~np.any(list(absent.values()), axis=0)
     missing = {name: int(rows.sum()) for name, rows in absent.items()}
     if not keep.any():
@@ -152,26 +140,27 @@ def complete_rows(absent: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[st
 
 
 def _classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
-    """The true labels, and any classes that the rows lack: those known, or that look alike."""
+    """The true labels, the model's `known` classes, and predictions spelled in the labels' style.
 
-    def look(label: Any) -> tuple[Any, ...]:
+    So a class that these rows happen to lack still counts, while "I cannot say" is no class.
+    """
+
+    def style(label: Any) -> tuple[Any, ...]:
         if isinstance(label, Real):
             return (float(label).is_integer(),)
         return " " in str(label), str(label).islower(), str(label).isupper()
 
-    seen, looks = set(true), set(map(look, true)) - {(False,)}
-    likely = [label for label in predicted if len(true) != 2 and look(label) in looks]
+    seen, styles = set(true), set(map(style, true)) - {(False,)}
+    likely = [label for label in predicted if len(true) != 2 and style(label) in styles]
     if len(seen.union(likely)) > 2 * len(seen):  # these are other labels altogether
         likely = []
     extra = {label: None for label in (*known, *likely) if label not in seen}
-    return (
-        sorted([*true, *extra], key=sort_key)
-        if len(true) == 1 or seen & {*known, *predicted}
-        else true
-    )
+    overlap = len(true) == 1 or seen & {*known, *predicted}
+    return sorted([*true, *extra], key=sort_key) if overlap else true
 
 
-def _in_order(logits: pd.DataFrame, classes: list[Any], truth: Codes, keep: np.ndarray) -> Scores:
+def _scores_by_code(logits: pd.DataFrame, classes: list[Any], truth: Codes, keep: Any) -> Scores:
+    """The kept rows' logits in the order of `classes`, with zero probabilities made finite."""
     places = codes_in(np.array(classes, object), logits.columns.tolist())
     if unscored := [classes[code] for code in np.unique(truth) if places[code] < 0]:
         raise Mistake(

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from fwba_jax._audit.assemble import Trials
-from fwba_jax._audit.parts import Linear
+from fwba_jax._audit.model_facts import Linear, Retrained
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
@@ -36,14 +36,14 @@ _CONVERGED = (
 
 
 @dataclass(frozen=True)
-class Opened:
-    """A model as the steps that make its features, and the classifier that they feed."""
+class UnwrappedModel:
+    """A fitted model without its pipelines and wrappers: transformers, then one classifier."""
 
     steps: tuple[Any, ...]
     classifier: Any
 
     @classmethod
-    def of(cls, model: Any, steps: tuple[Any, ...] = ()) -> "Opened":
+    def of(cls, model: Any, steps: tuple[Any, ...] = ()) -> "UnwrappedModel":
         if isinstance(model, FrozenEstimator):
             return cls.of(model.estimator, steps)
         if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
@@ -66,7 +66,7 @@ class Opened:
         return X
 
     def logits(self, features: Any) -> pd.DataFrame | None:
-        """Its scores, by class, if it gives any."""
+        """The classifier's scores, with a column for each class; None if it gives none."""
         try:
             scores = raw_scores(self.classifier, features)
         except Mistake:
@@ -76,6 +76,7 @@ class Opened:
         return pd.DataFrame(scores, columns=pd.Index(self.classes, dtype=object))
 
     def linear(self, X: Any, features: Any) -> Linear | None:
+        """The classifier's weights beside these rows' `features`; None if it is not linear."""
         model = self.classifier
         if isinstance(model, LinearModel):
             coef, intercept = model.coef[None].astype(float), np.reshape(model.intercept, 1)
@@ -85,68 +86,55 @@ class Opened:
             return None
         if len(coef) == 1:
             coef, intercept = np.vstack([0 * coef, coef]), np.append(0, intercept)
-        free = isinstance(model, _CONVERGED | DebiasedClassifier) and (
-            getattr(model, "fit_intercept", True) and getattr(model, "solver", "") != "liblinear"
-        )
-        rows = (
-            sparse.csr_array(features) if sparse.issparse(features) else np.asarray(features, float)
-        )
-        return Linear(coef, intercept, self.classes, rows, self._names(X, coef.shape[1]), free)
+        free = getattr(model, "fit_intercept", True) and getattr(model, "solver", "") != "liblinear"
+        free = free and isinstance(model, _CONVERGED | DebiasedClassifier)
+        is_sparse = sparse.issparse(features)
+        rows = sparse.csr_array(features) if is_sparse else np.asarray(features, float)
+        return Linear(coef, intercept, self.classes, rows, self._feature_names(X, coef), free)
 
     def weighting(self) -> tuple[str, Any] | None:
-        """The name and value of a setting by which it weighs its classes."""
+        """The name and value of a setting by which the classifier weighs its classes, if any."""
         for name, value in self._weightings().items():
-            if (
-                np.ndim(value) == 0
-                and isinstance(value, int | float)
-                and not isinstance(value, bool)
-            ):
+            if isinstance(value, int | float) and not isinstance(value, bool):
                 odds = value / (1 - value) if name == "target_prior" else value
                 return name, {self.classes[-1]: odds}
             return name, value
         return None
 
     def train_counts(self) -> dict[Any, float] | None:
-        """Naive Bayes records them."""
+        """The number of training rows of each class, if the model kept it, as naive Bayes does."""
         counts = getattr(self.classifier, "class_count_", None)
         return None if counts is None else dict(zip(self.classes, counts.tolist(), strict=True))
 
     def fixes(self, aim: Mapping[Any, float] | None = None) -> dict[str, Any]:
-        """The mitigations that suit it, unfitted. They take its `features`."""
+        """Unfitted mitigations of the classifier, by name. `aim` is a prior for them to match."""
         fixes: dict[str, Any] = {}
         if is_linear(self.classifier):
             frozen = FrozenEstimator(self.classifier)
             fixes = {"parity": FeatureParityClassifier(frozen), "experts": ExpertClassifier(frozen)}
         unfitted = self._unfitted()
         inner = unfitted.estimator if isinstance(unfitted, DebiasedClassifier) else unfitted
-        prior = None
-        if aim:
-            prior = np.array([aim[label] for label in self.classes])
-            prior /= prior.sum()
+        shares = np.array([aim[label] for label in self.classes]) if aim else None
+        prior = None if shares is None else shares / shares.sum()
         return fixes | {"debiased": DebiasedClassifier(inner, target_prior=prior)}
 
-    def trials(
+    def retrain(
         self, train: tuple[Any, Any], features: Any, biased: bool, aim: Mapping[Any, float] | None
-    ) -> Trials:
-        """Train on `train`, and predict the rows that have these `features`."""
-        if not isinstance(self.classifier, BaseEstimator) or not self.classes:
-            return Trials({}, {}, ["It was not trained again, which needs a scikit-learn model."])
-        if not (biased or is_linear(self.classifier)):  # others may take long to train
-            return Trials({}, {}, [])
+    ) -> Retrained:
+        """Fit each fix, and each probe of a cause, to `train`; and predict from `features`."""
+        model = self.classifier
+        if not isinstance(model, BaseEstimator) or not self.classes:
+            return Retrained(notes=["It was not trained again, which needs a scikit-learn model."])
+        if not (biased or is_linear(model)):  # others may take long to train
+            return Retrained()
         X, y, notes = self.features(train[0]), np.ravel(train[1]), []
         probes: dict[str, Callable[[Any, Any], Any]] = {}
         if biased and (weighted := self._weightings()):
             neutral = {name: _WEIGHTINGS[name.rpartition("__")[2]] for name in weighted}
             probes["unweighted"] = self._unfitted().set_params(**neutral).fit
-        if (
-            biased
-            and is_linear(self.classifier)
-            and not isinstance(self.classifier, DebiasedClassifier)
-        ):
+        if biased and is_linear(model) and not isinstance(model, DebiasedClassifier):
             probes["refit"] = self._unfitted().fit
-            probes["centered"] = lambda X, y: fit_recentered(
-                self._unfitted(), X, y, None, even=False
-            )
+            probes["centered"] = partial(fit_recentered, self._unfitted(), weight=None, even=False)
 
         def predictions(fits: Mapping[str, Callable[[Any, Any], Any]]) -> dict[str, Any]:
             found = {}
@@ -157,15 +145,13 @@ class Opened:
                     notes.append(f"{name} could not be tried: {error}")
             return found
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # each fit would repeat what the user's own has said
+        with warnings.catch_warnings(action="ignore"):  # each fit would repeat the user's own
             fixes = predictions({name: fix.fit for name, fix in self.fixes(aim).items()})
-            return Trials(fixes, predictions(probes), notes)
+            return Retrained(fixes, predictions(probes), notes)
 
     def _weightings(self) -> dict[str, Any]:
-        settings = (
-            self.classifier.get_params() if isinstance(self.classifier, BaseEstimator) else {}
-        )
+        model = self.classifier
+        settings = model.get_params() if isinstance(model, BaseEstimator) else {}
         return {
             name: value
             for name, value in settings.items()
@@ -175,7 +161,7 @@ class Opened:
         }
 
     def _unfitted(self) -> Any:
-        """Listed splits are of the rows that it had, and would not fit a fold of them."""
+        """A clone of the classifier. Listed `cv` splits would not fit other rows, so become 5."""
         model = clone(self.classifier)
         listed = [
             name
@@ -185,18 +171,18 @@ class Opened:
         ]
         return model.set_params(**dict.fromkeys(listed, 5))
 
-    def _names(self, X: Any, count: int) -> list[str]:
+    def _feature_names(self, X: Any, coef: np.ndarray) -> list[str]:
         names = getattr(X, "columns", None)
         for step in self.steps:
             try:
                 names = step.get_feature_names_out(names)
             except (AttributeError, ValueError):  # a transformer need not name its output
                 names = None
-        return [f"x{j}" for j in range(count)] if names is None else list(map(str, names))
+        return [f"x{j}" for j in range(len(coef.T))] if names is None else list(map(str, names))
 
 
 def _transformers(steps: Iterable[tuple[str, Any]]) -> list[Any]:
-    """One by one: a slice of a pipeline is not fitted if its last step has nothing to learn."""
+    """A pipeline's transformers as a flat list, since a slice of it may not count as fitted."""
     found = []
     for _, step in steps:
         if isinstance(step, Pipeline):

@@ -1,0 +1,64 @@
+"""Numbers, users' names and tables as text, for the terminal and the page alike."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fwba_jax._audit.intervals import Interval
+
+WIDTH, MOST_ROWS = 88, 25
+
+
+class Section(NamedTuple):
+    """A titled part of a report: paragraphs, then a table whose cells are text.
+
+    Only the page shows `background`, which is for a reader new to the subject, and the bar charts
+    of `panels`, each a `figures._audit.Panel`.
+    """
+
+    title: str
+    paragraphs: Sequence[str]
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    background: str = ""
+    panels: Sequence[Any] = ()
+
+
+def section_text(section: Section) -> str:
+    """The section for a terminal, with its paragraphs wrapped and its columns aligned."""
+    lines = [line for each in section.paragraphs for line in textwrap.wrap(each, WIDTH - 2)]
+    if section.rows:
+        rows = [section.header, *section.rows[:MOST_ROWS]]
+        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines += [""] * bool(lines)
+        lines += ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in rows]
+        if len(section.rows) > MOST_ROWS:
+            lines.append(f"... and {len(section.rows) - MOST_ROWS:,} more")
+    return "\n".join([section.title, *(f"  {line}".rstrip() for line in lines)])
+
+
+def points(value: float) -> str:
+    return f"{100 * abs(value):.1f} points"
+
+
+def quoted(label: Any) -> str:
+    return f'"{shown(label)}"'
+
+
+def shown(label: Any) -> str:
+    """A user's text, with control characters spelled out so that no terminal obeys them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+
+
+def percent(share: float | None, interval: Interval | None = None) -> str:
+    text = "undefined" if share is None else f"{share:.1%}"
+    return f"{text} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else text
+
+
+def signed(value: float | None, interval: Interval | None = None, unit: float = 100) -> str:
+    """A difference with its sign and interval, by default in points: "+2.0 (-0.5 to +4.5)"."""
+    if value is None:
+        return "undefined"
+    digits = 1 if unit == 100 else 2
+    texts = [f"{unit * number:+z.{digits}f}" for number in (value, *(interval or ()))]
+    return "{} ({} to {})".format(*texts) if interval else texts[0]
