@@ -1,6 +1,7 @@
 """Draw the figure of a results folder."""
 
 import json
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,14 +67,10 @@ def _module_of(folder: Path) -> Any:
         raise Undrawable(f"{folder} has no readable run.json; give a results folder.") from error
     if newer:
         raise Undrawable(f"{folder} is in the newer format {record['format']}; upgrade fwba-jax.")
-    module = (
-        import_module(name)
-        if name[8:].isidentifier() and name[9:10] != "_" and find_spec(name)
-        else None
-    )
-    if module is None or not hasattr(module, "draw"):
-        raise Undrawable(f"{folder} asks for the unknown figure {record.get('figure')!r}.")
-    return module
+    known = re.fullmatch(r"figures\._[a-z]\w*", name) and find_spec(name)
+    if known and hasattr(module := import_module(name), "draw"):
+        return module
+    raise Undrawable(f"{folder} asks for the unknown figure {record.get('figure')!r}.")
 
 
 def _read(file: Path) -> pd.DataFrame:

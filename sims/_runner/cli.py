@@ -15,12 +15,12 @@ import tyro
 
 from fwba_jax._cli.command import command
 from fwba_jax._cli.flags import parse_flags
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, check_finite
 from fwba_jax._io.files import reading
 from sims._runner.compilation import cache_compilations
 from sims._runner.display import print_results
 from sims._runner.experiment import Experiment
-from sims._runner.flags import Finite, OneOf, Options, check_flags
+from sims._runner.flags import OneOf, Options, check_flags
 from sims._runner.owners import owner
 from sims._runner.run import run
 
@@ -116,5 +116,5 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
     if type(value) not in {float: (int, float), Path: (str,)}.get(kind, (kind,)):
         raise Mistake(f"{where} must be of type {kind.__name__}; got {value!r:.60}.")
     if kind is float:
-        Finite().check(where, value)
+        check_finite(where, value)
     return kind(value)

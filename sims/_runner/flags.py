@@ -5,9 +5,9 @@ runner checks each value before any work.
 """
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -18,48 +18,24 @@ from fwba_jax._inputs.names import look_up, respelled, without_addresses
 INCIDENTAL = {"incidental": True}
 
 
-class Allowed(ABC):
-    """The values that a setting may take. `check` refuses any other, naming the setting."""
-
-    @abstractmethod
-    def check(self, name: str, value: Any) -> None: ...
+class Allowed(partial[None]):
+    """A check with its limits. Called with a setting's name and value, it refuses a bad value."""
 
 
-@dataclass(frozen=True)
-class Count(Allowed):
-    least: int = 0
-    most: int = 10**12
-
-    def check(self, name: str, value: Any) -> None:
-        check_count(name, value, least=self.least, most=self.most)
+Count = partial(Allowed, check_count)  # takes `least` and `most`
+Positive = partial(Allowed, check_positive)  # takes `or_zero`
+Share = partial(Allowed, check_share)
+Finite = partial(Allowed, check_finite)
 
 
-class Finite(Allowed):
-    def check(self, name: str, value: Any) -> None:
-        check_finite(name, value)
-
-
-@dataclass(frozen=True)
-class Positive(Allowed):
-    or_zero: bool = False
-
-    def check(self, name: str, value: Any) -> None:
-        check_positive(name, value, or_zero=self.or_zero)
-
-
-class Share(Allowed):
-    def check(self, name: str, value: Any) -> None:
-        check_share(name, value)
-
-
-class OneOf(Allowed):
+class OneOf:
     """One of some names, each of which may stand for a value. `kind` says what they name."""
 
     def __init__(self, kind: str, choices: Mapping[str, Any] | Iterable[str]) -> None:
         self.kind = kind
         self.choices = choices if isinstance(choices, Mapping) else {c: c for c in choices}
 
-    def check(self, name: str, value: Any) -> None:
+    def __call__(self, name: str, value: Any) -> None:
         self.pick(value)
 
     def pick(self, name: object) -> Any:
@@ -82,8 +58,8 @@ def check_flags(settings: Any) -> None:
         given = getattr(settings, field.name)
         for allowed in getattr(hints[field.name], "__metadata__", ()):
             for value in given if isinstance(given, tuple) else [given]:
-                if isinstance(allowed, Allowed) and value is not None:
-                    allowed.check(flag(field.name), value)
+                if isinstance(allowed, Allowed | OneOf) and value is not None:
+                    allowed(flag(field.name), value)
 
 
 def as_saved(experiment: Any) -> dict[str, Any]:
@@ -104,7 +80,7 @@ class Options:
 
     out: Path | None = None
     """The results folder; by default results/NAME-HASH. Running again resumes it."""
-    seeds: Annotated[int | None, Count(1, 10**9)] = None
+    seeds: Annotated[int | None, Count(least=1, most=10**9)] = None
     """Runs per cell; each experiment has its own default. More extends a finished run."""
     seed: Annotated[int, Count(most=2**63)] = 0
     """The base seed."""

@@ -54,10 +54,8 @@ class Folder:
                     yield rows.assign(cell=positions[places])[places >= 0]
         if unused:
             log.info(
-                "%s holds %s runs of other points, code or versions of a method. They are kept, "
-                "but not used.",
-                self.path,
-                f"{unused:,}",
+                f"{self.path} holds {unused:,} runs of other points, code or versions of a method. "
+                "They are kept, but not used."
             )
 
     def save_chunk(self, rows: pd.DataFrame) -> None:
@@ -143,10 +141,8 @@ def _lock(path: Path) -> AbstractContextManager[object]:
         ) from None
     except (OSError, NotImplementedError) as error:  # as on NFS without its lock service
         log.warning(
-            "warning: %s cannot be locked (%s). Going on without; see that no other run uses it, "
-            "or choose a folder on a local disk with --out.",
-            path,
-            error,
+            f"warning: {path} cannot be locked ({error}). Going on without; see that no other run "
+            "uses it, or choose a folder on a local disk with --out."
         )
         return nullcontext()
 

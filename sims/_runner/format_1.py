@@ -54,10 +54,8 @@ def adopt(
         folder.retire(file)
     if refused:
         log.warning(
-            "warning: %s runs saved in format 1 are not what these points and methods give now. "
-            "They are kept in %s, but not used.",
-            f"{refused:,}",
-            folder.path / "chunks" / "format-1",
+            f"warning: {refused:,} runs saved in format 1 are not what these points and methods "
+            f"give now. They are kept in {folder.path / 'chunks' / 'format-1'}, but not used."
         )
     folder.update(format=FORMAT)
 

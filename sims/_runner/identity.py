@@ -140,7 +140,7 @@ class _Hasher:
         module, closure = function.__globals__.get("__name__", ""), _closure(function)
         if owner(module) != "user":
             made_here = closure or "<locals>" in function.__qualname__
-            held = [closure, function.__defaults__] if made_here else []
+            held: list[Any] = [closure, function.__defaults__] if made_here else []
             held += [function.__kwdefaults__, vars(function)] if made_here and self._strict else []
             return [self._by_name(module, _saved_name(function)), *self._each(*held)]
         self.found.by_user = True

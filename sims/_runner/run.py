@@ -60,21 +60,17 @@ def run(experiment: Experiment, options: Options) -> Results | None:
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
     opened = open_folder(path, record, digests, defaults, overwrite=options.overwrite)
     with workers as compute, opened as folder:
-        filler = _Filler(name, folder, Ledger(folder.chunks()), compute, options.seed)
+        filler = _Filler(experiment, options, folder, Ledger(folder.chunks()), compute)
         if folder.format_1 or folder.record["format"] == 1:
             format_1.adopt(folder, filler.ledger, jobs, unchanged, compute, options.seed)
         if saved := len(filler.ledger):
-            log.info(
-                "%s already holds %s runs; only what is missing is computed.", path, f"{saved:,}"
-            )
+            log.info(f"{path} already holds {saved:,} runs; only what is missing is computed.")
         # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
         background = ThreadPoolExecutor(1)
         precomputed = background.submit(int if options.scheduler else experiment._precompute)
         background.shutdown(wait=False)
         if options.target_se:
-            wanted = _fill_to_target(
-                filler, experiment, points, grid, jobs, options.target_se, seeds
-            )
+            wanted = filler.fill_to_target(points, jobs, seeds)
         else:
             wanted = dict.fromkeys(cells, range(seeds))
             filler.fill(jobs, range(seeds), wanted)
@@ -85,9 +81,8 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         write_outputs(folder, grid, summary, runs, experiment.documents(summary, runs))
         folder.update(seeds=seeds, made_by=[digests.get(cell) for cell in grid.index])
     remarks = name_failures(grid, runs) + experiment.remarks(summary)
-    return Results(
-        path, experiment.table(summary, runs), remarks, [*OUTPUTS, *folder.record["files"]]
-    )
+    files = [*OUTPUTS, *folder.record["files"]]
+    return Results(path, experiment.table(summary, runs), remarks, files)
 
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
@@ -99,49 +94,39 @@ def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.Dat
 class _Filler:
     """Computes the runs that a folder lacks, and saves them there."""
 
-    title: str
+    experiment: Experiment
+    options: Options
     folder: Folder
     ledger: Ledger
     compute: cluster.Compute
-    seed: int
 
     def fill(self, jobs: list[Job], runs: range, wanted: Wanted) -> None:
         chunks = self.ledger.missing(jobs, runs, wanted)
         with (
-            display.progress(self.title, sum(chunk.size for chunk in chunks)) as advance,
-            closing(self.compute(chunks, self.seed)) as finished,
+            display.progress(self.experiment.name, sum(chunk.size for chunk in chunks)) as advance,
+            closing(self.compute(chunks, self.options.seed)) as finished,
         ):
             for chunk, rows in finished:
                 rows = rows if "failed" in rows else rows.assign(failed=rows["bias"].isna())
                 self.folder.save_chunk(self.ledger.add(rows))
                 advance(chunk.size)
 
-
-def _fill_to_target(
-    filler: _Filler,
-    experiment: Experiment,
-    points: dict[int, Point],
-    grid: pd.DataFrame,
-    jobs: list[Job],
-    target_se: float,
-    most: int,
-) -> Wanted:
-    """Run a pilot, then give each cell the runs that reach `target_se`, and return those."""
-    size = min(sizing.PILOT_RUNS, max(experiment.default_seeds, 5))
-    pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
-    piloted = {cell: pilot for job in jobs for cell in job.cells}
-    filler.fill(jobs, pilot, piloted)
-    needed = sizing.runs_needed(filler.ledger.table(piloted), grid, target_se)
-    if short := (needed > most).sum():
-        log.warning(
-            "warning: %d cells need more than the limit of %d runs; see --seeds.", short, most
-        )
-    wanted = {cell: range(min(needed[cell], most)) for cell in sorted(piloted)}
-    _check_rows(sum(map(len, wanted.values())))
-    for stage in sizing.stages(max(map(len, wanted.values()))):
-        active = {cell: points[cell] for cell, runs in wanted.items() if runs.stop > stage.start}
-        filler.fill(experiment.jobs(active), stage, wanted)
-    return wanted
+    def fill_to_target(self, points: dict[int, Point], jobs: list[Job], most: int) -> Wanted:
+        """Run a pilot, then give each cell the runs that reach --target-se, and return those."""
+        size = min(sizing.PILOT_RUNS, max(self.experiment.default_seeds, 5))
+        pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
+        piloted = {cell: pilot for job in jobs for cell in job.cells}
+        self.fill(jobs, pilot, piloted)
+        grid, target = as_table([*points.values()]), self.options.target_se or 0
+        needed = sizing.runs_needed(self.ledger.table(piloted), grid, target)
+        if short := (needed > most).sum():
+            log.warning("warning: %d cells need more than %d runs; see --seeds.", short, most)
+        wanted = {cell: range(min(needed[cell], most)) for cell in sorted(piloted)}
+        _check_rows(sum(map(len, wanted.values())))
+        for stage in sizing.stages(max(map(len, wanted.values()))):
+            active = {cell: points[cell] for cell in wanted if wanted[cell].stop > stage.start}
+            self.fill(self.experiment.jobs(active), stage, wanted)
+        return wanted
 
 
 def _check_rows(rows: int) -> None:
@@ -154,10 +139,7 @@ def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Option
     cells, each = sum(len(job.cells) for job in jobs), max(job.memory for job in jobs)
     runs = cells * (sizing.PILOT_RUNS if options.target_se else seeds)
     memory = _LIBRARY_BYTES + worker_count(each) * each + runs * ROW_BYTES
-    count = (
-        f"a pilot of at most {runs:,} runs, which sizes the rest"
-        if options.target_se
-        else f"{runs:,} runs"
-    )
+    count = f"{runs:,} runs"
+    count = f"a pilot of at most {count}, which sizes the rest" if options.target_se else count
     size = "1 cell" if len(grid) == 1 else f"{len(grid):,} cells"
     print(f"{size}, {count}, about {memory / 1e9:.1f} GB of memory.")

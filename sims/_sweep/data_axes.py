@@ -94,7 +94,7 @@ def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[th
         if not any(isinstance(table[key], list) for key in numbers):
             groups.append(theory.Group(**table))
             continue
-        Count(most=100_000).check("The count of a group with a range", table["count"])
+        Count(most=100_000)("The count of a group with a range", table["count"])
         spread = [np.linspace(*_ends(key, table[key]), table["count"]) for key in numbers]
         groups += [
             theory.Group(1, name=table.get("name", ""), **dict(zip(numbers, values, strict=True)))
@@ -108,5 +108,5 @@ def _ends(key: str, value: Any) -> tuple[float, float]:
     if len(ends) != 2:
         raise ValueError(f"{key} must be a number or a range [first, last]; got {value}.")
     for end in ends:
-        Finite().check(key, end)
+        Finite()(key, end)
     return ends[0], ends[1]
