@@ -26,7 +26,7 @@ from fwba_jax import match_prior
 from fwba_jax.datasets import load
 from fwba_jax.estimators import DebiasedClassifier
 from fwba_jax.estimators._scores import raw_scores
-from sims._data.adult import load_adult
+from sims._data.tables import load_adult
 
 SETS = (
     *("adult", "breast-cancer", "colon", "prostate", "micromass", "pc/mac", "sms-spam"),

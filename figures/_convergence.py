@@ -11,12 +11,11 @@ def draw(summary: pd.DataFrame) -> Figure:
     title = f"The bias of {summary['rule'].iloc[0]} against Proposition 1"
     figure, axes = style.panels(title, 2, len(distances), height=3, sharex=True, sharey="row")
     for (distance, table), (above, below) in zip(distances, axes.T, strict=True):
-        for i, (prior, color) in enumerate(zip(priors, style.colors(len(priors)), strict=True)):
-            line = table[table["prior"] == prior].drop(columns="predicted_bias")
-            marker = style.marker(i)
+        lines = [table[table["prior"] == prior].drop(columns="predicted_bias") for prior in priors]
+        for line, color in zip(lines, style.colors(len(lines)), strict=True):
             above.axhline(100 * line["bayes_bias"].iloc[0], color=color, linestyle="--")
-            style.curve(above, line, "n", "bias", color, marker=marker)
-            style.curve(below, line, "n", "rmse", color, marker=marker)
+        style.curves(above, lines, "n", "bias")
+        style.curves(below, lines, "n", "rmse")
         above.set(title=f"distance D = {distance:g}", ylabel=style.label("bias"), xscale="log")
         below.set(xlabel=style.label("n"), ylabel="RMS error of one run (% points)", yscale="log")
         style.plain_ticks(below.xaxis)

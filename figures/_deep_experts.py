@@ -5,6 +5,8 @@ from matplotlib.figure import Figure
 
 from figures import _style as style
 
+_REPORTED: dict = {"color": style.PALETTE[1], "marker": "s", "fillstyle": "none", "linestyle": ""}
+
 
 def draw(summary: pd.DataFrame) -> Figure:
     masked = summary["mitigation"].isin(["parity", "experts"])
@@ -16,19 +18,13 @@ def draw(summary: pd.DataFrame) -> Figure:
     for ax, (measure, reported) in zip(axes[0], panels.items(), strict=True):
         style.dots(ax, range(len(table)), table, measure, style.PALETTE[0])
         if reported:
-            ax.plot(
-                100 * table[reported],
-                range(len(table)),
-                "s",
-                color=style.PALETTE[1],
-                fillstyle="none",
-            )
+            ax.plot(100 * table[reported], range(len(table)), **_REPORTED)
         ax.set_xlabel(style.label(measure))
     axes[0, 0].axvline(0, color=style.GRAY, linewidth=1)
     style.name_rows(axes[0, 0], list(names))
     keys = [
         style.key(f"ours, {summary['seeds'].max()} networks", style.PALETTE[0], marker="o"),
-        style.key("reported", style.PALETTE[1], marker="s", fillstyle="none", linestyle="none"),
+        style.key("reported", **_REPORTED),
     ]
     style.legend(figure, keys, "Bars are 1.96 standard errors each way.")
     return figure

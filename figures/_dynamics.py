@@ -12,11 +12,10 @@ def draw(summary: pd.DataFrame) -> Figure:
     title = f"Training by {style.text(rule)} on {n:,} rows of {weak:,} weak features"
     figure, ((bias, accuracy, intercept),) = style.panels(title, 1, 3, width=3.9, sharex=True)
     rates = summary.groupby("intercept_rate", sort=False)
-    for i, ((_, table), color) in enumerate(zip(rates, style.colors(len(rates)), strict=True)):
-        marker = style.marker(i)
-        style.curve(bias, table, "step", "bias", color, marker=marker)
-        style.curve(accuracy, table, "step", "accuracy", color, marker=marker)
-        style.curve(intercept, table, "step", "intercept", color, unit=1, marker=marker)
+    lines = [table for _, table in rates]
+    style.curves(bias, lines, "step", "bias")
+    style.curves(accuracy, lines, "step", "accuracy")
+    style.curves(intercept, lines, "step", "intercept", unit=1)
     bias.axhline(0, color=style.GRAY, linewidth=1, zorder=1)
     sizes = summary["intercept"].abs()
     if sizes.max() > 100 * sizes.quantile(0.2) > 0:

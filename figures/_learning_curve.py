@@ -16,10 +16,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     figure, axes = style.panels("Bias on real data", 1, count, width=3.9)
     lines = _lines(curves, ["dataset", "prior", "rule", "mitigation"], always="dataset")
     for ax, (measure, heading) in zip(axes[0], _MEASURES.items() if lines else (), strict=False):
-        for i, (table, color) in enumerate(
-            zip(lines.values(), style.colors(len(lines)), strict=True)
-        ):
-            style.curve(ax, table, "n", measure, color, marker=style.marker(i))
+        style.curves(ax, lines.values(), "n", measure)
         ax.axhline(0, color=style.GRAY, linewidth=1)
         ax.set(title=heading, xlabel=style.label("n"), ylabel=style.label(measure), xscale="log")
         ax.set_xticks(curves["n"].unique())
@@ -31,6 +28,7 @@ def draw(summary: pd.DataFrame) -> Figure:
 
 
 def _lines(table: pd.DataFrame, axes: list[str], always: str) -> dict[str, pd.DataFrame]:
+    """Split the table into lines, by `always` and by whichever of `axes` vary, and name each."""
     by = [axis for axis in axes if axis == always or table[axis].nunique() > 1]
     return {
         ", ".join(

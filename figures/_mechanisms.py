@@ -30,7 +30,7 @@ def draw(summary: pd.DataFrame) -> Figure:
         title, 1, 2, width=6, height=1.6 + 0.36 * len(kinds), sharey=True, width_ratios=[2.3, 1]
     )
     left, right = axes[0]
-    _grid(left, summary, kinds)
+    _heat_map(left, summary, kinds)
     for i, (method, color) in enumerate(zip(_CAUSES, style.PALETTE, strict=False)):
         table = summary[summary["method"] == method]
         places = np.array([kinds.index(kind) for kind in table["data"]]) + 0.2 * (i - 1)
@@ -43,7 +43,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-def _grid(ax: Axes, summary: pd.DataFrame, kinds: list[str]) -> None:
+def _heat_map(ax: Axes, summary: pd.DataFrame, kinds: list[str]) -> None:
     methods = list(summary["method"].unique())
     bias, error = (
         100 * summary.pivot(index="data", columns="method", values=name).loc[kinds, methods]

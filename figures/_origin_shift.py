@@ -18,9 +18,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     rules = list(summary["rule"].unique())
     for ax, (x, (fixed, heading)) in zip(axes[0], _PANELS.items(), strict=True):
         table = summary[summary[fixed] == 0]
-        for i, (rule, color) in enumerate(zip(rules, style.colors(len(rules)), strict=True)):
-            marker = style.marker(i)
-            style.curve(ax, table[table["rule"] == rule], x, "bias", color, marker=marker)
+        style.curves(ax, [table[table["rule"] == rule] for rule in rules], x, "bias")
         ax.axhline(0, color=style.GRAY, linestyle="--", linewidth=1)
         style.scale_x(ax, table[x])
         ax.set(title=heading, xlabel=style.label(x))

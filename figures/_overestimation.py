@@ -15,9 +15,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     figure, axes = style.panels("How much training overestimates the weak features", 1, 2)
     rules = list(summary["rule"].unique())
     for ax, (measure, (title, ylabel)) in zip(axes[0], _PANELS.items(), strict=True):
-        for i, (rule, color) in enumerate(zip(rules, style.colors(len(rules)), strict=True)):
-            line, marker = summary[summary["rule"] == rule], style.marker(i)
-            style.curve(ax, line, "n", measure, color, unit=1, marker=marker)
+        style.curves(ax, [summary[summary["rule"] == rule] for rule in rules], "n", measure, unit=1)
         ax.axhline(1, color=style.GRAY, linestyle="--")
         ax.set(title=title, xlabel=style.label("n"), ylabel=ylabel, xscale="log")
         style.plain_ticks(ax.xaxis)

@@ -19,16 +19,8 @@ def draw(summary: pd.DataFrame, predicted: pd.DataFrame) -> Figure:
     levels = np.linspace(ticks[0], ticks[-1], 26)  # an odd number of bands, so that zero is white
     shading = {"cmap": "RdBu_r", "vmin": levels[0], "vmax": levels[-1]}
     filled = plane.contourf(surface.columns, surface.index, surface, levels=levels, **shading)
-    plane.scatter(
-        summary["weak"],
-        summary["n"],
-        50,
-        100 * summary["bias"],
-        edgecolors="black",
-        clip_on=False,
-        zorder=3,
-        **shading,
-    )
+    circles = {"s": 50, "edgecolors": "black", "clip_on": False, "zorder": 3}
+    plane.scatter(summary["weak"], summary["n"], c=100 * summary["bias"], **circles, **shading)
     plane.set(xscale="log", yscale="log", xlabel=style.label("weak"), ylabel=style.label("n"))
     plane.set_title("Shading is predicted; circles are simulated")
     plane.grid(False)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from figures import _style as style
 
 _OURS = ("match-prior", "debiased")
+_COLORS = {True: style.PALETTE[0], False: style.GRAY}
 _LABELS = {"bias": "total variation (% points): less is better", "accuracy": "accuracy (%)"}
 
 
@@ -19,17 +20,13 @@ def draw(summary: pd.DataFrame) -> Figure:
     )
     for (case, table), row in zip(cases, axes, strict=True):
         for ax, measure in zip(row, _LABELS, strict=True):
-            for place, method in enumerate(table["method"]):
-                own = table.iloc[[place]]
-                ours = method.startswith(_OURS)
-                style.dots(ax, [place], own, measure, style.PALETTE[0] if ours else style.GRAY)
+            for ours, rows in table.groupby(table["method"].str.startswith(_OURS)):
+                style.dots(ax, table.index.get_indexer(rows.index), rows, measure, _COLORS[ours])
         row[0].set_xlim(left=0)
         row[0].set_title(style.text(case), loc="left", fontweight="bold")
         style.name_rows(row[0], list(table["method"]))
     for ax, label in zip(axes[-1], _LABELS.values(), strict=True):
         ax.set_xlabel(label)
-    keys = [
-        style.key(n, c, marker="o") for n, c in (("ours", style.PALETTE[0]), ("others", style.GRAY))
-    ]
+    keys = [style.key("ours" if ours else "others", c, marker="o") for ours, c in _COLORS.items()]
     style.legend(figure, keys, "Bars are 1.96 standard errors each way.")
     return figure

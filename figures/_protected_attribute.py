@@ -20,7 +20,7 @@ def draw(summary: pd.DataFrame) -> Figure:
         line = kitchen[kitchen["mitigation"] == name]
         style.curve(bias, line, "context", "bias", color, marker=marker)
         if name == "experts":
-            _dropped(dropped, line, color)
+            _plot_dropped(dropped, line, color)
         measured = summary[(summary["data"] == "adult") & (summary["mitigation"] == name)].iloc[0]
         for place, metric in enumerate(metric for metric in _METRICS if metric in measured):
             y = place + 0.6 * ((i + 0.5) / len(names) - 0.5)
@@ -42,17 +42,9 @@ def draw(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-def _dropped(ax: Axes, line: pd.DataFrame, color: object) -> None:
+def _plot_dropped(ax: Axes, line: pd.DataFrame, color: object) -> None:
     for group, fill in {"context": "full", "person": "none"}.items():
         if f"{group}_dropped" in line:
-            style.curve(
-                ax,
-                line,
-                "context",
-                f"{group}_dropped",
-                color,
-                marker="D",
-                fillstyle=fill,
-                label=group,
-            )
+            look = {"marker": "D", "fillstyle": fill, "label": group}
+            style.curve(ax, line, "context", f"{group}_dropped", color, **look)
     ax.legend()

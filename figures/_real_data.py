@@ -1,6 +1,7 @@
 """Each mitigation's absolute bias against its accuracy, a panel for each data set."""
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from figures import _style as style
@@ -19,7 +20,7 @@ def draw(summary: pd.DataFrame) -> Figure:
     )
     names = list(summary["mitigation"].unique())
     for (heading, table), ax in zip(tables, axes.flat, strict=False):
-        style.trade_offs(ax, table, names)
+        _plot_mitigations(ax, table, names)
         if table.get("abs_bias_floor", pd.Series()).notna().any():
             floor = table.sort_values("accuracy")
             ax.plot(100 * floor["accuracy"], 100 * floor["abs_bias_floor"], ":", color=style.GRAY)
@@ -31,3 +32,17 @@ def draw(summary: pd.DataFrame) -> Figure:
         figure, keys, "Bars are 95% intervals over splits. Hollow points are reported by the paper."
     )
     return figure
+
+
+def _plot_mitigations(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
+    """A point for each mitigation, and a hollow one where the paper reports it."""
+    for _, row in table.iterrows():
+        i = names.index(row["mitigation"])
+        look = {"color": style.colors(len(names))[i], "marker": style.marker(i), "markersize": 6}
+        reach = 100 * style.Z95 * row[["abs_bias_se", "accuracy_se"]].astype(float).fillna(0)
+        # Drawn larger, or the mitigations that change little would hide the unmitigated model.
+        own = look | {"markersize": 12, "zorder": 1.9} if row["mitigation"] == "none" else look
+        ax.errorbar(100 * row["accuracy"], 100 * row["abs_bias"], *reach, linewidth=1, **own)
+        ax.plot(*100 * row[["reported_accuracy", "reported_bias"]], fillstyle="none", **look)
+    ax.set(xlabel=style.label("accuracy"), ylabel=style.label("abs_bias"))
+    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])

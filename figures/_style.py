@@ -164,20 +164,6 @@ def dots(ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, **style
     ax.errorbar(100 * table[y], places, xerr=reach, color=color, **style)
 
 
-def trade_offs(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
-    """Each mitigation's absolute bias against its accuracy; what the paper reports is hollow."""
-    for _, row in table.iterrows():
-        i = names.index(row["mitigation"])
-        look = {"color": colors(len(names))[i], "marker": marker(i), "markersize": 6}
-        reach = 100 * Z95 * row[["abs_bias_se", "accuracy_se"]].astype(float).fillna(0)
-        # Mitigations that change little would hide the model that they start from.
-        own = look | {"markersize": 12, "zorder": 1.9} if row["mitigation"] == "none" else look
-        ax.errorbar(100 * row["accuracy"], 100 * row["abs_bias"], *reach, linewidth=1, **own)
-        ax.plot(*100 * row[["reported_accuracy", "reported_bias"]], fillstyle="none", **look)
-    ax.set(xlabel=label("accuracy"), ylabel=label("abs_bias"))
-    ax.set_ylim(bottom=-0.03 * ax.get_ylim()[1])
-
-
 def name_rows(ax: Axes, names: Sequence[Any]) -> None:
     ax.set_yticks(range(len(names)), [text(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)

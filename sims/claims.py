@@ -1,6 +1,6 @@
 """A verdict on each of the paper's claims."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,15 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+import fwba_jax
 import theory
-from fwba_jax import sample
-from fwba_jax._io.files import to_csv
-from fwba_jax.datasets import MissingData, load
-from sims import Experiment, Job, Sweep, main
+from sims import Experiment, Job, Sweep, grid, main
 from sims._claims.checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
+from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, verdict
+from sims._data.flags import DataFlags
 from sims._runner import typeset
-from sims._runner.experiment import INCIDENTAL, Described, Point
+from sims._runner.experiment import Point
+from sims._runner.flags import INCIDENTAL
+from sims._trials.job import bias_and_accuracy, job_of
 from sims.implicit_l2 import ImplicitL2
 from sims.overestimation import Overestimation
 from sims.real_data import RealData
@@ -29,11 +31,12 @@ its 95% interval. A check is decided only when the whole interval is on one side
 
 With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64."""
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
-_PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
 
 @dataclass(frozen=True)
 class _Cells(Sweep):
+    """A sweep over a given list of points."""
+
     cells: list[Point]
 
     def points(self) -> list[Point]:
@@ -41,29 +44,22 @@ class _Cells(Sweep):
 
 
 class _SampledBayes(Experiment):
-    """The Bayes-optimal classifier on sampled rows, so that no normal integral is involved."""
+    """Counts the Bayes-optimal classifier's bias on sampled rows, to check the formula for it."""
 
     def points(self) -> list[Point]:
         return [{"prior": prior, "distance": distance} for prior, distance in BAYES_CASES]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        def made_by(cell: int) -> tuple[Any, ...]:
-            return "sampled Bayes", points[cell]
-
         return [
-            Job([cell], Described(partial(self._work, cell, point), made_by), 50)
+            job_of(partial(self._run, cell, **point), {cell: ("sampled Bayes", point)}, chunk=50)
             for cell, point in points.items()
         ]
 
-    def _work(self, cell: int, point: Point, seed: int, runs: range) -> pd.DataFrame:
-        data = theory.Gaussians([theory.Group(4, 0.0, point["distance"] / 2, 1.0)], point["prior"])
+    def _run(self, cell: int, seed: int, run: int, prior: float, distance: float) -> Iterator[Any]:
+        data = theory.Gaussians([theory.Group(4, 0.0, distance / 2, 1.0)], prior)
         coef, intercept = theory.bayes_classifier(data)
-        rows = []
-        for run in runs:
-            X, y = sample(data, 20_000, seed=seed, run=run)
-            predicted = X @ coef + intercept > 0
-            rows.append((cell, run, predicted.mean() - y.mean(), (predicted == y).mean()))
-        return pd.DataFrame(rows, columns=["cell", "run", "bias", "accuracy"])
+        X, y = fwba_jax.sample(data, 20_000, seed=seed, run=run)
+        yield cell, bias_and_accuracy(X @ coef + intercept > 0, y)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +76,8 @@ class Claims(Experiment):
     """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
 
     def resolved(self) -> "Claims":
-        found = self.datasets or tuple(name for name in _PAPERS_SETS if self._is_at_hand(name))
+        read = partial(DataFlags(data_dir=self.data_dir).read_or_explain, fwba_jax.datasets.load)
+        found = self.datasets or tuple(n for n in _PAPERS_SETS if not isinstance(read(n), str))
         return replace(self, datasets=found or ("breast-cancer",))
 
     def points(self) -> list[Point]:
@@ -97,10 +94,10 @@ class Claims(Experiment):
                 jobs += study.jobs(active)
         return jobs
 
-    def inputs(self) -> dict[str, str]:
+    def inputs(self) -> dict[str, Any]:
         return dict(self._studies)["real"].inputs()
 
-    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
         results = judge(self.points(), runs)
         claims = pd.DataFrame(
             {
@@ -113,20 +110,13 @@ class Claims(Experiment):
             for number, (statement, checks) in enumerate(results.items(), 1)
         )
         details = pd.DataFrame(
-            {
-                "claim": number,
-                "test": c.test,
-                **c.measured._asdict(),
-                "least": c.least,
-                "most": c.most,
-                "outcome": c.outcome,
-            }
+            {"claim": number, **check.as_row()}
             for number, checks in enumerate(results.values(), 1)
-            for c in checks
+            for check in checks
         )
         return {
-            "claims.csv": to_csv(claims),
-            "checks.csv": to_csv(details),
+            "claims.csv": claims,
+            "checks.csv": details,
             "claims.md": self._page(results, summary),
         }
 
@@ -159,35 +149,27 @@ class Claims(Experiment):
             ]
         return "\n\n".join(blocks) + "\n"
 
-    def _is_at_hand(self, name: str) -> bool:
-        try:
-            return bool(load(name, data_dir=self.data_dir))
-        except MissingData:
-            return False
-
     @cached_property
     def _studies(self) -> list[tuple[str, Experiment]]:
+        """The experiments whose runs the checks read, each under the name that selects it."""
         mitigated = RealData(
-            datasets=self.datasets, mitigation=_PAPERS_MITIGATIONS, data_dir=self.data_dir
+            datasets=self.datasets, mitigation=PAPERS_MITIGATIONS, data_dir=self.data_dir
         )
         return [
             ("bayes", _SampledBayes()),
-            (
-                "converging",
-                _Cells([CONVERGING | {"rule": rule} for rule in ("lbfgs", "sgd-averaged")]),
-            ),
+            ("converging", _Cells(grid(**CONVERGING, rule=("lbfgs", "sgd-averaged")))),
             ("wide", _Cells([WIDE | change for change in CHANGES])),
             ("weights", Overestimation(rule=("sgd",), n=(100, 1000))),
             ("weights", Overestimation(rule=("sgd",), n=(100,), origin=1.0)),
             ("implicit", ImplicitL2(learning_rate=None, epochs=(5,), l1_strength=(0.1,))),
             ("real", mitigated),
             ("synthetic", replace(mitigated, datasets=("synthetic",))),
-            ("narrow", _Cells([WIDE | NARROW | {"mitigation": m} for m in _PAPERS_MITIGATIONS])),
+            ("narrow", _Cells(grid(**WIDE | NARROW, mitigation=PAPERS_MITIGATIONS))),
         ]
 
 
 def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
-    """Each claim's checks, from a row per run and the axes of its cell."""
+    """Each claim's checks, computed from `runs`, whose `cell` is a position in `points`."""
     runs = runs.assign(abs_bias=runs["bias"].abs())
 
     def select(measure: str, **axes: Any) -> pd.Series:

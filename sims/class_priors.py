@@ -1,24 +1,23 @@
 """Amplification with many classes, and an expert for each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake, check_positive
-from fwba_jax._io.files import to_csv
-from fwba_jax.metrics import class_amplification
-from fwba_jax.mitigations import MITIGATIONS
+import fwba_jax
 from sims import Job, grid, main
 from sims._claims.reported import TEN_CLASSES
+from sims._data.images import Images
 from sims._runner import typeset
 from sims._runner.display import estimate
 from sims._runner.experiment import Point
-from sims._vision.image_data import Images
-from sims._vision.images import JOB_BYTES, ImageExperiment, Network
+from sims._runner.flags import Positive
+from sims._trials.job import distance_and_accuracy, draw_by_class, job_of
+from sims._vision.experiment import JOB_BYTES, ImageExperiment, Network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +31,7 @@ class ClassPriors(ImageExperiment):
     baseline: ClassVar = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(("bias_change", "accuracy_change", "kept"), ".2%")
 
-    shares: tuple[float, ...] = ()
+    shares: Annotated[tuple[float, ...], Positive(or_zero=True)] = ()
     """Your own prior, as a weight for each class. By default two priors are run: a uniform one, and
     a skewed one in which class 0 has twice its share and classes 1 and 2 have half."""
 
@@ -43,24 +42,22 @@ class ClassPriors(ImageExperiment):
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         jobs = []
         for prior in dict.fromkeys(point["prior"] for point in points.values()):
-            cells = {p["mitigation"]: cell for cell, p in points.items() if p["prior"] == prior}
-            train, test = self.counts(prior)
-            work = self.described(
-                partial(self._work, cells, train, test), points, train, test, MITIGATIONS["experts"]
-            )
-            jobs.append(Job(list(cells.values()), work, memory=JOB_BYTES))
+            own = {cell: point for cell, point in points.items() if point["prior"] == prior}
+            common = self.identity(*self.counts(prior), fwba_jax.mitigations.MITIGATIONS["experts"])
+            made_by = {cell: (*common, point) for cell, point in own.items()}
+            jobs.append(job_of(partial(self._run, prior, own), made_by, memory=JOB_BYTES))
         return jobs
 
-    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
-        classes = pd.concat(self._by_class(cell) for _, cell in summary.iterrows())
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
+        classes = pd.concat(self._class_table(cell) for _, cell in summary.iterrows())
         page = typeset.markdown(self.table(summary, runs), self.remarks(summary))
-        return {"classes.csv": to_csv(classes), "table.md": page}
+        return {"classes.csv": classes, "table.md": page}
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         """A row per class and a column per model, then the totals."""
         columns = {"class": [*self.images.classes, "total variation", "accuracy", "weights kept"]}
         for _, cell in summary.iterrows():
-            classes, prior = self._by_class(cell), cell["prior"]
+            classes, prior = self._class_table(cell), cell["prior"]
             columns[f"{prior} data %"] = [
                 f"{100 * row.share:.1f}" if row.rows else "undefined (0 rows)"
                 for row in classes.itertuples()
@@ -70,16 +67,12 @@ class ClassPriors(ImageExperiment):
             columns[f"{prior} {cell['mitigation']} %"] = [estimate(*pair, ".1%") for pair in pairs]  # type: ignore[call-arg]
             if classes["reported_share"].notna().any():
                 shares, accuracy = TEN_CLASSES[prior, cell["mitigation"]]
-                columns[f"reported {prior} {cell['mitigation']} %"] = [
-                    *map(str, shares),
-                    "",
-                    str(accuracy),
-                    "",
-                ]
+                title = f"reported {prior} {cell['mitigation']} %"
+                columns[title] = [*map(str, shares), "", str(accuracy), ""]
         return pd.DataFrame(columns)
 
     def counts(self, prior: str) -> tuple[np.ndarray, np.ndarray]:
-        """The training and the test images of each class."""
+        """How many training images, and how many test images, to draw from each class."""
         train, test = self.images.y_train, self.images.y_test
         return self._counts(prior, train, self.train_rows), self._counts(prior, test, len(test))
 
@@ -88,61 +81,43 @@ class ClassPriors(ImageExperiment):
         available = np.bincount(labels, minlength=len(self.images.classes))
         weights = np.array(self.shares) if self.shares else (available > 0).astype(float)
         if len(weights) != len(available):
-            raise Mistake(
+            raise ValueError(
                 f"--shares needs {len(available)} weights, one for each class; got {len(weights)}."
             )
-        for weight in weights:
-            check_positive("Each of --shares", weight, or_zero=True)
         if prior == "skewed":
             weights[:3] *= [2, 0.5, 0.5][: len(weights)]
         used = weights > 0
         if used.sum() < 2 or not available[used].all():
-            raise Mistake(
+            raise ValueError(
                 f"Give a share to two or more classes that have images: {available.tolist()}."
             )
         size = min(most / weights.sum(), *available[used] / weights[used])
         return np.floor(size * weights + 1e-9).astype(int)
 
     def trained(
-        self, data: Images, train_counts: np.ndarray, test_counts: np.ndarray, seed: int, run: int
+        self, data: Images, prior: str, seed: int, run: int
     ) -> tuple[Network, np.ndarray, np.ndarray]:
         """A run's network, and its training and test rows."""
         rng = np.random.default_rng([seed, run])
-        train, test = _draw(data.y_train, train_counts, rng), _draw(data.y_test, test_counts, rng)
+        labels = zip((data.y_train, data.y_test), self.counts(prior), strict=True)
+        train, test = (draw_by_class(y, counts, rng) for y, counts in labels)
         return self.network(data, train, seed, run), train, test
 
-    def _work(
-        self,
-        cells: dict[str, int],
-        train_counts: np.ndarray,
-        test_counts: np.ndarray,
-        seed: int,
-        runs: range,
-    ) -> pd.DataFrame:
-        data, rows = self.examples(), []
-        for run in runs:
-            network, train, test = self.trained(data, train_counts, test_counts, seed, run)
-            cut = network.cut("dense")
-            truth = pd.Categorical(data.y_test[test], range(len(data.classes)))
-            masks = {"none": None, "experts": cut.experts(data.x_train[train], data.y_train[train])}
-            for mitigation, cell in cells.items():
-                mask = masks[mitigation]
-                predicted = cut.predict(data.x_test[test], mask)
-                shares = class_amplification(truth, predicted)
-                rows.append(
-                    {
-                        "cell": cell,
-                        "run": run,
-                        "bias": (shares["predicted_share"] - shares["share"]).abs().sum() / 2,
-                        "accuracy": np.mean(predicted == data.y_test[test]),
-                        "kept": 1.0 if mask is None else mask.mean(),
-                        **shares["predicted_share"].add_prefix("predicted_share_"),
-                    }
-                )
-        return pd.DataFrame(rows)
+    def _run(self, prior: str, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
+        data = self.examples()
+        network, train, test = self.trained(data, prior, seed, run)
+        cut = network.cut("dense")
+        masks = {"none": None, "experts": cut.experts(data.x_train[train], data.y_train[train])}
+        for cell, point in points.items():
+            mask = masks[point["mitigation"]]
+            predicted = cut.predict(data.x_test[test], mask)
+            shares = np.bincount(predicted, minlength=len(data.classes)) / len(test)
+            measures = distance_and_accuracy(predicted, data.y_test[test])
+            measures["kept"] = 1.0 if mask is None else mask.mean()
+            yield cell, measures | {f"predicted_share_{i}": s for i, s in enumerate(shares)}
 
-    def _by_class(self, cell: pd.Series) -> pd.DataFrame:
-        rows = self._counts(cell["prior"], self.images.y_test, len(self.images.y_test))
+    def _class_table(self, cell: pd.Series) -> pd.DataFrame:
+        _, rows = self.counts(cell["prior"])
         names = [f"predicted_share_{label}" for label in range(len(rows))]
         reported = TEN_CLASSES.get((cell["prior"], cell["mitigation"])) if len(rows) == 10 else None
         predicted = cell[names].to_numpy(float)
@@ -158,15 +133,6 @@ class ClassPriors(ImageExperiment):
                 "reported_share": np.divide(reported[0], 100) if reported else np.nan,
             }
         )
-
-
-def _draw(labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.concatenate(
-        [
-            rng.permutation(np.flatnonzero(labels == label))[:count]
-            for label, count in enumerate(counts)
-        ]
-    )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """With enough data, logistic regression's bias is Proposition 1's."""
 
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import pandas as pd
 
 import theory
-from fwba_jax._inputs.checks import check_count, check_positive
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
+from sims._runner.flags import Count, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,13 +19,13 @@ class Convergence(Sweep):
     default_seeds = 128
     shown: ClassVar = {"bayes_bias": ".2%", "rmse": ".2%"}
 
-    distance: tuple[float, ...] = (1.0, 2.0)
+    distance: Annotated[tuple[float, ...], Positive(or_zero=True)] = (1.0, 2.0)
     """The Mahalanobis distance between the class means."""
     prior: tuple[float, ...] = (0.3, 0.5, 0.7, 0.9)
     """The share of class 1."""
     n: tuple[int, ...] = (30, 100, 300, 1000, 3000, 10_000, 30_000)
     """Training rows."""
-    features: int = 2
+    features: Annotated[int, Count(least=1)] = 2
     """How many features, of unit variance, share the distance."""
     rule: str = "sgd-averaged"
     """Any rule of sims.asymmetry_sweep."""
@@ -34,16 +34,13 @@ class Convergence(Sweep):
         return grid(**asdict(self))
 
     def distribution(self, point: Point) -> theory.Gaussians:
-        check_count("--features", self.features, least=1)
-        check_positive("--distance", point["distance"], or_zero=True)
         group = theory.Group(self.features, 0.0, point["distance"] / self.features**0.5, 1.0)
         return theory.Gaussians([group], point["prior"])
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         summary = super().annotate(summary, runs)
-        squares = ((runs["bias"] - runs["cell"].map(summary["bayes_bias"])) ** 2).groupby(
-            runs["cell"]
-        )
+        errors = runs["bias"] - runs["cell"].map(summary["bayes_bias"])
+        squares = (errors**2).groupby(runs["cell"])
         rmse = squares.mean() ** 0.5
         return summary.assign(rmse=rmse, rmse_se=squares.sem() / (2 * rmse))
 

@@ -1,28 +1,27 @@
 """Experts inside a convolutional network."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from fwba_jax import fit
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.memory import check_fits
-from fwba_jax._inputs.names import look_up
 from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import MITIGATIONS, balancing_threshold
+from fwba_jax.networks import Cut
 from fwba_jax.rules import Descent
 from sims import Job, grid, main
 from sims._claims.reported import reported
-from sims._runner.experiment import Described, Point
-from sims._vision.celeba import load_celeba
+from sims._data.images import Images, load_celeba
+from sims._runner.experiment import Point
+from sims._runner.flags import OneOf
+from sims._trials.job import bias_and_accuracy, job_of
 from sims._vision.convnet import LAYERS
-from sims._vision.image_data import Images
-from sims._vision.images import JOB_BYTES, ImageExperiment, Network
+from sims._vision.experiment import JOB_BYTES, ImageExperiment, Network
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
@@ -38,23 +37,22 @@ class DeepExperts(ImageExperiment):
     shown: ClassVar = dict.fromkeys(
         ("abs_bias_change", "accuracy_change", "kept", "reported_bias", "reported_accuracy"), ".2%"
     )
+    _memory_remedy = "Use fewer --train-rows or a later --layer."
 
     classes: tuple[str, ...] = ()
     """Class 0 and class 1; by default bird and frog, or for digits 3 and 8."""
     attribute: str | None = None
     """Read --data as your own CelebA folder, and predict this attribute, such as Attractive."""
-    layer: tuple[str, ...] = ("dense", "conv3")
+    layer: Annotated[tuple[str, ...], OneOf("layer", LAYERS)] = ("dense", "conv3")
     """Where parity and experts mask the small network's units: dense, conv3, conv2 or conv1."""
 
     def points(self) -> list[Point]:
         if self.backbone:
             if self.layer not in (DeepExperts.layer, ("dense",)):
-                raise Mistake("A backbone is cut at its pooled units; drop --layer.")
+                raise ValueError("A backbone is cut at its pooled units; drop --layer.")
             return grid(
                 data=self.images.source, layer="pooled", mitigation=(*_MITIGATIONS, "debiased")
             )
-        for layer in self.layer:
-            look_up("layer", layer, LAYERS)
         # L1 and the threshold act on the last layer's weights, wherever the cuts are.
         return [
             point
@@ -65,22 +63,17 @@ class DeepExperts(ImageExperiment):
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         early = max(LAYERS["conv3"] - LAYERS[layer] for layer in self.layer)
         memory = JOB_BYTES + 2 ** max(early, 0) * 8192 * len(self.images.y_train)
-        check_fits(memory, "Holding the activations", "Use fewer --train-rows or a later --layer.")
-        methods = [MITIGATIONS[name] for name in ("parity", "experts", "l1")]
-        work = self.described(partial(self._work, points), points, _HEAD_RULE, *methods)
-
-        def made_by(cell: int) -> tuple[Any, ...]:
-            balances = points[cell]["mitigation"] in ("debiased", "threshold")
-            return *work.made_by(cell), *[MITIGATIONS["debiased"]] * balances
-
-        return [Job(list(points), Described(work.work, made_by), memory=memory)]
+        common = self.identity(_HEAD_RULE, *(MITIGATIONS[m] for m in ("parity", "experts", "l1")))
+        made_by = {cell: (*common, point) for cell, point in points.items()}
+        for cell, point in points.items():
+            if point["mitigation"] in ("debiased", "threshold"):  # they share their last step
+                made_by[cell] += (MITIGATIONS["debiased"],)
+        return [job_of(partial(self._run, points), made_by, memory=memory)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        as_reported = self.images.source.startswith("CIFAR") and {*self.images.classes} == {
-            "bird",
-            "frog",
-        }
-        row = "celeba" if self.attribute else "cifar10" * as_reported
+        source, classes = self.images.source, set(self.images.classes)
+        as_reported = source.startswith("CIFAR") and classes == {"bird", "frog"}
+        row = "celeba" if self.attribute else "cifar10" if as_reported else ""
         return summary.join(pd.DataFrame(reported(row, name) for name in summary["mitigation"]))
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
@@ -89,20 +82,19 @@ class DeepExperts(ImageExperiment):
     def load(self) -> Images:
         if self.attribute or Path(str(self.data)).is_dir():
             if not self.attribute or not Path(str(self.data)).is_dir():
-                raise Mistake("For CelebA give both --data, its folder, and --attribute.")
+                raise ValueError("For CelebA give both --data, its folder, and --attribute.")
             return load_celeba(Path(str(self.data)), self.attribute, self.train_rows)
         data = super().load()
         usual = ("3", "8") if self.data == "digits" else ("bird", "frog")
         names = self.classes or (usual if set(usual) <= set(data.classes) else data.classes[:2])
         if len(set(names)) != 2 or len(names) != 2:
-            raise Mistake(f"--classes takes two different classes; got {list(names)}.")
-        pair = [
-            look_up("class", name, {n: i for i, n in enumerate(data.classes)}) for name in names
-        ]
+            raise ValueError(f"--classes takes two different classes; got {list(names)}.")
+        known = OneOf("class", {name: label for label, name in enumerate(data.classes)})
+        pair = [known.pick(name) for name in names]
         train = np.flatnonzero(np.isin(data.y_train, pair))[: self.train_rows]
         test = np.isin(data.y_test, pair)
         if len(train) < 2 or not test.any():
-            raise Mistake(f"{data.source} has too few images of {names[0]} and {names[1]}.")
+            raise ValueError(f"{data.source} has too few images of {names[0]} and {names[1]}.")
         return replace(
             data,
             classes=names,
@@ -112,26 +104,19 @@ class DeepExperts(ImageExperiment):
             y_test=(data.y_test[test] == pair[1]).astype(int),
         )
 
-    def _work(self, points: Mapping[int, Point], seed: int, runs: range) -> pd.DataFrame:
-        rows, data, truth = [], self.examples(), self.images.y_test
-        rule = self.head_rule if self.backbone else _HEAD_RULE
-        for run in runs:
-            order = np.random.default_rng([seed, run]).permutation(len(self.images.y_train))
-            held_out, train = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(order)))])
-            trial = _Trial(data, self.network(data, train, seed, run), rule, train, held_out, seed)
-            for cell, point in points.items():
-                predicted, measures = trial.predict(point["layer"], point["mitigation"])
-                scores = {
-                    "bias": predicted.mean() - truth.mean(),
-                    "accuracy": (predicted == truth).mean(),
-                }
-                rows.append({"cell": cell, "run": run, **scores, **measures})
-        return pd.DataFrame(rows)
+    def _run(self, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
+        data, rule = self.examples(), self.head_rule if self.backbone else _HEAD_RULE
+        order = np.random.default_rng([seed, run]).permutation(len(data.y_train))
+        held_out, train = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(order)))])
+        trial = _Trial(data, self.network(data, train, seed, run), rule, train, held_out, seed)
+        for cell, point in points.items():
+            predicted, measures = trial.predict(point["layer"], point["mitigation"])
+            yield cell, bias_and_accuracy(predicted, data.y_test) | measures
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """One trained network. Mitigations are fitted on `train` or `held_out` alone."""
+    """One trained network, and the training and held-out rows on which mitigations are fitted."""
 
     data: Images
     network: Network
@@ -143,12 +128,10 @@ class _Trial:
     def predict(self, layer: str, mitigation: str) -> tuple[np.ndarray, dict[str, float]]:
         """The test predictions, and the share of units kept."""
         if mitigation in ("l1", "debiased", "threshold"):
-            coef, intercept = (
-                self._rethresholded() if mitigation == "threshold" else self._refitted(mitigation)
-            )
-            scores = self.network.cut("dense").activations(self.data.x_test) @ coef + intercept
+            coef, intercept = self._new_last_layer(mitigation)
+            scores = self._cut("dense").activations(self.data.x_test) @ coef + intercept
             return scores > 0, {"kept": np.mean(coef != 0)}
-        cut, x = self.network.cut(layer), self.data.x_train[self.train]
+        cut, x = self._cut(layer), self.data.x_train[self.train]
         if mitigation == "none":
             share = asymmetry(np.diff(cut.influence(x), axis=0)).item()
             return cut.predict(self.data.x_test), {"kept": 1.0, "asymmetry": share}
@@ -156,22 +139,22 @@ class _Trial:
         mask = cut.parity(x) if mitigation == "parity" else cut.experts(x, y)
         return cut.predict(self.data.x_test, mask), {"kept": mask.mean()}
 
-    def _units(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        units = self.network.cut("dense").activations(self.data.x_train[rows])
-        return units, self.data.y_train[rows] == 1
+    @cached_property
+    def _cut(self) -> Callable[[str], Cut]:
+        """`network.cut`, cached, since each new `Cut` is compiled anew."""
+        return cache(self.network.cut)
 
-    def _refitted(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:
-        units, y = self._units(self.train)
-        model = fit(units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed)
-        return model.coef, model.intercept
-
-    def _rethresholded(self) -> tuple[np.ndarray, np.ndarray]:
-        coef = np.diff(self.network.head.weight, axis=0)[0].astype(float)
-        units, y = self._units(self.held_out)
+    def _new_last_layer(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:
+        """Train the last layer again with the mitigation, or only move its threshold."""
+        rows = self.held_out if mitigation == "threshold" else self.train
+        units = self._cut("dense").activations(self.data.x_train[rows])
+        y, head = self.data.y_train[rows] == 1, self.network.head
+        if mitigation != "threshold":
+            model = fit(units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed)
+            return model.coef, model.intercept
+        coef = np.diff(head.weight, axis=0)[0].astype(float)
         threshold = balancing_threshold(units @ coef, y)
-        return coef, -threshold if np.isfinite(threshold) else np.diff(
-            np.asarray(self.network.head.bias)
-        )[0]
+        return coef, -threshold if np.isfinite(threshold) else np.diff(np.asarray(head.bias))[0]
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Bias over training, and what a faster intercept does to it."""
 
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax.rules import Descent
+import fwba_jax
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
+from sims._runner.flags import Count
 from sims._sweep.axes import rule_at
 
 
@@ -25,7 +25,7 @@ class Dynamics(Sweep):
     _step_axis = "step"
     shown: ClassVar = {"intercept": ".5g", "predicted_bias": ".2%", "predicted_accuracy": ".2%"}
 
-    n: int = 100
+    n: Annotated[int, Count(least=1, most=10**9)] = 100
     """Training rows."""
     weak: int = 256
     """Weak features."""
@@ -45,22 +45,20 @@ class Dynamics(Sweep):
     """Passes over the data, in place of the rule's own."""
     intercept_rate: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0)
     """The factors on the intercept's step to compare."""
-    checkpoints: int = 20
+    checkpoints: Annotated[int, Count(least=2, most=1000)] = 20
     """About how many moments to measure, spread evenly on a logarithmic scale."""
 
     def points(self) -> list[Point]:
-        check_count("--checkpoints", self.checkpoints, least=2, most=1000)
-        check_count("--n", self.n, least=1, most=10**9)
         axes = {axis: value for axis, value in asdict(self).items() if axis != "checkpoints"}
         rule = rule_at(axes | {"intercept_rate": None})
-        if not isinstance(rule, Descent):
-            raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
+        if not isinstance(rule, fwba_jax.rules.Descent):
+            raise ValueError(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
         steps = rule._steps(self.n)
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """The end of training; summary.csv has every moment."""
+        """Show only the last checkpoint; summary.csv has them all."""
         return super().table(summary[summary["step"] == summary["step"].max()], runs)
 
 

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import theory
 from fwba_jax import Cell, plan, sample
-from fwba_jax._inputs.checks import check_share
 from fwba_jax.mitigations import MITIGATIONS, Task
 from fwba_jax.rules import Descent, Ridge
 from sims import Job, Sweep, grid, main
 from sims._runner.experiment import Described, Point
+from sims._runner.flags import Share
 
-_DENSE = -1  # the cell of the whole unpenalized training, which is no point of its own
+_DENSE = -1  # an extra cell, not in the results: the unpenalized model at the last epoch
 _LAMS = np.geomspace(1e-2, 1e6, 25)
 
 
@@ -39,7 +39,7 @@ class ImplicitL2(Sweep):
     length, and compares directions only."""
     epochs: tuple[int, ...] = (1, 2, 5, 10, 20, 50, 100, 200, 500)
     """The moments of training at which to compare."""
-    l1_strength: tuple[float, ...] = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
+    l1_strength: Annotated[tuple[float, ...], Share()] = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
     """As shares of the L1 strength that leaves no weight. They are tried at the most epochs."""
 
     def points(self) -> list[Point]:
@@ -49,14 +49,10 @@ class ImplicitL2(Sweep):
 
     def rule_at(self, point: Point) -> Descent:
         steps = Descent.learning_rate if self.learning_rate is None else self.learning_rate
-        return Descent(
-            learning_rate=steps,
-            epochs=point["epochs"],
-            penalty="l1" if point["l1_strength"] else "none",
-        )
+        penalty: Any = "l1" if point["l1_strength"] else "none"
+        return Descent(learning_rate=steps, epochs=point["epochs"], penalty=penalty)
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        check_share("--l1-strength", self.l1_strength)
         super().jobs(points)  # for its checks
         # Every moment of the unpenalized fit is a checkpoint of one training.
         data, longest = theory.synthetic(weak=self.weak), max(self.epochs)
@@ -82,10 +78,10 @@ class ImplicitL2(Sweep):
     ) -> pd.DataFrame:
         data, rows = theory.synthetic(weak=self.weak), []
         for run, fits in family.run(seed, runs).groupby("run"):
-            theta = {fit.cell: _joined(fit) for fit in fits.itertuples()}
+            theta = {fit.cell: _parameters(fit) for fit in fits.itertuples()}
             X, y = sample(data, self.n, seed=seed, run=run)
             task = Task(Ridge(), X[None], y[None])
-            path = np.array([_joined(task.train(Ridge(lam=lam, lam_b=lam))) for lam in _LAMS])
+            path = np.array([_parameters(task.train(Ridge(lam=lam, lam_b=lam))) for lam in _LAMS])
             for cell, point in points.items():
                 if point["l1_strength"]:
                     measures = _against_expert(data, theta[cell], theta[_DENSE])
@@ -95,7 +91,7 @@ class ImplicitL2(Sweep):
         return pd.DataFrame(rows)
 
 
-def _joined(model: Any) -> np.ndarray:
+def _parameters(model: Any) -> np.ndarray:
     return np.append(model.coef, model.intercept).astype(float)
 
 
@@ -107,7 +103,7 @@ def _performance(data: theory.Gaussians, theta: np.ndarray, prefix: str = "") ->
 def _against_ridge(
     data: theory.Gaussians, theta: np.ndarray, path: np.ndarray, direction_only: bool
 ) -> dict[str, float]:
-    """The nearest point of the ridge path, taken as straight between the fitted strengths."""
+    """Compare `theta` with the nearest ridge fit, interpolating between those of `path`."""
     if direction_only:
         theta, path = theta / np.linalg.norm(theta), path / np.linalg.norm(path, axis=1)[:, None]
     start, stride = path[:-1], np.diff(path, axis=0)

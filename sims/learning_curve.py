@@ -1,24 +1,22 @@
 """Systematic and run-to-run bias against n, on real data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.downloads import digest
-from fwba_jax._io.files import to_csv
-from fwba_jax.datasets import Dataset, MissingData, load
+from fwba_jax.datasets import Dataset, load
 from fwba_jax.distributions import Resampled
 from sims import Sweep, grid, main
-from sims._runner.experiment import INCIDENTAL, Point
+from sims._claims.ink import ink_test
+from sims._data.flags import DataFlags
+from sims._data.images import best_at_hand, load_images
+from sims._runner.experiment import Point
+from sims._runner.flags import Count
 from sims._vision.backbone import load_backbone
-from sims._vision.image_data import best_at_hand, load_images
-from sims._vision.ink import ink_test
 
 _USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
 _ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"
@@ -27,7 +25,7 @@ _SETTING = ["n", "rule", "mitigation"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningCurve(Sweep):
+class LearningCurve(Sweep, DataFlags):
     """Each run trains on n rows of a real data set, and is measured on the others."""
 
     name = figure = "learning_curve"
@@ -47,33 +45,24 @@ class LearningCurve(Sweep):
     """Any of its mitigations; MODULE:NAME is a function of your own."""
     backbone: str | None = None
     """Use this ResNet's units for CIFAR-10's test images of birds and frogs, as in deep_experts."""
-    pixels: int | None = None
+    pixels: Annotated[int | None, Count(least=32, most=512)] = None
     """The side to which images are resized for the backbone; by default 128."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch the named sets and the backbone if they are missing."""
 
     def points(self) -> list[Point]:
         if self.pixels is not None and not self.backbone:
-            raise Mistake("--pixels has no effect without --backbone. Drop it.")
+            raise ValueError("--pixels has no effect without --backbone. Drop it.")
         points: list[Point] = []
-        for name, data in self._loaded.items():
-            if isinstance(data, Dataset):
-                sizes = min(self.n, default=()) if name in _PAIRS and not self.datasets else self.n
-                axes = {"prior": self.prior, "rule": self.rule, "mitigation": self.mitigation}
-                points += grid(dataset=name, n=sizes, **axes)
+        for name in self._sets:
+            sizes = min(self.n, default=()) if name in _PAIRS and not self.datasets else self.n
+            axes = {"prior": self.prior, "rule": self.rule, "mitigation": self.mitigation}
+            points += grid(dataset=name, n=sizes, **axes)
         return points
 
     def distribution(self, point: Point) -> Resampled:
-        name, prior = key = point["dataset"], point["prior"]
-        if key not in self._distributions:
-            data = self._sets[name]
-            self._distributions[key] = Resampled(data.X, data.y, prior=prior, groups=data.groups)
-        return self._distributions[key]
+        return self._distributions[point["dataset"], point["prior"]]
 
-    def inputs(self) -> dict[str, str]:
-        return {name: digest(data.X, data.y) for name, data in self._sets.items()}
+    def inputs(self) -> dict[str, Any]:
+        return {name: (data.X, data.y) for name, data in self._sets.items()}
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         by_cell = runs.groupby("cell")["bias"]
@@ -86,13 +75,13 @@ class LearningCurve(Sweep):
         return summary.assign(ink_gap=summary["dataset"].map(gaps))
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """The 45 pairs are left to summary.csv, unless they were asked for."""
+        """Leave out Fashion-MNIST's 45 pairs, unless they were asked for; summary.csv has them."""
         unasked = summary["dataset"].isin(_PAIRS) & (not self.datasets)
         return super().table(summary[~unasked], runs)
 
-    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
         tests = self._ink_tests(summary)
-        return {"ink.csv": to_csv(tests)} if len(tests) else {}
+        return {"ink.csv": tests} if len(tests) else {}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         ink = [
@@ -110,10 +99,10 @@ class LearningCurve(Sweep):
         ]
 
     def _precompute(self) -> None:
-        """No theory predicts real data."""
+        """Skip the predictions: theory has none for real data."""
 
     def _ink_tests(self, summary: pd.DataFrame) -> pd.DataFrame:
-        """Only with equal classes, where swapping a pair negates its bias."""
+        """Regress the pairs' bias on their gap in ink, for each setting with equal classes."""
         if self._ink is None:
             return pd.DataFrame()
         pairs = summary[summary["dataset"].isin(_PAIRS) & (summary["prior"] == 0.5)]
@@ -135,7 +124,11 @@ class LearningCurve(Sweep):
 
     @cached_property
     def _distributions(self) -> dict[tuple[str, float], Resampled]:
-        return {}
+        return {
+            (name, prior): Resampled(data.X, data.y, prior=prior, groups=data.groups)
+            for name, data in self._sets.items()
+            for prior in self.prior
+        }
 
     @cached_property
     def _sets(self) -> dict[str, Dataset]:
@@ -143,23 +136,21 @@ class LearningCurve(Sweep):
 
     @cached_property
     def _loaded(self) -> dict[str, Dataset | str]:
-        """Each data set, or how to get it."""
+        """Each data set by name; for a missing one that was not asked for, how to get it."""
         found: dict[str, Dataset | str] = {_UNITS: self._units()} if self.backbone else {}
+        read = self.read if self.datasets else self.read_or_explain
         for name in self.datasets or (() if self.backbone else (*_USUAL, _ALL_PAIRS)):
-            try:
-                for each in _PAIRS if name.lower() == _ALL_PAIRS else [name]:
-                    found[each] = load(each, data_dir=self.data_dir, download=self.download)
-            except MissingData as error:
-                if self.datasets:
-                    raise
-                found[name] = str(error)
+            sets = {n: read(load, n) for n in (_PAIRS if name.lower() == _ALL_PAIRS else [name])}
+            first = next(iter(sets.values()))
+            found |= {name: first} if isinstance(first, str) else sets
         if all(isinstance(data, str) for data in found.values()):
             found["breast-cancer"] = load("breast-cancer")
         return found
 
     def _units(self) -> Dataset:
+        """The backbone's units for CIFAR-10's test images of birds and frogs."""
         name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
-        images = load_images(name, self.data_dir, download=self.download)
+        images = self.read(load_images, name)
         bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))
         backbone = load_backbone(str(self.backbone), self.pixels, download=self.download)
         return Dataset(backbone.units(images.x_test[bird | frog]), frog[bird | frog])

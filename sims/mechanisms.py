@@ -1,24 +1,21 @@
 """Which cause acts on which kind of data."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 
-from fwba_jax._inputs.checks import check_count
-from fwba_jax._inputs.names import look_up
-from fwba_jax._io.downloads import digest
-from fwba_jax.datasets import Dataset, MissingData, load
+from fwba_jax.datasets import Dataset, load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
 from fwba_jax.rules import Descent
 from sims import Sweep, grid, main
 from sims._data.equal_spreads import with_equal_spreads
+from sims._data.flags import DataFlags
 from sims._runner.display import estimate
-from sims._runner.experiment import INCIDENTAL, Point
+from sims._runner.experiment import Point
+from sims._runner.flags import Count, OneOf
 from sims._trials.two_layer import TwoLayer
 from theory import Gaussians, Group, synthetic
 
@@ -61,7 +58,7 @@ _METHODS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mechanisms(Sweep):
+class Mechanisms(Sweep, DataFlags):
     """Kinds of data, crossed with the changes that tell the two causes of bias apart.
 
     Centering or a free intercept removes the origin's part, and equal spreads remove the other.
@@ -70,34 +67,25 @@ class Mechanisms(Sweep):
     name = figure = "mechanisms"
     default_seeds = 48
 
-    data: tuple[str, ...] = ()
+    data: Annotated[tuple[str, ...], OneOf("kind of data", [*_SYNTHETIC, _REAL])] = ()
     """normal, correlated, noisy-labels, unequal-variances, rectified, poisson, bernoulli,
     poisson-from-zero or fashion-mnist. By default all that are at hand."""
-    method: tuple[str, ...] = tuple(_METHODS)
+    method: Annotated[tuple[str, ...], OneOf("method", _METHODS)] = tuple(_METHODS)
     """What to train; one that starts with equal- is trained on the data with equal spreads."""
     n: int = 100
     """Training rows."""
-    weak: int = 1000
+    weak: Annotated[int, Count(least=1)] = 1000
     """Weak features of the synthetic data."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch Fashion-MNIST if it is missing."""
 
     def resolved(self) -> "Mechanisms":
-        check_count("--weak", self.weak, least=1)
-        found = tuple(_SYNTHETIC)
-        with suppress(MissingData):
-            found += () if self.data or not self._images else (_REAL,)
-        return replace(self, data=self.data or found)
+        if self.data:
+            return self
+        at_hand = not isinstance(self.read_or_explain(load, _REAL), str)
+        return replace(self, data=(*_SYNTHETIC, *[_REAL] * at_hand))
 
     def points(self) -> list[Point]:
-        for name in self.data:
-            look_up("kind of data", name, _SYNTHETIC | {_REAL: None})
-        return [
-            point | {"mitigation": look_up("method", point["method"], _METHODS).mitigation}
-            for point in grid(data=self.data, method=self.method, n=self.n)
-        ]
+        points = grid(data=self.data, method=self.method, n=self.n)
+        return [point | {"mitigation": _METHODS[point["method"]].mitigation} for point in points]
 
     def distribution(self, point: Point) -> Any:
         return self._distributions[point["data"]][_METHODS[point["method"]].equal_spreads]
@@ -105,8 +93,8 @@ class Mechanisms(Sweep):
     def rule_at(self, point: Point) -> Any:
         return _METHODS[point["method"]].rule
 
-    def inputs(self) -> dict[str, str]:
-        return {_REAL: digest(self._images.X, self._images.y)} if _REAL in self.data else {}
+    def inputs(self) -> dict[str, Any]:
+        return {_REAL: (self._images.X, self._images.y)} if _REAL in self.data else {}
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         cells = [estimate(row.bias, row.bias_se, ".1%") for row in summary.itertuples()]
@@ -119,11 +107,11 @@ class Mechanisms(Sweep):
 
     @cached_property
     def _images(self) -> Dataset:
-        return load(_REAL, data_dir=self.data_dir, download=self.download)
+        return self.read(load, _REAL)
 
     @cached_property
     def _distributions(self) -> dict[str, tuple[Any, Any]]:
-        """Each as it is, and with equal spreads."""
+        """For each kind of data, its distribution, and the same with equal spreads."""
         found = {}
         for name in self.data:
             if name == _REAL:

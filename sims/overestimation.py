@@ -1,15 +1,15 @@
 """Does training overestimate the weak features?"""
 
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import theory
-from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
+from sims._runner.flags import Count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +29,12 @@ class Overestimation(Sweep):
     """Any rules of sims.asymmetry_sweep."""
     n: tuple[int, ...] = (50, 100, 200, 500, 1000, 2000, 5000, 10_000)
     """Training rows."""
-    weak: int = 64
+    weak: Annotated[int, Count(least=1)] = 64
     """Weak features."""
     origin: float = 0.0
     """Moves the data: 1 centers it."""
 
     def points(self) -> list[Point]:
-        if self.weak == 0:
-            raise Mistake("--weak must be 1 or more: there must be weak weights to measure.")
         return grid(**asdict(self))
 
     def measure(self, distribution: theory.Gaussians, coef: np.ndarray) -> dict[str, np.ndarray]:

@@ -3,58 +3,39 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import jinja2
 
-from fwba_jax._cli.command import command
-from fwba_jax._cli.flags import parse_flags
-from fwba_jax._inputs.names import look_up
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
-from sims._runner.compilation import cache_compilations
-from sims._runner.flags import Options
+from sims._runner.cli import command_line
+from sims._runner.flags import OneOf, Options
 from sims._runner.run import Results, run
-from sims.asymmetry_sweep import AsymmetrySweep
-from sims.claims import Claims
-from sims.class_priors import ClassPriors
-from sims.convergence import Convergence
-from sims.deep_experts import DeepExperts
-from sims.dynamics import Dynamics
-from sims.implicit_l2 import ImplicitL2
-from sims.learning_curve import LearningCurve
-from sims.learning_rules import LearningRules
-from sims.mechanisms import Mechanisms
-from sims.origin_shift import OriginShift
-from sims.overestimation import Overestimation
-from sims.phase_diagram import PhaseDiagram
-from sims.prior_matching import PriorMatching
-from sims.protected_attribute import ProtectedAttribute
-from sims.real_data import RealData
-from sims.variance_sweep import VarianceSweep
 
 log = logging.getLogger("sims.paper")
 
 # Each experiment, in the order of the page, with its seeds and settings under --quick.
-EXPERIMENTS: dict[Any, tuple[int, dict[str, Any]]] = {
-    Claims: (16, {}),
-    AsymmetrySweep: (64, {}),
-    OriginShift: (16, {"weak_opposed": (0, 50, 200, 1600)}),
-    Dynamics: (128, {}),
-    Mechanisms: (4, {}),
-    LearningCurve: (16, {"n": (30, 100)}),
-    LearningRules: (8, {"n": (100,)}),
-    VarianceSweep: (8, {"n": (100, 300)}),
-    Overestimation: (16, {"n": (100, 300, 1000)}),
-    Convergence: (32, {"n": (100, 1000, 10_000)}),
-    ImplicitL2: (8, {}),
-    PhaseDiagram: (2, {"resolution": 12}),
-    RealData: (4, {}),
-    DeepExperts: (2, {"epochs": 2, "train_rows": 2000, "layer": ("dense",)}),
-    ClassPriors: (2, {"epochs": 2, "train_rows": 2000}),
-    PriorMatching: (2, {"epochs": 2, "train_rows": 2000}),
-    ProtectedAttribute: (4, {}),
+EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
+    "claims": (16, {}),
+    "asymmetry_sweep": (64, {}),
+    "origin_shift": (16, {"weak_opposed": (0, 50, 200, 1600)}),
+    "dynamics": (128, {}),
+    "mechanisms": (4, {}),
+    "learning_curve": (16, {"n": (30, 100)}),
+    "learning_rules": (8, {"n": (100,)}),
+    "variance_sweep": (8, {"n": (100, 300)}),
+    "overestimation": (16, {"n": (100, 300, 1000)}),
+    "convergence": (32, {"n": (100, 1000, 10_000)}),
+    "implicit_l2": (8, {}),
+    "phase_diagram": (2, {"resolution": 12}),
+    "real_data": (4, {}),
+    "deep_experts": (2, {"epochs": 2, "train_rows": 2000, "layer": ("dense",)}),
+    "class_priors": (2, {"epochs": 2, "train_rows": 2000}),
+    "prior_matching": (2, {"epochs": 2, "train_rows": 2000}),
+    "protected_attribute": (4, {}),
 }
 _CELEBA = (
     "CelebA: its terms forbid redistribution. Get it from "
@@ -74,7 +55,7 @@ class Paper:
     """The folder; by default results/paper, or results/paper-quick."""
     quick: bool = False
     """Fewer seeds and smaller networks: a few minutes, with wide intervals."""
-    only: tuple[str, ...] = ()
+    only: Annotated[tuple[str, ...], OneOf("experiment", EXPERIMENTS)] = ()
     """Run just these experiments."""
     seeds: int | None = None
     """Runs per cell, in place of each experiment's own number."""
@@ -93,19 +74,16 @@ class Paper:
 
     def write(self) -> None:
         out = self.out or Path("results", "paper-quick" if self.quick else "paper")
-        by_name = {kind.name: kind for kind in EXPERIMENTS}
-        kinds = [
-            look_up("experiment", name, by_name) for name in dict.fromkeys(self.only or by_name)
-        ]
-        shared = Options(**self._among(Options))
+        kinds = [_class_of(name) for name in dict.fromkeys(self.only or EXPERIMENTS)]
+        shared = Options(**self._flags_for(Options))
         if not self.dry_run:
             make_folder(out)
         done = []
         # The claims come first on the page, but last here: they use the data that others download.
-        for number, kind in enumerate(sorted(kinds, key=lambda kind: kind is Claims), 1):
+        for number, kind in enumerate(sorted(kinds, key=lambda kind: kind.name == "claims"), 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)
-            seeds, settings = EXPERIMENTS[kind] if self.quick else (None, {})
-            experiment = kind(**settings, **self._among(kind))
+            seeds, settings = EXPERIMENTS[kind.name] if self.quick else (None, {})
+            experiment = kind(**settings, **self._flags_for(kind))
             options = replace(shared, out=out / kind.name, seeds=self.seeds or seeds)
             if results := run(experiment, options):
                 done.append((experiment, results))
@@ -114,8 +92,8 @@ class Paper:
             write_atomically(out / "index.html", self._page(done))
             print(f"Wrote {out / 'index.html'}.")
 
-    def _among(self, kind: Any) -> dict[str, Any]:
-        """Our flags that `kind` has too."""
+    def _flags_for(self, kind: Any) -> dict[str, Any]:
+        """The values of those of this command's flags that the dataclass `kind` has too."""
         return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
 
     def _page(self, done: list[tuple[Experiment, Results]]) -> str:
@@ -128,10 +106,13 @@ class Paper:
         )
 
 
+def _class_of(name: str) -> Any:
+    """The class of an experiment: `RealData` for "real_data"."""
+    return getattr(import_module(f"sims.{name}"), name.title().replace("_", ""))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    with command():
-        paper = parse_flags(Paper, argv, prog="python -m sims.paper")
-        cache_compilations()
+    with command_line(Paper, argv, "python -m sims.paper") as paper:
         paper.write()
 
 

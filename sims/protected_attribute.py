@@ -1,27 +1,25 @@
 """Amplification with a protected attribute: the kitchen hypothesis, and Adult by sex."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 import theory
-from fwba_jax._io.downloads import digest
-from fwba_jax.datasets import MissingData
 from sims import Job, Sweep, grid, main
-from sims._data.adult import load_adult
+from sims._data.flags import DataFlags
+from sims._data.tables import load_adult
 from sims._runner.display import estimate, readable
-from sims._runner.experiment import INCIDENTAL, Described, Point
+from sims._runner.experiment import Point
 from sims._sweep.axes import method_at
 from sims._trials.adult import Adult
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProtectedAttribute(Sweep):
+class ProtectedAttribute(Sweep, DataFlags):
     """Do context features come to count as evidence for the group that they co-occur with?
 
     In the simulated kitchen the task is to tell the group of the person in a cooking scene. On
@@ -48,10 +46,6 @@ class ProtectedAttribute(Sweep):
     """Any rule of sims.asymmetry_sweep."""
     mitigation: tuple[str, ...] = ("none", "parity", "experts", "debiased")
     """The mitigations to compare."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where Adult is kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch Adult if it is missing."""
 
     def points(self) -> list[Point]:
         methods = {"rule": self.rule, "mitigation": self.mitigation}
@@ -74,14 +68,13 @@ class ProtectedAttribute(Sweep):
         methods = {cell: method_at(p) for cell, p in points.items() if p["data"] == "adult"}
         if methods and not isinstance(self._adult, str):
             cells = {cell: mitigation for cell, (_, mitigation) in methods.items()}
-            adult = Adult(self._adult[0], self._adult[1], methods[min(methods)][0], cells)
-            jobs.append(Job(list(cells), Described(adult, adult.made_by), chunk=2, memory=3e8))
+            jobs.append(
+                Adult(self._adult[0], self._adult[1], methods[min(methods)][0], cells).job()
+            )
         return jobs
 
-    def inputs(self) -> dict[str, str]:
-        if isinstance(self._adult, str):
-            return {}
-        return {"adult": digest(pd.util.hash_pandas_object(pd.concat(self._adult)).to_numpy())}
+    def inputs(self) -> dict[str, pd.DataFrame]:
+        return {} if isinstance(self._adult, str) else {"adult": pd.concat(self._adult)}
 
     def _simulated_points(self) -> list[Point]:
         return [point for point in self.points() if point["data"] == "kitchen"]
@@ -113,11 +106,8 @@ class ProtectedAttribute(Sweep):
 
     @cached_property
     def _adult(self) -> list[pd.DataFrame] | str:
-        """The training and test rows, or how to get them."""
-        try:
-            return load_adult(self.data_dir, download=self.download)
-        except MissingData as error:
-            return str(error)
+        """Adult's training and test rows, or a sentence on how to get them."""
+        return self.read_or_explain(load_adult)
 
 
 if __name__ == "__main__":

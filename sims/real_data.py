@@ -1,9 +1,8 @@
 """The paper's results table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,16 +10,15 @@ import pandas as pd
 
 import theory
 from fwba_jax import Cell, plan
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import respelled
-from fwba_jax._io.downloads import digest
-from fwba_jax.datasets import DATASETS, Dataset, MissingData, load
+from fwba_jax.datasets import DATASETS, Dataset, load
 from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from sims import Experiment, Job, grid, main
 from sims._claims.reported import reported
+from sims._data.flags import DataFlags
 from sims._runner import typeset
-from sims._runner.experiment import INCIDENTAL, Described, Point
+from sims._runner.experiment import Described, Point
+from sims._runner.flags import OneOf
 from sims._sweep.axes import method_at
 from sims._trials.splits import Splits
 
@@ -29,6 +27,8 @@ _USUAL = (
     *("arcene", "colon", "glioma", "micromass", "pc/mac", "prostate", "smokers"),
     *("synthetic", "breast-cancer"),
 )
+_MITIGATIONS = ("none", "parity", "experts", "l1", "centered", "debiased", "standardized-lbfgs")
+_SHOWN = ("bias", "abs_bias", "accuracy", "abs_bias_floor", "prior", "asymmetry")
 _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
     "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
@@ -37,7 +37,7 @@ _NOTES = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class RealData(Experiment):
+class RealData(Experiment, DataFlags):
     """Each mitigation on the same stratified 75/25 splits of real data.
 
     --seeds is the number of splits.
@@ -46,45 +46,29 @@ class RealData(Experiment):
     name = figure = "real_data"
     default_seeds = 100
     baseline: ClassVar = ("mitigation", "none")
-    shown: ClassVar = dict.fromkeys(
-        (
-            "bias",
-            "abs_bias",
-            "accuracy",
-            "abs_bias_floor",
-            "prior",
-            "asymmetry",
-            "reported_bias",
-            "reported_accuracy",
-        ),
-        ".1%",
+    shown: ClassVar = dict.fromkeys((*_SHOWN, "reported_bias", "reported_accuracy"), ".1%")
+    _memory_remedy = (
+        "The engine trains on dense rows; fwba_jax.estimators keeps sparse ones sparse."
     )
 
     datasets: tuple[str, ...] = ()
     """Names, or paths of .mat or .npz files that hold X and Y. By default all of arcene, colon,
     glioma, micromass, pc/mac, prostate, smokers, synthetic and breast-cancer that are at hand."""
-    mitigation: tuple[str, ...] = tuple(MITIGATIONS)
+    mitigation: tuple[str, ...] = _MITIGATIONS
     """The mitigations to compare; MODULE:NAME is a function of your own."""
     rule: tuple[str, ...] = ("sgd",)
     """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own."""
     split_by_row: bool = False
     """Let replicates of one micromass strain fall on both sides of a split."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch the named sets that are missing."""
 
     def points(self) -> list[Point]:
-        names = [respelled(name, DATASETS) for name in self.datasets or _USUAL]
+        names = [OneOf("data set", DATASETS).respell(name) for name in self.datasets or _USUAL]
         points = grid(dataset=names, rule=self.rule, mitigation=self.mitigation)
         if self.mitigation != RealData.mitigation:
             return points
-        # Unasked for, a mitigation is skipped where it cannot run.
-        return [
-            p
-            for p in points
-            if MITIGATIONS[p["mitigation"]].supports(method_at({"rule": p["rule"]})[0])
-        ]
+        # By default, a mitigation is skipped for the rules that it does not support.
+        rules = {name: method_at({"rule": name})[0] for name in self.rule}
+        return [p for p in points if MITIGATIONS[p["mitigation"]].supports(rules[p["rule"]])]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         methods = {cell: method_at(point) for cell, point in points.items()}
@@ -94,18 +78,15 @@ class RealData(Experiment):
             if own and name == "synthetic":
                 jobs += _synthetic_jobs(own)
             elif own and isinstance(data, Dataset):
-                splits = Splits(
-                    name, replace(data, groups=None) if self.split_by_row else data, own
-                )
-                work = Described(splits, splits.made_by)
-                jobs.append(Job(list(own), work, max(splits.batch, 2), splits.memory))
+                data = replace(data, groups=None) if self.split_by_row else data
+                jobs.append(Splits(name, data, own).job())
         if not jobs:
-            raise Mistake("None of the data sets is at hand; pass --download.")
+            raise ValueError("None of the data sets is at hand; pass --download.")
         return jobs
 
-    def inputs(self) -> dict[str, str]:
+    def inputs(self) -> dict[str, Any]:
         return {
-            name: digest(data.X, data.y)
+            name: (data.X, data.y)
             for name, data in self._loaded.items()
             if isinstance(data, Dataset) and name != "synthetic"
         }
@@ -115,20 +96,16 @@ class RealData(Experiment):
             name, data = point["dataset"], self._loaded[point["dataset"]]
             own = {"prior": np.nan, "note": f"Not run. {data}"}
             if isinstance(data, Dataset):
-                own = {
-                    "prior": _SYNTHETIC.prior if name == "synthetic" else data.y.mean(),
-                    "note": "",
-                }
+                prior = _SYNTHETIC.prior if name == "synthetic" else data.y.mean()
+                own = {"prior": prior, "note": ""}
             method = point["mitigation"] if point["rule"] == "sgd" else ""
             return own | reported(name, method)
 
         return summary.join(pd.DataFrame(map(facts, self.points())))
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
-        table, notes = (
-            self.table(summary, runs),
-            ["± is one standard error.", *self.remarks(summary)],
-        )
+        table = self.table(summary, runs)
+        notes = ["± is one standard error.", *self.remarks(summary)]
         return {
             "table.md": typeset.markdown(table, notes),
             "table.tex": typeset.latex(table, notes),
@@ -145,31 +122,26 @@ class RealData(Experiment):
 
     @cached_property
     def _loaded(self) -> dict[str, Dataset | str]:
-        """Each data set, or how to get it."""
-
-        def attempt(name: str) -> Dataset | str:
-            try:
-                return load(name, data_dir=self.data_dir, download=self.download)
-            except MissingData as error:
-                if self.datasets:
-                    raise
-                return str(error)
-
-        return {name: attempt(name) for name in dict.fromkeys(p["dataset"] for p in self.points())}
+        """Each data set by name; for a missing one that was not asked for, how to get it."""
+        read = self.read if self.datasets else self.read_or_explain
+        return {
+            name: read(load, name) for name in dict.fromkeys(p["dataset"] for p in self.points())
+        }
 
 
 def _synthetic_jobs(methods: Mapping[int, tuple[Any, Mitigation]]) -> list[Job]:
+    """The synthetic row, whose runs draw new training rows in place of splitting a data set."""
     cells = {cell: Cell(_SYNTHETIC, _SYNTHETIC_ROWS, *how) for cell, how in methods.items()}
     (family,) = plan(cells, weights=True)
 
     def made_by(cell: int) -> tuple[Any, ...]:
         return "with asymmetry", *family.made_by(cell)
 
-    work = Described(partial(_on_fresh_samples, family), made_by)
+    work = Described(partial(_with_asymmetry, family), made_by)
     return [Job(list(cells), work, family.chunk, family.memory)]
 
 
-def _on_fresh_samples(family: Any, seed: int, runs: range) -> pd.DataFrame:
+def _with_asymmetry(family: Any, seed: int, runs: range) -> pd.DataFrame:
     rows = family.run(seed, runs)
     rows["asymmetry"] = [np.nan if coef is None else asymmetry(coef) for coef in rows["coef"]]
     return rows.drop(columns=["coef", "intercept", "path"])

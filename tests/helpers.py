@@ -14,7 +14,6 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import add_dummy_feature
 
@@ -59,20 +58,6 @@ def errors_apart(a, b):
 
 def saved_chunks(folder):
     return sorted((folder / "chunks").glob("*.parquet"))
-
-
-def write_celeba(folder, count):
-    """A folder of CelebA's layout, in which the smiling pictures are the bright ones."""
-    (folder / "img_align_celeba").mkdir(parents=True)
-    lines = [str(count), "Male Smiling "]
-    for number in range(1, count + 1):
-        name, smiling = f"{number:06}.jpg", number % 2
-        Image.new("RGB", (178, 218), (50 + 150 * smiling,) * 3).save(
-            folder / "img_align_celeba" / name
-        )
-        lines.append(f"{name} -1 {2 * smiling - 1:2}")
-    (folder / "list_attr_celeba.txt").write_text("\n".join(lines) + "\n")
-    return folder / "list_attr_celeba.txt"
 
 
 class PenalizedIntercept(LogisticRegression):

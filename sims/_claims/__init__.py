@@ -1,1 +1,1 @@
-"""The paper's claims and reported figures, and how each claim gets its verdict."""
+"""Hypotheses and published figures, and the statistical tests that judge them."""

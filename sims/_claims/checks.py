@@ -5,15 +5,17 @@ The first check of a claim gives its headline effect.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 import theory
+from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, Effect
 
 POINT = 0.01
-# A measure's value in each run, averaged over the cells that have the given values on their axes.
+# select(measure, **axes): the measure in each run, averaged over the cells that match the axes.
 Select = Callable[..., pd.Series]
 
 BAYES_CASES = ((0.7, 1), (0.9, 2), (0.3, 1), (0.5, 1))  # prior and distance
@@ -41,21 +43,26 @@ _UNCENTERED = "the data is not centered"
 _AT_THE_CEILING = "the bias is near its ceiling"
 
 
-def _check(test: str, per_run: pd.Series, **criterion: Any) -> Check:
-    return Check(test, Effect.of(per_run), **criterion)
+def _above(test: str, per_run: pd.Series, condition: str = "", least: float = POINT) -> Check:
+    return Check(test, Effect.of(per_run), least=least, condition=condition)
 
 
-def _none(test: str, per_run: pd.Series, **criterion: Any) -> Check:
-    return _check(test, per_run, least=-POINT, most=POINT, **criterion)
+def _below(test: str, per_run: pd.Series, condition: str = "") -> Check:
+    return Check(test, Effect.of(per_run), most=-POINT, condition=condition)
 
 
-def _wide(select: Select, **change: Any) -> pd.Series:
-    return select("bias", study="wide", **WIDE | change)
+def _near_zero(test: str, per_run: pd.Series, condition: str = "", within: float = POINT) -> Check:
+    return Check(test, Effect.of(per_run), -within, within, condition)
+
+
+def _bias_near_wide(select: Select) -> Callable[..., pd.Series]:
+    """A function that gives each run's bias in the cell `WIDE`, with some axes changed."""
+    return lambda **change: select("bias", study="wide", **WIDE | change)
 
 
 def proposition(select: Select) -> list[Check]:
     return [
-        _none(
+        _near_zero(
             f"Sampled Bayes-optimal bias less the formula's, at p = {prior}, D = {distance}",
             select("bias", study="bayes", prior=prior, distance=distance)
             - theory.bayes_bias(prior, distance),
@@ -71,7 +78,7 @@ def convergence(select: Select) -> list[Check]:
         "accuracy": theory.bayes_accuracy(data.prior, data.distance),
     }
     return [
-        _none(
+        _near_zero(
             f"{measure.capitalize()} of {rule} less the Bayes-optimal one, at n = 20,000, p = 0.7",
             select(measure, study="converging", rule=rule) - best,
         )
@@ -81,16 +88,12 @@ def convergence(select: Select) -> list[Check]:
 
 
 def systematic_bias(select: Select) -> list[Check]:
+    bias = _bias_near_wide(select)
     return [
-        _check("Bias of sgd at p = 1/2, n = 100, 1,000 weak features", _wide(select), least=POINT),
-        _check("The same at n = 1,000", _wide(select, n=1000), least=POINT, condition="n is small"),
-        _check(
-            "The same with 64 weak features",
-            _wide(select, **NARROW),
-            least=POINT,
-            condition=_AT_THE_CEILING,
-        ),
-        _check("The same, centered", _wide(select, origin=1.0), least=POINT, condition=_UNCENTERED),
+        _above("Bias of sgd at p = 1/2, n = 100, 1,000 weak features", bias()),
+        _above("The same at n = 1,000", bias(n=1000), "n is small"),
+        _above("The same with 64 weak features", bias(**NARROW), _AT_THE_CEILING),
+        _above("The same, centered", bias(origin=1.0), _UNCENTERED),
     ]
 
 
@@ -101,123 +104,83 @@ def overestimation(select: Select) -> list[Check]:
 
     test = "Weak less strong weights, as multiples of their optima, over their total"
     return [
-        _check(f"{test} (n = 100)", excess(100, 0.0), least=POINT),
-        _check("The same at n = 1,000", excess(1000, 0.0), least=POINT, condition="n is small"),
-        _check("The same, centered", excess(100, 1.0), least=POINT, condition=_UNCENTERED),
+        _above(f"{test} (n = 100)", excess(100, 0.0)),
+        _above("The same at n = 1,000", excess(1000, 0.0), "n is small"),
+        _above("The same, centered", excess(100, 1.0), _UNCENTERED),
     ]
 
 
 def direction(select: Select) -> list[Check]:
+    bias = _bias_near_wide(select)
+    growth = bias(weak=64) - bias(weak=16)
     return [
-        _check(
-            "Bias with 1,000 weak features less that with 64",
-            _wide(select) - _wide(select, weak=64),
-            least=POINT,
-        ),
-        _check(
-            "Bias when the 1,000 support class 0",
-            _wide(select, weak=0, weak_opposed=1000),
-            most=-POINT,
-        ),
-        _check(
-            "Bias with 64 weak features less that with 16",
-            _wide(select, **NARROW) - _wide(select, weak=16),
-            least=POINT,
-            condition=_AT_THE_CEILING,
-        ),
-        _check(
-            "Bias when the 64 support class 0",
-            _wide(select, weak=0, weak_opposed=64),
-            most=-POINT,
-            condition=_AT_THE_CEILING,
-        ),
-        _check(
+        _above("Bias with 1,000 weak features less that with 64", bias() - bias(weak=64)),
+        _below("Bias when the 1,000 support class 0", bias(weak=0, weak_opposed=1000)),
+        _above("Bias with 64 weak features less that with 16", growth, _AT_THE_CEILING),
+        _below("Bias when the 64 support class 0", bias(weak=0, weak_opposed=64), _AT_THE_CEILING),
+        _above(
             "Bias when the 1,000 support class 1 but are zero in it (origin 2)",
-            _wide(select, origin=2.0),
-            least=POINT,
-            condition="the features are near zero in the class that they do not support",
+            bias(origin=2.0),
+            "the features are near zero in the class that they do not support",
         ),
     ]
 
 
 def blame(select: Select) -> list[Check]:
+    bias = _bias_near_wide(select)
+
+    def losses(where: str, condition: str, **cell: Any) -> list[Check]:
+        gaps = {rule: bias(rule=rule, **cell) - bias(**cell) for rule in OTHER_LOSSES}
+        return [
+            _near_zero(f"Bias of {r} less that of sgd{where}", gaps[r], condition) for r in gaps
+        ]
+
     return [
-        *(
-            _none(f"Bias of {rule} less that of sgd", _wide(select, rule=rule) - _wide(select))
-            for rule in OTHER_LOSSES
+        *losses("", ""),
+        *(_near_zero(f"Bias of {r}, which uses no SGD", bias(rule=r)) for r in ("lbfgs", "svm")),
+        *losses(", with 64 weak features and a step of 0.001", _AT_THE_CEILING, **SMALL_STEP),
+        _near_zero(
+            "Bias of lbfgs with 64 weak features", bias(rule="lbfgs", weak=64), _AT_THE_CEILING
         ),
-        *(
-            _none(f"Bias of {rule}, which uses no SGD", _wide(select, rule=rule))
-            for rule in ("lbfgs", "svm")
-        ),
-        *(
-            _none(
-                f"Bias of {rule} less that of sgd, with 64 weak features and a step of 0.001",
-                _wide(select, rule=rule, **SMALL_STEP) - _wide(select, **SMALL_STEP),
-                condition=_AT_THE_CEILING,
-            )
-            for rule in OTHER_LOSSES
-        ),
-        _none(
-            "Bias of lbfgs with 64 weak features",
-            _wide(select, rule="lbfgs", **NARROW),
-            condition=_AT_THE_CEILING,
-        ),
-        _none(
+        _near_zero(
             "Bias of the converged fit that penalizes its intercept, which uses no SGD either",
-            _wide(select, rule="lbfgs-penalized-intercept"),
-            condition="the other solver leaves its intercept unpenalized",
+            bias(rule="lbfgs-penalized-intercept"),
+            "the other solver leaves its intercept unpenalized",
         ),
     ]
 
 
 def penalties(select: Select) -> list[Check]:
-    def measure(name: str) -> pd.Series:
-        return select(name, study="implicit")
-
+    measure = partial(select, study="implicit")
+    cosine, excess = measure("cosine"), measure("overlap") - measure("kept")
+    gap = measure("bias", l1_strength=None) - measure("ridge_bias")
     return [
-        _check(
-            "Cosine of unpenalized sgd's weights with the nearest ridge fit's",
-            measure("cosine"),
-            least=0.8,
+        _above(
+            "Cosine of unpenalized sgd's weights with the nearest ridge fit's", cosine, least=0.8
         ),
-        _check(
-            "Its bias less that fit's",
-            select("bias", study="implicit", l1_strength=None) - measure("ridge_bias"),
-            least=-3 * POINT,
-            most=3 * POINT,
-        ),
-        _check(
-            "Share of L1's features that an equally sparse expert keeps, above chance",
-            measure("overlap") - measure("kept"),
-            least=POINT,
-        ),
+        _near_zero("Its bias less that fit's", gap, within=3 * POINT),
+        _above("Share of L1's features that an equally sparse expert keeps, above chance", excess),
     ]
 
 
 def mitigations(select: Select) -> list[Check]:
     def checks(study: str, where: str, condition: str) -> list[Check]:
-        def size(mitigation: str) -> pd.Series:
-            return select("abs_bias", study=study, mitigation=mitigation)
-
-        accuracy = select("accuracy", study=study, mitigation="experts")
-        criteria: list[tuple[str, pd.Series, float]] = [
-            ("|B| removed by experts", size("none") - size("experts"), POINT),
-            (
-                "Accuracy gained by experts",
-                accuracy - select("accuracy", study=study, mitigation="none"),
-                -POINT,
-            ),
+        size, accuracy = (
+            {name: select(measure, study=study, mitigation=name) for name in PAPERS_MITIGATIONS}
+            for measure in ("abs_bias", "accuracy")
+        )
+        criteria = [
+            ("|B| removed by experts", size["none"] - size["experts"], POINT),
+            ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -POINT),
             (
                 "|B| left by parity, beyond half of the original",
-                size("parity") - size("none") / 2,
+                size["parity"] - size["none"] / 2,
                 0,
             ),
-            ("|B| left by L1, beyond what experts leave", size("l1") - size("experts"), POINT),
+            ("|B| left by L1, beyond what experts leave", size["l1"] - size["experts"], POINT),
         ]
         return [
-            _check(f"{test}, {where}", runs, least=least, condition=condition)
-            for test, runs, least in criteria
+            _above(f"{test}, {where}", runs, condition, least) for test, runs, least in criteria
         ]
 
     synthetic = "the data is real, not synthetic"

@@ -5,7 +5,7 @@ The paper gives the bias without a sign, and not its splits, repeats or step siz
 
 import numpy as np
 
-_METHODS = ("none", "parity", "experts", "l1")
+PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
 # In percent: prior, asymmetry, then the bias and the accuracy under each of the four methods.
 _TABLE = {
@@ -31,11 +31,11 @@ TEN_CLASSES = {
 
 
 def reported(dataset: str, mitigation: str) -> dict[str, float]:
-    """The paper's entries as fractions; NaN where it has none."""
+    """The paper's figures for a data set and a mitigation, as fractions; NaN where it has none."""
     values = [np.nan] * 4
-    if dataset in _TABLE and mitigation in _METHODS:
+    if dataset in _TABLE and mitigation in PAPERS_MITIGATIONS:
         prior, asymmetry, biases, accuracies = _TABLE[dataset]
-        method = _METHODS.index(mitigation)
+        method = PAPERS_MITIGATIONS.index(mitigation)
         values = [prior, np.nan if method else asymmetry, biases[method], accuracies[method]]
     names = ("reported_prior", "reported_asymmetry", "reported_bias", "reported_accuracy")
     return {name: round(value / 100, 6) for name, value in zip(names, values, strict=True)}

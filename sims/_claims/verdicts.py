@@ -1,4 +1,4 @@
-"""From measured effects to a verdict. Nothing here knows what any claim is about."""
+"""Turn measured effects, with their intervals, into a verdict on a claim."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,12 +38,16 @@ class Check:
 
     @property
     def outcome(self) -> str:
-        """Decided only if the whole interval is on one side."""
+        """It passes or fails only if its whole interval is inside or outside the bounds."""
         if self.least < self.measured.low and self.measured.high < self.most:
             return "passes"
         if self.measured.high < self.least or self.most < self.measured.low:
             return "fails"
         return "undecided"
+
+    def as_row(self) -> dict[str, float | str]:
+        bounds = {"least": self.least, "most": self.most}
+        return {"test": self.test, **self.measured._asdict(), **bounds, "outcome": self.outcome}
 
 
 def verdict(checks: Sequence[Check]) -> str:

@@ -1,1 +1,1 @@
-"""Real data that only the experiments use."""
+"""Data that only the experiments use: finding it, reading it and reshaping it."""

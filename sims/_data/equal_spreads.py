@@ -1,4 +1,4 @@
-"""Data with the class means that it had, and the same spread about each.
+"""Give both classes the same spread, and keep their means.
 
 Every row is given a new label by chance, and is moved from its old class's mean to its new one's.
 """
@@ -16,21 +16,24 @@ _ROWS_FOR_MEANS, _TEST_ROWS = 40_000, 4000
 
 
 def with_equal_spreads(data: Any) -> Sampler | Resampled:
+    """The two-class distribution `data`, with the same noise around each class's mean."""
     if not isinstance(data, Resampled):
         return Sampler(_Relabeled(data), test_rows=_TEST_ROWS)
     labels = np.random.default_rng(0).permutation(data.y)
-    X = _moved(data.X, data.y, labels, _gap(data.X, data.y))
+    X = _move_rows(data.X, data.y, labels, _gap(data.X, data.y))
     return Resampled(X, labels, prior=data.prior)
 
 
 @dataclass(frozen=True)
 class _Relabeled:
+    """Draws from `data`, and moves each row to a class chosen by the toss of a coin."""
+
     data: Any
 
     def __call__(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         X, y = sample(self.data, n, seed=int(rng.integers(2**63)))
         labels = rng.random(n) < 0.5
-        return _moved(X, y, labels, self._gap), labels
+        return _move_rows(X, y, labels, self._gap), labels
 
     @cached_property
     def _gap(self) -> np.ndarray:
@@ -42,5 +45,5 @@ def _gap(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return X[y].mean(axis=0) - X[~y].mean(axis=0)
 
 
-def _moved(X: np.ndarray, old: np.ndarray, new: np.ndarray, gap: np.ndarray) -> np.ndarray:
+def _move_rows(X: np.ndarray, old: np.ndarray, new: np.ndarray, gap: np.ndarray) -> np.ndarray:
     return X + np.outer(new.astype(X.dtype) - old, gap)

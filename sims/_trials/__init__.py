@@ -1,1 +1,1 @@
-"""What one run does in the experiments that train on real data outside the engine."""
+"""Runs that the simulator cannot make: those on a fixed split, or with other kinds of model."""

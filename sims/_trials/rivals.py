@@ -1,7 +1,4 @@
-"""One trial of each way to correct a model's predicted shares, on each kind of model.
-
-A trial gives the test rows' classes, and for each method a function that predicts them.
-"""
+"""One trial of each way to correct a model's predicted shares, on each kind of model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,87 +7,109 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.naive_bayes import MultinomialNB
 
-from fwba_jax import match_prior
+from fwba_jax import Correction
+from fwba_jax.estimators import DebiasedClassifier
+from sims._trials.job import draw_by_class
 
 _LEAST_KEPT, _FEWEST_ROWS = 0.03, 4
+
+# Each method by name, as a function that fits it and returns its predictions for the test rows.
+Methods = dict[str, Callable[[], np.ndarray]]
 
 
 class Trial(NamedTuple):
     truth: np.ndarray
-    methods: dict[str, Callable[[], np.ndarray]]
+    methods: Methods
 
 
-def from_scores(
-    logits: np.ndarray, unlabeled: np.ndarray, trained_on: np.ndarray | None, target: np.ndarray
-) -> dict[str, Callable[[], np.ndarray]]:
-    """The methods that need no labels but those of training. `unlabeled` are other rows' logits."""
-
-    def offset_by(offsets: Callable[[], Any]) -> Callable[[], np.ndarray]:
-        return lambda: (logits + offsets()).argmax(axis=1)
-
-    def logit_adjustment() -> np.ndarray:
-        assert trained_on is not None
-        return np.log(target / np.bincount(trained_on))
-
-    return {
-        "none": offset_by(lambda: 0),
-        "logit-adjustment": offset_by(logit_adjustment),
-        "batch-calibration": offset_by(
-            lambda: np.log(target) - log_softmax(unlabeled, axis=1).mean(axis=0)
-        ),
-        "match-prior": offset_by(lambda: match_prior(unlabeled, prior=target)),
-    }
-
-
-def halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The rows that a method may look at, and those that it is measured on."""
-    return np.array_split(rng.permutation(count), 2)
-
-
-def banking(kind: str, train: pd.DataFrame, test: pd.DataFrame, rng: np.random.Generator) -> Trial:
-    """The classes keep from all to 3% of their rows, in a random order. The test's are equal."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.naive_bayes import MultinomialNB
-
+def banking(
+    tables: list[pd.DataFrame], rng: np.random.Generator, *, naive_bayes: bool = False
+) -> Trial:
+    """Train on classes thinned at random to 3% to 100% of their rows; test on equal classes."""
+    train, test = tables
     y, classes = pd.factorize(train["category"], sort=True)
     kept = rng.permutation(np.geomspace(1, _LEAST_KEPT, len(classes)))
-    rows = np.concatenate(
-        [
-            rng.permutation(own := np.flatnonzero(y == code))[
-                : max(_FEWEST_ROWS, round(share * len(own)))
-            ]
-            for code, share in enumerate(kept)
-        ]
-    )
+    counts = np.maximum(_FEWEST_ROWS, np.round(kept * np.bincount(y))).astype(int)
+    rows = draw_by_class(y, counts, rng)
     words = TfidfVectorizer(dtype=np.float32)
     X, X_test = words.fit_transform(train["text"].iloc[rows]), words.transform(test["text"])
-    model = (
-        LogisticRegression(C=10, max_iter=300) if kind == "logistic" else MultinomialNB(alpha=0.1)
-    )
+    model = MultinomialNB(alpha=0.1) if naive_bayes else LogisticRegression(C=10, max_iter=300)
     target = np.full(len(classes), 1 / len(classes))
     return _of_model(model, X, y[rows], X_test, classes.get_indexer(test["category"]), target, rng)
 
 
-def adult(train: pd.DataFrame, test: pd.DataFrame, rng: np.random.Generator) -> Trial:
-    from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.model_selection import TunedThresholdClassifierCV
-
-    table = pd.concat([train, test], ignore_index=True)
-    y, X = table.pop("income").to_numpy(int), table
+def adult(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    """Boosted trees on a random split of Adult, with scikit-learn's threshold tuning as a rival."""
+    X = pd.concat(tables, ignore_index=True)
+    y = X.pop("income").to_numpy(int)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-    fit, rest = np.split(rng.permutation(len(y)), [len(train)])
+    fit, rest = np.split(rng.permutation(len(y)), [len(tables[0])])
     model = HistGradientBoostingClassifier(random_state=rng.integers(2**31))
-    (X, X_test), target = (X.iloc[fit], X.iloc[rest]), np.bincount(y[fit]) / len(fit)
+    tuned = {
+        "tuned-accuracy": TunedThresholdClassifierCV(model, scoring="accuracy"),
+        "tuned-balanced": TunedThresholdClassifierCV(model, scoring="balanced_accuracy"),
+    }
+    target = np.bincount(y[fit]) / len(fit)
+    return _of_model(model, X.iloc[fit], y[fit], X.iloc[rest], y[rest], target, rng, **tuned)
 
-    def tuned(scoring: str) -> Callable[[Any], np.ndarray]:
-        return lambda rows: (
-            TunedThresholdClassifierCV(model, scoring=scoring).fit(X, y[fit]).predict(rows)
-        )
 
-    others = {"tuned-accuracy": tuned("accuracy"), "tuned-balanced": tuned("balanced_accuracy")}
-    return _of_model(model, X, y[fit], X_test, y[rest], target, rng, others)
+def zero_shot(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    """A language model's scores, matched to the true prior and to two wrong ones.
+
+    A wrong prior moves 10 or 20 points from the other classes to one chosen at random.
+    """
+    logits = tables[0].drop(columns="label")
+    truth, classes = logits.columns.get_indexer(tables[0]["label"]), logits.shape[1]
+    seen, measured = _halves(len(truth), rng)
+    scores = logits.to_numpy()[measured], logits.to_numpy()[seen]
+    target, favored = np.full(classes, 1 / classes), np.arange(classes) == rng.integers(classes)
+    methods = _from_scores(*scores, target)
+    for points in (10, 20):
+        wrong = (target + points / 100 * np.where(favored, 1, -1 / (classes - 1))).clip(1e-3)
+        matched = _from_scores(*scores, wrong / wrong.sum())["match-prior"]
+        methods[f"match-prior-{points}-wrong"] = matched
+    return Trial(truth[measured], methods)
+
+
+def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) -> Trial:
+    """The network that `experiment`, a `ClassPriors`, trains under the skewed prior."""
+    images, (counts, _) = experiment.examples(), experiment.counts("skewed")
+    network, train, test = experiment.trained(images, "skewed", seed, run)
+    seen, measured = (test[rows] for rows in _halves(len(test), rng))
+    cut, x, y = network.cut("dense"), images.x_train[train], images.y_train[train]
+    scores = [cut.scores(images.x_test[rows]).astype(float) for rows in (measured, seen)]
+    methods = _from_scores(scores[0], scores[1], counts / counts.sum(), y)
+    methods["experts"] = lambda: cut.predict(images.x_test[measured], cut.experts(x, y))
+    return Trial(images.y_test[measured], methods)
+
+
+def _halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Split the test rows in two: those a method may see unlabeled, and those it is measured on."""
+    return np.array_split(rng.permutation(count), 2)
+
+
+def _from_scores(
+    logits: np.ndarray, unlabeled: np.ndarray, target: np.ndarray, y_train: Any = None
+) -> Methods:
+    """The methods that only add an offset to each class. `unlabeled` are other rows' logits."""
+
+    def decide(offsets: np.ndarray) -> np.ndarray:
+        return (logits + offsets).argmax(axis=1)
+
+    return {
+        "none": lambda: logits.argmax(axis=1),
+        "logit-adjustment": lambda: decide(np.log(target / np.bincount(y_train))),
+        "batch-calibration": lambda: decide(np.log(target) - log_softmax(unlabeled, 1).mean(0)),
+        "match-prior": lambda: Correction.fit(unlabeled, prior=target, kind="logits").predict(
+            logits
+        ),
+    }
 
 
 def _of_model(
@@ -101,32 +120,16 @@ def _of_model(
     y_test: np.ndarray,
     target: np.ndarray,
     rng: np.random.Generator,
-    others: dict[str, Callable[[Any], np.ndarray]] | None = None,
+    **wrappers: Any,
 ) -> Trial:
-    from fwba_jax.estimators import DebiasedClassifier
-
-    seen, measured = halves(len(y_test), rng)
+    """The trial of a scikit-learn model. `wrappers` are more methods, as estimators to fit."""
+    seen, measured = _halves(len(y_test), rng)
     logits = np.log(model.fit(X, y).predict_proba(X_test).astype(float) + 1e-300)
-    methods = from_scores(logits[measured], logits[seen], y, target)
-    debiased = DebiasedClassifier(model, target_prior=target)
-    for name, predict in (
-        {"debiased": lambda rows: debiased.fit(X, y).predict(rows)} | (others or {})
-    ).items():
-        methods[name] = partial(lambda predict: predict(X_test)[measured], predict)
+    methods = _from_scores(logits[measured], logits[seen], target, y)
+
+    def fit_and_predict(wrapper: Any) -> np.ndarray:
+        return wrapper.fit(X, y).predict(X_test)[measured]
+
+    wrappers["debiased"] = DebiasedClassifier(model, target_prior=target)
+    methods |= {name: partial(fit_and_predict, wrapper) for name, wrapper in wrappers.items()}
     return Trial(y_test[measured], methods)
-
-
-def zero_shot(table: pd.DataFrame, rng: np.random.Generator) -> Trial:
-    """A wrong prior moves so many points from the other classes to one, chosen at random."""
-    logits = table.drop(columns="label")
-    truth, classes = logits.columns.get_indexer(table["label"]), logits.shape[1]
-    (seen, measured), scores = halves(len(truth), rng), logits.to_numpy()
-    target, favored = np.full(classes, 1 / classes), np.arange(classes) == rng.integers(classes)
-    methods = from_scores(scores[measured], scores[seen], None, target)
-    for points in (10, 20):
-        wrong = target + points / 100 * np.where(favored, 1, -1 / (classes - 1))
-        claimed = from_scores(
-            scores[measured], scores[seen], None, wrong.clip(1e-3) / wrong.clip(1e-3).sum()
-        )
-        methods[f"match-prior-{points}-wrong"] = claimed["match-prior"]
-    return Trial(truth[measured], methods)

@@ -12,60 +12,57 @@ from scipy import sparse
 from scipy.special import beta
 
 from fwba_jax import LinearModel
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.memory import COPIES, check_fits
-from fwba_jax._jax.keys import run_keys
 from fwba_jax.datasets import Dataset
 from fwba_jax.metrics import asymmetry
 from fwba_jax.mitigations import Mitigation, Task
+from sims import Job
+from sims._runner.experiment import Described
+from sims._trials.job import bias_and_accuracy
 
 TEST_SHARE = 0.25
 _BATCH_BYTES = 4 << 20
+_COPIES = 10  # of the data, which training holds at most
 
 
 def held_out_rows(
-    y: Bool[np.ndarray, " n"], groups: np.ndarray | None, seed: int, run: int
+    y: Bool[np.ndarray, " n"], units: np.ndarray | None, seed: int, run: int
 ) -> Bool[np.ndarray, " n"]:
-    """A quarter of each class: of its rows, or of its groups if there are any."""
-    rng = np.random.default_rng(run_keys(seed, [run]).labels[0])
-    unit = np.arange(len(y)) if groups is None else groups
+    """Choose a run's test rows: a quarter of each class. Rows with one of `units` stay together."""
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(2))
+    unit = np.arange(len(y)) if units is None else units
     chosen = []
     for label in (False, True):
-        units = np.unique(unit[y == label])
-        chosen.append(rng.permutation(units)[: max(1, round(TEST_SHARE * len(units)))])
+        own = np.unique(unit[y == label])
+        chosen.append(rng.permutation(own)[: max(1, round(TEST_SHARE * len(own)))])
     return np.isin(unit, np.concatenate(chosen))
 
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Each cell's rule and mitigation, on the same splits of `data`."""
+    """Trains and measures each cell's rule and mitigation, all on the same splits of `data`."""
 
     name: str
     data: Dataset
     methods: Mapping[int, tuple[Any, Mitigation]]
 
-    def __post_init__(self) -> None:
+    def job(self) -> Job:
         if min(self.data.y.sum(), (~self.data.y).sum()) < 2:
-            raise Mistake(f"{self.name} needs at least two rows of each class to be split.")
-        remedy = "The engine trains on dense rows; fwba_jax.estimators keeps sparse ones sparse."
-        check_fits(self.memory, f"Training on {self.name}", remedy)
+            raise ValueError(f"{self.name} needs at least two rows of each class to be split.")
+        memory = _COPIES * 4.0 * self.batch * np.prod(self.data.X.shape, dtype=float)
+        return Job(list(self.methods), Described(self, self._made_by), max(self.batch, 2), memory)
 
     @property
     def batch(self) -> int:
-        """Splits per call of the trainer. Splits by group differ in size, so they go one by one."""
+        """How many splits to train at once. Splits by unit differ in size, so they go singly."""
         fitting = _BATCH_BYTES // (4 * np.prod(self.data.X.shape, dtype=int))
         return int(np.clip(fitting, 1, 10)) if self.data.groups is None else 1
-
-    @property
-    def memory(self) -> float:
-        return COPIES * 4.0 * self.batch * np.prod(self.data.X.shape, dtype=float)
 
     def __call__(self, seed: int, runs: range) -> pd.DataFrame:
         batches = [self._measure(seed, range(run, run + self.batch)) for run in runs[:: self.batch]]
         rows = pd.concat(batches, ignore_index=True)
         return rows[rows["run"] < runs.stop]
 
-    def made_by(self, cell: int) -> tuple[Any, ...]:
+    def _made_by(self, cell: int) -> tuple[Any, ...]:
         return "splits", self.data, *self.methods[cell]
 
     def fit(self, seed: int, runs: range) -> tuple[dict[int, Any], np.ndarray]:
@@ -84,12 +81,12 @@ class Splits:
         return models, np.stack([np.flatnonzero(rows) for rows in test])
 
     @cached_property
-    def _single(self) -> Any:
+    def _float32(self) -> Any:
         X = self.data.X
         return X.astype(np.float32) if sparse.issparse(X) else np.ascontiguousarray(X, np.float32)
 
     def _rows(self, indices: np.ndarray) -> np.ndarray:
-        rows = self._single[indices.ravel()]
+        rows = self._float32[indices.ravel()]
         return (rows.toarray() if sparse.issparse(rows) else rows).reshape(*indices.shape, -1)
 
     def _measure(self, seed: int, runs: range) -> pd.DataFrame:
@@ -98,24 +95,13 @@ class Splits:
         tables = []
         for cell, model in models.items():
             predicted = ~y if model.failed.all() else model.predict(X)  # failures are blanked below
-            measures = pd.DataFrame(
-                {
-                    "bias": predicted.mean(axis=1) - y.mean(axis=1),
-                    "accuracy": (predicted == y).mean(axis=1),
-                    "asymmetry": asymmetry(model.coef)
-                    if isinstance(model, LinearModel)
-                    else np.nan,
-                    "abs_bias_floor": list(map(chance_abs_bias, predicted != y)),
-                }
+            measures = pd.DataFrame(bias_and_accuracy(predicted, y)).assign(
+                asymmetry=asymmetry(model.coef) if isinstance(model, LinearModel) else np.nan,
+                abs_bias_floor=list(map(chance_abs_bias, predicted != y)),
             )
             measures.loc[model.failed] = np.nan
-            labels = {
-                "cell": cell,
-                "run": runs,
-                "failed": model.failed,
-                "converged": model.converged,
-            }
-            tables.append(measures.assign(**labels))
+            status = {"failed": model.failed, "converged": model.converged}
+            tables.append(measures.assign(cell=cell, run=runs, **status))
         return pd.concat(tables)
 
 

@@ -27,8 +27,10 @@ class TwoLayer(ClassifierMixin, BaseEstimator):
             np.zeros(()),
         )
         order = np.concatenate([rng.permutation(n) for _ in range(_EPOCHS)]).reshape(-1, _BATCH)
-        single = partial(np.asarray, dtype=np.float32)
-        self.layers_ = jax.device_get(_train([*map(single, start)], single(X), single(y), order))
+        to_float32 = partial(np.asarray, dtype=np.float32)
+        self.layers_ = jax.device_get(
+            _train([*map(to_float32, start)], to_float32(X), to_float32(y), order)
+        )
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The image data and the networks of the experiments on images."""
+"""The networks of the experiments on images, and the cache of their weights and units."""

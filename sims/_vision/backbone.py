@@ -1,4 +1,4 @@
-"""A pretrained network: where it comes from, and its units for images, computed once."""
+"""Load a pretrained ResNet, and compute its pooled units for images."""
 
 import json
 import logging
@@ -6,20 +6,20 @@ import re
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._io.arrays import read_arrays
-from fwba_jax._io.downloads import MissingData, digest
-from fwba_jax._io.files import reading, write_atomically
+from fwba_jax._io.files import reading
 from fwba_jax._jax.threads import as_finished, worker_count
+from fwba_jax.datasets import MissingData
+from sims._runner.digests import digest
 from sims._vision import resnet
+from sims._vision.cache import cached
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ Pictures = UInt8[np.ndarray, "n height width 3"]
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """`digest` stands for all that decides an image's units."""
+    """A network with its preprocessing. `digest` is a hash of both, and names cached units."""
 
     network: resnet.ResNet
     pixels: int
@@ -43,55 +43,47 @@ class Backbone:
     digest: str
 
     def units(self, images: Pictures, folder: Path | None = None) -> Float[np.ndarray, "n units"]:
-        """They are saved in `folder` as they are computed, so an interruption loses little."""
-        folder = folder or platformdirs.user_cache_path("fwba-jax") / "networks"
+        """Each image's pooled units, cached in `folder` part by part so that a run can resume."""
         parts, last_line = [], time.monotonic()
         with _computing:
             for first in range(0, len(images), _IMAGES_A_FILE):
-                parts.append(self._saved(images[first : first + _IMAGES_A_FILE], folder))
+                part = images[first : first + _IMAGES_A_FILE]
+                name = f"units-{self.digest}-{digest(part)}"
+                parts += cached(folder, name, ["units"], partial(self._compute, part))
                 if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                     log.info("backbone: %d of %d images", first + len(parts[-1]), len(images))
                     last_line = time.monotonic()
         return np.concatenate(parts)
 
-    def inputs(self, images: Pictures) -> Float[np.ndarray, "n pixels pixels 3"]:
-        """Each image whole, resized and normalized. The publisher's crop would cut small ones."""
+    def _preprocess(self, images: Pictures) -> Float[np.ndarray, "n pixels pixels 3"]:
+        """Resize and normalize. The publisher also crops, which would cut small images."""
         size = self.pixels, self.pixels
         resized = [Image.fromarray(x).resize(size, Image.Resampling.BICUBIC) for x in images]
         return (np.array(resized, np.float32) / 255 - self.mean) / self.deviation
 
-    def _saved(self, images: Pictures, folder: Path) -> np.ndarray:
-        path = folder / f"units-{self.digest}-{digest(images)}.safetensors"
-        if path.exists():
-            try:
-                return read_arrays(path)["units"]
-            except (ValueError, KeyError):
-                log.warning("warning: %s is damaged; computing it again.", path)
-        # The last batch is filled with repeats, so that all share one program.
+    def _compute(self, images: Pictures) -> list[np.ndarray]:
+        # The last batch is filled with repeats, so that JAX compiles for one shape only.
         rows = np.arange(len(images) + -len(images) % _IMAGES_AT_ONCE) % len(images)
         batches = images[rows.reshape(-1, _IMAGES_AT_ONCE)]
 
         def work(place: int) -> np.ndarray:
-            return self.network(self.inputs(batches[place]))
+            return self.network(self._preprocess(batches[place]))
 
         done = dict(as_finished(work, range(len(batches)), worker_count(3e4 * self.pixels**2)))
         units = np.concatenate([done[place] for place in sorted(done)])[: len(images)]
         if not np.isfinite(units).all():
-            raise Mistake("The backbone's units are not finite; its weights may be damaged.")
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, safetensors.numpy.save({"units": units}))
-        return units
+            raise ValueError("The backbone's units are not finite; its weights may be damaged.")
+        return [units]
 
 
 def load_backbone(name: str, pixels: int | None, *, download: bool) -> Backbone:
-    """From a folder, or by its Hugging Face name. Only `download` touches the network."""
+    """Read a ResNet from a folder, or by its Hugging Face name. Only `download` fetches it."""
     pixels = PIXELS if pixels is None else pixels
-    check_count("--pixels", pixels, least=32, most=512)
     folder = Path(name).expanduser()
     if not folder.is_dir():
         folder = _from_the_hub(name, download)
     if missing := [file for file in _FILES if not (folder / file).is_file()]:
-        raise Mistake(
+        raise ValueError(
             f"The backbone {name} has no {missing[0]}. It needs {', '.join(_FILES)}; weights in "
             "a .bin file are pickles, which are never loaded."
         )
@@ -99,12 +91,13 @@ def load_backbone(name: str, pixels: int | None, *, download: bool) -> Backbone:
     with reading(preprocessing):
         settings = json.loads(preprocessing.read_bytes())
         mean, deviation = (np.full(3, settings[k], np.float32) for k in ("image_mean", "image_std"))
-    arrays = read_arrays(weights)
+    with reading(weights):
+        arrays = safetensors.numpy.load_file(weights)
     with reading(config):
         try:
             network = resnet.from_arrays(json.loads(config.read_bytes()), arrays)
         except KeyError as error:
-            raise Mistake(f"it, or {weights.name}, lacks {error}.") from None
+            raise ValueError(f"it, or {weights.name}, lacks {error}.") from None
     files = [np.fromfile(path, np.uint8) for path in (config, weights)]
     made_by = digest(np.array([VERSION, pixels]), mean, deviation, *files)
     return Backbone(network, pixels, mean, deviation, made_by)
@@ -112,7 +105,7 @@ def load_backbone(name: str, pixels: int | None, *, download: bool) -> Backbone:
 
 def _from_the_hub(name: str, download: bool) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise Mistake(
+        raise ValueError(
             "--backbone takes a folder, or a Hugging Face name such as microsoft/resnet-50; "
             f"there is no folder {name}."
         )

@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import safetensors.numpy
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int, UInt8
 
-from fwba_jax._io.arrays import read_arrays
-from fwba_jax._io.files import write_atomically
 from fwba_jax.networks import Cut
+from sims._vision.cache import cached
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ class ConvNet(eqx.Module):
         self.head = eqx.nn.Linear(_UNITS, classes, key=keys[4])
 
     def __call__(self, x: Array, start: int = 0, stop: int | None = None) -> Array:
-        """Layers `start` to `stop`, on one example."""
+        """Apply the layers from `start` up to `stop` to one example."""
         layers: list[Callable[[Array], Array]] = [
             *self.convolutions,
             lambda x: jax.nn.relu(self.dense(x.ravel())),
@@ -61,7 +59,7 @@ class ConvNet(eqx.Module):
         return x
 
     def cut(self, layer: str) -> Cut:
-        """Cut after `layer`, one of `LAYERS`."""
+        """The network split in two after `layer`, one of `LAYERS`."""
         return Cut(partial(self, start=LAYERS[layer]), partial(self, stop=LAYERS[layer]))
 
 
@@ -77,12 +75,10 @@ class _Block(eqx.Module):
 
     def __call__(self, x: Float[Array, "height width before"]) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
-        x = jax.lax.conv_general_dilated(x[None], self.kernel, (1, 1), "SAME", None, None, layout)[
-            0
-        ]
+        (x,) = lax.conv_general_dilated(x[None], self.kernel, (1, 1), "SAME", None, None, layout)
         height, width = x.shape[0] // 2, x.shape[1] // 2
         x = x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, -1)
-        # The gradient of these selections costs a third of a pooling window's.
+        # 2 x 2 max pooling by `where`, whose gradient costs a third of `reduce_window`'s.
         top, bottom = (_larger(x[:, row, :, 0], x[:, row, :, 1]) for row in (0, 1))
         return jax.nn.relu(_larger(top, bottom) + self.bias[None, None])
 
@@ -91,7 +87,7 @@ def _larger(a: Array, b: Array) -> Array:
     return jnp.where(a > b, a, b)
 
 
-def trained(
+def load_or_train(
     x: Images,
     y: Int[np.ndarray, " n"],
     classes: int,
@@ -99,23 +95,18 @@ def trained(
     epochs: int,
     mirror: bool,
     rng: np.random.Generator,
-    saved_as: Path,
+    folder: Path | None,
+    name: str,
 ) -> ConvNet:
-    """Load the weights `saved_as`, or train and save them. `mirror` flips half of the images."""
+    """Load the cached weights `name`, or train and cache them. `mirror` flips half the images."""
     network = ConvNet(x.shape[1:], classes, jax.random.key(rng.integers(2**31)))
     named, structure = jax.tree.flatten_with_path(network)
-    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
-    if saved_as.exists():
-        try:
-            arrays = read_arrays(saved_as)
-            return jax.tree.unflatten(structure, [jnp.asarray(arrays[name]) for name in names])
-        except (ValueError, KeyError):
-            log.warning("warning: %s is damaged; training again.", saved_as)
-    network = _train(network, x, y, epochs, mirror, rng, saved_as.stem)
-    arrays = dict(zip(names, jax.device_get(jax.tree.leaves(network)), strict=True))
-    saved_as.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(saved_as, safetensors.numpy.save(arrays))
-    return network
+    keys = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
+
+    def weights() -> list[np.ndarray]:
+        return jax.device_get(jax.tree.leaves(_train(network, x, y, epochs, mirror, rng, name)))
+
+    return jax.tree.unflatten(structure, map(jnp.asarray, cached(folder, name, keys, weights)))
 
 
 def _train(
@@ -129,9 +120,8 @@ def _train(
 ) -> ConvNet:
     batch = min(_BATCH, len(x))
     steps = len(x) // batch
-    rates = iter(
-        np.interp(np.linspace(0, 1, epochs * steps + 2)[1:], [0, 0.2, 1], [0, _PEAK_RATE, 0])
-    )
+    progress = np.linspace(0, 1, epochs * steps + 2)[1:]
+    rates = iter(np.interp(progress, [0, 0.2, 1], [0, _PEAK_RATE, 0]))
     state, last_line = _optimizer(0.0).init(network), time.monotonic()
     for epoch in range(epochs):
         losses = []

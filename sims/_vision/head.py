@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax.mitigations import Task
 from fwba_jax.networks import Cut
 from fwba_jax.rules import Descent
@@ -14,7 +13,7 @@ from fwba_jax.rules import Descent
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """It is used as a `ConvNet` is, but takes units in place of images."""
+    """A linear layer with the interface of a `ConvNet`, whose inputs are a backbone's units."""
 
     weight: Float[np.ndarray, "classes units"]
     bias: Float[np.ndarray, " classes"]
@@ -27,7 +26,7 @@ class Head:
         return Cut(lambda units: jnp.matmul(self.weight, units, precision="highest") + self.bias)
 
 
-def trained_head(
+def train_head(
     rule: Descent,
     units: Float[np.ndarray, "n units"],
     y: Int[np.ndarray, " n"],
@@ -35,11 +34,13 @@ def trained_head(
     seed: int,
     run: int,
 ) -> Head:
-    """With more than two classes, each against the rest, as `SGDClassifier` has it."""
+    """Train the layer by `rule`: with many classes, each against the rest, as in scikit-learn."""
     weight, bias = np.zeros((classes, units.shape[1]), np.float32), np.zeros(classes, np.float32)
     for label in range(classes == 2, classes):
         model = Task(rule, units[None], (y == label)[None], seed=seed, runs=[run]).baseline()[0]
         if model.failed:
-            raise Mistake("Training the head diverged; the backbone's units are too large for it.")
+            raise ValueError(
+                "Training the head diverged; the backbone's units are too large for it."
+            )
         weight[label], bias[label] = model.coef, model.intercept
     return Head(weight, bias)

@@ -10,8 +10,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from fwba_jax._inputs.checks import Mistake
-
 _EPSILON = 1e-5  # of PyTorch's batch normalization
 
 Convolution = tuple[Float[np.ndarray, "height width before after"], Float[np.ndarray, " after"]]
@@ -23,7 +21,7 @@ class Block(NamedTuple):
 
 
 class ResNet(NamedTuple):
-    """`strides` has a tuple for each block, with an entry for each of its convolutions."""
+    """A network's weights. `strides` has, for each block, the stride of each convolution."""
 
     stem: Convolution
     blocks: list[Block]
@@ -34,16 +32,17 @@ class ResNet(NamedTuple):
 
 
 def from_arrays(config: Mapping[str, Any], arrays: Mapping[str, Any]) -> ResNet:
+    """Build the network from the contents of config.json and model.safetensors."""
     kind = config.get("model_type"), config.get("hidden_act", "relu"), config.get("num_channels", 3)
     if kind != ("resnet", "relu", 3):
-        raise Mistake(
+        raise ValueError(
             "it must describe a ResNet of the transformers library, for color images and with "
             f"ReLU units, such as microsoft/resnet-50; its model_type is {kind[0]!r}."
         )
     prefix = "resnet." if "resnet.embedder.embedder.convolution.weight" in arrays else ""
 
     def convolution(name: str) -> Convolution:
-        """With its batch normalization folded in."""
+        """The named convolution's kernel and shift, with its batch normalization folded in."""
         kernel, gain, shift, mean, variance = (
             np.asarray(arrays[f"{prefix}{name}.{part}"], np.float32)
             for part in (

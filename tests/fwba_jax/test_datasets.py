@@ -9,7 +9,7 @@ from scipy import io, sparse
 
 from fwba_jax._io.downloads import File, locate
 from fwba_jax.datasets import DATASETS, MissingData, load
-from sims._data.adult import load_adult
+from sims._data.tables import load_adult
 
 CONTENT = b"some data " * 100
 CHECKSUMS = [

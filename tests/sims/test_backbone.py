@@ -23,6 +23,7 @@ def test_units_are_the_publishers(kind):
     np.testing.assert_allclose(units, np.loadtxt(BACKBONES / kind / "expected.txt"), atol=2e-4)
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_units_are_computed_once_and_every_mitigation_is_paired(tmp_path, monkeypatch):
     flags = f"{FLAGS} --weights-dir {tmp_path}/units"
     first = run(DeepExperts, flags, tmp_path / "first")
@@ -32,10 +33,14 @@ def test_units_are_computed_once_and_every_mitigation_is_paired(tmp_path, monkey
     pd.testing.assert_frame_equal(run(DeepExperts, flags, tmp_path / "second"), first)
 
 
-def test_many_classes(tmp_path):
-    summary = run(ClassPriors, f"{FLAGS} --shares {'1 ' * 10}", tmp_path)
+@pytest.mark.usefixtures("_no_figures")
+def test_many_classes_of_which_one_has_no_rows(tmp_path, capsys):
+    summary = run(ClassPriors, f"{FLAGS} --shares 0 {'1 ' * 9}", tmp_path)
     assert summary.mitigation.tolist() == ["none", "experts"]
     assert summary.kept[1] <= summary.kept[0] == 1
+    first = pd.read_csv(tmp_path / "classes.csv").iloc[0]
+    assert (first.rows, np.isnan(first.bias)) == (0, True)
+    assert "undefined (0 rows)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

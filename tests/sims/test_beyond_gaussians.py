@@ -8,8 +8,8 @@ import theory
 from fwba_jax import sample, simulate
 from fwba_jax.datasets import load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
+from sims._claims.ink import ink_test
 from sims._data.equal_spreads import with_equal_spreads
-from sims._vision.ink import ink_test
 from sims.asymmetry_sweep import AsymmetrySweep
 from sims.learning_curve import LearningCurve
 from sims.mechanisms import Mechanisms
@@ -80,14 +80,6 @@ def test_the_two_causes(tmp_path):
     bias = run(Mechanisms, f"{flags} --seeds 6", tmp_path).bias
     assert bias[:3].tolist() == pytest.approx([0.18, -0.285, 0], abs=0.06)
     assert bias[3] < -0.1
-
-
-def test_a_learning_curve_without_the_public_sets(tmp_path, capsys):
-    summary = run(LearningCurve, "--n 30 100 --rule lbfgs --seeds 8", tmp_path)
-    assert "sms-spam: Not run" in capsys.readouterr().out
-    spread = pd.read_parquet(tmp_path / "runs.parquet").groupby("n").bias.std()
-    assert summary.bias_sd.tolist() == pytest.approx(spread.tolist())
-    assert not summary.columns.str.startswith("predicted").any()
 
 
 def test_sandals_against_ankle_boots(data_dir, tmp_path):

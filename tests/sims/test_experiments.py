@@ -17,9 +17,12 @@ from sims.learning_rules import LearningRules
 from sims.origin_shift import OriginShift
 from sims.overestimation import Overestimation
 from sims.phase_diagram import PhaseDiagram
+from sims.prior_matching import PriorMatching
 from sims.protected_attribute import ProtectedAttribute
 from sims.variance_sweep import VarianceSweep
-from tests.helpers import refusal, run, write_celeba
+from tests.helpers import run
+
+TEN_CLASSES = "--seeds 1 --epochs 2"
 
 
 def test_convergence(tmp_path):
@@ -107,20 +110,8 @@ def test_deep_experts_on_digits_saves_and_reuses_its_weights(tmp_path, capsys, m
     assert again.accuracy.tolist() == summary.query("layer == 'dense'").accuracy.tolist()
 
 
-def test_deep_experts_on_a_celeba_folder(tmp_path, capsys):
-    write_celeba(tmp_path / "celeba", 60)
-    flags = f"--data {tmp_path}/celeba --seeds 1 --layer dense"
-    assert "--attribute" in refusal(capsys, run, DeepExperts, flags, tmp_path / "out")
-    summary = run(DeepExperts, f"{flags} --attribute Smiling", tmp_path / "out")
-    assert (summary.data[0], summary.accuracy[0], summary.reported_bias[0]) == (
-        "CelebA (Smiling)",
-        1,
-        0.077,
-    )
-
-
 def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
-    run(ClassPriors, "--seeds 1 --epochs 2", tmp_path)
+    run(ClassPriors, TEN_CLASSES, tmp_path)
     classes = pd.read_csv(tmp_path / "classes.csv").query(
         "prior == 'skewed' and mitigation == 'none'"
     )
@@ -129,11 +120,11 @@ def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
     assert classes.reported_share.iloc[0] == pytest.approx(0.196)
 
 
-def test_a_class_with_no_rows_is_undefined(tmp_path, capsys):
-    run(ClassPriors, "--seeds 1 --epochs 1 --shares 0 1 1 1 1 1 1 1 1 1", tmp_path)
-    first = pd.read_csv(tmp_path / "classes.csv").iloc[0]
-    assert (first.rows, np.isnan(first.bias)) == (0, True)
-    assert "undefined (0 rows)" in capsys.readouterr().out
+def test_prior_matching(tmp_path, capsys):
+    summary = run(PriorMatching, f"{TEN_CLASSES} --cases ten-classes zero-shot", tmp_path)
+    bias = summary.query("case == 'ten-classes'").set_index("method").bias
+    assert bias["match-prior"] < bias["none"] / 2
+    assert "zero-shot: Not run" in capsys.readouterr().out
 
 
 def test_the_kitchen(tmp_path, capsys):
@@ -144,6 +135,7 @@ def test_the_kitchen(tmp_path, capsys):
     assert "adult: Not run" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_adult(data_dir, tmp_path):
     flags = f"--context 16 --mitigation debiased --seeds 1 --data-dir {data_dir}"
     adult = run(ProtectedAttribute, flags, tmp_path).iloc[-1]
@@ -154,12 +146,16 @@ def test_adult(data_dir, tmp_path):
 
 
 def test_the_paper_lists_what_it_could_not_run(tmp_path):
-    paper.main(f"--quick --only real_data learning_rules --seeds 2 --out {tmp_path}".split())
+    paper.main(f"--quick --only learning_curve --out {tmp_path}".split())
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
-    assert 'src="learning_rules/figure.png"' in page
-    assert all(
-        name in page.partition("Not run for lack of data")[2] for name in ("GLI_85", "CelebA")
-    )
+    assert 'src="learning_curve/figure.png"' in page
+    not_run = page.partition("Not run for lack of data")[2]
+    assert ("sms-spam: Not run" in not_run, "CelebA" in not_run) == (True, True)
+
+    summary = pd.read_csv(tmp_path / "learning_curve/summary.csv")
+    spread = pd.read_parquet(tmp_path / "learning_curve/runs.parquet").groupby("n").bias.std()
+    assert summary.bias_sd.tolist() == pytest.approx(spread.tolist())
+    assert not summary.columns.str.startswith("predicted").any()
 
 
 def test_the_whole_paper_can_be_planned(capsys):

@@ -2,11 +2,13 @@ import io
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
-from sims._vision.celeba import load_celeba
-from sims._vision.image_data import load_images
-from tests.helpers import write_celeba
+from sims._data.images import load_celeba, load_images
+from sims.deep_experts import DeepExperts
+from tests.helpers import refusal, run
 
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
 
@@ -19,6 +21,20 @@ def write_archive(path, names=BATCHES):
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
             member.size = 2 * 3073
             archive.addfile(member, io.BytesIO(b"\2" + record + b"\6" + record))
+
+
+def write_celeba(folder, count):
+    """A folder of CelebA's layout, in which the smiling pictures are the bright ones."""
+    (folder / "img_align_celeba").mkdir(parents=True)
+    lines = [str(count), "Male Smiling "]
+    for number in range(1, count + 1):
+        name, smiling = f"{number:06}.jpg", number % 2
+        Image.new("RGB", (178, 218), (50 + 150 * smiling,) * 3).save(
+            folder / "img_align_celeba" / name
+        )
+        lines.append(f"{name} -1 {2 * smiling - 1:2}")
+    (folder / "list_attr_celeba.txt").write_text("\n".join(lines) + "\n")
+    return folder / "list_attr_celeba.txt"
 
 
 def test_the_binary_archive(tmp_path):
@@ -64,6 +80,21 @@ def test_celeba(tmp_path, as_csv):
         2,
     )
     np.testing.assert_array_equal(data.x_train.mean(axis=(1, 2, 3)) > 128, data.y_train)
+
+
+def test_deep_experts_takes_a_celeba_folder(tmp_path, capsys):
+    write_celeba(tmp_path, 20)
+    assert "--attribute" in refusal(capsys, run, DeepExperts, f"--data {tmp_path}", tmp_path / "o")
+    experiment = DeepExperts(data=str(tmp_path), attribute="Smiling").resolved()
+    cells = experiment.annotate(pd.DataFrame(experiment.points()), None)
+    assert (cells.data[0], cells.reported_bias[0]) == ("CelebA (Smiling)", 0.077)
+
+
+@pytest.mark.slow
+def test_a_network_learns_from_a_celeba_folder(tmp_path):
+    write_celeba(tmp_path, 60)
+    flags = f"--data {tmp_path} --attribute Smiling --seeds 1 --layer dense"
+    assert run(DeepExperts, flags, tmp_path / "out").accuracy[0] == 1
 
 
 def test_faults_in_celeba_are_named(tmp_path):

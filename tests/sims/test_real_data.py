@@ -68,6 +68,7 @@ def test_a_missing_set_is_a_row_unless_it_was_named(tmp_path, capsys):
     assert "GLI_85.mat" in refusal(capsys, run, RealData, "--datasets glioma", tmp_path / "named")
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_changed_data_is_not_mixed_with_old_results(tmp_path, capsys):
     flags = f"--datasets {tmp_path}/own.npz --mitigation none --rule naive-bayes --seeds 2"
     np.savez(tmp_path / "own.npz", X=np.eye(8), Y=np.arange(8) % 2)
@@ -76,6 +77,7 @@ def test_changed_data_is_not_mixed_with_old_results(tmp_path, capsys):
     assert "own.npz has changed" in refusal(capsys, run, RealData, flags, tmp_path / "out")
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_debiased_beats_experts_on_real_data(data_dir, tmp_path):
     flags = (
         f"--datasets arcene colon --mitigation experts debiased --seeds 12 --data-dir {data_dir}"
@@ -91,6 +93,7 @@ def test_names_stay_text_in_tables():
     assert r"\textbackslash{}input\{x\}\_50\% & 1 $\pm$ 2 \\" in typeset.latex(table)
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_the_papers_figures_stand_only_beside_its_own_rule(tmp_path):
     flags = "--datasets synthetic --mitigation none --rule sgd lbfgs --seeds 2"
     assert run(RealData, flags, tmp_path).reported_bias.isna().tolist() == [False, True]

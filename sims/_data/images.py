@@ -1,16 +1,18 @@
-"""Image data: CIFAR-10, files of the same layout, and scikit-learn's digits."""
+"""Image data: CIFAR-10, files of its layout, a user's copy of CelebA, and scikit-learn's digits."""
 
+import re
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int, UInt8
+from PIL import Image, ImageOps
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.arrays import contents, find, read_arrays
 from fwba_jax._io.downloads import File, data_folder, locate
 from fwba_jax._io.files import reading
+from sims._runner.flags import OneOf
 
 CIFAR_ARCHIVE = File(
     "cifar10/cifar-10-binary.tar.gz",
@@ -19,24 +21,18 @@ CIFAR_ARCHIVE = File(
 )
 CIFAR_JPEG = "cifar10/cifar10_jpeg_subset.npz"
 CIFAR_CLASSES = (
-    "airplane",
-    "automobile",
-    "bird",
-    "cat",
-    "deer",
-    "dog",
-    "frog",
-    "horse",
-    "ship",
-    "truck",
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
 )
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _RECORD_BYTES = 1 + 3 * 32 * 32
+_CELEBA_PIXELS = 32
+_CELEBA_TEST_SHARE = 0.1  # in file order, close to the official test partition
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`source` is what results call the data. `mirrorable` images mean the same when flipped."""
+    """A split data set. `source` names it in results; `mirrorable` says that flips keep a label."""
 
     source: str
     classes: tuple[str, ...]
@@ -48,13 +44,14 @@ class Images:
 
 
 def best_at_hand(data_dir: Path | None) -> str:
+    """The first of cifar10, cifar10-jpeg and digits that is on this machine."""
     if (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
         return "cifar10"
     return "cifar10-jpeg" if (data_folder(data_dir) / CIFAR_JPEG).exists() else "digits"
 
 
 def load_images(name: str, data_dir: Path | None = None, *, download: bool = False) -> Images:
-    """ "cifar10", "cifar10-jpeg", "digits", or the path of a binary archive or an `.npz`."""
+    """Read cifar10, cifar10-jpeg or digits by name, or a CIFAR archive or an `.npz` by path."""
     match name.lower():
         case "digits":
             return _digits()
@@ -84,10 +81,10 @@ def _read_archive(path: Path) -> Images:
                 file := archive.extractfile(member)
             ):
                 if not member.size or member.size % _RECORD_BYTES or member.size > 2**30:
-                    raise Mistake(f"{name} is truncated, or is not CIFAR-10.")
+                    raise ValueError(f"{name} is truncated, or is not CIFAR-10.")
                 batches[name] = np.frombuffer(file.read(), np.uint8).reshape(-1, _RECORD_BYTES)
         if missing := [name for name in _BATCHES if name not in batches]:
-            raise Mistake(
+            raise ValueError(
                 f"it has no {missing[0]}. Use {Path(CIFAR_ARCHIVE.path).name}; the Python version "
                 "of CIFAR-10 holds pickles, which are never loaded."
             )
@@ -103,7 +100,7 @@ def _read_npz(path: Path) -> Images:
         x = x[..., None].repeat(3, axis=-1) if x.ndim == 3 else x
         pictures = x.dtype == np.uint8 and x.shape[3:] == (3,) and min(x.shape[1:3]) >= 8
         if not pictures or y.dtype.kind not in "iu" or len(x) != len(y) or y.min(initial=0) < 0:
-            raise Mistake(
+            raise ValueError(
                 f"{path} must hold x_train and x_test as uint8 images (n, height, width, 3) of at "
                 f"least 8 x 8, and y_train and y_test as class numbers. "
                 f"It holds {contents(arrays)}."
@@ -113,3 +110,53 @@ def _read_npz(path: Path) -> Images:
     jpeg = path.name == Path(CIFAR_JPEG).name
     source = "CIFAR-10 (JPEG-degraded subset)" if jpeg else path.name
     return Images(source, tuple(map(str, names)), parts[0], parts[1], parts[2], parts[3], jpeg)
+
+
+def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
+    """CelebA (Liu et al. 2015): the first `most_rows` images of each split, as thumbnails."""
+    listings = [folder / f"list_attr_celeba.{kind}" for kind in ("txt", "csv")]
+    listing = next(filter(Path.exists, listings), listings[0])
+    attributes, rows = _read_celeba_listing(listing)
+    spelled = {name.lower(): name for name in attributes}.get(attribute.lower(), attribute)
+    column = OneOf("CelebA attribute", {n: i for i, n in enumerate(attributes, 1)}).pick(spelled)
+
+    pictures = folder / "img_align_celeba"
+    pictures = pictures / pictures.name if (pictures / pictures.name).is_dir() else pictures
+    first_test = len(rows) - max(1, round(_CELEBA_TEST_SHARE * len(rows)))
+    parts = []
+    for split in (rows[:first_test][:most_rows], rows[first_test:][:most_rows]):
+        x = np.empty((len(split), _CELEBA_PIXELS, _CELEBA_PIXELS, 3), np.uint8)
+        for place, row in enumerate(split):
+            x[place] = _thumbnail(pictures / Path(row[0]).name)
+        parts += [x, np.array([row[column] == "1" for row in split], int)]
+    return Images(
+        f"CelebA ({spelled})", (f"not {spelled}", spelled), parts[0], parts[1], parts[2], parts[3]
+    )
+
+
+def _read_celeba_listing(path: Path) -> tuple[list[str], list[list[str]]]:
+    """The attributes' names, and a row for each image: its file, then 1 or -1 for each."""
+    with reading(path):
+        text = path.read_text(encoding="utf-8-sig")
+        lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]
+        if len(lines) < 2:
+            raise ValueError("it lists no images.")
+        promised = int(lines.pop(0)[0]) if lines[0][0].isdigit() else len(lines) - 1
+        if len(lines) < 2 or len(lines) - 1 != promised:
+            raise ValueError(f"it should list {promised} images, and lists {len(lines[1:])}.")
+        header, *rows = lines
+        attributes = header[header[0].lower() == "image_id" :]
+        for row in rows:
+            if len(row) != len(attributes) + 1 or not {"1", "-1"}.issuperset(row[1:]):
+                raise ValueError(
+                    f"the line of {row[0]} must have {len(attributes)} values of 1 or -1."
+                )
+    return attributes, rows
+
+
+def _thumbnail(path: Path) -> np.ndarray:
+    with reading(path), Image.open(path) as image:
+        image.draft(
+            "RGB", (2 * _CELEBA_PIXELS, 2 * _CELEBA_PIXELS)
+        )  # lets the JPEG decoder skip detail
+        return np.asarray(ImageOps.fit(image.convert("RGB"), (_CELEBA_PIXELS, _CELEBA_PIXELS)))

@@ -9,7 +9,7 @@ _SHUFFLES = 20_000
 
 
 class InkTest(NamedTuple):
-    """The line is through the origin, since swapping a pair's classes negates both values."""
+    """A regression of bias on ink. It has no intercept, since swapping a pair negates both."""
 
     slope: float
     slope_se: float
@@ -23,7 +23,7 @@ def ink_test(
     pairs: Int[np.ndarray, "pairs 2"],
     bias: Float[np.ndarray, " pairs"],
 ) -> InkTest:
-    """Pairs share their classes, so classes are what is shuffled, and what is left out in turn."""
+    """Pairs are not independent, so the permutation test and the jackknife are over classes."""
     shuffled = np.random.default_rng(0).permuted(np.tile(ink, (_SHUFFLES, 1)), axis=1)
     gaps = np.diff(np.vstack([ink, shuffled])[:, pairs], axis=-1)[..., 0]
     correlations = gaps @ bias / np.linalg.norm(gaps, axis=1) / max(np.linalg.norm(bias), 1e-300)
