@@ -1,4 +1,4 @@
-"""What rules and mitigations return. Users' pickles name this module, so it stays where it is."""
+"""Fitted classifiers. Users' pickles name this module and its classes, so they stay here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -54,16 +54,16 @@ class LinearModel:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """The coordinates (x - origin) * stretch, or a batch of them."""
+    """A change of coordinates, x -> (x - origin) * stretch; or a batch of them on leading axes."""
 
     origin: Float[np.ndarray, "*batch d"]
     stretch: Float[np.ndarray, "*batch d"]
 
-    def enter(self, X: Float[Any, "n d"]) -> Float[Any, "n d"]:
+    def transform(self, X: Float[Any, "n d"]) -> Float[Any, "n d"]:
         return (X - self.origin[None]) * self.stretch[None]
 
-    def leave(self, model: Any) -> Any:
-        """The same classifier, or linear ones, for rows in the original coordinates."""
+    def restore(self, model: Any) -> Any:
+        """Convert a model that was trained on transformed rows into one that takes raw rows."""
         if isinstance(model, Classifier):
             return replace(model, frame=self)
         with np.errstate(invalid="ignore", over="ignore"):  # a run that diverged stays so
@@ -77,7 +77,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """An `estimator` that is not linear, fitted to the labels 0 and 1, perhaps in a `frame`."""
+    """Wraps a fitted `estimator` that is not linear. `frame`, if set, transforms its rows."""
 
     estimator: Any
     converged: bool = True
@@ -89,7 +89,9 @@ class Classifier:
         """Whether each row is called class 1; or with `classes`, its label."""
         X = np.asarray(X)
         check_rows(X)
-        said = np.asarray(self.estimator.predict(self.frame.enter(X) if self.frame else X.copy()))
+        said = np.asarray(
+            self.estimator.predict(self.frame.transform(X) if self.frame else X.copy())
+        )
         if said.shape not in ((len(X),), (len(X), 1)) or not is_binary(said):
             raise Mistake(
                 f"{type(self.estimator).__name__}.predict must give 0 or 1 for each of {len(X):,} "
@@ -100,7 +102,7 @@ class Classifier:
 
 @dataclass(frozen=True, eq=False)
 class Classifiers:
-    """A batch of classifiers that are not all linear. It is used as a batch of linear ones is."""
+    """A batch of classifiers, not all linear, that indexes and predicts like a `LinearModel`."""
 
     each: np.ndarray
     classes: np.ndarray | None = None
@@ -132,18 +134,15 @@ Models = LinearModel | Classifiers
 
 
 def stack(models: Sequence[Any]) -> Any:
-    """Single classifiers as a batch: a `LinearModel` if they are all linear, else `Classifiers`."""
+    """Join classifiers into a batch: a `LinearModel` if all are linear, else `Classifiers`."""
     if not all(isinstance(model, LinearModel) for model in models):
         return Classifiers(np.fromiter(models, object))
-    return LinearModel(
-        np.stack([model.coef for model in models]),
-        np.stack([model.intercept for model in models]),
-        np.stack([model.converged for model in models]),
-    )
+    parts = zip(*((model.coef, model.intercept, model.converged) for model in models), strict=True)
+    return LinearModel(*map(np.stack, parts))
 
 
 def as_rows(X: Any) -> np.ndarray:
-    """Finite rows to train on: float32 stays so, and anything else becomes float64."""
+    """Check that `X` is dense and finite, and convert it to float64 unless it is float32."""
     if sparse.issparse(X):
         raise Mistake("X must be dense rows; fwba_jax.estimators keeps sparse ones sparse.")
     try:

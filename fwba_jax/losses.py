@@ -11,17 +11,17 @@ __all__ = ["hinge", "logistic", "modified_huber", "perceptron", "squared_hinge"]
 
 
 def logistic(margin: Array) -> Array:
-    """log(1 + exp(-margin))."""
+    """The logistic loss, log(1 + exp(-margin))."""
     return _softplus(-margin)
 
 
 def hinge(margin: Array) -> Array:
-    """max(0, 1 - margin)."""
+    """The hinge loss of an SVM, max(0, 1 - margin)."""
     return perceptron(margin - 1)
 
 
 def squared_hinge(margin: Array) -> Array:
-    """max(0, 1 - margin)^2."""
+    """The squared hinge loss, max(0, 1 - margin)^2."""
     return hinge(margin) ** 2
 
 
@@ -31,7 +31,7 @@ def modified_huber(margin: Array) -> Array:
 
 
 def perceptron(margin: Array) -> Array:
-    """max(0, -margin)."""
+    """The perceptron's loss, max(0, -margin)."""
     return jnp.where(margin <= 0, -margin, 0)
 
 

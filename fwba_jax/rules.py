@@ -1,8 +1,8 @@
 """Learning rules: immutable values that say how a linear classifier is trained.
 
-Each declares whether it commutes with rotations of the features, which lets the engine shrink wide
-problems, and what theory predicts it. A `version`, 1 unless stated, is raised whenever a class's
-results change by more than rounding, so that older saved runs are not mixed with new ones.
+Each declares whether it commutes with rotations of the features (rotating the rows only rotates the
+weights), which lets the simulator shrink wide problems. A class's `version`, 1 unless stated, is
+raised whenever its results change by more than rounding, so that old saved runs are not reused.
 """
 
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ def _sklearn_steps(t: Any) -> Any:
 
 @_saved_as("_slowly_falling_steps")
 def _slowly_falling_steps(t: Any) -> Any:
-    """An exponent between 1/2 and 1 makes the averaged weights converge at the best rate."""
+    """The step sizes of averaged SGD. It converges fastest with an exponent between 1/2 and 1."""
     return 0.5 * (1 + t / 10) ** -0.65
 
 
@@ -60,7 +60,7 @@ class Descent:
         learning_rate: A constant, or a function from an array of step numbers to their sizes, such
             as an optax schedule.
         penalty: On the weights, never the intercept. "l1" is the cumulative kind.
-        alpha: The penalty's strength, per row. It leaves the step alone.
+        alpha: The penalty's strength, per row. Unlike scikit-learn's, it does not change the step.
         optimizer: A function from a learning rate to an optax optimizer, such as `optax.adam`.
             None takes plain steps.
         epochs: Passes over the data.
@@ -113,7 +113,7 @@ class Descent:
 
 @dataclass(frozen=True, kw_only=True)
 class Ridge:
-    """The minimum of sum_i logistic(margin_i) + lam/2 |w|^2 + lam_b/2 b^2."""
+    """Converged logistic regression: it minimizes the summed loss + lam/2 |w|^2 + lam_b/2 b^2."""
 
     lam: float = 1.0
     lam_b: float = 0.0
@@ -130,7 +130,7 @@ class Ridge:
 
 class _Unpredicted:
     def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
-        """Raise `theory.NoPrediction`."""
+        """Raise `theory.NoPrediction`, since no theory covers this rule."""
         raise theory.NoPrediction(f"Theory does not cover {_name(self)}.")
 
 
@@ -147,7 +147,7 @@ class SVM(_Unpredicted):
 
 @dataclass(frozen=True)
 class NaiveBayes(_Unpredicted):
-    """The Bayes-optimal formula with the sample's prior, class means and pooled variances."""
+    """Gaussian naive Bayes, with each feature's variance pooled over the classes."""
 
     commutes_with_rotations = False
     version = 2
@@ -155,7 +155,7 @@ class NaiveBayes(_Unpredicted):
 
 @dataclass(frozen=True, eq=False)
 class _Estimator(_Unpredicted):
-    """A scikit-learn classifier, cloned for each fit."""
+    """A scikit-learn classifier used as a rule. It is cloned for each fit."""
 
     estimator: Any
     _saved_as = "_Estimator"
@@ -176,6 +176,7 @@ Rule = Descent | Ridge | SVM | NaiveBayes
 _AnyRule = Rule | _Estimator
 
 _small_batches = partial(Descent, learning_rate=0.01, batch_size=32, epochs=20)
+_full_batch = partial(Descent, learning_rate=0.01, batch_size=None, epochs=200)
 
 RULES: Mapping[str, Rule] = MappingProxyType(
     {
@@ -188,13 +189,7 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "sgd-one-pass": Descent(learning_rate=0.01, penalty="none", epochs=1),
         "momentum": _small_batches(optimizer=_momentum, isotropic_optimizer=True),
         "adam": _small_batches(optimizer=optax.adam),
-        "gd": Descent(
-            optimizer=optax.sgd,
-            learning_rate=0.01,
-            batch_size=None,
-            epochs=200,
-            isotropic_optimizer=True,
-        ),
+        "gd": _full_batch(optimizer=optax.sgd, isotropic_optimizer=True),
         "lbfgs": Ridge(),
         "lbfgs-penalized-intercept": Ridge(lam_b=1.0),
         "svm": SVM(),
@@ -208,7 +203,7 @@ def _name(rule: object) -> str:
 
 
 def _resolve(rule: Any) -> _AnyRule:
-    """A rule from its name, itself, or a scikit-learn classifier."""
+    """Turn what the user gave as `rule` (a name, a rule or a classifier) into a rule."""
     if isinstance(rule, _AnyRule):
         return rule
     if isinstance(rule, str):

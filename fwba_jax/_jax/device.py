@@ -1,4 +1,4 @@
-"""What differs between a CPU and an accelerator.
+"""Compile and batch JAX functions in the way that suits a CPU, or an accelerator.
 
 An accelerator wants many runs side by side. A CPU wants one run at a time on each core, so that
 its data stays in cache, and each training loop compiled whole.
@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 
 log = logging.getLogger(__name__)
+
+_ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32
 
 # These options are experimental, so only programs that have a fallback without them may use them.
 _FUSING_OPTIONS = {
@@ -33,10 +35,16 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def each(function: Callable[..., Any], *batched: Any, first: Any = None) -> Any:
+def runs_per_call(runs: int, entries_each: int) -> int:
+    """How many runs a compiled call takes. On a CPU it ignores `runs`, so one program serves."""
+    most = min(max(_ENTRIES_A_CALL // entries_each, 1), _MOST_RUNS_A_CALL)
+    return 1 << (most.bit_length() - 1 if on_cpu() else (runs - 1).bit_length())
+
+
+def map_batch(function: Callable[..., Any], *batched: Any, first: Any = None) -> Any:
     """Apply `function` along the leading axis of its arguments.
 
-    With `first`, only so many results count. A CPU skips the others, so padding costs it nothing.
+    Only the `first` results are needed, if that is given. A CPU skips the rest, which are padding.
     """
     if not on_cpu():
         return jax.vmap(function)(*batched)
@@ -49,19 +57,20 @@ def each(function: Callable[..., Any], *batched: Any, first: Any = None) -> Any:
         zeros = partial(jax.tree.map, jnp.zeros_like, shapes)
         return jax.lax.cond(place < first, partial(function, *arguments), zeros)
 
-    return each(if_wanted, jnp.arange(len(jax.tree.leaves(batched)[0])), *batched)
+    return map_batch(if_wanted, jnp.arange(len(jax.tree.leaves(batched)[0])), *batched)
 
 
 class Program:
-    """A compiled function, whose first `static` arguments shape the program.
+    """A jitted function with `static` static arguments, whose inner loops are fused if possible.
 
-    It takes the keyword `whole`. On a CPU, `whole(part, *arguments)` calls `part` as `one_kernel`.
+    The function receives the keyword `kernel`, and calls its loop as `kernel(loop, *arguments)`.
+    On a CPU that is `one_kernel`; elsewhere, or if XLA refuses, it is an ordinary call.
     """
 
     def __init__(self, function: Callable[..., Any], *, static: int) -> None:
         jit = partial(jax.jit, static_argnums=tuple(range(static)))
-        self._fused = jit(partial(function, whole=one_kernel), compiler_options=_FUSING_OPTIONS)
-        self._unfused = jit(partial(function, whole=call))
+        self._fused = jit(partial(function, kernel=one_kernel), compiler_options=_FUSING_OPTIONS)
+        self._unfused = jit(partial(function, kernel=call))
         self._unfusable: set[Hashable] = set()
 
     def __call__(self, kind: Hashable, *arguments: Any, fuse: bool) -> Any:

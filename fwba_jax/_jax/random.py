@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Complex, Float, Int
 
-from fwba_jax._jax.device import each
+from fwba_jax._jax.device import map_batch
 from fwba_jax._jax.keys import Key
 
 
@@ -32,18 +32,18 @@ def words(key: Key, row: Array, column: Array) -> tuple[Array, Array]:
 
 
 def uniform(key: Key, row: Array, column: Array) -> Array:
-    """Uniform on (0, 1]."""
+    """A uniform random number in (0, 1] for each position."""
     return _unit(words(key, row, column)[0])
 
 
 def uniforms(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
-    """Uniform on (0, 1]. Each call of the generator serves two rows."""
+    """A matrix of uniform random numbers in (0, 1]. Each call of the generator serves two rows."""
     both, first = _row_pairs(key, rows, columns), np.array([[[True], [False]]])
     return jnp.where(first, both.real, both.imag).reshape(-1, columns)[:rows]
 
 
 def normals(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
-    """Standard normals. The same two words serve two rows, at angles a quarter turn apart."""
+    """A matrix of standard normals. Each pair of rows is the cosine and sine of Box-Muller."""
     both = _row_pairs(key, rows, columns)
     turns = both.imag - np.array([[[0], [0.25]]], np.float32)
     return _box_muller(both.real, turns).reshape(-1, columns)[:rows]
@@ -57,11 +57,11 @@ def _row_pairs(key: Key, rows: int, columns: int) -> Complex[Array, "pairs 2 col
         return lax.complex(*map(_unit, words(key, pair, jnp.arange(columns))))
 
     pairs = -(-rows // 2)
-    return jnp.broadcast_to(each(two, jnp.arange(pairs))[:, None], (pairs, 2, columns))
+    return jnp.broadcast_to(map_batch(two, jnp.arange(pairs))[:, None], (pairs, 2, columns))
 
 
 def chi(key: Key, freedom: Float[Array, " d"]) -> Float[Array, " d"]:
-    """The lengths of standard normal vectors with `freedom` >= 2 entries (Marsaglia and Tsang)."""
+    """Chi variables with `freedom` >= 2 degrees, by Marsaglia and Tsang's gamma sampler."""
     shape, column = freedom / 2 - 1 / 3, jnp.arange(len(freedom))
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -89,7 +89,7 @@ def shuffled(key: Key, epoch: Array, rows: Int[Array, " n"], count: Array) -> In
 
 
 def _box_muller(unit: Array, turns: Array) -> Array:
-    """sqrt(-2 log(unit)) cos(2 pi turns), for turns in [-1, 1]."""
+    """Turn two uniforms into a normal: sqrt(-2 log(unit)) cos(2 pi turns), for |turns| <= 1."""
     angle = 2 * math.pi * (jnp.abs(jnp.abs(turns) - 0.5) - 0.25)
     # On half a turn this series is exact in float32, and unlike XLA's sine it is vectorized.
     series = jnp.zeros_like(angle)

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def worker_count(memory_each: float) -> int:
-    """One worker for each core or accelerator, or as many as fit in memory."""
+    """How many workers to start: one for each core or accelerator, or as many as fit in memory."""
     wanted = cpu_count() if on_cpu() else jax.local_device_count()
     return max(1, min(wanted, int(0.8 * capacity() / max(memory_each, 1))))
 
@@ -28,7 +28,7 @@ def worker_count(memory_each: float) -> int:
 def as_finished(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[tuple[Item, Result]]:
-    """Yield each item with its result, in any order, with only a few under way at a time."""
+    """Run `work` on threads, a few items at a time, and yield (item, result) as each finishes."""
 
     def on_device(item: Item, device: jax.Device) -> tuple[Item, Result]:
         with jax.default_device(device):

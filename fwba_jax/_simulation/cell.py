@@ -13,10 +13,10 @@ from fwba_jax.rules import Descent, _name, _resolve
 
 @dataclass(frozen=True)
 class Cell:
-    """What to draw, how many rows, and how to train. Each argument is one value of `simulate`'s.
+    """One point of a sweep: a distribution, a number of training rows, a rule and a mitigation.
 
-    `rule` and `mitigation` then hold values, whichever way they were given. With `step`, a gradient
-    rule is measured after that many steps.
+    Each is one value of that argument of `simulate`; names are replaced by the values that they
+    name. With `step`, a gradient rule is measured after that many steps.
     """
 
     distribution: Any

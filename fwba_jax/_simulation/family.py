@@ -1,4 +1,4 @@
-"""Cells that are run on one draw."""
+"""A family: the cells of a sweep that are trained together, on one draw of the data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ import pandas as pd
 from fwba_jax._jax.keys import cut
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.measure import measure
-from fwba_jax._simulation.train import Batch, train
+from fwba_jax._simulation.train import train
+from fwba_jax._training.fits import Batch
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.distributions._base import Distribution
 
@@ -20,6 +21,7 @@ class Family:
     """Cells, by their index in the sweep, whose samples are leading columns of `source`'s.
 
     Attributes:
+        reduced: Whether `source` is a rotated, narrower stand-in for the cells' distribution.
         batch: Runs for each compiled call.
         chunk: Runs to save at a time: whole batches, about a second's worth.
         memory: An upper estimate of the bytes that a call of `run` needs.
@@ -34,7 +36,7 @@ class Family:
     memory: float = 0
 
     def run(self, seed: int, runs: range) -> pd.DataFrame:
-        """A row for each cell and run. Cells that have a `step` get their `intercept` too."""
+        """Train and measure: a row for each cell and run, with `intercept` if cells have steps."""
         count = len(self.cells)
         return pd.DataFrame(
             {
@@ -46,26 +48,22 @@ class Family:
         )
 
     def measures(self, seed: int, runs: range) -> dict[str, np.ndarray]:
-        """Each measure, with a row for each run and a column for each cell."""
+        """Train and measure. Each result has a row for each run and a column for each cell."""
         cells = list(self.cells.values())
         widths = [(self.source if self.reduced else cell._source).features for cell in cells]
-        wanted = {"weights": self.weights, "intercepts": any(c.step is not None for c in cells)}
-        batches = []
-        for own in cut(runs, self.batch):
-            padded = range(own.start, own.start + self.batch)
-            batch = Batch(self.source, cells[0].n, seed, padded, len(own))
-            batches.append(measure(batch, train(batch, cells, widths), len(cells), **wanted))
-        return {
-            name: np.concatenate([batch[name] for batch in batches])[: len(runs)]
-            for name in batches[0]
-        }
+        n, size = cells[0].n, self.batch
+        batches = (Batch(self.source, n, seed, own, size) for own in cut(runs, size))
+        found = [measure(b, train(b, cells, widths), widths, weights=self.weights) for b in batches]
+        intercepts = self.weights or any(cell.step is not None for cell in cells)
+        names = [name for name in found[0] if name != "intercept" or intercepts]
+        return {name: np.concatenate([part[name] for part in found]) for name in names}
 
     @property
     def paths(self) -> list[str]:
         return ["reduced-" * self.reduced + trainer_of(c.rule).name for c in self.cells.values()]
 
     def made_by(self, index: int) -> tuple[Any, ...]:
-        """All that decides a cell's runs, but for the seed and rounding."""
+        """The values that, with the seed, determine a cell's runs. Saved runs are keyed by them."""
         cell = self.cells[index]
         source, step = self.source if self.reduced else cell._source, cell.step
         return source, cell.n, cell.rule, cell.mitigation, *([] if step is None else [step])

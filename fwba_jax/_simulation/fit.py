@@ -1,4 +1,4 @@
-"""Train on given arrays."""
+"""`fit`, which trains a rule and a mitigation on the user's own arrays."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from fwba_jax._inputs.labels import two_classes
 from fwba_jax._inputs.memory import COPIES, check_fits
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._model import as_rows, stack
-from fwba_jax._training.foreign import for_codes
+from fwba_jax._training.foreign import with_coded_class_weights
 from fwba_jax.mitigations._named import resolve
 from fwba_jax.mitigations._task import Task
 from fwba_jax.rules import _Estimator, _resolve
@@ -35,7 +35,7 @@ def fit(
         y: Any two labels. Class 1 is the one that sorts last.
         rule, mitigation: One value each, as for `simulate`. They see the labels as 0 and 1, and
             the columns by position. A `class_weight` is keyed by your labels.
-        groups: A label for each row; mitigations that cross-validate keep a group in one fold.
+        groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
         shuffle: False visits the rows in their given order in every epoch.
 
     Returns:
@@ -58,7 +58,7 @@ def fit(
         raise Mistake(f"groups must have y's shape, {labels.shape}; got {np.shape(groups)}.")
     is_class_1, classes = two_classes(labels)
     if classes is not None and isinstance(rule, _Estimator):
-        rule = _Estimator(for_codes(rule.estimator, classes))
+        rule = _Estimator(with_coded_class_weights(rule.estimator, classes))
     batch = X.shape[:-2]
     working = COPIES * X.nbytes / math.prod(batch)
     check_fits(working, f"Training on {X.shape[-2]:,} rows", "Use fewer rows, or float32.")

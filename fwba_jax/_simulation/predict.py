@@ -11,6 +11,7 @@ import pandas as pd
 import theory
 from fwba_jax._prediction import descent_paths
 from fwba_jax._simulation.cell import Cell
+from fwba_jax._simulation.measure import read_table
 from fwba_jax.rules import Descent
 
 _PREDICTED = ("predicted_bias", "predicted_accuracy", "predicted_intercept")
@@ -45,9 +46,14 @@ def predict(cells: Sequence[Cell]) -> pd.DataFrame:
             found[place] = (*_NO_VALUES, str(error))
     for (rule, n), own in together.items():
         found |= _along_training(rule, n, own)
-    best = cache(lambda source: source.optimum() or (np.nan, np.nan))
+    best = cache(_optimum)
     rows = [(*best(cell._source), *found[place]) for place, cell in enumerate(cells)]
     return pd.DataFrame(rows, columns=["bayes_bias", "bayes_accuracy", *_PREDICTED, "why_not"])
+
+
+def _optimum(source: Any) -> tuple[Any, ...]:
+    table = source.optimum()
+    return (np.nan, np.nan) if table is None else tuple(read_table(table).values())
 
 
 def _along_training(rule: Descent, n: int, cells: dict[int, Cell]) -> dict[int, tuple[Any, ...]]:

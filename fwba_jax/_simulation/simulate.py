@@ -1,4 +1,4 @@
-"""Train on fresh samples, many times over."""
+"""`simulate`, which trains on many fresh samples, and `sample`, which draws one of them."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -89,9 +89,8 @@ def _table(
     chunks = [(family, runs) for family in families for runs in cut(range(seeds), family.batch)]
     workers = worker_count(max(family.memory for family in families))
     found: dict[str, np.ndarray] = {}
-    for (family, runs), measures in as_finished(
-        lambda c: c[0].measures(seed, c[1]), chunks, workers
-    ):
+    finished = as_finished(lambda chunk: chunk[0].measures(seed, chunk[1]), chunks, workers)
+    for (family, runs), measures in finished:
         for name, values in measures.items():
             if name not in found:
                 found[name] = np.empty((len(grid), seeds), values.dtype)
@@ -110,7 +109,7 @@ def _table(
 def sample(
     distribution: Gaussians | Data, n: int, *, seed: int = 0, run: int = 0
 ) -> tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]:
-    """The rows and labels that `simulate` draws for this `seed` and `run`, if it does not reduce.
+    """Draw one training set: that of `simulate` for this `seed` and `run`, unless it reduces it.
 
     >>> import theory
     >>> X, y = sample(theory.synthetic(weak=8), n=100)
@@ -122,7 +121,7 @@ def sample(
     check_count("run", run, most=2**63)
     source = source_of(distribution)
     source.check(n)
-    needed = 2 * source.entry_bytes * n * source.features
+    needed = 2 * source.dtype.itemsize * n * source.features
     check_fits(needed, "This sample", "Use fewer rows or features.")
     X, y = source.draw(run_keys(seed, [run]), n)
     return np.array(X[0]), np.array(y[0])

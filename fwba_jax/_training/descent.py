@@ -6,79 +6,61 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from fwba_jax._jax.device import Program, each
-from fwba_jax._jax.keys import Key, Keys
-from fwba_jax._model import Frame
+from fwba_jax._jax.device import Program, map_batch
+from fwba_jax._jax.keys import Key
+from fwba_jax._model import Frame, LinearModel
 from fwba_jax._training import lockstep, plain
+from fwba_jax._training.fits import Fits, round_up
 from fwba_jax._training.plain import Method, Parameters, Problem
-from fwba_jax.distributions._base import Recipe, Samples
 from fwba_jax.rules import Descent
-
-# Each run's rows and labels, or how to draw them.
-Data = Samples | tuple[Recipe, Keys]
 
 
 def descend(
-    rule: Descent,
-    data: Data,
-    key: Key,
-    use: Bool[np.ndarray, "runs fits n"],
-    *,
-    widths: tuple[int, ...] | None,
-    shuffle: bool = True,
-    alphas: Float[np.ndarray, "runs fits"] | None = None,
-    frames: Frame | None = None,
-    stops: tuple[int, ...] | None = None,
-    wanted: int | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and intercepts by run and fit; then by stop, and in lockstep by width, if given.
+    rule: Descent, fits: Fits, wanted: int, dtype: np.dtype, widths: tuple[int, ...] | None
+) -> LinearModel:
+    """Train the first `wanted` runs. The models' second axis goes over fits, stops and widths.
 
-    The runs past the first `wanted` are padding.
+    With `widths` it uses `lockstep`, and without them `plain`. `fits.X` may be a `Recipe` and
+    `fits.y` its keys, and the compiled program then draws the rows.
     """
-    marks = None if stops is None else np.array(stops, np.int32)
-    if marks is not None and rule.averaged:
-        marks = np.union1d(marks // 2, marks)
-    n = use.shape[-1]
-    dtype = data[0].dtype
+    marks = stops = None if fits.stops is None else np.array(fits.stops, np.int32)
+    if stops is not None and rule.averaged:
+        marks = np.union1d(stops // 2, stops)
+    n, alpha = fits.use.shape[-1], 0 if rule.penalty == "none" else rule.alpha
     batch_size = min(rule.batch_size or n, n)
-    shuffle = shuffle and batch_size < n
-    method = Method(
-        rule.loss, rule.penalty == "l1", rule.optimizer, batch_size, rule.averaged, shuffle
-    )
-    if alphas is None:
-        alphas = np.full(use.shape[:2], 0 if rule.penalty == "none" else rule.alpha)
+    l1 = rule.penalty == "l1"
+    method = Method(rule.loss, l1, rule.optimizer, batch_size, rule.averaged, widths)
     problems = Problem(
-        rows=_used_first(use),
-        count=use.sum(axis=-1, dtype=np.int32),
-        alpha=alphas.astype(dtype),
-        key=key,
+        rows=_used_rows_first(fits.use),
+        count=fits.use.sum(axis=-1, dtype=np.int32),
+        alpha=np.full(fits.use.shape[:2], alpha if fits.alphas is None else fits.alphas, dtype),
+        key=fits.key,
+        shuffle=np.bool(fits.shuffle and batch_size < n),
         epochs=np.int32(rule.epochs),
         rates=_rates(rule.learning_rate, rule._steps(n), dtype),
         intercept_rate=dtype.type(rule.intercept_rate),
         stops=marks,
     )
-    wanted = len(use) if wanted is None else wanted
     # With a single row, XLA aborts the process while it compiles the fused loop.
     fuse = n > 1 and batch_size == 1 and not rule.optimizer
     with jax.enable_x64(dtype == np.float64):
-        coef, intercept = _program(method, widths, data, problems, frames, wanted, fuse=fuse)
-    if stops is None or marks is None or not rule.averaged:
-        return coef, intercept
-    shares = _second_halves(marks, np.array(stops))
-    coef, intercept = (np.einsum("sm,rfm...->rfs...", shares, part) for part in (coef, intercept))
-    return coef, intercept
+        found = _program(method, fits.X, fits.y, problems, fits.frames, wanted, fuse=fuse)
+    if stops is not None and rule.averaged:
+        found = [np.einsum("sm,rfm...->rfs...", _second_halves(marks, stops), a) for a in found]
+    coef, intercept = found[0][:wanted], found[1][:wanted].reshape(wanted, -1)
+    return LinearModel(coef.reshape(*intercept.shape, -1), intercept, np.ones_like(intercept, bool))
 
 
-def _used_first(use: np.ndarray) -> np.ndarray:
+def _used_rows_first(use: np.ndarray) -> np.ndarray:
     if use.all():
         return np.tile(np.arange(use.shape[-1], dtype=np.int32), (*use.shape[:-1], 1))
     return np.argsort(~use, axis=-1, stable=True).astype(np.int32)
 
 
-def _second_halves(marks: np.ndarray, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
-    """The share that the steps leading up to each mark have in each stop's average."""
+def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
+    """Weights that combine the averages between `marks` into each stop's second-half average."""
     inside = (stops[:, None] // 2 < marks) & (marks <= stops[:, None])
     lengths = inside * np.diff(marks, prepend=0)
     return lengths / np.maximum(lengths.sum(axis=1, keepdims=True), 1)
@@ -89,36 +71,28 @@ def _rates(learning_rate: Any, steps: int, dtype: np.dtype) -> np.ndarray:
     if callable(learning_rate):
         with jax.enable_x64(True):
             learning_rate = np.asarray(learning_rate(np.arange(steps)))
-    return np.full(steps, learning_rate, dtype)
+    # With a standard length, rules that differ in their epochs share a program.
+    return np.pad(np.full(steps, learning_rate, dtype), (0, round_up(max(steps, 4096)) - steps))
 
 
 def _descend_all(
-    method: Method,
-    widths: tuple[int, ...] | None,
-    data: Data,
-    problems: Problem,
-    frames: Frame | None,
-    wanted: Any,
-    *,
-    whole: Any,
+    method: Method, X: Any, y: Any, problems: Problem, frames: Any, wanted: Any, *, kernel: Any
 ) -> Parameters:
-    trainer = (
-        partial(lockstep.descend, method, widths) if widths else partial(plain.descend, method)
-    )
-    recipe: Any = data[0] if isinstance(data[1], Keys) else None
+    trainer = lockstep.descend if method.widths else plain.descend
+    recipe = X if callable(X) else None
 
-    def run(own: Any, key: Key, *fits: Any) -> Parameters:
-        X, y = recipe.draw_one(own, problems.rows.shape[-1]) if recipe else own
+    def run(data: Any, key: Key, *fits: Any) -> Parameters:
+        X, y = recipe(data, problems.rows.shape[-1]) if recipe else data
 
         def fit(rows: Array, count: Array, alpha: Array, frame: Frame | None) -> Parameters:
             problem = problems._replace(rows=rows, count=count, alpha=alpha, key=key)
-            return trainer(frame.enter(X) if frame else X, y, problem)
+            return trainer(method, frame.transform(X) if frame else X, y, problem)
 
-        return each(fit, *fits)
+        return map_batch(fit, *fits)
 
     rows, count, alpha, key = problems[:4]
-    runs = data[1] if recipe else data, key, rows, count, alpha, frames
-    return each(partial(whole, run), *runs, first=wanted)
+    runs = y if recipe else (X, y), key, rows, count, alpha, frames
+    return map_batch(partial(kernel, run), *runs, first=wanted)
 
 
-_program = Program(_descend_all, static=2)
+_program = Program(_descend_all, static=1)

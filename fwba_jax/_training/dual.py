@@ -22,18 +22,20 @@ _MOST_SWEEPS, _RELAXATION, _STIFFNESS = 2000, 1.3, 1.0
 def svm(
     K: Float[Array, "n n"], sign: Vector, _lam_b: Array, a: Vector, b: Array
 ) -> tuple[Vector, Array, Array]:
-    """From a start, the optimum's a and b, and whether it surely is one."""
+    """Improve the dual variables `a` and intercept `b`; return them, and whether they converged."""
     least, most, diagonal = jnp.minimum(sign, 0), jnp.maximum(sign, 0), jnp.diagonal(K)
     stiffness = _STIFFNESS * diagonal.sum() / jnp.abs(sign).sum() ** 2
     reach = _RELAXATION / (diagonal + stiffness)
 
     def next_move(state: Any) -> Any:
-        """Each row has `asked` for the intercept that would put it on the margin."""
-        a, asked, offered, first = state
+        """Update the next row that needs it. The intercept `wanted_b[i]` puts i on the margin."""
+        a, wanted_b, current_b, first = state
 
         def look(seen: Any) -> Any:
             row = seen[0]
-            new = lax.clamp(least[row], a[row] + reach[row] * (asked[row] - offered), most[row])
+            new = lax.clamp(
+                least[row], a[row] + reach[row] * (wanted_b[row] - current_b), most[row]
+            )
             return row + 1, new, new - a[row]
 
         # A loop that only reads, where a branch would have XLA copy the vectors for each row.
@@ -41,25 +43,25 @@ def svm(
             lambda seen: (seen[2] == 0) & (seen[0] < len(a)), look, (first, 0 * b, 0 * b)
         )
         a = lax.dynamic_update_index_in_dim(a, new, after - 1, 0)
-        return a, asked - move * K[after - 1], offered + stiffness * move, after
+        return a, wanted_b - move * K[after - 1], current_b + stiffness * move, after
 
-    def amiss(a: Vector, asked: Vector, b: Array) -> Array:
-        wrong = jnp.where(asked > b, a < most, a > least)
-        return jnp.where(wrong, jnp.abs(asked - b), 0).max() + jnp.abs(stiffness * a.sum())
+    def violation(a: Vector, wanted_b: Vector, b: Array) -> Array:
+        wrong = jnp.where(wanted_b > b, a < most, a > least)
+        return jnp.where(wrong, jnp.abs(wanted_b - b), 0).max() + jnp.abs(stiffness * a.sum())
 
     def sweep(state: Any) -> Any:
-        a, asked, b, count = state
-        start = a, asked, b + stiffness * a.sum(), jnp.uint32(0)  # unsigned needs no wrapping
+        a, wanted_b, b, count = state
+        start = a, wanted_b, b + stiffness * a.sum(), jnp.uint32(0)  # unsigned needs no wrapping
         return *lax.while_loop(lambda state: state[3] < len(a), next_move, start)[:3], count + 1
 
     # What solved a narrower problem is too large for this one, so first find its best multiple.
     a = a * jnp.where(a.any(), jnp.clip(sign @ a / (a @ dot(K, a)), 0, 1), 0)
     a, _, b, _ = lax.while_loop(
-        lambda state: (amiss(*state[:3]) > SVM_TOLERANCE / 2) & (state[3] < _MOST_SWEEPS),
+        lambda state: (violation(*state[:3]) > SVM_TOLERANCE / 2) & (state[3] < _MOST_SWEEPS),
         sweep,
         (a, sign - dot(K, a), b, 0),
     )
     rounding = 1e-15 * diagonal.max() * jnp.abs(a).sum()
     # With no row on the margin, a range of intercepts is optimal, and libsvm's choice is the rule.
     unique = ((least < a) & (a < most)).sum() > 1
-    return a, b, unique & (amiss(a, sign - dot(K, a), b) + rounding <= SVM_TOLERANCE)
+    return a, b, unique & (violation(a, sign - dot(K, a), b) + rounding <= SVM_TOLERANCE)

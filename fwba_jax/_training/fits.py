@@ -1,98 +1,104 @@
-"""What a trainer is asked for, and how that is cut into shapes that compiled programs share."""
+"""The requests that trainers take, and padding them to shapes that compiled programs share."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._jax.device import on_cpu
-from fwba_jax._jax.keys import Key, Keys, cut
-from fwba_jax._jax.scratch import scratch
+from fwba_jax._jax.device import runs_per_call
+from fwba_jax._jax.keys import Key, Keys, cut, run_keys
+from fwba_jax._jax.scratch import Scratch
 from fwba_jax._model import Frame, LinearModel
 from fwba_jax.distributions._base import Distribution, Samples
 
-_ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32
+_PADDED_ROWS = Scratch()
 
 
-class Draws(Protocol):
-    """Some runs' training sets, not yet drawn. The runs past the first `wanted` are padding."""
+@dataclass(frozen=True)
+class Batch:
+    """The training sets of some runs, drawn only when `samples` is read.
 
-    @property
-    def source(self) -> Distribution: ...
-    @property
-    def n(self) -> int: ...
-    @property
-    def wanted(self) -> int: ...
-    @property
-    def keys(self) -> Keys: ...
-    @property
-    def samples(self) -> Samples: ...
+    `keys` is padded to `size` runs, so that every batch uses the same compiled program.
+    """
+
+    source: Distribution
+    n: int
+    seed: int
+    runs: range
+    size: int
+
+    @cached_property
+    def keys(self) -> Keys:
+        return run_keys(self.seed, range(self.runs.start, self.runs.start + self.size))
+
+    @cached_property
+    def samples(self) -> Samples:
+        return self.source.draw(self.keys.of(slice(len(self.runs))), self.n)
 
 
 class Fits(NamedTuple):
-    """For each run, a fit to each subset of its rows that `use` marks."""
+    """A request to train: for each run, one model on each subset of its rows that `use` marks."""
 
-    X: Float[np.ndarray, "runs n d"]
-    y: Bool[np.ndarray, "runs n"]
-    key: Key
+    X: Float[Any, "runs n d"]
+    y: Bool[Any, "runs n"]
+    key: Key  # for each run's shuffles
     use: Bool[np.ndarray, "runs fits n"]
     alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of a `Descent`'s own
     frames: Frame | None = None  # the coordinates to train in
     shuffle: bool = True
-    stops: tuple[int, ...] | None = None  # one `Descent` after so many steps, in place of the fits
+    stops: tuple[int, ...] | None = None  # return a `Descent`'s model after each of these steps
     once: bool = False  # whether no more of this shape will follow, so compiling would not pay
 
-    @classmethod
-    def whole(cls, X: np.ndarray, y: np.ndarray, key: Key, **settings: Any) -> "Fits":
-        return cls(X, y, key, np.ones(y[:, None].shape, bool), **settings)
-
     def rows(self, run: int, fit: int) -> tuple[np.ndarray, np.ndarray]:
-        """One fit's rows, in its frame, and their labels."""
+        """The training rows of one fit, transformed by its frame, and their labels."""
         X, y = self.X[run, self.use[run, fit]], self.y[run, self.use[run, fit]]
-        return self.frames[run, fit].enter(X) if self.frames else X, y
+        return self.frames[run, fit].transform(X) if self.frames else X, y
 
 
-def in_common_shapes(train: Callable[[Fits, int], LinearModel], fits: Fits) -> LinearModel:
-    """Call `train` on padded parts, with how many of their runs are wanted, and join its models.
+def all_rows(runs: int, n: int) -> Bool[np.ndarray, "runs 1 n"]:
+    return np.ones((runs, 1, n), bool)
 
-    Unused rows and zero columns change nothing. On a CPU a part's size does not depend on how many
-    runs there are, so few runs cost little and need no other program.
+
+def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> LinearModel:
+    """Cut the runs into parts of a standard shape, call `train(part, real runs)`, and join them.
+
+    Unused rows and columns of zeros change nothing.
     """
     runs, n, d = fits.X.shape
-    n, width = round_up(n), round_up(d)
-    most = np.clip(_ENTRIES_A_CALL // (n * width), 1, _MOST_RUNS_A_CALL)
-    size = 1 << (int(most).bit_length() - 1 if on_cpu() else (runs - 1).bit_length())
-    count, parts = fits.use.shape[1], []
-    for own in cut(range(runs), size):
-        padded = partial(_padded, slice(own.start, own.stop), size)
+    n, width, count = round_up(n), round_up(d), fits.use.shape[1]
+    size = runs_per_call(runs, n * width)
+
+    def train_part(own: range) -> tuple[np.ndarray, ...]:
+        def pad(array: Any, *shape: int, dtype: Any = None, make: Any = np.empty) -> Any:
+            if array is None:
+                return None
+            array, padded = array[own.start : own.stop], make((size, *shape), dtype or array.dtype)
+            padded[tuple(map(slice, array.shape))] = array
+            for axis, length in enumerate(array.shape):
+                padded[(slice(None),) * axis + (slice(length, None),)] = 0
+            return padded
+
         part = fits._replace(
-            X=padded("X", fits.X, n, width),
-            y=padded("y", fits.y, n),
-            key=padded("key", fits.key, 2),
-            use=padded("use", fits.use, count, n),
-            alphas=None if fits.alphas is None else padded("alphas", fits.alphas, count),
+            X=pad(fits.X, n, width, make=_PADDED_ROWS.array),
+            y=pad(fits.y, n),
+            key=pad(fits.key, 2),
+            use=pad(fits.use, count, n),
+            alphas=pad(fits.alphas, count),
+            frames=jax.tree.map(lambda a: pad(a, count, width, dtype=fits.X.dtype), fits.frames),
         )
-        if fits.frames:
-            frame = (padded(*named, count, width) for named in vars(fits.frames).items())
-            part = part._replace(frames=Frame(*frame))
-        models = train(part, len(own))[: len(own)]
-        parts.append((models.coef[..., :d], models.intercept, models.converged))
-    return LinearModel(*(map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]))
+        models = train(part, len(own))
+        return models.coef[..., :d], models.intercept, models.converged
 
-
-def _padded(runs: slice, size: int, name: str, array: np.ndarray, *shape: int) -> np.ndarray:
-    own, padded = array[runs], scratch(name, (size, *shape), array.dtype)
-    padded[tuple(map(slice, own.shape))] = own
-    for axis, length in enumerate(own.shape):
-        padded[(slice(None),) * axis + (slice(length, None),)] = 0
-    return padded
+    parts = map(train_part, cut(range(runs), size))
+    return LinearModel(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def round_up(size: int) -> int:
-    """The next of 8, 12, 16, 24, 32, 48, 64; and from there, where waste costs more, by eighths."""
+    """Round up to a standard size: 8, 12, 16, 24, 32, 48, 64, and then eight to each doubling."""
     bits = (size - 1).bit_length()
     unit = max(4, 1 << bits >> 2) if size <= 64 else max(16, 1 << bits >> 4)
     return max(8, -(-size // unit) * unit)

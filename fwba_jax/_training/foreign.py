@@ -9,13 +9,13 @@ from scipy import sparse
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._jax.keys import Key
 from fwba_jax._model import Classifier, LinearModel
-from fwba_jax._training.solvers import Labels, Matrix, linear, one_class
+from fwba_jax._training.solvers import Labels, Matrix, diverged, linear, one_class
 
 _PROBES = 16
 
 
 def fit_estimator(estimator: Any, X: Matrix, y: Labels, key: Key) -> LinearModel | Classifier:
-    """A clone, fitted to the labels 0 and 1. A `random_state` that is unset follows the run."""
+    """Fit a clone of `estimator` to the labels 0 and 1. `key` seeds any unset `random_state`."""
     from sklearn.base import clone
 
     if constant := one_class(X, y):
@@ -26,17 +26,17 @@ def fit_estimator(estimator: Any, X: Matrix, y: Labels, key: Key) -> LinearModel
         model.fit(X.copy(), y.astype(int))  # an estimator may scale its rows in place
     except ValueError as error:
         if "under-/overflow" in str(error):  # how scikit-learn's SGD says that it diverged
-            return linear(np.full(X.shape[1], np.nan), np.nan, converged=False)
+            return diverged(X)
         if not _raised_by_scikit_learn(error):  # a fault in a user's own class
             raise
         raise Mistake(
             f"{type(model).__name__} cannot be fitted to {len(X):,} rows: {error}"
         ) from error
-    return adopt(model, X, type(model).__name__)
+    return wrap_model(model, X, type(model).__name__)
 
 
 def _seed(part: Any, rng: np.random.Generator) -> None:
-    """Every `random_state` that is unset, in inner estimators, splitters and grids too."""
+    """Seed every `random_state` that is None, in inner estimators, splitters and grids too."""
     if type(part).__name__ == "FrozenEstimator" or isinstance(part, type):  # they are not cloned
         return
     if getattr(part, "random_state", 0) is None:
@@ -47,8 +47,8 @@ def _seed(part: Any, rng: np.random.Generator) -> None:
             _seed(each, rng)
 
 
-def for_codes(estimator: Any, classes: np.ndarray) -> Any:
-    """A clone whose `class_weight`s, keyed by the labels, are keyed by 0 and 1."""
+def with_coded_class_weights(estimator: Any, classes: np.ndarray) -> Any:
+    """Rekey an estimator's `class_weight` from the user's labels to 0 and 1, in a clone."""
     from sklearn.base import clone
 
     codes = {label: code for code, label in enumerate(classes.tolist())}
@@ -61,7 +61,7 @@ def for_codes(estimator: Any, classes: np.ndarray) -> Any:
 
 
 def may_be_linear(estimator: Any) -> bool:
-    """False only where that is sure before fitting: scikit-learn documents each class's `coef_`."""
+    """Whether a fit of `estimator` might be linear. scikit-learn's docstrings list any `coef_`."""
     kind = type(estimator)
     if not kind.__module__.startswith("sklearn.") or kind.__name__ == "FrozenEstimator":
         return True
@@ -72,8 +72,8 @@ def may_be_linear(estimator: Any) -> bool:
     )
 
 
-def adopt(model: Any, X: Matrix, maker: str) -> LinearModel | Classifier:
-    """What `maker` returned for the rows `X`, as one of our two kinds of classifier."""
+def wrap_model(model: Any, X: Matrix, maker: str) -> LinearModel | Classifier:
+    """Check a model that the user's code `maker` fitted to `X`, and wrap it in one of our types."""
     if type(model) is LinearModel:
         coef, intercept = np.asarray(model.coef), np.asarray(model.intercept)
         if coef.shape != X.shape[1:] or intercept.size != 1:
@@ -92,7 +92,7 @@ def adopt(model: Any, X: Matrix, maker: str) -> LinearModel | Classifier:
 
 
 def _as_linear(model: Classifier, X: Matrix) -> LinearModel | None:
-    """Its `coef_` and `intercept_`, if its predictions do turn at the plane that they describe."""
+    """The estimator as a `LinearModel`, if its predictions follow its `coef_` and `intercept_`."""
     coef, intercept = (getattr(model.estimator, name, None) for name in ("coef_", "intercept_"))
     if coef is None or intercept is None or model.frame:
         return None
@@ -115,7 +115,7 @@ def _as_linear(model: Classifier, X: Matrix) -> LinearModel | None:
 
 
 def _converged(model: Any) -> bool:
-    """False if it seeks a tolerance and used up its iterations."""
+    """Whether a fitted estimator converged: False if it has a `tol` and reached `max_iter`."""
     model = model.steps[-1][1] if hasattr(model, "steps") else model
     taken, most, tolerance = (getattr(model, name, None) for name in ("n_iter_", "max_iter", "tol"))
     if taken is None or most is None or tolerance is None or hasattr(model, "do_early_stopping_"):

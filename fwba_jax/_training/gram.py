@@ -1,6 +1,6 @@
-"""Converged fits of wide problems from their rows' inner products, many in one compiled call.
+"""Solve many ridge or SVM fits in one compiled call, from the Gram matrices of their rows.
 
-Nested widths share their Gram matrix, and each starts from the solution of the one before.
+When one sample is fitted at several widths, each Gram matrix and solution builds on the last.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,19 +14,20 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from fwba_jax._jax.device import Program, dot, each, on_cpu
+from fwba_jax._jax.device import Program, dot, map_batch, on_cpu
 from fwba_jax._jax.keys import cut
-from fwba_jax._jax.scratch import scratch
+from fwba_jax._jax.scratch import Scratch
 from fwba_jax._model import LinearModel
 from fwba_jax._training import dual, newton
 from fwba_jax._training.fits import Fits, round_up
 from fwba_jax.rules import SVM, Ridge
 
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 1 << 18, 1 << 26
+_ROWS, _GRAMS = Scratch(), Scratch()
 
 
 def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel:
-    """Models by run, fit and width, in the frames. One that is not `converged` is of no use."""
+    """Solve each run, fit and width, in its frame. Discard any model that is not `converged`."""
     shape, n = (*fits.use.shape[:2], len(widths)), round_up(int(fits.use.sum(axis=-1).max()))
     n += 8 * (n % 128 == 0)  # or every row would want the same few places in the cache
     problems = list(np.ndindex(shape[:2]))
@@ -35,8 +36,8 @@ def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel
     else:
         size = min(max(1, _ACCELERATOR_ENTRIES // (n * max(widths[-1], len(widths) * n))), 1024)
     models = LinearModel(np.zeros((*shape, widths[-1])), np.zeros(shape), np.zeros(shape, bool))
-    X, sign = scratch("rows", (size, n, widths[-1])), np.zeros((size, n))
-    grams = scratch("grams", (size, len(widths), n, n)) if on_cpu() else None
+    X, sign = _ROWS.array((size, n, widths[-1])), np.zeros((size, n))
+    grams = _GRAMS.array((size, len(widths), n, n)) if on_cpu() else None
     solver, lam_b = (newton.ridge, rule.lam_b) if isinstance(rule, Ridge) else (dual.svm, 0)
     inside = np.arange(widths[-1]) < np.array(widths)[:, None]
 
@@ -59,7 +60,7 @@ def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel
 def _fill(
     X: np.ndarray, sign: np.ndarray, fits: Fits, run: int, fit: int, *, free: bool
 ) -> Float[np.ndarray, " d"]:
-    """Write one fit's rows and signs, with zeros after them, and return their new origin."""
+    """Copy one fit's rows and signs into padded buffers, centered if `free`; return the center."""
     use, count = fits.use[run, fit], fits.use[run, fit].sum()
     X[:count], X[count:] = fits.X[run] if use.all() else fits.X[run, use], 0
     sign[:count], sign[count:] = np.where(fits.y[run, use], 1, -1), 0
@@ -75,7 +76,7 @@ def _fill(
 
 
 def _fill_grams(grams: np.ndarray, X: np.ndarray, widths: Sequence[int]) -> None:
-    """BLAS computes half of a symmetric product, and is several times as fast at it as XLA."""
+    """Compute each width's Gram matrix with BLAS, which exploits the symmetry as XLA does not."""
     for lane, (first, last) in enumerate(pairwise((0, *widths))):
         np.matmul(X[..., first:last], X[..., first:last].mT, out=grams[:, lane])
         if lane:
@@ -91,9 +92,9 @@ def _solve_all(
     lam_b: Array,
     wanted: Array,
     *,
-    whole: Any,
+    kernel: Any,
 ) -> Any:
-    """`data` holds rows if there are `widths`, and else Gram matrices."""
+    """Run `solver` on each problem and width. `data` is rows, or without `widths` their Grams."""
 
     def along_widths(grams: Array, sign: Array) -> Any:
         def one(start: Any, K: Array) -> Any:
@@ -105,7 +106,7 @@ def _solve_all(
     if widths:
         blocks = [data[..., first:last] for first, last in pairwise((0, *widths))]
         data = jnp.stack([dot(block, block.mT) for block in blocks], 1).cumsum(axis=1)
-    return each(partial(whole, along_widths), data, sign, first=wanted)
+    return map_batch(partial(kernel, along_widths), data, sign, first=wanted)
 
 
 _program = Program(_solve_all, static=2)

@@ -1,9 +1,9 @@
-"""SGD on one row at a time, fast: the steps of `plain.descend`, for several feature counts at once.
+"""Fast SGD on one row at a time. It takes the steps of `plain.descend` for several models at once.
 
-A lane trains on the first `width` columns. The lanes of a band visit the rows together, so each row
-is fetched once and scored in one pass. On wide data nine steps in ten have a gradient of exactly
-zero. Those leave the weights untouched, and note what the penalty or the average is owed; the next
-real update pays it.
+Each model is a lane, which trains on the first `width` columns. A few lanes form a band, which
+visits the rows together, so that each row is fetched once and scored in one pass. On wide data nine
+steps in ten have a gradient of exactly zero. Those leave the stored weights untouched, and only
+record what the penalty or the average is owed; the next real update applies it.
 """
 
 from typing import Any, NamedTuple
@@ -14,23 +14,17 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from fwba_jax._jax.device import dot, on_cpu
-from fwba_jax._training.plain import (
-    Method,
-    Parameters,
-    Problem,
-    cumulative_l1,
-    first_averaged,
-    run_epochs,
-    slope,
-)
+from fwba_jax._jax.keys import cut
+from fwba_jax._training import plain
+from fwba_jax._training.plain import Method, Parameters, Problem
 from fwba_jax.distributions._columns import VECTOR
 from fwba_jax.losses import logistic
 
 _LANES = 4  # the weights of so many stay in a core's first cache, up to about 1,000 features
 
 
-class _Shrinking(NamedTuple):
-    """Weights under an L2 penalty, or none: they are `w` times the `owed` factor."""
+class _LazyL2(NamedTuple):
+    """Weights with a lazily applied L2 penalty, or none: the true weights are `w * owed`."""
 
     w: Float[Array, "lanes d"]
     owed: Array
@@ -39,21 +33,21 @@ class _Shrinking(NamedTuple):
     def start(cls, zeros: Array) -> Any:
         return cls(zeros, jnp.ones((), zeros.dtype))
 
-    def now(self) -> Array:
+    def current(self) -> Array:
         return self.w * self.owed
 
     def scores(self, x: Array) -> Array:
         return _dots(self.w, x) * self.owed
 
-    def waited(self, due: Array) -> "_Shrinking":
-        return _Shrinking(self.w, self.owed * jnp.maximum(0, 1 - due))
+    def after_skip(self, due: Array) -> "_LazyL2":
+        return _LazyL2(self.w, self.owed * jnp.maximum(0, 1 - due))
 
-    def moved(self, due: Array, move: Array) -> "_Shrinking":
-        return _Shrinking(self.waited(due).now() + move, jnp.ones_like(self.owed))
+    def after_update(self, due: Array, move: Array) -> "_LazyL2":
+        return _LazyL2(self.after_skip(due).current() + move, jnp.ones_like(self.owed))
 
 
-class _Clipping(NamedTuple):
-    """Weights under the cumulative L1 penalty: they are `w`, pulled toward zero by `owed`."""
+class _LazyL1(NamedTuple):
+    """Weights with a lazily applied L1 penalty: the true ones are `w` shrunk by `owed`."""
 
     w: Float[Array, "lanes d"]
     owed: Array
@@ -64,23 +58,23 @@ class _Clipping(NamedTuple):
     def start(cls, zeros: Array) -> Any:
         return cls(zeros, jnp.zeros((), zeros.dtype), zeros, jnp.zeros((), zeros.dtype))
 
-    def now(self) -> Array:
+    def current(self) -> Array:
         return self.w - lax.clamp(-self.owed, self.w, self.owed)
 
     def scores(self, x: Array) -> Array:
-        return _dots(self.now(), x)
+        return _dots(self.current(), x)
 
-    def waited(self, due: Array) -> "_Clipping":
+    def after_skip(self, due: Array) -> "_LazyL1":
         return self._replace(owed=self.owed + due, total=self.total + due)
 
-    def moved(self, due: Array, move: Array) -> "_Clipping":
-        debt = self.paid + (self.now() - self.w), self.total
-        w, debt = cumulative_l1(self.now() + move, debt, due)
-        return _Clipping(w, jnp.zeros_like(self.owed), *debt)
+    def after_update(self, due: Array, move: Array) -> "_LazyL1":
+        debt = self.paid + (self.current() - self.w), self.total
+        w, debt = plain.cumulative_l1(self.current() + move, debt, due)
+        return _LazyL1(w, jnp.zeros_like(self.owed), *debt)
 
 
 class _Average(NamedTuple):
-    """Sums over `steps` steps. That of the weights still lacks `owed` times the stored ones."""
+    """Running sums for averaged SGD, added lazily: the true sum is `w + owed * weights`."""
 
     w: Float[Array, "lanes d"]
     b: Float[Array, " lanes"]
@@ -89,55 +83,46 @@ class _Average(NamedTuple):
 
 
 class _Band(NamedTuple):
-    weights: _Shrinking | _Clipping
+    weights: _LazyL2 | _LazyL1
     b: Float[Array, " lanes"]
     average: _Average | None
 
     def parameters(self) -> Parameters:
         if not (sums := self.average):
-            return self.weights.now(), self.b
+            return self.weights.current(), self.b
         steps = jnp.maximum(sums.steps, 1).astype(self.b.dtype)
         return (sums.w + sums.owed * self.weights.w) / steps, sums.b / steps
 
 
 def descend(
-    method: Method,
-    widths: tuple[int, ...],
-    X: Float[Array, "n d"],
-    y: Bool[Array, " n"],
-    problem: Problem,
+    method: Method, X: Float[Array, "n d"], y: Bool[Array, " n"], problem: Problem
 ) -> Parameters:
-    """Train a lane for each of `widths`, which ascend. Weights past a lane's width are zero."""
-    size = _LANES if on_cpu() else len(widths)
-    bands = [
-        _band(method, widths[first : first + size], X, y, problem)
-        for first in range(0, len(widths), size)
-    ]
+    """Train a model for each of `method.widths`. The weights past a model's width are zero."""
+    size = _LANES if on_cpu() else len(method.widths)
+    bands = [_train_band(method, widths, X, y, problem) for widths in cut(method.widths, size)]
     return jnp.concatenate([w for w, _ in bands], -2), jnp.concatenate([b for _, b in bands], -1)
 
 
-def _band(
-    method: Method, widths: tuple[int, ...], X: Array, y: Array, problem: Problem
-) -> Parameters:
+def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Problem) -> Parameters:
     span = min(X.shape[1], -(-widths[-1] // VECTOR) * VECTOR)
 
     def step(band: _Band, t: Array, rows: Array, _: Array) -> _Band:
         weights, b, average = band
         row, rate = rows[0].astype(jnp.uint32), problem.rates[t]  # unsigned needs no wrapping
         scores, due = weights.scores(X[row, :span]) + b, rate * problem.alpha
-        restarts = t == first_averaged(method, problem, t)
+        restarts = t == plain.first_averaged(method, problem, t)
 
         def update() -> _Band:
-            push = -rate * slope(method, scores, y[row])
+            push = -rate * plain.slope(method, scores, y[row])
             move = push[:, None] * X[row, :span][None]
             if widths[0] < span:
                 inside = np.arange(span)[None] < np.array(widths)[:, None]
                 move = jnp.where(inside, move, 0)
-            paid = average and _paid(average, weights.w, restarts)
-            return _Band(weights.moved(due, move), b + problem.intercept_rate * push, paid)
+            paid = average and _add_owed(average, weights.w, restarts)
+            return _Band(weights.after_update(due, move), b + problem.intercept_rate * push, paid)
 
         def wait() -> _Band:
-            return _Band(weights.waited(due), b, average)
+            return _Band(weights.after_skip(due), b, average)
 
         busy = _has_slope(method, scores, y[row]).any()
         after = lax.cond(busy | restarts if average else busy, update, wait)
@@ -148,8 +133,8 @@ def _band(
 
     zeros = jnp.zeros((len(widths), span), X.dtype)
     sums = _Average(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
-    start = _Band((_Clipping if method.l1 else _Shrinking).start(zeros), zeros[:, 0], sums)
-    w, b = run_epochs(method, problem, step, start, _Band.parameters)
+    start = _Band((_LazyL1 if method.l1 else _LazyL2).start(zeros), zeros[:, 0], sums)
+    w, b = plain.run_epochs(method, problem, step, start, _Band.parameters)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
 
 
@@ -163,11 +148,11 @@ def _dots(w: Float[Array, "lanes d"], x: Float[Array, " d"]) -> Float[Array, " l
 
 def _has_slope(method: Method, scores: Array, y: Array) -> Array:
     if method.loss is not logistic:
-        return slope(method, scores, y) != 0
+        return plain.slope(method, scores, y) != 0
     # Past this margin the slope underflows, and comparing is much quicker than finding that out.
     return ~(jnp.where(y, scores, -scores) > -np.log(np.finfo(scores.dtype).tiny))
 
 
-def _paid(average: _Average, w: Array, restarts: Array) -> _Average:
+def _add_owed(average: _Average, w: Array, restarts: Array) -> _Average:
     settled = _Average(average.w + average.owed * w, average.b, 0 * average.owed, average.steps)
     return _Average(*(jnp.where(restarts, 0, part) for part in settled))

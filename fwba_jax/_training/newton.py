@@ -1,4 +1,4 @@
-"""The converged logistic fit from a Gram matrix, by Newton's method with conjugate gradients.
+"""Solve ridge logistic regression from a Gram matrix K, by Newton and conjugate gradients.
 
 The weights are X'a, so a vector of n numbers stands for each vector of weights, and u.Kv is the
 inner product of two. K is divided by the penalty, which is then 1. Nothing is factored: a step
@@ -31,10 +31,10 @@ class _Point(NamedTuple):
 def ridge(
     K: Float[Array, "n n"], sign: Vector, lam_b: Array, a: Vector, b: Array
 ) -> tuple[Vector, Array, Array]:
-    """From a start, the optimum's a and b, and whether it surely is one. Unused rows have sign 0.
+    """Improve the coefficients `a` and intercept `b`; return them, and whether they converged.
 
-    Sure means that the gradient is a millionth of the forces that it balances, and that it bounds
-    the weights' relative error by 1e-4, both with the rounding of K allowed for.
+    `sign` is each row's label as 1 or -1, or 0 if it is unused. Converged means that the gradient
+    is a millionth of the terms that it sums, and bounds the weights' relative error by 1e-4.
     """
     used, trace = jnp.abs(sign), jnp.diagonal(K) @ jnp.abs(sign)
     spread = (trace - used @ dot(K, used) / used.sum()) / used.sum()
@@ -77,7 +77,7 @@ def ridge(
 def _direction(
     K: Array, bend: Vector, stiffness: Array, residual: Vector, image: Vector, enough: Array
 ) -> tuple[Vector, Vector]:
-    """Newton's step and its scores. Each vector travels with its `image` under K."""
+    """Find Newton's step and its scores by conjugate gradients. An `image` is K times a vector."""
 
     def iterate(state: Any) -> Any:
         (move, scores), (way, way_image), residual, size, count = state
@@ -96,7 +96,7 @@ def _direction(
 
 
 def _line_search(sign: Vector, lam_b: Array, point: _Point, along: _Point) -> _Point:
-    """Near the least loss on a line, by Newton's method within a bracket.
+    """Move `point` in the direction `along` to about the least loss, by bracketed Newton steps.
 
     The loss is nearly exponential, on which a full step gains only one unit of margin.
     """

@@ -1,4 +1,4 @@
-"""The plain trainer. It runs every `Descent`, and defines what the faster paths must compute."""
+"""The straightforward training loop. It runs any `Descent`; faster loops are tested against it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -18,23 +18,24 @@ Parameters = tuple[Float[Array, "*lanes d"], Float[Array, "*lanes"]]
 
 
 class Method(NamedTuple):
-    """The parts of a `Descent` that shape the compiled program."""
+    """The settings of a `Descent` that are static in JAX: changing one compiles a new program."""
 
     loss: Callable[[Array], Array]
     l1: bool
     optimizer: Callable[[Any], optax.GradientTransformation] | None
     batch_size: int
     averaged: bool
-    shuffle: bool
+    widths: Any  # the feature counts that `lockstep` trains at once, ascending; None for `plain`
 
 
 class Problem(NamedTuple):
-    """The parts of one fit, other than its data, that can change without compiling again."""
+    """The settings of one fit that are passed as arrays, so changing them compiles nothing."""
 
     rows: Int[Any, " n"]  # the first `count` of these are trained on
     count: Int[Any, ""]
     alpha: Float[Any, ""]
     key: Key
+    shuffle: Bool[Any, ""]
     epochs: Int[Any, ""]
     rates: Float[Any, " steps"]
     intercept_rate: Float[Any, ""]
@@ -44,9 +45,9 @@ class Problem(NamedTuple):
 def descend(
     method: Method, X: Float[Array, "n d"], y: Bool[Array, " n"], problem: Problem
 ) -> Parameters:
-    """Each step scores a batch, applies the L2 penalty, moves, and applies the L1 penalty.
+    """Train one model. A step scores a batch, then applies L2, the gradient and L1, in that order.
 
-    With `stops`, an average is that of the steps since the stop before.
+    With `stops`, an averaged model is the average over the steps since the stop before.
     """
     rates, alpha = problem.rates, problem.alpha
     optimizer = method.optimizer(lambda t: rates[t]) if method.optimizer else None
@@ -88,7 +89,7 @@ def steps_per_epoch(method: Method, problem: Problem) -> Array:
 
 
 def first_averaged(method: Method, problem: Problem, t: Array) -> Array:
-    """Where the average that includes step `t` begins; or, before there is one, where it will."""
+    """The step from which weights are averaged: the middle of training, or the last stop by `t`."""
     if problem.stops is None:
         return problem.epochs * steps_per_epoch(method, problem) // 2
     return jnp.where(problem.stops <= t, problem.stops, 0).max()
@@ -101,13 +102,11 @@ def run_epochs(
     state: State,
     parameters: Callable[[State], Parameters],
 ) -> Parameters:
-    """Call `step(state, t, rows, real)` for each batch; `real` is False where it runs short."""
+    """Loop over epochs and batches, calling `step(state, t, rows, real)`; padding is not `real`."""
     steps = steps_per_epoch(method, problem)
 
     def order_of(epoch: Array) -> Array:
-        if method.shuffle:
-            return random.shuffled(problem.key, epoch, problem.rows, problem.count)
-        return problem.rows
+        return random.shuffled(problem.key, epoch, problem.rows, problem.shuffle * problem.count)
 
     def batches(epoch: Array, order: Array, first: Any, last: Array, state: State) -> State:
         def batch(i: Array, state: State) -> State:
@@ -118,7 +117,7 @@ def run_epochs(
 
         return lax.fori_loop(first, last, batch, state)
 
-    def whole(epoch: Array, state: State) -> State:
+    def one_epoch(epoch: Array, state: State) -> State:
         return batches(epoch, order_of(epoch), 0, steps, state)
 
     def until(progress: Any, stop: Array) -> tuple[Any, Parameters]:
@@ -133,7 +132,7 @@ def run_epochs(
         return progress, parameters(progress[2])
 
     if problem.stops is None:
-        return parameters(lax.fori_loop(0, problem.epochs, whole, state))
+        return parameters(lax.fori_loop(0, problem.epochs, one_epoch, state))
     return lax.scan(until, (jnp.int32(0), problem.rows, state), problem.stops)[1]
 
 

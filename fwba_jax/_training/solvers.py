@@ -6,6 +6,7 @@ from scipy.special import expit, log_expit, logit
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
+from fwba_jax.rules import SVM, NaiveBayes, Ridge
 
 Matrix = Float[np.ndarray, "n d"]
 Labels = Bool[np.ndarray, " n"]
@@ -20,12 +21,26 @@ def linear(coef: Vector, intercept: float, *, converged: bool = True) -> LinearM
 
 
 def one_class(X: Matrix, y: Labels) -> LinearModel | None:
-    """With one class a free intercept runs off to infinity; this predicts what its limit does."""
+    """If `y` holds only one class, the constant model that predicts it; otherwise None."""
     return linear(np.zeros(X.shape[1]), 1.0 if y.any() else -1.0) if y.all() == y.any() else None
 
 
+def diverged(X: Matrix) -> LinearModel:
+    return linear(np.full(X.shape[1], np.nan), np.nan, converged=False)
+
+
+def solve(rule: Ridge | SVM | NaiveBayes, X: Matrix, y: Labels) -> LinearModel:
+    if not np.isfinite(X).all():
+        return diverged(X)
+    if not getattr(rule, "lam_b", 0) and (constant := one_class(X, y)):
+        return constant  # a free intercept would run off to infinity
+    if isinstance(rule, Ridge):
+        return ridge(X, y, lam=rule.lam, lam_b=rule.lam_b)
+    return svm(X, y, lam=rule.lam) if isinstance(rule, SVM) else naive_bayes(X, y)
+
+
 def ridge(X: Matrix, y: Labels, *, lam: float, lam_b: float = 0) -> LinearModel:
-    """L-BFGS, then Newton steps until the gradient is a millionth of the forces that it balances.
+    """Fit ridge logistic regression by L-BFGS, then Newton steps, to a relative gradient of 1e-6.
 
     The unknowns are the weights on the features' scale, and the score at the mean row: the raw
     problem is so ill conditioned that L-BFGS stops early and shows a bias that the optimum lacks.
@@ -34,8 +49,6 @@ def ridge(X: Matrix, y: Labels, *, lam: float, lam_b: float = 0) -> LinearModel:
     from scipy import optimize  # slow to import, and most sweeps do without
     from scipy.sparse.linalg import LinearOperator, cg
 
-    if not lam_b and (constant := one_class(X, y)):
-        return constant
     center, sign = X.mean(axis=0), np.where(y, 1, -1)[:, None]
     scale = _scales(np.mean((X - center) ** 2, axis=0) + lam / len(X), len(X))
     to_intercept = np.append(-center / scale, 1)
@@ -82,9 +95,9 @@ def ridge(X: Matrix, y: Labels, *, lam: float, lam_b: float = 0) -> LinearModel:
 
 
 def _scales(variance: Vector, n: int) -> Vector:
-    """One scale converges soonest, but would hide a feature that is far smaller than the others.
+    """Choose each feature's scale for the solver: one for all, unless they differ a thousandfold.
 
-    Past the n largest, which can fit any labels, the penalty alone sets a weight.
+    Only the n largest count, since those can fit any labels and the penalty sets the other weights.
     """
     least = np.sort(variance)[-min(n, len(variance))]
     if variance.max() < 1e6 * least:
@@ -95,8 +108,6 @@ def _scales(variance: Vector, n: int) -> Vector:
 def svm(X: Matrix, y: Labels, *, lam: float) -> LinearModel:
     from sklearn.svm import SVC  # half a second that most sweeps need not spend
 
-    if constant := one_class(X, y):
-        return constant
     # Centering leaves the answer alone and keeps the kernel small; libsvm caches it in float32.
     center = X.mean(axis=0)
     X = X - center
@@ -115,8 +126,8 @@ def svm(X: Matrix, y: Labels, *, lam: float) -> LinearModel:
 
     # libsvm judges itself by its rounded kernel, in which small features may have vanished.
     excess = np.where(y, 1, -1) * (X @ coef + intercept) - 1
-    amiss = np.maximum(excess * (pull != 0), -excess * (np.abs(pull) * lam < 1 - 1e-9))
-    converged = solver.fit_status_ == 0 and amiss.max() <= _MARGIN_TOLERANCE
+    violation = np.maximum(excess * (pull != 0), -excess * (np.abs(pull) * lam < 1 - 1e-9))
+    converged = solver.fit_status_ == 0 and violation.max() <= _MARGIN_TOLERANCE
     if extreme and not converged:
         raise Mistake(
             "The SVM cannot be solved on overlapping classes whose rows have a squared length of "
@@ -126,8 +137,6 @@ def svm(X: Matrix, y: Labels, *, lam: float) -> LinearModel:
 
 
 def naive_bayes(X: Matrix, y: Labels) -> LinearModel:
-    if constant := one_class(X, y):
-        return constant
     center = X[0]  # a feature that never varies is then exactly zero
     X = X - center
     means = np.stack([X[~y].mean(axis=0), X[y].mean(axis=0)])

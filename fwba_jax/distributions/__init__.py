@@ -1,4 +1,4 @@
-"""What a run draws from, beside `theory.Gaussians`."""
+"""The distributions that a simulation can draw from, besides `theory.Gaussians`."""
 
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._counts import Bernoulli, Poisson

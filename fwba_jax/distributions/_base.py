@@ -1,193 +1,178 @@
-"""What the engine asks of a distribution. It never looks inside one."""
+"""The interface between a distribution and the simulator: drawing rows, and measuring models."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._jax.device import Program, dot, each, on_cpu
-from fwba_jax._jax.keys import Keys, spawned_keys
-from fwba_jax._model import LinearModel
-from theory import Gaussians, Performance
+from fwba_jax._jax.device import Program, dot, map_batch, on_cpu, runs_per_call
+from fwba_jax._jax.keys import Keys, cut, spawned_keys
 
 Samples = tuple[Float[np.ndarray, "runs n d"], Bool[np.ndarray, "runs n"]]
-Rows = tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]
+# The share of all data that has each true and each predicted class.
+Table = Float[np.ndarray, "*batch true predicted"]
+# A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's X and y.
+Recipe = Callable[[Keys, int], Any]
 
-# A part's size is fixed, so that a cell's test rows do not depend on the cells beside it.
-_ROWS_A_PART, _ENTRIES_AT_ONCE, _PARTS_SCORED_AT_ONCE = 50, 1 << 19, 400
+# Test rows come in parts of a fixed size, so that they do not depend on the sweep's other cells.
+_ROWS_A_PART, _PARTS_SCORED_AT_ONCE = 50, 400
 
 
-class FreshRows(NamedTuple):
-    """Rows to measure on, and the share of all data that each stands for, under either label."""
+class WeightedRows(NamedTuple):
+    """Test rows. `shares[c, i]` is the share of all data that row i stands for, in class c."""
 
     X: Float[Any, "m d"]
-    shares: Float[np.ndarray, "2 m"]
-
-    @classmethod
-    def among(cls, total: int, X: np.ndarray, y: Bool[np.ndarray, " m"]) -> "FreshRows":
-        return cls(X, np.array([~y, y]) / total)
-
-
-class Recipe(Protocol):
-    """A JAX pytree that draws one run's sample inside a compiled trainer."""
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]: ...
+    shares: Float[np.ndarray, "classes m"]
 
 
 class Data(ABC):
-    """A distribution as users hold it, with none of the engine's methods."""
+    """Base class of the public distributions. `_source` is the simulator's view of one."""
 
-    @property
-    @abstractmethod
-    def _source(self) -> "Distribution": ...
+    _source: Any
 
 
 class Distribution(ABC):
-    """`features`, and a `recipe` or `draw`, are enough. The rest is for speed or exactness."""
+    """A source of training and test rows. A subclass defines `features`, and `recipe` or `draw`.
+
+    Attributes:
+        recipe: None, or a method that returns a `Recipe`, so that compiled code can draw the rows.
+        exact: None, or a method that gives the `Table` of a `LinearModel` with no test rows.
+        for_theory: None, or the same distribution as a value that `theory` takes.
+        dtype: The precision of the rows.
+    """
+
+    recipe: Any = None
+    exact: Any = None
+    for_theory: Any = None
+    dtype: Any = np.dtype(np.float64)
 
     @property
     @abstractmethod
     def features(self) -> int: ...
 
-    @property
-    def compiles(self) -> bool:
-        """Whether it has a `recipe`."""
-        return False
-
-    @property
-    def recipe(self) -> Recipe:
-        raise NotImplementedError
-
     def draw(self, keys: Keys, n: int) -> Samples:
-        """A training set for each run."""
-        return self.draw_some(keys, n, len(keys.noise))
-
-    def draw_some(self, keys: Keys, n: int, wanted: int) -> Samples:
-        """For the first runs alone, by the program that all of them would take."""
-        with jax.enable_x64(self.recipe.dtype == np.float64):
-            X, y = _draw(n, self.recipe, keys, wanted, fuse=n > 1)
-        return X[:wanted, :, : self.features], y[:wanted]
+        """Draw a training set of `n` rows for each run."""
+        recipe, runs, parts = self.recipe(), len(keys.noise), []
+        size = runs_per_call(runs, n * self.features)
+        with jax.enable_x64(self.dtype == np.float64):
+            for own in cut(np.arange(runs), size):
+                X, y = _draw(n, recipe, keys.of(np.resize(own, size)), len(own), fuse=n > 1)
+                parts.append((X[: len(own), :, : self.features], y[: len(own)]))
+        X, y = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        return X, y
 
     def check(self, n: int) -> None:  # noqa: B027
-        """Refuse a size that it cannot supply."""
+        """Raise a `Mistake` if a training set of `n` rows cannot be drawn."""
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether it has `exact` and `prior`."""
-        return False
-
-    def exact(self, models: LinearModel) -> Performance:
-        """The performance of models on the leading columns, by a formula."""
-        raise NotImplementedError
-
-    @property
-    def prior(self) -> float:
-        raise NotImplementedError
-
-    def optimum(self, tilt: float = 0) -> Performance | None:
-        """That of the Bayes-optimal classifier, with `tilt` added to its log odds; if known."""
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+        """The table of the Bayes-optimal classifier with its log odds shifted; None if unknown."""
         return None
 
     def test_size(self, n: int) -> int:
-        """Rows enough that their noise is small beside the spread between training sets."""
+        """How many test rows to draw, so that they add little to the spread between runs."""
         return max(20 * n, 2000 * isqrt(n))
 
-    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
-        """In parts, the rows on which to measure the one run that trained on `n` others."""
-        at_once = int(np.clip(_ENTRIES_AT_ONCE // (_ROWS_A_PART * self.features), 1, 80))
-        return self._parts(keys, n, at_once, lambda own, _: self.draw(own, _ROWS_A_PART))
+    def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
+        """Yield, in parts, the test set of one run that trained on `n` rows."""
+        at_once = 2 * runs_per_call(32, _ROWS_A_PART * self.features)
+        return self._in_parts(keys, n, at_once, partial(self.draw, n=_ROWS_A_PART))
 
-    def scores(self, keys: Keys, n: int, coef: Float[np.ndarray, "k d"]) -> Iterator[FreshRows]:
-        """`fresh`, with each row's products with `coef` in its place."""
-        if not self.compiles:
-            return (FreshRows(X @ coef.T, shares) for X, shares in self.fresh(keys, n))
-        # The rows then never leave the cache, which is several times as fast.
-        recipe, count = self.recipe, len(coef)
-        padded = np.zeros((1 << (count - 1).bit_length(), self.features), recipe.dtype)
+    def test_scores(self, keys: Keys, n: int, coef: np.ndarray) -> Iterator[WeightedRows]:
+        """Like `test_rows`, but with `X @ coef.T` in place of X, which is faster if compiled."""
+        if not self.recipe:
+            return (WeightedRows(X @ coef.T, shares) for X, shares in self.test_rows(keys, n))
+        recipe, count = self.recipe(), len(coef)
+        padded = np.zeros((1 << (count - 1).bit_length(), self.features), self.dtype)
         padded[:count] = coef
-
-        def score(own: Keys, parts: int) -> Any:
-            with jax.enable_x64(recipe.dtype == np.float64):
-                products, y = _score(_ROWS_A_PART, recipe, own, padded, parts, fuse=True)
-            return products[:, :count].swapaxes(1, 2), y
-
         fitting = _PARTS_SCORED_AT_ONCE if on_cpu() else 2**28 // (_ROWS_A_PART * self.features)
-        return self._parts(keys, n, int(np.clip(fitting, 1, _PARTS_SCORED_AT_ONCE)), score)
+        at_once = int(np.clip(fitting, 1, _PARTS_SCORED_AT_ONCE))
 
-    def _parts(
-        self, keys: Keys, n: int, at_once: int, make: Callable[[Keys, int], Any]
-    ) -> Iterator[FreshRows]:
+        def score(own: Keys) -> Any:
+            wanted = len(own.noise)
+            own = own.of(np.arange(at_once) % wanted)
+            with jax.enable_x64(self.dtype == np.float64):
+                products, y = _score(_ROWS_A_PART, recipe, own, padded, wanted, fuse=True)
+            return products[:wanted, :count].swapaxes(1, 2), y[:wanted]
+
+        return self._in_parts(keys, n, at_once, score)
+
+    def _in_parts(self, keys: Keys, n: int, at_once: int, make: Any) -> Iterator[WeightedRows]:
         parts = -(-self.test_size(n) // _ROWS_A_PART)
-        own = spawned_keys(keys.test, parts + at_once)
+        own = spawned_keys(keys.test, parts)
         for first in range(0, parts, at_once):
-            wanted = min(at_once, parts - first)
-            X, y = (made[:wanted] for made in make(own.of(slice(first, first + at_once)), wanted))
-            yield FreshRows.among(parts * _ROWS_A_PART, X.reshape(y.size, -1), y.ravel())
+            X, y = make(own.of(slice(first, first + at_once)))
+            yield equally_weighted(X, y, parts * _ROWS_A_PART)
 
-    def nests(self) -> list[tuple[Hashable, int]]:
-        """Each kind of distribution that is leading columns of this one, and up to how many.
+    def prefixes(self) -> list[tuple[Hashable, int]]:
+        """The narrower distributions that can be cut from this one's first columns.
 
-        The last is its own kind.
+        Each is a key and its greatest width. The last is the key of this distribution itself.
         """
         return [(self, self.features)]
 
     def reduced(self, n: int) -> "Distribution | None":
-        """Fewer features on which a rule that commutes with rotations does just the same."""
+        """A narrower distribution on which rotation-invariant rules do the same, for `n` rows."""
         return None
-
-    @property
-    def for_theory(self) -> Gaussians | None:
-        return None
-
-    @property
-    def entry_bytes(self) -> int:
-        return 8
 
 
 class Derived(Distribution):
-    """A distribution made from the samples of another. `change` says how, for `nests`."""
+    """A distribution that alters the rows of `inner`. Equal alterations have equal `change`s."""
 
     inner: Distribution
-
-    @property
-    @abstractmethod
-    def change(self) -> Hashable: ...
+    change: Any
 
     @property
     def features(self) -> int:
         return self.inner.features
 
     @property
-    def compiles(self) -> bool:
-        return self.inner.compiles
+    def dtype(self) -> np.dtype:
+        return self.inner.dtype
 
     @property
-    def entry_bytes(self) -> int:
-        return self.inner.entry_bytes
+    def recipe(self) -> Any:
+        return self.inner.recipe and (lambda: self.alter_recipe(self.inner.recipe()))
 
-    def nests(self) -> list[tuple[Hashable, int]]:
-        return [((self.change, kind), width) for kind, width in self.inner.nests()]
+    @abstractmethod
+    def alter_recipe(self, recipe: Any) -> Recipe: ...
+
+    def prefixes(self) -> list[tuple[Hashable, int]]:
+        return [((self.change, key), width) for key, width in self.inner.prefixes()]
 
 
-def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, whole: Any) -> Any:
-    return each(partial(whole, partial(recipe.draw_one, n=n)), keys, first=wanted)
+def equally_weighted(X: np.ndarray, y: np.ndarray, total: int) -> WeightedRows:
+    """Drawn samples as part of a test set that has `total` rows in all."""
+    return WeightedRows(X.reshape(y.size, -1), np.array([~y.ravel(), y.ravel()]) / total)
 
 
-def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, whole: Any) -> Any:
+def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[Hashable, int]]:
+    """`Distribution.prefixes` for blocks of identical features, given as (count, parameters)."""
+    so_far, width = hashlib.sha256(repr(start).encode()), 0
+    prefixes: list[tuple[Hashable, int]] = []
+    for count, parameters in blocks:
+        so_far.update(repr(parameters).encode())
+        prefixes.append((so_far.digest(), width := width + count))
+        so_far.update(b"%d" % count)
+    return prefixes
+
+
+def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, kernel: Any) -> Any:
+    return map_batch(partial(kernel, lambda own: recipe(own, n)), keys, first=wanted)
+
+
+def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, kernel: Any) -> Any:
     def part(own: Keys) -> Any:
-        X, y = recipe.draw_one(own, n)
+        X, y = recipe(own, n)
         padded = jax.numpy.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
-        return each(partial(dot, X), padded), y
+        return map_batch(partial(dot, X), padded), y
 
-    return each(partial(whole, part), keys, first=wanted)
+    return map_batch(partial(kernel, part), keys, first=wanted)
 
 
 _draw, _score = Program(_draw_each, static=1), Program(_score_each, static=1)

@@ -1,35 +1,36 @@
-"""Normal features that move together: through shared factors, or by a given covariance."""
+"""Correlated normal features: through shared factors, or by a given covariance matrix."""
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_finite
 from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
 from fwba_jax._model import LinearModel
-from fwba_jax.distributions._base import Data, Derived, Distribution, Samples
-from fwba_jax.distributions._columns import Columns, labels
-from fwba_jax.distributions._gaussian import Gaussian, optimum_at
-from theory import Gaussians, Group, Performance
+from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
+from fwba_jax.distributions._columns import Columns, draw_labels
+from fwba_jax.distributions._exact import bayes_table, linear_table
+from fwba_jax.distributions._gaussian import Gaussian
+from theory import Gaussians, Group
 from theory._distribution import by_feature, has_one_variance
-from theory._linear import from_scores
 
 _MOST_FACTORS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Correlated(Data):
-    """The means and prior of `normals`, with correlated noise. Give one of the two kinds.
+    """The means and prior of `normals`, with correlated noise. Give `correlation` or `covariance`.
 
     Args:
-        correlation: The features are dealt to `factors` factors in turn. Within a class, two that
-            share a factor have this correlation, and others have none. Variances stay as they are.
+        correlation: Feature j belongs to factor j modulo `factors`. Within a class, two features of
+            one factor have this correlation, and others have none. Variances stay as they are.
         covariance: The covariance matrix within each class, in place of the variances.
 
     >>> import fwba_jax, theory
@@ -70,124 +71,92 @@ class Correlated(Data):
         return Factored(Gaussian.of(self.normals), self.correlation, self.factors)
 
 
-class Factoring(NamedTuple):
-    columns: Columns
-    own: Float[np.ndarray, ""]
-    shared: Float[np.ndarray, " factors"]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.columns.dtype
-
-    def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]:
-        y, width = labels(keys, n, self.columns.prior), self.columns.means.shape[1]
-        factors = self.shared[None] * random.normals(keys.lengths, n, len(self.shared))
-        dealt = jnp.tile(factors, (1, -(-width // len(self.shared))))[:, :width]
-        noise = self.own * random.normals(keys.noise, n, width) + dealt
-        return self.columns.scaled(noise, y), y[:, 0]
-
-
 @dataclass(frozen=True)
 class Factored(Derived):
+    """The simulator's view of `Correlated` with a `correlation`."""
+
     inner: Gaussian
     correlation: float
     factors: int
     _saved_as = "Factored"
-    is_exact = True
 
     @property
     def change(self) -> Hashable:
         return self.correlation, self.factors
 
-    @property
-    def prior(self) -> float:
-        return self.inner.prior
-
-    @property
-    def recipe(self) -> Factoring:
+    def alter_recipe(self, recipe: Columns) -> Recipe:
         own, shared = np.sqrt([1 - self.correlation, self.correlation], dtype=np.float32)
-        return Factoring(self.inner.recipe, np.asarray(own), np.full(self.factors, shared))
+        return Partial(_draw_factored, recipe, np.asarray(own), np.full(self.factors, shared))
 
-    def exact(self, models: LinearModel) -> Performance:
+    def exact(self, models: LinearModel) -> Table:
         _, means, variances = by_feature(self.inner.data)
 
-        def spread(loads: np.ndarray) -> np.ndarray:
+        def score_variances(coef: np.ndarray) -> np.ndarray:
+            loads = coef * variances[:, None] ** 0.5
             own, shared = np.vecdot(loads, loads), (self._by_factor(loads) ** 2).sum(axis=-1)
-            return np.sqrt((1 - self.correlation) * own + self.correlation * shared)
+            return (1 - self.correlation) * own + self.correlation * shared
 
-        coef, centers = _centers(models, means)
-        return _measured(models, self.prior, centers, [spread(coef * v**0.5) for v in variances])
+        return linear_table(models, self.inner.data.prior, means, score_variances)
 
-    def optimum(self, tilt: float = 0) -> Performance | None:
-        """Each factor's block of the covariance is inverted by the Sherman-Morrison formula."""
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if not has_one_variance(self.inner.data):
             return None
         _, means, variances = by_feature(self.inner.data)
         gaps, rho = (means[1] - means[0]) / variances[0] ** 0.5, self.correlation
+        # Each factor's block of the covariance is inverted by the Sherman-Morrison formula.
         sizes = self._by_factor(np.ones_like(gaps))
         lost = rho * self._by_factor(gaps) ** 2 / (1 - rho + rho * sizes)
-        return optimum_at(self.prior, ((gaps @ gaps - lost.sum()) / (1 - rho)) ** 0.5, tilt)
+        distance = ((gaps @ gaps - lost.sum()) / (1 - rho)) ** 0.5
+        return bayes_table(self.inner.data.prior, distance, log_odds_shift)
 
     def _by_factor(self, values: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch k"]:
         extra = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % self.factors)]
         return np.pad(values, extra).reshape(*values.shape[:-1], -1, self.factors).sum(axis=-2)
 
 
+def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) -> Any:
+    width = columns.means.shape[1]
+    factors = shared[None] * random.normals(keys.lengths, n, len(shared))
+    common = jnp.tile(factors, (1, -(-width // len(shared))))[:, :width]
+    noise = own * random.normals(keys.noise, n, width) + common
+    return columns.from_noise(noise, draw_labels(keys, n, columns.prior))
+
+
 @dataclass(frozen=True, eq=False)
 class Covarying(Distribution):
-    """Standard normals from the engine's generator, mixed by a root of the covariance."""
+    """The simulator's view of `Correlated` with a `covariance`."""
 
     data: Gaussians
     covariance: Float[np.ndarray, "d d"]
     _saved_as = "Covarying"
-    is_exact = True
 
     @property
     def features(self) -> int:
         return len(self.covariance)
-
-    @property
-    def prior(self) -> float:
-        return self.data.prior
 
     def draw(self, keys: Keys, n: int) -> Samples:
         standard = replace(self.data, groups=[Group(self.features, 0, 0, 1)])
         noise, y = Gaussian(standard).draw(keys, n)
         return noise @ self._root.T + by_feature(self.data).means[y.astype(int)], y
 
-    def exact(self, models: LinearModel) -> Performance:
-        coef, centers = _centers(models, by_feature(self.data).means)
-        spread = np.linalg.norm(coef @ self._root, axis=-1)
-        return _measured(models, self.prior, centers, [spread, spread])
+    def exact(self, models: LinearModel) -> Table:
+        def score_variances(coef: np.ndarray) -> np.ndarray:
+            return ((coef @ self._root) ** 2).sum(axis=-1)[None]
 
-    def optimum(self, tilt: float = 0) -> Performance | None:
+        return linear_table(models, self.data.prior, by_feature(self.data).means, score_variances)
+
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if np.linalg.cond(_correlations(self.covariance)) > 1e12:
             return None
-        gap = np.diff(by_feature(self.data).means, axis=0)[0]
-        return optimum_at(self.prior, float(np.linalg.norm(np.linalg.solve(self._root, gap))), tilt)
+        gap = np.linalg.solve(self._root, np.diff(by_feature(self.data).means, axis=0)[0])
+        return bayes_table(self.data.prior, float(np.linalg.norm(gap)), log_odds_shift)
 
     @cached_property
     def _root(self) -> Float[np.ndarray, "d d"]:
-        """The symmetric root of the correlations is unique, and ignores the features' scales."""
+        """A matrix R with R R' = covariance, from the correlations' unique symmetric root."""
         values, vectors = np.linalg.eigh(_correlations(self.covariance))
         deviations = np.sqrt(np.diag(self.covariance))[:, None]
         return deviations * ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
-
-
-def _centers(models: LinearModel, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights for every feature, of which the largest is 1, and each class's mean score."""
-    coef = np.zeros((*models.coef.shape[:-1], means.shape[1]))
-    width = min(models.coef.shape[-1], means.shape[1])
-    coef[..., :width] = np.where(models.failed[..., None], 0, models.coef[..., :width])
-    size = np.abs(coef).max(axis=-1, keepdims=True)
-    size[size == 0] = 1
-    intercept = np.where(models.failed, 0, models.intercept)[..., None]
-    return coef / size, np.moveaxis((coef @ means.T + intercept) / size, -1, 0)
-
-
-def _measured(models: LinearModel, prior: float, centers: Any, spreads: Any) -> Performance:
-    found = from_scores(prior, *centers, *spreads)
-    return Performance(*(np.where(models.failed, np.nan, values) for values in found))
 
 
 def _correlations(covariance: np.ndarray) -> np.ndarray:

@@ -1,26 +1,20 @@
-"""Independent counts: Poisson, or present and absent."""
+"""Independent count features: Poisson, or Bernoulli."""
 
-import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jax.tree_util import Partial
 from scipy.special import pdtrc
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_positive, check_share
 from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
-from fwba_jax.distributions._base import Data, Distribution
-from fwba_jax.distributions._columns import labels, padding
-from theory import Performance
-from theory._linear import from_errors
-
-Groups = tuple[tuple[int, float, float], ...]
+from fwba_jax.distributions._base import Data, Distribution, Recipe, Table, block_prefixes
+from fwba_jax.distributions._columns import by_class, draw_labels, padding
 
 _NEVER = 2.0**-32  # the least uniform that the generator gives
 _UNROLLED_LEVELS, _MOST_OUTCOMES = 16, 2_000_000
@@ -63,7 +57,7 @@ class _Counts(Data):
 
 
 class Poisson(_Counts):
-    """Independent Poisson counts. Each of `groups` is (how many, mean in class 0, in class 1).
+    """Independent Poisson counts. `groups` lists blocks: (count, mean in class 0, in class 1).
 
     >>> import fwba_jax
     >>> X, y = fwba_jax.sample(Poisson([(3, 0.0, 50.0)]), 20)
@@ -80,64 +74,29 @@ class Bernoulli(_Counts):
     _greatest_mean = 1
 
 
-class Levels(NamedTuple):
-    """A count is its `least`, plus the number of `tails` that its uniform does not exceed."""
-
-    prior: Float[np.ndarray, ""]
-    least: Float[np.ndarray, "2 d"]
-    tails: Float[np.ndarray, "levels 2 d"]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.least.dtype
-
-    def draw_one(self, keys: Keys, n: int) -> tuple[Float[Array, "n d"], Bool[Array, " n"]]:
-        y, chance = labels(keys, n, self.prior), random.uniforms(keys.noise, n, len(self.least.T))
-
-        def climb(count: Array, tail: Any) -> tuple[Array, None]:
-            return count + (chance <= jnp.where(y, tail[1:], tail[:1])), None
-
-        count = jnp.where(y, self.least[1:], self.least[:1])
-        if len(self.tails) > _UNROLLED_LEVELS:
-            return lax.scan(climb, count, self.tails)[0], y[:, 0]
-        for tail in self.tails:
-            count, _ = climb(count, tail)
-        return count, y[:, 0]
-
-
 @dataclass(frozen=True)
 class Counted(Distribution):
+    """The simulator's view of `Poisson` and `Bernoulli`. `share` is the prior of class 1."""
+
     poisson: bool
-    groups: Groups
+    groups: tuple[tuple[int, float, float], ...]
     share: float
     _saved_as = "Counted"
-    compiles = True
-    entry_bytes = 4
+    dtype = np.dtype(np.float32)
 
     @property
     def features(self) -> int:
         return sum(count for count, _, _ in self.groups)
 
-    @property
-    def prior(self) -> float:
-        return self.share
-
-    @property
-    def recipe(self) -> Levels:
+    def recipe(self) -> Recipe:
         return _recipe(self)
 
-    def nests(self) -> list[tuple[Hashable, int]]:
-        nests: list[tuple[Hashable, int]] = []
-        before: Hashable = self.poisson, self.share
-        width = 0
-        for count, *means in self.groups:
-            width += count
-            nests.append((kind := hashlib.sha256(repr((before, means)).encode()).digest(), width))
-            before = kind, count
-        return nests
+    def prefixes(self) -> list[tuple[Hashable, int]]:
+        blocks = ((count, means) for count, *means in self.groups)
+        return block_prefixes(("counts", self.poisson, self.share), blocks)
 
-    def optimum(self, tilt: float = 0) -> Performance | None:
-        """A group's total is all that matters of it, so list the totals, if they are few enough."""
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+        """Sum over every combination of the blocks' totals, unless there are too many."""
         from scipy import stats  # half a second that other sweeps need not spend
 
         chances = np.array([[1 - self.share], [self.share]])
@@ -154,12 +113,12 @@ class Counted(Distribution):
             chances = (chances[:, :, None] * own[:, None]).reshape(2, -1)
             chances = chances[:, chances.max(axis=0) > 1e-18]
         # An even chance goes to class 0, as a score of zero does, whatever the rounding.
-        called_1 = chances[1] * np.exp(tilt) > chances[0] * (1 + 1e-9)
-        return from_errors(chances[0, called_1].sum(), chances[1, ~called_1].sum())
+        called_1 = chances[1] * np.exp(log_odds_shift) > chances[0] * (1 + 1e-9)
+        return chances @ np.column_stack([~called_1, called_1])
 
 
 @lru_cache(maxsize=8)
-def _recipe(source: Counted) -> Levels:
+def _recipe(source: Counted) -> Recipe:
     table = np.array([*source.groups, (padding(source.features), 0, 0)])
     counts, means = table[:, 0].astype(int), table[:, 1:].T
     least, tails = np.zeros_like(means), means[None]
@@ -169,4 +128,15 @@ def _recipe(source: Counted) -> Levels:
         tails = pdtrc(least + levels[:, None, None], means)
         tails = tails[: max(1, np.count_nonzero(tails.max(axis=(1, 2)) >= _NEVER))]
     by_feature = (part.astype(np.float32).repeat(counts, axis=-1) for part in (least, tails))
-    return Levels(np.asarray(source.share, np.float32), *by_feature)
+    return Partial(_draw_counts, np.asarray(source.share, np.float32), *by_feature)
+
+
+def _draw_counts(prior: Any, least: Any, tails: Any, keys: Keys, n: int) -> tuple[Array, Array]:
+    """Draw by inversion: each count is `least`, plus the `tails` that are not below its uniform."""
+    y, chance = draw_labels(keys, n, prior), random.uniforms(keys.noise, n, least.shape[1])
+
+    def add_level(count: Array, tail: Any) -> tuple[Array, None]:
+        return count + (chance <= by_class(tail, y)), None
+
+    unroll = len(tails) <= _UNROLLED_LEVELS
+    return lax.scan(add_level, by_class(least, y), tails, unroll=unroll)[0], y[:, 0]

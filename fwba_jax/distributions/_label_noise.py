@@ -3,25 +3,30 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jax.tree_util import Partial
 
 from fwba_jax._inputs.checks import Mistake, check_finite
 from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
-from fwba_jax._model import LinearModel
-from fwba_jax.distributions._base import Data, Derived, Distribution, FreshRows, Recipe, Samples
+from fwba_jax.distributions._base import (
+    Data,
+    Derived,
+    Distribution,
+    Recipe,
+    Samples,
+    Table,
+    WeightedRows,
+)
 from fwba_jax.distributions._gaussian import source_of
-from theory import Performance
-from theory._linear import from_errors
 
 
 @dataclass(frozen=True)
 class LabelNoise(Data):
-    """`distribution`, with each label flipped by the chance `flip`, or by a chance for each class.
+    """`distribution`, with each label flipped with probability `flip`: one, or one for each class.
 
     Classifiers are measured against the noisy labels too, since those are what the data has.
 
@@ -57,22 +62,10 @@ class LabelNoise(Data):
         return Flipped(source_of(self.distribution), self._flips)
 
 
-class Flipping(NamedTuple):
-    inner: Recipe
-    flips: Float[np.ndarray, "2"]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.inner.dtype
-
-    def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]:
-        X, y = self.inner.draw_one(keys, n)
-        chance = random.uniform(keys.labels, jnp.arange(n), jnp.int32(1))
-        return X, y ^ (chance <= jnp.where(y, self.flips[1], self.flips[0]))
-
-
 @dataclass(frozen=True)
 class Flipped(Derived):
+    """The simulator's view of `LabelNoise`. A test row counts under both labels, by their odds."""
+
     inner: Distribution
     flips: tuple[float, float]
     _saved_as = "Flipped"
@@ -81,15 +74,14 @@ class Flipped(Derived):
     def change(self) -> Hashable:
         return "flipped", self.flips
 
-    @property
-    def recipe(self) -> Flipping:
-        return Flipping(self.inner.recipe, np.array(self.flips, np.float32))
+    def alter_recipe(self, recipe: Recipe) -> Recipe:
+        return Partial(_draw_flipped, recipe, np.array(self.flips, np.float32))
 
     def draw(self, keys: Keys, n: int) -> Samples:
-        if self.compiles:
+        if self.recipe:
             return super().draw(keys, n)
         X, y = self.inner.draw(keys, n)
-        chance = np.array([np.random.default_rng([*key, 1]).random(n) for key in keys.labels])
+        chance = [np.random.default_rng([*key, 1]).random(n) for key in keys.labels]
         return X, y ^ (chance < np.where(y, self.flips[1], self.flips[0]))
 
     def check(self, n: int) -> None:
@@ -97,38 +89,34 @@ class Flipped(Derived):
 
     def reduced(self, n: int) -> "Flipped | None":
         inner = self.inner.reduced(n)
-        return None if inner is None else replace(self, inner=inner)
+        return replace(self, inner=inner) if inner else None
 
     @property
-    def is_exact(self) -> bool:
-        return self.inner.is_exact
+    def exact(self) -> Any:
+        return self.inner.exact and (lambda models: self._flip(self.inner.exact(models)))
 
-    def exact(self, models: LinearModel) -> Performance:
-        return self._against_noisy_labels(self.inner.exact(models))
-
-    def optimum(self, tilt: float = 0) -> Performance | None:
-        """A label is more likely 1 where P(x, 1) (1 - 2 flip_1) exceeds P(x, 0) (1 - 2 flip_0)."""
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+        # The noisy label is more likely 1 where P(x, 1) (1 - 2 flip_1) > P(x, 0) (1 - 2 flip_0).
         clean = self.inner.optimum(np.log((1 - 2 * self.flips[1]) / (1 - 2 * self.flips[0])))
-        return clean and self._against_noisy_labels(clean)
+        return None if clean is None else self._flip(clean)
 
     def test_size(self, n: int) -> int:
         return self.inner.test_size(n)
 
-    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
-        return map(self._relabeled, self.inner.fresh(keys, n))
+    def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
+        return (WeightedRows(X, self._flip(shares)) for X, shares in self.inner.test_rows(keys, n))
 
-    def scores(self, keys: Keys, n: int, coef: Float[np.ndarray, "k d"]) -> Iterator[FreshRows]:
-        return map(self._relabeled, self.inner.scores(keys, n, coef))
+    def test_scores(self, keys: Keys, n: int, coef: np.ndarray) -> Iterator[WeightedRows]:
+        parts = self.inner.test_scores(keys, n, coef)
+        return (WeightedRows(scores, self._flip(shares)) for scores, shares in parts)
 
-    def _relabeled(self, rows: FreshRows) -> FreshRows:
-        """Each row counts under both labels, by their chances, which adds no noise."""
+    def _flip(self, shares: np.ndarray) -> np.ndarray:
+        """Turn shares that have a row for each clean label into shares by noisy label."""
         up, down = self.flips
-        return FreshRows(rows.X, np.array([[1 - up, down], [up, 1 - down]]) @ rows.shares)
+        return np.array([[1 - up, down], [up, 1 - down]]) @ shares
 
-    def _against_noisy_labels(self, clean: Performance) -> Performance:
-        (up, down), prior = self.flips, self.inner.prior
-        positives, negatives = ((1 - clean.accuracy + side * clean.bias) / 2 for side in (1, -1))
-        return from_errors(
-            (1 - up) * positives + down * (prior - negatives),
-            (1 - down) * negatives + up * (1 - prior - positives),
-        )
+
+def _draw_flipped(recipe: Recipe, flips: Any, keys: Keys, n: int) -> Any:
+    X, y = recipe(keys, n)
+    chance = random.uniform(keys.labels, jnp.arange(n), jnp.int32(1))
+    return X, y ^ (chance <= jnp.where(y, flips[1], flips[0]))

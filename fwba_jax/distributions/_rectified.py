@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._jax.keys import Keys
@@ -17,7 +18,7 @@ from theory import Gaussians
 
 @dataclass(frozen=True)
 class Rectified(Data):
-    """max(x, 0) of each feature of `normals`.
+    """The distribution `normals`, with each feature x replaced by max(x, 0).
 
     >>> import fwba_jax, theory
     >>> print(fwba_jax.sample(Rectified(theory.synthetic(weak=8)), 100)[0].min())
@@ -37,30 +38,22 @@ class Rectified(Data):
         return Clipped(source_of(self.normals))
 
 
-class Clipping(NamedTuple):
-    inner: Recipe
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.inner.dtype
-
-    def draw_one(self, keys: Keys, n: int) -> tuple[Any, Any]:
-        X, y = self.inner.draw_one(keys, n)
-        return jnp.maximum(X, 0), y
-
-
 @dataclass(frozen=True)
 class Clipped(Derived):
+    """The simulator's view of `Rectified`."""
+
     inner: Distribution
     _saved_as = "Clipped"
     change = "rectified"
 
-    @property
-    def recipe(self) -> Clipping:
-        return Clipping(self.inner.recipe)
+    def alter_recipe(self, recipe: Recipe) -> Recipe:
+        return Partial(_draw_rectified, recipe)
 
     def draw(self, keys: Keys, n: int) -> Samples:
-        if self.compiles:
-            return super().draw(keys, n)
         X, y = self.inner.draw(keys, n)
         return np.maximum(X, 0), y
+
+
+def _draw_rectified(recipe: Recipe, keys: Keys, n: int) -> Any:
+    X, y = recipe(keys, n)
+    return jnp.maximum(X, 0), y

@@ -1,4 +1,4 @@
-"""A data set as a distribution."""
+"""Use a fixed data set as a distribution, by drawing training sets from its rows."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,7 +15,7 @@ from fwba_jax._inputs.checks import Mistake, check_share
 from fwba_jax._inputs.labels import two_classes
 from fwba_jax._jax.keys import Key, Keys
 from fwba_jax._model import as_rows, check_rows
-from fwba_jax.distributions._base import Data, Distribution, FreshRows, Samples
+from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
 
 _FEWEST_LEFT = 5
 
@@ -29,7 +29,7 @@ class Resampled(Data):
         y: Any two labels. Class 1 is the one that sorts last.
         prior: The share of class 1 in each sample, up to rounding; by default the data's. The other
             rows are weighted to it.
-        groups: A label for each row. A row is not measured on if one of its group was drawn.
+        groups: Each row's unit, such as a patient. Units with a drawn row are not measured on.
 
     >>> import fwba_jax
     >>> data = fwba_jax.datasets.load("breast-cancer")
@@ -51,7 +51,7 @@ class Resampled(Data):
     @property
     def name(self) -> str:
         rows, features = self._source.X.shape
-        return f"Resampled({rows} x {features}, prior={self._source.prior:.4g})"
+        return f"Resampled({rows} x {features}, prior={self._source.share:.4g})"
 
     @cached_property
     def _source(self) -> "Pool":
@@ -73,6 +73,8 @@ class Resampled(Data):
 
 @dataclass(frozen=True, eq=False)
 class Pool(Distribution):
+    """The simulator's view of `Resampled`. `share` is the prior of class 1."""
+
     X: Float[Any, "rows d"]
     y: Bool[np.ndarray, " rows"]
     units: Int[np.ndarray, " rows"]
@@ -84,12 +86,8 @@ class Pool(Distribution):
         return self.X.shape[1]
 
     @property
-    def prior(self) -> float:
-        return self.share
-
-    @property
-    def entry_bytes(self) -> int:
-        return 4 if self.X.dtype == np.float32 else 8
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.X.dtype == np.float32 else float)
 
     def check(self, n: int) -> None:
         have, shares = np.bincount(self.y), np.array([1 - self.share, self.share])
@@ -110,24 +108,22 @@ class Pool(Distribution):
         return X.reshape(*rows.shape, -1), self.y[rows]
 
     def test_size(self, n: int) -> int:
-        """In the planner's terms: scoring a row costs a tenth of drawing one."""
-        return len(self.y) // 10
+        return len(self.y) // 10  # only costs use this, and scoring a row is that much cheaper
 
-    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
-        """A row that was drawn, or shares a group with one, has no share."""
-        left = np.array([~self.y, self.y]) & ~np.isin(
-            self.units, self.units[self._drawn(keys.noise, n)]
-        )
+    def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
+        """Yield all the rows, with a share of zero for the units that were trained on."""
+        trained_on = np.isin(self.units, self.units[self._drawn(keys.noise, n)])
+        left = np.array([~self.y, self.y]) & ~trained_on
         if not left.any(axis=1).all():
             raise Mistake(
                 f"A sample of {n:,} rows touched every group of a class, which leaves none to "
                 "measure on. Use a smaller n."
             )
         prior = np.array([[1 - self.share], [self.share]])
-        yield FreshRows(self.X, prior * left / left.sum(axis=1, keepdims=True))
+        yield WeightedRows(self.X, prior * left / left.sum(axis=1, keepdims=True))
 
     def _drawn(self, key: Key, n: int) -> Int[np.ndarray, " n"]:
-        """A fraction of a row is rounded by chance, so that the mean share is the prior."""
+        """Choose a run's training rows. Class sizes round at random, so their mean is exact."""
         rng = np.random.default_rng(key)
         ones = floor(round(n * self.share, 9) + rng.random())
         each = [rng.permutation(np.flatnonzero(self.y == label)) for label in (False, True)]

@@ -12,7 +12,7 @@ from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.names import name_of
 from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import is_binary
-from fwba_jax.distributions._base import Data, Distribution, FreshRows, Rows, Samples
+from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows, equally_weighted
 
 _TRIAL_ROWS, _ENTRIES_AT_ONCE = 100, 1 << 22
 
@@ -54,15 +54,13 @@ class Sampler(Data):
 
 @dataclass(frozen=True, eq=False)
 class Sampled(Distribution):
+    """The simulator's view of a `Sampler`. It checks all that the function returns."""
+
     sampler: Sampler
     _saved_as = "Sampled"
 
-    @property
-    def features(self) -> int:
-        return self._features
-
     def draw(self, keys: Keys, n: int) -> Samples:
-        X, y = zip(*(self._rows(np.random.default_rng(key), n) for key in keys.noise), strict=True)
+        X, y = zip(*(self._rows(key, n) for key in keys.noise), strict=True)
         if widths := {rows.shape[1] for rows in X} - {self.features}:
             raise self._mistake(
                 f"the same features each time; got {self.features}, then {widths.pop()}"
@@ -72,22 +70,19 @@ class Sampled(Distribution):
     def test_size(self, n: int) -> int:
         return self.sampler.test_rows or super().test_size(n)
 
-    def fresh(self, keys: Keys, n: int) -> Iterator[FreshRows]:
-        """In few large parts, since each is a call of the user's function."""
+    def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
+        """Yield a run's test set in a few large parts, since each calls the user's function."""
         wanted = self.test_size(n)
         parts = -(-wanted // max(_ENTRIES_AT_ONCE // self.features, 64))
         size = -(-wanted // parts)
         for part in range(parts):
             X, y = self.draw(run_keys(keys.test.tolist(), [part]), size)
-            yield FreshRows.among(parts * size, X[0], y[0])
+            yield equally_weighted(X, y, parts * size)
 
     @cached_property
-    def _features(self) -> int:
-        """From a trial, which also shows whether the rows follow the generator."""
-        first, again, other = (
-            np.column_stack(self._rows(np.random.default_rng(seed), _TRIAL_ROWS))
-            for seed in (0, 0, 1)
-        )
+    def features(self) -> int:
+        """Count the columns in trial draws, which also check that all randomness is from `rng`."""
+        first, again, other = (np.column_stack(self._rows(seed, _TRIAL_ROWS)) for seed in (0, 0, 1))
         if not np.array_equal(first, again):
             raise self._mistake(
                 "the same rows for the same rng, or runs cannot be paired or resumed. Take all "
@@ -100,14 +95,11 @@ class Sampled(Distribution):
             )
         return first.shape[1] - 1
 
-    def _rows(self, rng: np.random.Generator, n: int) -> Rows:
-        drawn = self.sampler.draw(rng, n)
+    def _rows(self, seed: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+        drawn = self.sampler.draw(np.random.default_rng(seed), n)
         if not isinstance(drawn, tuple | list) or len(drawn) != 2:
             raise self._mistake(f"the pair X, y; got {type(drawn).__name__}")
-        X, y = (
-            np.asarray(drawn[0].toarray() if sparse.issparse(drawn[0]) else drawn[0]),
-            np.asarray(drawn[1]),
-        )
+        X, y = (np.asarray(part.toarray() if sparse.issparse(part) else part) for part in drawn)
         if X.ndim != 2 or len(X) != n or not X.size or y.shape != (n,):
             raise self._mistake(
                 f"X of shape (n, d) and y of shape (n,); for n = {n} got {X.shape} and {y.shape}"

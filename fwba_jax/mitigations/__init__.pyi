@@ -1,4 +1,4 @@
+from ._debias import balancing_threshold as balancing_threshold
 from ._named import MITIGATIONS as MITIGATIONS
 from ._task import Mitigation as Mitigation
 from ._task import Task as Task
-from ._threshold import balancing_threshold as balancing_threshold

@@ -11,13 +11,14 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._correction.centering import evening_stretch
+from fwba_jax._correction.centering import class_midpoint_weights, evening_stretch
 from fwba_jax._correction.threshold import balancing_threshold
-from fwba_jax._jax.scratch import scratch
+from fwba_jax._jax.scratch import Scratch
 from fwba_jax._model import Frame, LinearModel
 
 Subsets = Bool[np.ndarray, "runs fits n"]
 Labels = Bool[np.ndarray, "runs n"]
+CENTERED_ROWS, _SQUARES = Scratch(), Scratch()
 
 
 def debias(
@@ -26,10 +27,10 @@ def debias(
     y: Labels,
     held_out: Subsets,
 ) -> LinearModel:
-    """`fit` trains on each subset in its own frame, and leaves the models there."""
+    """Take the four steps above. `fit` trains on each subset, in the coordinates of its frame."""
     X = X if X.dtype.kind == "f" else X.astype(float)
     anchor = X[:, :1]  # a nearby point, so that large offsets do not swamp the rounding
-    near = np.subtract(X, anchor, out=scratch("near", X.shape, X.dtype))
+    near = np.subtract(X, anchor, out=CENTERED_ROWS.array(X.shape, X.dtype))
     midway, stretch = _fold_frames(near, y, ~held_out)
     fits = fit(~held_out, Frame(anchor + midway, stretch))
 
@@ -58,18 +59,12 @@ def debias(
 def _fold_frames(
     X: Float[np.ndarray, "runs n d"], y: Labels, trained_on: Subsets
 ) -> tuple[Float[np.ndarray, "runs fits d"], Float[np.ndarray, "runs fits d"]]:
-    """Each fit's origin and stretch, from its own rows alone.
+    """Compute each fit's new origin and feature scales, from its training rows alone.
 
     On wide data even a mean that includes the held-out rows leaks enough to misplace the threshold.
     """
-    ones, zeros = trained_on & y[:, None], trained_on & ~y[:, None]
-    both = (ones.any(axis=-1) & zeros.any(axis=-1))[..., None]
-    shares = _shares(trained_on).astype(X.dtype)
-    midway = np.where(both, (_shares(ones) + _shares(zeros)) / 2, shares).astype(X.dtype)
-    variance, mean = shares @ np.square(X, out=scratch("X", X.shape, X.dtype)), shares @ X
+    shares = (trained_on / np.maximum(trained_on.sum(axis=-1, keepdims=True), 1)).astype(X.dtype)
+    midway = class_midpoint_weights(y[:, None], trained_on).astype(X.dtype)
+    variance, mean = shares @ np.square(X, out=_SQUARES.array(X.shape, X.dtype)), shares @ X
     variance -= np.square(mean, out=mean)
     return np.matmul(midway, X, out=mean), evening_stretch(np.maximum(variance, 0, out=variance))
-
-
-def _shares(rows: Subsets) -> Float[np.ndarray, "runs fits n"]:
-    return rows / np.maximum(rows.sum(axis=-1, keepdims=True), 1)

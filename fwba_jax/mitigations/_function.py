@@ -16,7 +16,7 @@ from fwba_jax.mitigations._task import Mitigation, Task
 
 @dataclass(frozen=True)
 class Function(Mitigation):
-    """`function(train, X, y)` returns a classifier, where `train(X, y)` fits the task's rule."""
+    """Wraps a user's `function(train, X, y)`, which returns a classifier; `train` fits the rule."""
 
     function: Callable[..., Any]
     _saved_as = "Function"
@@ -35,7 +35,7 @@ class Function(Mitigation):
 
 
 def _train(task: Task, run: int, X: Any, y: Any) -> Any:
-    """A `LinearModel` if the rule is linear, and else the fitted estimator."""
+    """The `train` that a function gets. It returns a `LinearModel`, or the fitted estimator."""
     X, y = as_rows(X), np.asarray(y)
     if X.ndim != 2 or not X.size or y.shape != (len(X),) or not is_binary(y):
         raise Mistake(
@@ -45,5 +45,5 @@ def _train(task: Task, run: int, X: Any, y: Any) -> Any:
     if np.array_equal(X, task.X[run]) and np.array_equal(y, task.y[run]):
         model = deepcopy(task.baseline()[run])  # the very model that "none" measures
     else:
-        model = task._on(run, X, y).baseline()[0]
+        model = task._with_rows(run, X, y).baseline()[0]
     return model.estimator if isinstance(model, Classifier) else model

@@ -6,54 +6,42 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._model import LinearModel
 from fwba_jax.mitigations._task import Mitigation, Task
-from fwba_jax.rules import Descent, _name
+from fwba_jax.rules import Descent
 
 _FOLDS = 3
 
 
 @dataclass(frozen=True)
 class L1(Mitigation):
-    """Refit with the strength whose error rate plus |bias| is least; the step stays as it was.
+    """Retrain with an L1 penalty, of the strength with the least cross-validated error plus |bias|.
 
-    `strengths` are shares of the least strength that leaves a converged logistic fit no weights.
+    `strengths` are fractions of the smallest strength that makes a converged logistic fit all zero.
     """
 
     strengths: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
     name = "l1"
     _saved_as = "L1"
     fits = 30
+    _refusal = "needs a gradient rule such as sgd; got {}"
 
     def supports(self, rule: Any) -> bool:
         return isinstance(rule, Descent)
-
-    def _check(self, rule: Any) -> None:
-        if not self.supports(rule):
-            raise Mistake(
-                f"The mitigation l1 needs a gradient rule such as sgd; got {_name(rule)}. "
-                "Drop one of the two."
-            )
 
     def apply(self, task: Task) -> LinearModel:
         assert isinstance(task.rule, Descent)
         rule = replace(task.rule, penalty="l1")
         residual = task.y - task.y.mean(axis=1, keepdims=True)
-        emptying = (
-            np.abs(residual[:, None].astype(task.X.dtype) @ task.X).max(axis=-1) / task.y.shape[1]
-        )
-        alphas = emptying * np.array(self.strengths)
-        return task.train(
-            rule, _alphas=_best(task, rule, alphas) if alphas.shape[1] > 1 else alphas
-        )
+        gradient = residual[:, None].astype(task.X.dtype) @ task.X
+        alphas = np.abs(gradient).max(axis=-1) / task.y.shape[1] * np.array(self.strengths)
+        best = _cross_validate(task, rule, alphas) if alphas.shape[1] > 1 else alphas
+        return task._train(rule, alphas=best)[:, 0]
 
 
-def _best(
-    task: Task, rule: Descent, alphas: Float[np.ndarray, "runs strengths"]
-) -> Float[np.ndarray, "runs 1"]:
+def _cross_validate(task: Task, rule: Descent, alphas: np.ndarray) -> Float[np.ndarray, "runs 1"]:
     held_out = np.tile(task.held_out(_FOLDS), (1, alphas.shape[1], 1))
-    fits = task.train(rule, subsets=~held_out, _alphas=alphas.repeat(_FOLDS, axis=1))
+    fits = task._train(rule, ~held_out, alphas=alphas.repeat(_FOLDS, axis=1))
     with np.errstate(invalid="ignore", over="ignore"):
         predicted = fits.coef @ task.X.mT + fits.intercept[..., None] > 0
     wrong = held_out & ((predicted != task.y[:, None]) | fits.failed[..., None])

@@ -16,14 +16,13 @@ from fwba_jax._correction.linear_experts import expert_mask
 from fwba_jax._correction.parity import parity_mask
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
-from fwba_jax._jax.scratch import scratch
 from fwba_jax._model import Frame, LinearModel, Models
-from fwba_jax._training.trainers import trainer_of
-from fwba_jax.mitigations._debias import debias
+from fwba_jax._training.foreign import may_be_linear
+from fwba_jax.mitigations._debias import CENTERED_ROWS, debias
 from fwba_jax.mitigations._function import Function
 from fwba_jax.mitigations._l1 import L1
 from fwba_jax.mitigations._task import Mitigation, Task
-from fwba_jax.rules import Ridge, _name
+from fwba_jax.rules import Ridge, _Estimator
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,14 @@ class Unmitigated(Mitigation):
 
 
 class _OfLinearModels(Mitigation):
+    _refusal = "needs a linear classifier, with coef_ and intercept_, which {} is not"
+
     def supports(self, rule: Any) -> bool:
-        return trainer_of(rule).may_be_linear(rule)
+        return not isinstance(rule, _Estimator) or may_be_linear(rule.estimator)
 
-    def _check(self, rule: Any) -> None:
-        if not self.supports(rule):
-            raise self._refusal(rule)
-
-    def _linear(self, task: Task, models: Models) -> LinearModel:
-        if not isinstance(models, LinearModel):
-            raise self._refusal(task.rule)
+    def _linear(self, task: Task, models: Any) -> LinearModel:
+        self._check(task.rule, holds=isinstance(models, LinearModel))
         return models
-
-    def _refusal(self, rule: Any) -> Mistake:
-        return Mistake(
-            f"The mitigation {self.name} needs a linear classifier, with coef_ and intercept_, "
-            f"which {_name(rule)} is not. Drop one of the two."
-        )
 
 
 @dataclass(frozen=True)
@@ -94,7 +84,7 @@ class Centered(Mitigation):
 
     def apply(self, task: Task) -> Models:
         mean = task.X.mean(axis=1, keepdims=True, dtype=float)
-        return task.train(_frames=Frame(mean, np.ones_like(mean)))
+        return _train_in(Frame(mean, np.ones_like(mean)), task, task.rule)
 
 
 @dataclass(frozen=True)
@@ -106,7 +96,7 @@ class Debiased(_OfLinearModels):
 
     def apply(self, task: Task) -> LinearModel:
         def fit(subsets: np.ndarray, frames: Frame) -> LinearModel:
-            return self._linear(task, task._in_frames(task.rule, subsets, frames))
+            return self._linear(task, task._train(task.rule, subsets, frames=frames))
 
         held_out = task.held_out(5, repeats(task.y.shape[1]))
         return debias(fit, task.X, task.y, held_out)
@@ -121,10 +111,15 @@ class StandardizedLbfgs(Mitigation):
     def apply(self, task: Task) -> LinearModel:
         mean = task.X.mean(axis=1, keepdims=True, dtype=float)
         varies = np.ptp(task.X, axis=1, keepdims=True) > 0
-        around = np.subtract(task.X, mean, out=scratch("rows", task.X.shape))
+        around = np.subtract(task.X, mean, out=CENTERED_ROWS.array(task.X.shape))
         variance = np.einsum("rnd,rnd->rd", around, around)[:, None] / task.X.shape[1]
         deviation = np.where(varies, np.sqrt(variance), 1)
-        return task.train(Ridge(), _frames=Frame(mean, 1 / deviation))
+        return _train_in(Frame(mean, 1 / deviation), task, Ridge())
+
+
+def _train_in(frames: Frame, task: Task, rule: Any) -> Any:
+    models = task._train(rule, frames=frames)
+    return (frames.restore(models) if isinstance(models, LinearModel) else models)[:, 0]
 
 
 def _pruned(models: LinearModel, mask: np.ndarray) -> LinearModel:
@@ -140,7 +135,7 @@ MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(
 
 
 def resolve(mitigation: Any) -> Mitigation:
-    """A mitigation from its name, itself, or a function."""
+    """Turn the user's `mitigation` argument (a name, value or function) into a `Mitigation`."""
     if isinstance(mitigation, str):
         return look_up("mitigation", mitigation, MITIGATIONS)
     if isinstance(mitigation, type):

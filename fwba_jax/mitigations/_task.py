@@ -1,4 +1,4 @@
-"""A mitigation, and what it is given: a rule, and a batch of training sets."""
+"""The base class of mitigations, and the `Task` that one is applied to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float
 from fwba_jax._correction.folds import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._jax.keys import Keys, run_keys
-from fwba_jax._model import Frame, LinearModel, Models, is_binary, stack
-from fwba_jax._training.fits import Fits
-from fwba_jax._training.foreign import adopt
+from fwba_jax._model import LinearModel, Models, is_binary, stack
+from fwba_jax._training.fits import Fits, all_rows
+from fwba_jax._training.foreign import wrap_model
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.rules import _name, _resolve
 
@@ -32,6 +32,7 @@ class Mitigation(ABC):
     fits: float = 5
     commutes_with_rotations: bool = False
     _changes_the_model = True
+    _refusal = "does not work with {}"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -39,18 +40,17 @@ class Mitigation(ABC):
             cls.name = cls.__name__
 
     def supports(self, rule: Any) -> bool:
-        """Whether it can be applied with this rule."""
+        """Whether the mitigation can be used with `rule`."""
         return True
 
     @abstractmethod
     def apply(self, task: "Task") -> Any:
-        """A classifier for each of the task's runs: a batch from `task`, or a list."""
+        """Return a classifier for each of the task's runs: a batch from `task`, or a list."""
 
-    def _check(self, rule: Any) -> None:
-        if not self.supports(rule):
-            raise Mistake(
-                f"The mitigation {self.name} does not work with {_name(rule)}. Drop one of the two."
-            )
+    def _check(self, rule: Any, *, holds: bool = True) -> None:
+        if not holds or not self.supports(rule):
+            reason = self._refusal.format(_name(rule))
+            raise Mistake(f"The mitigation {self.name} {reason}. Drop one of the two.")
 
 
 class Task:
@@ -60,7 +60,7 @@ class Task:
         rule: Whatever `fit` takes as one.
         X, y: The rows and their labels, 0 or 1.
         seed, runs: The base seed and each run's index, from which shuffles and folds follow.
-        groups: A label for each row; rows that share one stay in one fold.
+        groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
     """
 
     def __init__(
@@ -84,37 +84,29 @@ class Task:
         self._seed, self._runs = seed, range(len(X)) if runs is None else runs
         self._groups, self._shuffle = groups, shuffle
         self._baseline: Models | None = None
-        # The engine may have a faster way to the baseline.
-        self._trained: Callable[[], Models | None] = lambda: None
+        # The simulator may already have trained the baseline, together with other widths.
+        self._shared_baseline: Callable[[], Models | None] = lambda: None
         self._folds: dict[tuple[int, int], np.ndarray] = {}
         self._once = False
 
     def baseline(self) -> Any:
-        """The rule's own models, trained at most once."""
+        """The models that the rule gives with no mitigation. They are trained only once."""
         if self._baseline is None:
-            self._baseline = self._trained() or self.train()
+            self._baseline = self._shared_baseline() or self.train()
         return self._baseline
 
-    def train(
-        self,
-        rule: Any = None,
-        *,
-        subsets: Bool[np.ndarray, "runs fits n"] | None = None,
-        _alphas: Float[np.ndarray, "runs fits"] | None = None,
-        _frames: Frame | None = None,
-    ) -> Any:
-        """By the task's rule or another: a model for each run, or for each of its `subsets`."""
+    def train(self, rule: Any = None, *, subsets: np.ndarray | None = None) -> Any:
+        """Train the task's rule, or `rule`: a model for each run, or for each of its `subsets`."""
         rule = self.rule if rule is None else _resolve(rule)
-        use = np.ones(self.y[:, None].shape, bool) if subsets is None else np.asarray(subsets)
+        if subsets is None:
+            return self._train(rule)[:, 0]
+        use = np.asarray(subsets)
         if use.dtype != bool or use.ndim != 3 or use.shape[::2] != self.y.shape:
             raise Mistake(f"subsets must be booleans of shape (runs, fits, n); got {use.shape}.")
-        models = self._in_frames(rule, use, _frames, _alphas)
-        if _frames and isinstance(models, LinearModel):
-            models = _frames.leave(models)
-        return models[:, 0] if subsets is None else models
+        return self._train(rule, use)
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
-        """For each of `repeats` x `folds` stratified fits, the rows that it leaves out."""
+        """Split each run into stratified `folds`, `repeats` times; mark the rows of each fold."""
         if (folds, repeats) not in self._folds:
             self._folds[folds, repeats] = np.stack(
                 [self._held_out_of(run, folds, repeats) for run in range(len(self.y))]
@@ -122,11 +114,13 @@ class Task:
         return self._folds[folds, repeats].copy()
 
     def apply(self, mitigation: Mitigation) -> Any:
-        """The mitigation's models, as a batch."""
+        """Apply a mitigation, check what it returns, and give its models as one batch."""
         mitigation._check(self.rule)
         models, maker = mitigation.apply(self), f"The mitigation {mitigation.name}"
         if isinstance(models, list | tuple) and len(models) == len(self.X):
-            return stack([adopt(model, X, maker) for model, X in zip(models, self.X, strict=True)])
+            return stack(
+                [wrap_model(model, X, maker) for model, X in zip(models, self.X, strict=True)]
+            )
         shape = np.shape(models.failed) if isinstance(models, Models) else None
         narrow = isinstance(models, LinearModel) and models.coef.shape[-1] != self.X.shape[-1]
         if shape != (len(self.X),) or narrow:
@@ -137,12 +131,11 @@ class Task:
     def _keys(self) -> Keys:
         return run_keys(self._seed, self._runs)
 
-    def _in_frames(
-        self, rule: Any, use: np.ndarray, frames: Frame | None, alphas: np.ndarray | None = None
-    ) -> Models:
-        data = self.X, self.y, self._keys.order, use
-        fits = Fits(*data, alphas, frames, self._shuffle, once=self._once)
-        return trainer_of(rule).train(rule, fits)
+    def _train(self, rule: Any, use: np.ndarray | None = None, **settings: Any) -> Any:
+        """Train models by run and fit. `use` and `settings` are fields of `Fits`."""
+        data = self.X, self.y, self._keys.order, all_rows(*self.y.shape) if use is None else use
+        fits = Fits(*data, shuffle=self._shuffle, once=self._once, **settings)
+        return trainer_of(rule).train(fits)
 
     def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
         y, groups = self.y[run], None if self._groups is None else self._groups[run]
@@ -152,13 +145,8 @@ class Task:
             usable_folds(y, ~held_out, held_out)  # for its error
         return held_out
 
-    def _along(self, stops: tuple[int, ...]) -> Models:
-        """A gradient rule's models by run and stop."""
-        fits = Fits.whole(self.X, self.y, self._keys.order, shuffle=self._shuffle, stops=stops)
-        return trainer_of(self.rule).train(self.rule, fits)
-
-    def _on(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
-        """One run's task, with other rows."""
+    def _with_rows(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
+        """A task with one run's rule and random keys, but with the training set `X`, `y`."""
         runs = self._runs[run : run + 1]
         task = Task(self.rule, X[None], y[None], seed=self._seed, runs=runs, shuffle=self._shuffle)
         task._once = True  # a function may ask for any shapes

@@ -8,30 +8,30 @@ from fwba_jax import simulate
 from fwba_jax.distributions import Sampler
 from fwba_jax.rules import RULES, Descent
 
-GRID = [theory.synthetic(weak=weak) for weak in (4, 40)]
+GRID = [theory.synthetic(weak=weak) for weak in (4, 22)]
 GENTLE = Descent(learning_rate=0.01, epochs=3)
 
 
 def counts(rng, n):
     y = rng.random(n) < 0.5
-    return rng.poisson(1 + y[:, None], (n, 5)), y
+    return rng.poisson(1 + y[:, None], (n, 24)), y
 
 
 @pytest.mark.parametrize(
     ("rule", "data", "per_epoch"),
     [
-        (GENTLE, GRID, 30),
-        (GENTLE, theory.synthetic(weak=10**5), 30),
-        (GENTLE, Sampler(counts, test_rows=500), 30),
-        (replace(GENTLE, averaged=True), GRID[1], 30),
-        (replace(RULES["adam"], batch_size=8, epochs=3), GRID[1], 4),
+        (GENTLE, GRID, 40),
+        pytest.param(GENTLE, theory.synthetic(weak=10**5), 40, marks=pytest.mark.slow),
+        (GENTLE, Sampler(counts, test_rows=500), 40),
+        (replace(GENTLE, averaged=True), GRID[1], 40),
+        (replace(RULES["adam"], batch_size=8, epochs=3), GRID[1], 5),
     ],
 )
 def test_a_checkpoint_equals_a_shorter_run(rule, data, per_epoch):
     steps = [3 * per_epoch, per_epoch + 1, per_epoch, 0]
-    along = simulate(data, 30, rule=rule, seeds=3, save_at=steps)
+    along = simulate(data, 40, rule=rule, seeds=3, save_at=steps)
     for epochs in (1, 3):
-        shorter = simulate(data, 30, rule=replace(rule, epochs=epochs), seeds=3)
+        shorter = simulate(data, 40, rule=replace(rule, epochs=epochs), seeds=3)
         saved = along[along.step == epochs * per_epoch]
         np.testing.assert_allclose(
             saved[["bias", "accuracy"]], shorter[["bias", "accuracy"]], atol=1e-5

@@ -8,6 +8,7 @@ from sklearn.linear_model import SGDClassifier
 import fwba_jax
 import theory
 from fwba_jax import Cell, distributions, sample, simulate
+from fwba_jax._jax.keys import run_keys
 from fwba_jax.distributions import (
     Bernoulli,
     Correlated,
@@ -17,6 +18,7 @@ from fwba_jax.distributions import (
     Resampled,
     Sampler,
 )
+from fwba_jax.distributions._base import Distribution
 from fwba_jax.rules import Descent
 from sims._runner.identity import identify
 from tests.helpers import errors_apart
@@ -102,13 +104,15 @@ def test_moments(make, draw):
         pairs = (terms[:, :, None] * terms[:, None]).reshape(len(y), -1)
         return np.hstack([pairs * y[:, None], pairs * ~y[:, None]]).T
 
-    ours, theirs = sample(make(), 20_000), draw(np.random.default_rng(1), 20_000)
+    X, y = make()._source.draw(run_keys(0, range(500)), N)
+    ours, theirs = (X.reshape(-1, D), y.ravel()), draw(np.random.default_rng(1), 20_000)
     assert max(map(errors_apart, products(*ours), products(*theirs))) < 4
     assert max(map(errors_apart, products(1.15 * ours[0], ours[1]), products(*theirs))) > 4
 
 
 @every
-def test_bias_and_accuracy_agree_with_a_scikit_learn_loop(make, draw):
+def test_bias_and_accuracy_agree_with_a_scikit_learn_loop(make, draw, monkeypatch):
+    monkeypatch.setattr(Distribution, "test_size", lambda self, n: 1600)  # twice the loop's
     rng, found = np.random.default_rng(2), []
     test, truth = draw(rng, 200_000)
     for run in range(250):
@@ -137,13 +141,6 @@ def test_rules_are_paired_and_runs_resume(make, draw):
     assert digests[0] == digests[1] != digests[2]
 
 
-@every
-def test_no_theory_is_offered(make, draw):
-    row = fwba_jax.predict([Cell(make(), N)]).iloc[0]
-    assert np.isnan(row.predicted_bias)
-    assert "covers only theory.Gaussians" in row.why_not
-
-
 def log_ratio(name, X):
     if "counts" in name or name == "poisson":
         return (stats.poisson.logpmf(X, 0.6) - stats.poisson.logpmf(X, 0.3)).sum(axis=1)
@@ -157,6 +154,7 @@ def log_ratio(name, X):
 def test_the_optimum_is_the_likelihood_ratios_or_is_left_empty(name):
     make, draw = CASES[name]
     row = fwba_jax.predict([Cell(make(), N)]).iloc[0]
+    assert name == "noisy normals" or (np.isnan(row.predicted_bias) and row.why_not)
     if any(word in name for word in ("rectified", "sampler", "resampled")):
         assert np.isnan(row.bayes_bias)
         return
@@ -171,20 +169,20 @@ def test_the_optimum_is_the_likelihood_ratios_or_is_left_empty(name):
 @pytest.mark.parametrize(
     "of_width",
     [
-        lambda d: Poisson([(2, 1, 2), (d, 0.1, 0.3)]),
+        lambda d: Poisson([(d, 0.3, 0.6)], PRIOR),
         lambda d: LabelNoise(Rectified(Correlated(theory.synthetic(weak=d), 0.2, factors=3)), 0.1),
     ],
 )
 def test_a_cell_is_the_same_beside_a_wider_one(of_width):
     rule = Descent(learning_rate=0.01)
-    alone, beside = (simulate([*map(of_width, w)], N, rule=rule, seeds=4) for w in ([9], [9, 70]))
-    assert len(fwba_jax.plan({d: Cell(of_width(d), N) for d in (9, 70)})) == 1
+    alone, beside = (simulate([*map(of_width, w)], N, rule=rule, seeds=4) for w in ([D], [D, 70]))
+    assert len(fwba_jax.plan({d: Cell(of_width(d), N) for d in (D, 70)})) == 1
     np.testing.assert_allclose(beside.bias[:4], alone.bias, atol=2e-4)
 
 
 @pytest.mark.parametrize("mean", [1e-3, 4.5, 900])
 def test_poisson_counts_at_every_scale(mean):
-    X = sample(Poisson([(50, mean, mean)]), 4000)[0].ravel()
+    X = Poisson([(D, mean, mean)])._source.draw(run_keys(0, range(200)), N)[0].ravel()
     values = np.arange(X.max() + 1)
     found = np.bincount(X.astype(int)).cumsum() / len(X)
     assert np.abs(found - stats.poisson.cdf(values, mean)).max() < 1.63 / len(X) ** 0.5

@@ -108,13 +108,14 @@ def test_folds_hold_each_row_out_once_and_keep_groups_whole(y, size):
 
 
 def test_l1_changes_the_penalty_and_not_the_step(monkeypatch):
-    X, y = sample(theory.synthetic(weak=60), 60)
+    X, y = sample(theory.synthetic(), 100)
+    X = X.astype(float)
     task, rules = Task(RULES["sgd"], X[None], y[None]), []
-    original = Task.train
+    original = Task._train
     monkeypatch.setattr(
-        Task, "train", lambda self, rule, **k: rules.append(rule) or original(self, rule, **k)
+        Task, "_train", lambda *given, **k: rules.append(given[1]) or original(*given, **k)
     )
-    assert np.count_nonzero(MITIGATIONS["l1"].apply(task).coef) < 62
+    assert np.count_nonzero(MITIGATIONS["l1"].apply(task).coef) < 1002
     assert set(rules) == {replace(RULES["sgd"], penalty="l1")}
 
 
@@ -135,7 +136,7 @@ def test_debiased_matches_an_uneven_prior_on_wide_data():
 
 @pytest.mark.parametrize("mitigation", ["centered", "debiased", "standardized-lbfgs"])
 def test_models_are_in_the_original_coordinates(mitigation):
-    X, y = sample(theory.synthetic(weak=6), 64)
+    X, y = sample(theory.synthetic(weak=22), 40)
     X = X.astype(float)
     near, far = (fit(X + shift, y, rule="lbfgs", mitigation=mitigation) for shift in (0, 1000))
     np.testing.assert_allclose(
@@ -144,7 +145,7 @@ def test_models_are_in_the_original_coordinates(mitigation):
 
 
 @pytest.mark.parametrize("mitigation", MITIGATIONS)
-@pytest.mark.parametrize("y", [[1, 1, 1, 1], [0, 1, 1, 1]])
-@pytest.mark.parametrize("X", [np.eye(4), np.ones((4, 4))])
+@pytest.mark.parametrize("y", [np.ones(40), np.arange(40) > 0])
+@pytest.mark.parametrize("X", [np.eye(40, 24, dtype="f4"), np.ones((40, 24), "f4")])
 def test_degenerate_samples_give_finite_models(mitigation, X, y):
     assert not fit(X, y, mitigation=mitigation).failed

@@ -19,7 +19,7 @@ from fwba_jax.distributions import Sampler
 from fwba_jax.mitigations import Mitigation
 from tests.helpers import errors_apart
 
-DATA = theory.synthetic(weak=16)
+DATA = theory.synthetic(weak=22)
 SGD = SGDClassifier(loss="log_loss", max_iter=5, tol=None)
 
 
@@ -34,8 +34,8 @@ def by_mitigation(runs):
 
 
 def test_a_gaussian_sampler_with_scikit_learns_sgd_agrees_with_the_engine():
-    theirs = simulate(Sampler(papers_data), 100, rule=SGD, seeds=128)
-    ours, other = (simulate(theory.synthetic(weak=weak), 100, seeds=1024) for weak in (64, 80))
+    theirs = simulate(Sampler(papers_data, test_rows=5000), 100, rule=SGD, seeds=128)
+    ours, other = (simulate(theory.synthetic(weak=weak), 100, seeds=1024) for weak in (64, 78))
     for measure in ("bias", "accuracy"):
         assert errors_apart(theirs[measure], ours[measure]) < 3.5
     assert errors_apart(theirs.bias, other.bias) > 3.5
@@ -75,7 +75,7 @@ def test_a_grid_search_is_repeatable():
 
 
 def test_class_weights_follow_the_users_labels():
-    X, y = sample(DATA, 200)
+    X, y = sample(DATA, 40)
     rule = LogisticRegression(class_weight={1: 100}, max_iter=999)
     assert fit(X, y + 1, rule=rule).predict(X).tolist() == rule.fit(X, y + 1).predict(X).tolist()
 
@@ -85,7 +85,7 @@ def test_a_model_whose_predictions_do_not_follow_its_weights_is_not_taken_for_li
         def predict(self, X):
             return self.decision_function(X) > -0.3
 
-    runs = simulate(theory.synthetic(weak=200), 30, rule=[LogisticRegression(), Eager()], seeds=4)
+    runs = simulate(DATA, 40, rule=[LogisticRegression(), Eager()], seeds=4)
     plain, eager = (cell.bias.to_numpy() for _, cell in runs.groupby("rule"))
     assert (eager > plain + 0.01).all()
 
@@ -105,7 +105,7 @@ def test_a_function_as_a_mitigation():
 
     fixes = [vandal, "none", unchanged, center, "centered"]
     for rule in ("sgd-one-pass", LogisticRegression(tol=1e-8, max_iter=999)):
-        bias = by_mitigation(simulate(DATA, 30, rule=rule, mitigation=fixes, seeds=3))
+        bias = by_mitigation(simulate(DATA, 40, rule=rule, mitigation=fixes, seeds=3))
         assert bias["vandal"].tolist() == [0.5] * 3
         assert bias["unchanged"].tolist() == pytest.approx(bias["none"].tolist(), abs=1e-6)
         assert bias["center"].tolist() == pytest.approx(bias["centered"].tolist(), abs=1e-3)
@@ -119,14 +119,14 @@ def test_a_value_as_a_mitigation():
         def apply(self, task):
             return replace(task.baseline(), intercept=task.baseline().intercept + self.by)
 
-    runs = simulate(DATA, 30, rule="lbfgs", mitigation=[Lean(-1), "none", Lean(1)], seeds=3)
+    runs = simulate(DATA, 40, rule="lbfgs", mitigation=[Lean(-1), "none", Lean(1)], seeds=3)
     bias = by_mitigation(runs)
     assert ((bias["Lean"] < bias["none"]) & (bias["none"] < bias["Lean (2)"])).all()
 
 
 def test_centering_a_classifier_that_is_not_linear():
-    rule, data = KNeighborsClassifier(), theory.synthetic(weak=2, origin=-9)
-    bias = by_mitigation(simulate(data, 30, rule=rule, mitigation=["none", "centered"], seeds=2))
+    rule, data = KNeighborsClassifier(), theory.synthetic(weak=22, origin=-9)
+    bias = by_mitigation(simulate(data, 40, rule=rule, mitigation=["none", "centered"], seeds=2))
     assert bias["centered"].tolist() == pytest.approx(bias["none"].tolist(), abs=1e-3)
 
 
@@ -144,7 +144,7 @@ def test_centering_a_classifier_that_is_not_linear():
 )
 def test_a_wrong_sampler(draw, message):
     with pytest.raises(ValueError, match=message):
-        simulate(Sampler(draw), 30, rule="lbfgs", seeds=1)
+        simulate(Sampler(draw), 40, rule="lbfgs", seeds=1)
 
 
 @pytest.mark.parametrize(
@@ -160,19 +160,19 @@ def test_a_wrong_sampler(draw, message):
             "needs a linear",
         ),
         ({"mitigation": lambda train, X, y: None}, "must return a classifier"),
-        ({"mitigation": lambda train, X, y: train(X[:, :3], y)}, "all 18 features"),
+        ({"mitigation": lambda train, X, y: train(X[:, :3], y)}, "all 24 features"),
         ({"mitigation": lambda train, X, y: LinearRegression().fit(X, y)}, "must give 0 or 1"),
     ],
 )
 def test_a_wrong_rule_or_mitigation(arguments, message):
     with pytest.raises(ValueError, match=message):
-        simulate(**{"distribution": DATA, "n": 30, "rule": "lbfgs", "seeds": 1} | arguments)
+        simulate(**{"distribution": DATA, "n": 40, "rule": "lbfgs", "seeds": 1} | arguments)
 
 
 @pytest.mark.parametrize("labels", [("ham", "spam"), (-1, 1), (1, 2)])
 @pytest.mark.parametrize("rule", ["lbfgs", KNeighborsClassifier()])
 def test_fit_takes_any_two_labels(labels, rule):
-    X, y = sample(DATA, 60)
+    X, y = sample(DATA, 40)
     named = np.take(labels, y.astype(int))
     model, plain = fit(X, named, rule=rule), fit(X, y, rule=rule)
     assert model.predict(X).tolist() == np.take(labels, plain.predict(X).astype(int)).tolist()
@@ -184,7 +184,7 @@ def test_fit_takes_any_two_labels(labels, rule):
 @pytest.mark.parametrize("mitigation", ["debiased", "l1"])
 @pytest.mark.parametrize("groups", [lambda y: np.zeros(len(y)), lambda y: y])
 def test_groups_that_leave_nothing_to_hold_out_are_refused(mitigation, groups):
-    X, y = sample(DATA, 60)
+    X, y = sample(DATA, 40)
     with pytest.raises(ValueError, match="groups, of each class"):
         fit(X, y, mitigation=mitigation, groups=groups(y))
 

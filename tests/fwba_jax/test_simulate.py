@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 
 import jax
 import jax.extend
@@ -19,6 +20,7 @@ from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
 from tests.helpers import errors_apart
 
+normals = jax.jit(random.normals, static_argnums=(1, 2))
 KEY = jnp.array([12, 34], jnp.uint32)
 
 # From scikit-learn, in percent: bias, its standard error, and accuracy.
@@ -43,7 +45,7 @@ def test_the_generator_is_jaxs_threefry():
 
 
 def test_normals_are_normal_and_independent():
-    z = np.asarray(random.normals(KEY, 1000, 1000), float)
+    z = np.asarray(normals(KEY, 1000, 1000), float)
     assert (
         stats.kstest(z.ravel(), "norm").pvalue
         > 0.001
@@ -55,7 +57,9 @@ def test_normals_are_normal_and_independent():
 
 
 def test_a_smaller_draw_is_a_corner_of_a_larger_one():
-    np.testing.assert_allclose(random.normals(KEY, 7, 3), random.normals(KEY, 10, 20)[:7, :3], 1e-5)
+    np.testing.assert_allclose(
+        normals(KEY, 7, 3), np.asarray(normals(KEY, 1000, 1000))[:7, :3], 1e-5
+    )
 
 
 @pytest.mark.parametrize("freedom", [2, 9, 1e7])
@@ -65,9 +69,8 @@ def test_chi(freedom):
 
 
 def test_every_order_is_equally_likely():
-    orders = jax.vmap(lambda epoch: random.shuffled(KEY, epoch, jnp.arange(5), 4))(
-        jnp.arange(12_000)
-    )
+    shuffle = jax.jit(jax.vmap(lambda epoch: random.shuffled(KEY, epoch, jnp.arange(5), 4)))
+    orders = shuffle(np.arange(12_000))
     counts = Counter(map(tuple, orders.tolist()))
     assert len(counts) == 24
     assert {order[4] for order in counts} == {4}
@@ -77,7 +80,7 @@ def test_every_order_is_equally_likely():
 def test_a_smaller_sample_is_a_corner_of_a_larger():
     (X, y), (wide, labels) = (
         sample(theory.synthetic(weak=3), 10),
-        sample(theory.synthetic(weak=30), 40),
+        sample(theory.synthetic(weak=22), 40),
     )
     np.testing.assert_allclose(X, wide[:10, :5], atol=1e-5)
     np.testing.assert_array_equal(y, labels[:10])
@@ -136,7 +139,7 @@ def test_the_reduction_keeps_the_distribution_of_results(rule, seeds):
 
 def test_unequal_variances_are_drawn_measured_and_reduced():
     data = theory.synthetic(weak=300, weak_variance=5, weak_variance1=20, origin=1)
-    X, y = sample(data, 400)
+    X, y = sample(data, 40_000, run=1)
     assert [X[~y, 2:].var(), X[y, 2:].var()] == pytest.approx([5, 20], rel=0.03)
     full = simulate(data, 20, seeds=1024, weights=True)
     reduced = simulate(data, 20, seeds=1024, seed=1)
@@ -145,15 +148,16 @@ def test_unequal_variances_are_drawn_measured_and_reduced():
     first = full.iloc[0]
     exact = theory.performance(data, first.coef, first.intercept)
     assert (first.bias, first.accuracy) == pytest.approx(exact, abs=1e-6)
-    X, y = sample(data, 40_000, run=1)
     assert np.mean((X @ first.coef + first.intercept > 0) == y) == pytest.approx(
         exact.accuracy, abs=0.007
     )
 
 
 def test_paths_are_chosen_by_what_the_compared_rules_allow():
-    def paths(weak, **options):
-        return set(simulate(theory.synthetic(weak=weak), 20, seeds=1, **options).path)
+    def paths(weak, rule=("sgd",), mitigation=("none",), **options):
+        methods = product(rule, mitigation)
+        cells = [Cell(theory.synthetic(weak=weak), 20, *method) for method in methods]
+        return {path for family in plan(dict(enumerate(cells)), **options) for path in family.paths}
 
     assert paths(10**9) == {"reduced-lockstep"}
     assert paths(500, rule=["sgd", "adam"]) == {"lockstep", "plain"}
@@ -161,23 +165,23 @@ def test_paths_are_chosen_by_what_the_compared_rules_allow():
 
 
 def test_weights_are_those_of_the_sample_and_evaluation_is_exact():
-    grid = [theory.synthetic(weak=weak, prior=0.4) for weak in (5, 40)]
+    grid = [theory.synthetic(weak=weak, prior=0.4) for weak in (4, 22)]
     rule = Descent(learning_rate=0.01)
-    runs = simulate(grid, 30, rule=[rule, "lbfgs"], seeds=2, seed=7, weights=True)
+    runs = simulate(grid, 40, rule=[rule, "lbfgs"], seeds=2, seed=7, weights=True)
     for row in runs.itertuples():
         data = grid[row.distribution]
         assert (row.bias, row.accuracy) == pytest.approx(
             theory.performance(data, row.coef, row.intercept), abs=1e-6
         )
         if row.run == 0:
-            model = fit(*sample(data, 30, seed=7), rule=rule if row.rule == 0 else row.rule, seed=7)
+            model = fit(*sample(data, 40, seed=7), rule=rule if row.rule == 0 else row.rule, seed=7)
             np.testing.assert_allclose(row.coef, model.coef, atol=1e-5)
 
 
 def test_a_run_depends_only_on_the_seed_and_its_index():
-    data = theory.synthetic(weak=16)
+    data = theory.synthetic(weak=22)
     few, many, other = (
-        simulate(data, 30, seeds=seeds, seed=seed) for seeds, seed in ((5, 0), (1500, 0), (5, 1))
+        simulate(data, 40, seeds=seeds, seed=seed) for seeds, seed in ((5, 0), (1500, 0), (5, 1))
     )
     pd.testing.assert_frame_equal(few, many[:5], check_exact=True)
     assert not few.bias.equals(other.bias)
@@ -198,8 +202,8 @@ def test_samples_of_one_class_count(n):
 def test_a_run_that_diverges_is_marked_under_every_mitigation():
     rule = Descent(learning_rate=1e38, penalty="none")
     runs = simulate(
-        theory.synthetic(weak=6),
-        30,
+        theory.synthetic(weak=22),
+        40,
         rule=rule,
         mitigation=[name for name in MITIGATIONS if name != "standardized-lbfgs"],  # another rule
         seeds=2,
@@ -229,7 +233,7 @@ assert len({d for _, d in as_finished(lambda _: jax.numpy.ones(1).device, range(
 @pytest.mark.parametrize("rule", ["naive-bayes", "lbfgs", "svm"])
 def test_a_distant_origin_changes_nothing_where_the_intercept_is_free(rule):
     near, far = (
-        simulate(theory.synthetic(weak=16, origin=origin), 100, rule=rule, seeds=2).accuracy
+        simulate(theory.synthetic(weak=22, origin=origin), 40, rule=rule, seeds=2).accuracy
         for origin in (0, 1e8)
     )
     assert far.tolist() == pytest.approx(near.tolist(), abs=1e-3)
@@ -247,7 +251,7 @@ def test_huge_features_do_not_hide_small_ones(rule):
 
 def test_tiny_features_are_measured_rightly():
     tiny, usual = (
-        simulate(theory.Gaussians([theory.Group(10, 0, s, s**2)]), 100, rule="naive-bayes", seeds=2)
+        simulate(theory.Gaussians([theory.Group(24, 0, s, s**2)]), 40, rule="naive-bayes", seeds=2)
         for s in (1e-19, 1)
     )
     assert tiny.accuracy.tolist() == pytest.approx(usual.accuracy.tolist(), abs=1e-5)
@@ -280,4 +284,4 @@ def test_cells_share_a_draw_only_where_one_sample_is_a_corner_of_the_other():
 def test_a_runs_keys_are_those_of_its_seed_sequence_in_a_batch_of_any_size(seed, first):
     runs = range(first, first + 20)
     states = [np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(12) for run in runs]
-    np.testing.assert_array_equal(np.hstack(run_keys(seed, runs)), states, strict=True)
+    np.testing.assert_array_equal(np.hstack(run_keys(seed, runs)[:6]), states, strict=True)

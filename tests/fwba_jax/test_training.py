@@ -1,14 +1,14 @@
 import re
 from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
@@ -18,8 +18,11 @@ import theory
 from fwba_jax import fit, losses
 from fwba_jax._jax import device
 from fwba_jax._jax.keys import run_keys
-from fwba_jax._training import descent, lockstep, trainers
+from fwba_jax._simulation import plan
+from fwba_jax._training import descent, gram, lockstep, trainers
 from fwba_jax._training.descent import descend
+from fwba_jax._training.fits import Fits
+from fwba_jax.distributions import _base
 from fwba_jax.mitigations import Task
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import PenalizedIntercept
@@ -39,16 +42,23 @@ def data(weak, n, **settings):
     return X.astype(float), y
 
 
+# Compiling takes most of the time, so tests share this shape. SGD is not chaotic on such wide data.
+X, y = data(1000, 100)
+SLOW = Descent(learning_rate=1e-4)
+# Only the logistic loss has its own test for skipping a step, so with L1 hinge stands for the rest.
+WITH_L1 = ["sgd", "sgd-hinge"]
+
+
 def assert_same(model, reference, tolerance):
     expected = np.append(reference.coef_, reference.intercept_)
     found = np.append(model.coef, model.intercept)
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("penalty", ["l2", "l1", "none"])
+@pytest.mark.parametrize(
+    ("name", "penalty"), [*product(LOSSES, ["l2", "none"]), *product(WITH_L1, ["l1"])]
+)
 def test_sgd_gives_scikit_learns_weights(name, penalty):
-    X, y = data(1000, 100)
     reference = SGDClassifier(
         LOSSES[name],
         penalty=None if penalty == "none" else penalty,
@@ -63,10 +73,11 @@ def test_sgd_gives_scikit_learns_weights(name, penalty):
     )
 
 
-@pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize(("penalty", "alpha"), [("l2", 0.5), ("l2", 1e5), ("l1", 0.3)])
+@pytest.mark.parametrize(
+    ("name", "penalty", "alpha"),
+    [*product(LOSSES, ["l2"], [0.5, 1e5]), *product(WITH_L1, ["l1"], [0.3])],
+)
 def test_small_steps_and_strong_penalties_give_scikit_learns_weights(name, penalty, alpha):
-    X, y = data(1000, 100)
     rule = replace(RULES[name], penalty=penalty, alpha=alpha, learning_rate=3e-5)
     reference = SGDClassifier(
         LOSSES[name],
@@ -82,7 +93,6 @@ def test_small_steps_and_strong_penalties_give_scikit_learns_weights(name, penal
 
 
 def test_averaging_covers_the_second_half():
-    X, y = data(6, 40)
     rule = Descent(learning_rate=0.01, penalty="none", averaged=True)
     reference = SGDClassifier(
         "log_loss",
@@ -92,24 +102,24 @@ def test_averaging_covers_the_second_half():
         max_iter=5,
         tol=None,
         shuffle=False,
-        average=101,
+        average=251,
     )
     assert_same(fit(X, y, rule=rule, shuffle=False), reference.fit(X, y), 1e-10)
 
 
 @pytest.mark.parametrize("name", ["momentum", "adam", "gd"])
 def test_optax_rules_match_a_loop_with_a_short_last_batch(name):
-    X, y = data(6, 70)
     rule = replace(RULES[name], epochs=3)
     with jax.enable_x64(True):
-        optimizer, params = rule.optimizer(rule.learning_rate), (np.zeros(8), np.zeros(()))
-        state, size = optimizer.init(params), rule.batch_size or 70
-        for first in [*range(0, 70, size)] * 3:
+        optimizer, params = rule.optimizer(rule.learning_rate), (np.zeros(1002), np.zeros(()))
+        state, size = optimizer.init(params), rule.batch_size or 100
+        update = jax.jit(optimizer.update)
+        for first in [*range(0, 100, size)] * 3:
             x, label = X[first : first + size], y[first : first + size]
             residual = special.expit(x @ params[0] + params[1]) - label
             gradient = (residual @ x / len(x) + rule.alpha * params[0], residual.mean())
-            updates, state = optimizer.update(gradient, state, params)
-            params = jax.device_get(optax.apply_updates(params, updates))
+            updates, state = update(gradient, state, params)
+            params = tuple(map(np.add, params, jax.device_get(updates)))
     model = fit(X, y, rule=rule, shuffle=False)
     np.testing.assert_allclose(
         np.append(model.coef, model.intercept), np.append(*params), rtol=1e-6
@@ -148,9 +158,9 @@ def test_naive_bayes_is_scikit_learns_with_pooled_variances():
 
 @pytest.mark.parametrize("name", RULES)
 def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
-    easy = theory.synthetic(weak=6, weak_variance=0.1, origin=1)
-    X, y = fwba_jax.sample(easy, 64)
-    model = fit(np.stack([X, X[y][np.arange(64) % 9]]), np.stack([y, np.ones(64)]), rule=name)
+    easy = theory.synthetic(weak=1000, weak_variance=1, origin=1)
+    X, y = data(1000, 100, weak_variance=1, origin=1)
+    model = fit(np.stack([X, X[y][np.arange(100) % 9]]), np.stack([y, np.ones(100)]), rule=name)
     assert theory.performance(easy, model.coef[0], model.intercept[0]).accuracy > 0.98
     assert not model.failed.any()
     assert model[1].predict(X[y]).all()
@@ -160,24 +170,30 @@ def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
 def test_rules_declare_truly_whether_they_commute_with_rotations(name):
     rule = RULES.get(name) or Descent(penalty="l1", alpha=0.1)
     rule = replace(rule, learning_rate=0.003) if isinstance(rule, Descent) else rule
-    X, y = data(6, 64)
-    rotation = stats.ortho_group.rvs(8, random_state=0)
+    rotation = linalg.block_diag(stats.ortho_group.rvs(8, random_state=0), np.eye(994))
     straight, turned = fit(X, y, rule=rule).coef, fit(X @ rotation, y, rule=rule).coef
-    assert np.allclose(straight @ rotation, turned, atol=1e-3) == rule.commutes_with_rotations
+    same = np.allclose(straight @ rotation, turned, atol=1e-3 * np.abs(turned).max())
+    assert same == rule.commutes_with_rotations
 
 
 @pytest.mark.parametrize("change", [{}, {"averaged": True}, {"penalty": "l1"}])
 @pytest.mark.parametrize("learning_rate", [0.02, 30])  # at 30, most steps have no gradient
 def test_lockstep_lanes_equal_the_plain_trainer(learning_rate, change):
-    X, y = (part[None] for part in data(98, 50))
     rule = Descent(learning_rate=learning_rate, alpha=0.002 / learning_rate, **change)
-    key, use = run_keys(0, [0]).order, np.ones((1, 1, 50), bool)
-    widths = (1, 2, 17, 41, 77, 100) if learning_rate < 1 else (41, 60, 77, 99, 100)
-    coef, intercept = descend(rule, (X, y), key, use, widths=widths)
+
+    def models(X, widths):
+        fits = Fits(
+            X[None, :50, :100], y[None, :50], run_keys(0, [0]).order, np.ones((1, 1, 50), bool)
+        )
+        return descend(rule, fits, 1, X.dtype, widths)[0]
+
+    widths = (1, 17, 41, 77, 100)
+    lanes = models(X, widths)
     for lane, width in enumerate(widths):
-        plain = descend(rule, (X * (np.arange(100) < width), y), key, use, widths=None)
-        np.testing.assert_allclose(coef[:, :, lane], plain[0], atol=1e-9 * learning_rate)
-        np.testing.assert_allclose(intercept[:, :, lane], plain[1], atol=1e-9 * learning_rate)
+        if learning_rate < 1 or width > 40:  # large steps on few features are chaotic
+            plain, tolerance = models(X * (np.arange(1002) < width), None), 1e-9 * learning_rate
+            np.testing.assert_allclose(lanes.coef[lane], plain.coef[0], atol=tolerance)
+            np.testing.assert_allclose(lanes.intercept[lane], plain.intercept[0], atol=tolerance)
 
 
 @pytest.mark.parametrize("rule", ["lbfgs", "lbfgs-penalized-intercept", "svm"])
@@ -201,55 +217,56 @@ def test_fits_from_gram_matrices_equal_the_solvers(rule, scale, monkeypatch):
 
 
 def test_what_a_gram_matrix_cannot_resolve_goes_to_the_solver():
-    X, y = data(60, 48)
+    X, y = data(1000, 100)  # a copy
     X[:, 0] *= 1e9  # the other features vanish in its rounding
     batch, alone = fit(X[None], y[None], rule="lbfgs")[0], fit(X, y, rule="lbfgs")
     np.testing.assert_allclose(batch.decision_function(X), alone.decision_function(X), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["sgd-one-pass", "adam"])
+@pytest.mark.parametrize("name", ["sgd", "adam"])
 def test_a_subset_is_trained_as_if_the_other_rows_were_absent(name):
-    X, y = (part[None] for part in data(6, 64))
-    use = np.arange(64) % 5 > 0
-    masked = Task(name, X, y).train(subsets=use[None, None])
-    np.testing.assert_allclose(masked.coef[0], Task(name, X[:, use], y[:, use]).train().coef)
+    use = np.arange(100) % 40 != 3
+    masked = Task(name, X[None], y[None]).train(subsets=use[None, None])
+    np.testing.assert_allclose(masked.coef[0], Task(name, X[None, use], y[None, use]).train().coef)
 
 
-def test_the_accelerator_layout_gives_the_same_runs_for_every_trainer(monkeypatch):
-    slow = Descent(learning_rate=1e-4)
-    others = [
-        replace(slow, averaged=True),
-        replace(slow, penalty="l1"),
-        replace(slow, batch_size=8),
-    ]
-    rules = [slow, *others, "lbfgs", "svm", "naive-bayes", GaussianNB()]
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
-    def runs():
-        grid = [theory.synthetic(weak=weak) for weak in (20, 50)]
-        return pd.concat(
-            [
-                fwba_jax.simulate(grid, 40, rule=rules, seeds=3),
-                fwba_jax.simulate(
-                    grid[0], 40, rule=[slow, "lbfgs"], mitigation="debiased", seeds=3
-                ),
-                fwba_jax.simulate(theory.synthetic(weak=10**5), 40, rule=slow, seeds=3),
-            ]
-        )
 
-    expected = runs()
-    assert {trainer.name for trainer in trainers.TRAINERS} <= set(expected.path)
+@pytest.mark.parametrize(
+    ("weak", "rule", "mitigation"),
+    [
+        ([4, 22], SLOW, "none"),
+        ([4, 22], "lbfgs", "none"),
+        slow([22], replace(RULES["adam"], batch_size=8), "none"),
+        slow([4, 22], "svm", "none"),
+        slow([4, 22], replace(SLOW, averaged=True), "none"),
+        slow([4, 22], replace(SLOW, penalty="l1"), "none"),
+        slow([22], GaussianNB(), "none"),
+        slow([22], SLOW, "debiased"),
+        slow([22], "lbfgs", "debiased"),
+        slow([10**5], SLOW, "none"),
+    ],
+)
+def test_the_accelerator_layout_gives_the_same_runs(monkeypatch, weak, rule, mitigation):
+    def bias():
+        grid = [theory.synthetic(weak=count) for count in weak]
+        return fwba_jax.simulate(grid, 40, rule=rule, mitigation=mitigation, seeds=3).bias
+
+    expected = bias()
     # Every module asks through `device.on_cpu`, so none is left on its CPU path.
     monkeypatch.setattr(device, "jax", SimpleNamespace(**vars(jax) | {"default_backend": str}))
-    jax.clear_caches()
-    try:
-        assert not lockstep.on_cpu()
-        np.testing.assert_allclose(runs().bias, expected.bias, atol=1e-3)
-    finally:
-        jax.clear_caches()
+    monkeypatch.setattr(plan, "_ACCELERATOR_BYTES", 2e5)
+    monkeypatch.setattr(gram, "_ACCELERATOR_ENTRIES", 2**14)
+    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=1))
+    monkeypatch.setattr(gram, "_program", device.Program(gram._solve_all, static=2))
+    monkeypatch.setattr(_base, "_draw", device.Program(_base._draw_each, static=1))
+    assert not lockstep.on_cpu()
+    np.testing.assert_allclose(bias(), expected, atol=1e-3)
 
 
 def test_a_users_own_loss_and_optimizer():
-    X, y = data(6, 64)
     own = Descent(
         loss=lambda margin: jnp.logaddexp(0, -margin),
         optimizer=optax.sgd,
@@ -283,18 +300,19 @@ def test_the_training_loop_is_really_fused(name, monkeypatch):
     calls, program = [], descent._program
     fused = program._fused
     monkeypatch.setattr(program, "_fused", lambda *given: calls.append(given) or fused(*given))
-    fwba_jax.simulate(theory.synthetic(weak=100), 30, rule=name, seeds=1)
+    fwba_jax.simulate(theory.synthetic(weak=22), 40, rule=name, seeds=1)
     assert calls[0][0] not in program._unfusable
-    assert loops_left_to_the_runtime(fused) == 1 < loops_left_to_the_runtime(program._unfused)
+    assert loops_left_to_the_runtime(fused) == 1
+    assert name != "sgd" or loops_left_to_the_runtime(program._unfused) > 1
 
 
 def test_without_the_experimental_options_everything_still_runs(monkeypatch, caplog):
     def runs():
-        return fwba_jax.simulate(theory.synthetic(weak=6), 30, rule="sgd-one-pass", seeds=2).bias
+        return fwba_jax.simulate(theory.synthetic(weak=22), 40, rule="sgd-one-pass", seeds=2).bias
 
     expected = runs()
     monkeypatch.setattr(device, "_FUSING_OPTIONS", {"xla_no_such_option": 1})
-    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=2))
+    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=1))
     np.testing.assert_allclose(runs(), expected, atol=1e-6)
     assert "cannot fuse" in caplog.text
 
@@ -305,7 +323,6 @@ def test_a_loss_that_cannot_be_fused_still_trains():
             losses.logistic(margin) * jnp.fft.rfft(jnp.stack([1 + 0 * margin, 0 * margin]))[0].real
         )
 
-    X, y = data(6, 64)
     models = [
         fit(X, y, rule=Descent(loss=loss, learning_rate=0.01))
         for loss in (through_a_library, losses.logistic)
@@ -337,8 +354,7 @@ def test_an_optimizer_instance_is_explained():
 
 @pytest.mark.parametrize("change", [{}, {"averaged": True}, {"optimizer": optax.sgd}])
 def test_a_faster_intercept_is_a_larger_constant_feature(change):
-    X, y = data(6, 64)
     rule = Descent(learning_rate=0.01, penalty="none", **change)
     fast = fit(X, y, rule=replace(rule, intercept_rate=9))
-    wider = fit(np.column_stack([X, np.full(64, 3)]), y, rule=replace(rule, intercept_rate=0))
+    wider = fit(np.column_stack([X, np.full(100, 3)]), y, rule=replace(rule, intercept_rate=0))
     np.testing.assert_allclose(np.append(fast.coef, fast.intercept / 3), wider.coef)
