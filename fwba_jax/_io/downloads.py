@@ -5,12 +5,9 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import platformdirs
 import pooch
-from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import replacing
@@ -59,18 +56,6 @@ def locate(file: File, data_dir: str | Path | None, *, download: bool) -> Path:
             "--data-dir or FWBA_DATA sets the folder."
         )
     return path
-
-
-def digest(*arrays: Any) -> str:
-    """A short fingerprint of dense or CSR arrays, to notice when data has changed."""
-    state = hashlib.sha256()
-    for array in arrays:
-        state.update(repr(array.shape).encode())
-        for part in (
-            (array.data, array.indices, array.indptr) if sparse.issparse(array) else (array,)
-        ):
-            state.update(np.ascontiguousarray(part).data)
-    return state.hexdigest()[:16]
 
 
 def _download(file: File, path: Path) -> None:
