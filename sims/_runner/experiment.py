@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sims._runner.display import readable
-from sims._runner.flags import INCIDENTAL, flag  # noqa: F401
+from sims._runner.flags import flag
 
 Point = dict[str, Any]
 

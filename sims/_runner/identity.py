@@ -20,6 +20,7 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sims._runner.owners import OURS, imports_of, owner, source_digest
 
@@ -110,6 +111,9 @@ class _Hasher:
             if array.dtype.hasobject:
                 return [str(array.shape), *self._each(*array.ravel().tolist())]
             return [f"{array.dtype}{array.shape}", array.ravel().view(np.uint8)]
+        if kind is pd.DataFrame and not self._strict:  # a data set that one of our experiments read
+            columns = [np.asarray(column) for _, column in value.items()]
+            return self._each(kind, list(value), value.index.to_numpy(), columns)
         if isinstance(value, ModuleType):
             if owner(value.__name__) != "user":
                 return [self._by_name(value.__name__, value.__name__)]
