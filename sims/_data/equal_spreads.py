@@ -4,7 +4,7 @@ Every row is given a new label by chance, and is moved from its old class's mean
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,17 @@ class _Relabeled:
     def __call__(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         X, y = sample(self.data, n, seed=int(rng.integers(2**63)))
         labels = rng.random(n) < 0.5
-        return _move_rows(X, y, labels, self._gap), labels
+        return _move_rows(X, y, labels, _estimate_gap(self.data)), labels
 
-    @cached_property
-    def _gap(self) -> np.ndarray:
-        parts = range(_ROWS_FOR_MEANS // _TEST_ROWS)
-        return np.mean([_gap(*sample(self.data, _TEST_ROWS, run=run)) for run in parts], axis=0)
+
+@cache
+def _estimate_gap(data: Any) -> np.ndarray:
+    parts = range(_ROWS_FOR_MEANS // _TEST_ROWS)
+    return np.mean([_gap(*sample(data, _TEST_ROWS, run=run)) for run in parts], axis=0)
 
 
 def _gap(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The mean row of class 1 less that of class 0."""
     return X[y].mean(axis=0) - X[~y].mean(axis=0)
 
 

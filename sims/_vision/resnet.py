@@ -11,13 +11,11 @@ from jax import Array, lax
 from jaxtyping import Float
 
 _EPSILON = 1e-5  # of PyTorch's batch normalization
+_NORMALIZATION = ("weight", "bias", "running_mean", "running_var")
 
 Convolution = tuple[Float[np.ndarray, "height width before after"], Float[np.ndarray, " after"]]
-
-
-class Block(NamedTuple):
-    convolutions: list[Convolution]
-    shortcut: Convolution | None
+# A residual block's convolutions, and that of its shortcut if it has one.
+Block = tuple[list[Convolution], Convolution | None]
 
 
 class ResNet(NamedTuple):
@@ -43,12 +41,9 @@ def from_arrays(config: Mapping[str, Any], arrays: Mapping[str, Any]) -> ResNet:
 
     def convolution(name: str) -> Convolution:
         """The named convolution's kernel and shift, with its batch normalization folded in."""
+        parts = ["convolution.weight", *(f"normalization.{part}" for part in _NORMALIZATION)]
         kernel, gain, shift, mean, variance = (
-            np.asarray(arrays[f"{prefix}{name}.{part}"], np.float32)
-            for part in (
-                "convolution.weight",
-                *(f"normalization.{p}" for p in ("weight", "bias", "running_mean", "running_var")),
-            )
+            np.asarray(arrays[f"{prefix}{name}.{part}"], np.float32) for part in parts
         )
         gain = gain / np.sqrt(variance + _EPSILON)
         return np.ascontiguousarray(kernel.transpose(2, 3, 1, 0) * gain), shift - mean * gain
@@ -61,12 +56,8 @@ def from_arrays(config: Mapping[str, Any], arrays: Mapping[str, Any]) -> ResNet:
             name = f"encoder.stages.{stage}.layers.{layer}"
             halves = layer == 0 and bool(stage or config.get("downsample_in_first_stage"))
             projects = f"{prefix}{name}.shortcut.convolution.weight" in arrays
-            blocks.append(
-                Block(
-                    [convolution(f"{name}.layer.{i}") for i in range(length)],
-                    convolution(f"{name}.shortcut") if projects else None,
-                )
-            )
+            shortcut = convolution(f"{name}.shortcut") if projects else None
+            blocks.append(([convolution(f"{name}.layer.{i}") for i in range(length)], shortcut))
             strides.append(tuple(2 if halves and i == striding else 1 for i in range(length)))
     return ResNet(convolution("embedder.embedder"), blocks, tuple(strides))
 

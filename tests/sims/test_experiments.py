@@ -1,10 +1,12 @@
 """Each experiment, small: it shows what it is there to show."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from sims import paper
+from sims._claims.checks import CLAIMS
 from sims._claims.verdicts import Check, Effect, verdict
 from sims._vision import convnet
 from sims.claims import Claims, judge
@@ -21,8 +23,9 @@ from sims.prior_matching import PriorMatching
 from sims.protected_attribute import ProtectedAttribute
 from sims.variance_sweep import VarianceSweep
 from tests.helpers import run
+from tests.released.surface import experiments
 
-TEN_CLASSES = "--seeds 1 --epochs 2"
+TEN_CLASSES = "--seeds 1 --epochs 2 --train-rows 250"
 
 
 def test_convergence(tmp_path):
@@ -77,37 +80,70 @@ def test_phase_diagram(tmp_path, rule, monkeypatch):
     assert [corners[50, 10**6], corners[10**6, 1000]] == pytest.approx([0.25, 0], abs=0.005)
 
 
-def test_verdicts_follow_the_runs(tmp_path):
+def test_verdicts_follow_the_runs(tmp_path, monkeypatch):
+    """Only the cells of plain sgd are run, since every other rule has a program to compile."""
+    points, jobs = Claims().resolved().points(), Claims.jobs
+    quick = [
+        cell
+        for cell, point in enumerate(points)
+        if point["study"] == "bayes"
+        or (point["study"], point.get("rule"), point.get("learning_rate")) == ("wide", "sgd", None)
+    ]
+    monkeypatch.setattr(Claims, "jobs", lambda self, _: jobs(self, {c: points[c] for c in quick}))
+    monkeypatch.setattr("sims.claims.CLAIMS", dict(list(CLAIMS.items())[0:5:2]))
     run(Claims, "--seeds 8", tmp_path)
     claims = pd.read_csv(tmp_path / "claims.csv")
     assert list(claims)[:5] == ["claim", "effect", "low", "high", "verdict"]
-    assert claims.verdict[2] == "holds only when the data is not centered"
-    assert (tmp_path / "claims.md").read_text(encoding="utf-8").count("**Verdict") == 8
+    assert claims.verdict[:2].tolist() == ["holds", "holds only when the data is not centered"]
+    assert (tmp_path / "claims.md").read_text(encoding="utf-8").count("**Verdict") == 3
 
-    points, runs = Claims().resolved().points(), pd.read_parquet(tmp_path / "runs.parquet")
+    runs = pd.read_parquet(tmp_path / "runs.parquet")
 
-    def third_verdict(bias):
-        return verdict(list(judge(points, runs.assign(bias=bias)).values())[2])
+    def verdict_on_sgd(bias):
+        return verdict(list(judge(points, runs.assign(bias=bias)).values())[1])
 
-    assert third_verdict(0.001 * runs.bias) == "does not hold"
-    assert third_verdict(0.2 + 0.001 * runs.bias) == "holds"
-    assert third_verdict(np.where(runs.run % 2, 0.4, -0.3)) == "inconclusive"
+    assert verdict_on_sgd(0.001 * runs.bias) == "does not hold"
+    assert verdict_on_sgd(0.2 + 0.001 * runs.bias) == "holds"
+    assert verdict_on_sgd(np.where(runs.run % 2, 0.4, -0.3)) == "inconclusive"
+
+
+def test_every_check_has_cells_to_read():
+    points = Claims().resolved().points()
+
+    def select(measure, **axes):
+        assert any(axes.items() <= point.items() for point in points), axes
+        return pd.Series([0.1, 0.2])
+
+    assert all(checks(select) for checks in CLAIMS.values())
+
+
+@pytest.mark.slow
+def test_every_claim_is_decided(tmp_path):
+    run(Claims, "--seeds 16", tmp_path)
+    assert pd.read_csv(tmp_path / "checks.csv").effect.notna().all()
+    assert pd.read_csv(tmp_path / "claims.csv").verdict[:7].str.startswith("holds").all()
 
 
 def test_a_check_without_an_interval_decides_nothing():
     assert verdict([Check("one run", Effect.of(pd.Series([0.5])), least=0)]) == "inconclusive"
 
 
-def test_deep_experts_on_digits_saves_and_reuses_its_weights(tmp_path, capsys, monkeypatch):
-    flags = f"--seeds 1 --weights-dir {tmp_path}/weights"
-    summary = run(DeepExperts, flags, tmp_path / "first")
+def test_deep_experts_on_digits(tmp_path, capsys):
+    summary = run(DeepExperts, "--seeds 1 --train-rows 200 --layer dense", tmp_path)
     assert "scikit-learn digits" in capsys.readouterr().out
     assert set(summary.mitigation) == {"none", "parity", "experts", "l1", "threshold"}
     assert (summary.accuracy > 0.9).all()
     assert summary.reported_bias.isna().all()
+
+
+def test_a_network_is_trained_once(tmp_path, monkeypatch):
+    experiment = DeepExperts(epochs=1, weights_dir=tmp_path).resolved()
+    first = experiment.network(experiment.images, np.arange(64), 0, 0)
     monkeypatch.delattr(convnet, "_train")
-    again = run(DeepExperts, f"{flags} --layer dense", tmp_path / "second")
-    assert again.accuracy.tolist() == summary.query("layer == 'dense'").accuracy.tolist()
+    again = experiment.network(experiment.images, np.arange(64), 0, 0)
+    assert all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(again)))
+    with pytest.raises(NameError, match="_train"):
+        experiment.network(experiment.images, np.arange(1, 65), 0, 0)
 
 
 def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
@@ -158,6 +194,7 @@ def test_the_paper_lists_what_it_could_not_run(tmp_path):
     assert not summary.columns.str.startswith("predicted").any()
 
 
-def test_the_whole_paper_can_be_planned(capsys):
-    paper.main(["--dry-run"])
-    assert capsys.readouterr().out.count("GB of memory") == 17
+def test_the_paper_has_every_experiment():
+    assert {*paper.EXPERIMENTS, "paper"} == {*experiments()}
+    for name, (_, quick) in paper.EXPERIMENTS.items():
+        assert paper._class_of(name)(**quick).name == name
