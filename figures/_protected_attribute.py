@@ -45,6 +45,6 @@ def draw(summary: pd.DataFrame) -> Figure:
 def _plot_dropped(ax: Axes, line: pd.DataFrame, color: object) -> None:
     for group, fill in {"context": "full", "person": "none"}.items():
         if f"{group}_dropped" in line:
-            look = {"marker": "D", "fillstyle": fill, "label": group}
+            look: dict = {"marker": "D", "fillstyle": fill, "label": group}
             style.curve(ax, line, "context", f"{group}_dropped", color, **look)
     ax.legend()

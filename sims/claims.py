@@ -94,7 +94,7 @@ class Claims(Experiment):
                 jobs += study.jobs(active)
         return jobs
 
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> Mapping[str, Any]:
         return dict(self._studies)["real"].inputs()
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:

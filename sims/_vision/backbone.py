@@ -44,7 +44,8 @@ class Backbone:
 
     def units(self, images: Pictures, folder: Path | None = None) -> Float[np.ndarray, "n units"]:
         """Each image's pooled units, cached in `folder` part by part so that a run can resume."""
-        parts, last_line = [], time.monotonic()
+        parts: list[np.ndarray] = []
+        last_line = time.monotonic()
         with _computing:
             for first in range(0, len(images), _IMAGES_A_FILE):
                 part = images[first : first + _IMAGES_A_FILE]

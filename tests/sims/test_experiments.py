@@ -1,6 +1,5 @@
 """Each experiment, small: it shows what it is there to show."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,24 +7,18 @@ import pytest
 from sims import paper
 from sims._claims.checks import CLAIMS
 from sims._claims.verdicts import Check, Effect, verdict
-from sims._vision import convnet
 from sims.claims import Claims, judge
-from sims.class_priors import ClassPriors
 from sims.convergence import Convergence
-from sims.deep_experts import DeepExperts
 from sims.dynamics import Dynamics
 from sims.implicit_l2 import ImplicitL2
 from sims.learning_rules import LearningRules
 from sims.origin_shift import OriginShift
 from sims.overestimation import Overestimation
 from sims.phase_diagram import PhaseDiagram
-from sims.prior_matching import PriorMatching
 from sims.protected_attribute import ProtectedAttribute
 from sims.variance_sweep import VarianceSweep
 from tests.helpers import run
 from tests.released.surface import experiments
-
-TEN_CLASSES = "--seeds 1 --epochs 2 --train-rows 250"
 
 
 def test_convergence(tmp_path):
@@ -126,41 +119,6 @@ def test_every_claim_is_decided(tmp_path):
 
 def test_a_check_without_an_interval_decides_nothing():
     assert verdict([Check("one run", Effect.of(pd.Series([0.5])), least=0)]) == "inconclusive"
-
-
-def test_deep_experts_on_digits(tmp_path, capsys):
-    summary = run(DeepExperts, "--seeds 1 --train-rows 200 --layer dense", tmp_path)
-    assert "scikit-learn digits" in capsys.readouterr().out
-    assert set(summary.mitigation) == {"none", "parity", "experts", "l1", "threshold"}
-    assert (summary.accuracy > 0.9).all()
-    assert summary.reported_bias.isna().all()
-
-
-def test_a_network_is_trained_once(tmp_path, monkeypatch):
-    experiment = DeepExperts(epochs=1, weights_dir=tmp_path).resolved()
-    first = experiment.network(experiment.images, np.arange(64), 0, 0)
-    monkeypatch.delattr(convnet, "_train")
-    again = experiment.network(experiment.images, np.arange(64), 0, 0)
-    assert all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(again)))
-    with pytest.raises(NameError, match="_train"):
-        experiment.network(experiment.images, np.arange(1, 65), 0, 0)
-
-
-def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
-    run(ClassPriors, TEN_CLASSES, tmp_path)
-    classes = pd.read_csv(tmp_path / "classes.csv").query(
-        "prior == 'skewed' and mitigation == 'none'"
-    )
-    assert classes.share.tolist() == pytest.approx([0.2, 0.05, 0.05] + [0.1] * 7, abs=0.003)
-    assert classes.predicted_share.sum() == pytest.approx(1)
-    assert classes.reported_share.iloc[0] == pytest.approx(0.196)
-
-
-def test_prior_matching(tmp_path, capsys):
-    summary = run(PriorMatching, f"{TEN_CLASSES} --cases ten-classes zero-shot", tmp_path)
-    bias = summary.query("case == 'ten-classes'").set_index("method").bias
-    assert bias["match-prior"] < bias["none"] / 2
-    assert "zero-shot: Not run" in capsys.readouterr().out
 
 
 def test_the_kitchen(tmp_path, capsys):

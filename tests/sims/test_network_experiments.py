@@ -1,19 +1,68 @@
+"""The experiments that train a network, or a last layer on a pretrained one."""
+
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-from sims._vision import resnet
+from sims._vision import convnet, resnet
 from sims._vision.backbone import load_backbone
 from sims.class_priors import ClassPriors
 from sims.deep_experts import DeepExperts
+from sims.prior_matching import PriorMatching
 from tests.helpers import refusal, run
 
 # Tiny random ResNets, saved by transformers 5.17 with its own pooled units for one input.
 BACKBONES = Path(__file__).with_name("backbones")
 FLAGS = f"--backbone {BACKBONES / 'bottleneck'} --pixels 32 --epochs 2 --train-rows 200 --seeds 2"
+TEN_CLASSES = "--seeds 1 --epochs 2 --train-rows 250"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilations():
+    """These networks are so small that optimizing their programs would take most of the time."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+def test_deep_experts_on_digits(tmp_path, capsys):
+    summary = run(DeepExperts, "--seeds 1 --train-rows 200 --layer dense", tmp_path)
+    assert "scikit-learn digits" in capsys.readouterr().out
+    assert set(summary.mitigation) == {"none", "parity", "experts", "l1", "threshold"}
+    assert (summary.accuracy > 0.9).all()
+    assert summary.reported_bias.isna().all()
+
+
+def test_a_network_is_trained_once(tmp_path, monkeypatch):
+    experiment = DeepExperts(epochs=1, weights_dir=tmp_path).resolved()
+    first = experiment.network(experiment.images, np.arange(64), 0, 0)
+    monkeypatch.delattr(convnet, "_train")
+    again = experiment.network(experiment.images, np.arange(64), 0, 0)
+    assert all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(again)))
+    with pytest.raises(NameError, match="_train"):
+        experiment.network(experiment.images, np.arange(1, 65), 0, 0)
+
+
+def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
+    run(ClassPriors, TEN_CLASSES, tmp_path)
+    classes = pd.read_csv(tmp_path / "classes.csv").query(
+        "prior == 'skewed' and mitigation == 'none'"
+    )
+    assert classes.share.tolist() == pytest.approx([0.2, 0.05, 0.05] + [0.1] * 7, abs=0.003)
+    assert classes.predicted_share.sum() == pytest.approx(1)
+    assert classes.reported_share.iloc[0] == pytest.approx(0.196)
+
+
+def test_prior_matching(tmp_path, capsys):
+    summary = run(PriorMatching, f"{TEN_CLASSES} --cases ten-classes zero-shot", tmp_path)
+    bias = summary.query("case == 'ten-classes'").set_index("method").bias
+    assert bias["match-prior"] < bias["none"] / 2
+    assert "zero-shot: Not run" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("kind", ["basic", "bottleneck"])
