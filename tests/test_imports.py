@@ -1,7 +1,9 @@
 """What takes seconds to import is not imported by what does not need it."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +27,9 @@ def test_imports(program, unwanted, tmp_path):
     )
     assert "fwba_jax" in done.stdout.split()
     assert unwanted.isdisjoint(done.stdout.split())
+
+
+def test_the_experiments_use_few_of_the_librarys_private_modules():
+    sources = [path.read_text("utf-8") for path in Path(__file__).parents[1].glob("sims/**/*.py")]
+    private = re.findall(r"^ *(?:from|import) (?:fwba_jax|theory)[\w.]*\._", "".join(sources), re.M)
+    assert 0 < len(private) <= 20
