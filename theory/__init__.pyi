@@ -2,6 +2,7 @@ from ._bayes import accuracy_cost as accuracy_cost
 from ._bayes import bayes_accuracy as bayes_accuracy
 from ._bayes import bayes_bias as bayes_bias
 from ._bayes import bayes_classifier as bayes_classifier
+from ._bayes import bayes_performance as bayes_performance
 from ._checks import NoPrediction as NoPrediction
 from ._distribution import Gaussians as Gaussians
 from ._distribution import Group as Group
@@ -11,6 +12,7 @@ from ._limits import is_symmetric as is_symmetric
 from ._limits import wide_limit as wide_limit
 from ._linear import Performance as Performance
 from ._linear import performance as performance
+from ._mixture import Mixture as Mixture
 from ._ridge import predict_ridge as predict_ridge
 from ._ridge import samples_needed as samples_needed
 from ._sgd import predict_one_pass as predict_one_pass

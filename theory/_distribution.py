@@ -1,9 +1,8 @@
-"""Gaussian classes with independent features, described in blocks of identical ones."""
+"""Two Gaussian classes with independent features, described in blocks of identical ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,8 @@ from theory._checks import (
     check_positive,
     check_share,
 )
+from theory._mixture import Floats, Mixture, Moments
 
-Floats = NDArray[np.float64]
 SIGNS = np.array([-1.0, 1.0])  # of classes 0 and 1; a score times its sign is a margin
 
 
@@ -51,22 +50,6 @@ class Group:
                 object.__setattr__(self, "variance1", None)
 
 
-class Moments(NamedTuple):
-    """A distribution's means and variances as arrays, with a column per block or per feature."""
-
-    counts: Floats
-    means: Floats  # a row per class
-    variances: Floats  # a row per class
-
-    def shared_variance(self, needed_by: str) -> Floats:
-        """The variances that both classes share. If they differ, the error names `needed_by`."""
-        if not np.array_equal(*self.variances):
-            raise NoPrediction(
-                f"{needed_by} needs the same variances in both classes; drop variance1."
-            )
-        return self.variances[0]
-
-
 @dataclass(frozen=True)
 class Gaussians:
     """y ~ Bernoulli(prior) and x | y ~ N(mu_y, Sigma_y), with each Sigma_y diagonal.
@@ -86,6 +69,11 @@ class Gaussians:
         if not all(isinstance(group, Group) for group in groups):
             raise Mistake(f"groups must be a list of theory.Group; got {self.groups!r:.60}.")
         object.__setattr__(self, "groups", tuple(group for group in groups if group.count))
+        if np.ndim(self.prior):
+            raise Mistake(
+                f"prior must be one number, the share of class 1; got {self.prior!r:.60}. For more "
+                "than two classes, use theory.Mixture."
+            )
         check_share("prior", self.prior)
         if not self.groups:
             raise Mistake("There are no features at all; give some group a count of 1 or more.")
@@ -120,19 +108,55 @@ class Gaussians:
         table = np.array(rows, float).T
         return Moments(table[0], table[1:3], table[3:])
 
+    @cached_property
+    def _mixture(self) -> Mixture:
+        counts, means, variances = self._moments
+        return Mixture(class_shares(self), counts.astype(int), means, variances)
+
 
 def _shifted(group: Group, origin: float) -> Group:
     move = origin * (group.mean0 + group.mean1) / 2
     return replace(group, mean0=group.mean0 - move, mean1=group.mean1 - move) if move else group
 
 
-def by_block(distribution: Gaussians) -> Moments:
-    if not isinstance(distribution, Gaussians):
-        raise Mistake(f"Theory takes one theory.Gaussians; got {distribution!r:.60}.")
+def as_mixture(distribution: Gaussians | Mixture) -> Mixture:
+    """Either kind of distribution as a `Mixture`, of which `Gaussians` is the smallest case."""
+    _check_kind(distribution)
+    return distribution if isinstance(distribution, Mixture) else distribution._mixture
+
+
+def as_gaussians(distribution: Gaussians | Mixture) -> Gaussians | None:
+    """The same data as `Gaussians`, if it is two classes of one component each, with no groups."""
+    _check_kind(distribution)
+    if isinstance(distribution, Gaussians):
+        return distribution
+    if len(distribution.shares) > 2 or len(distribution.group_names) > 1:
+        return None
+    order = distribution._labels.argsort()
+    means, variances = (part[order].T for part in distribution._moments[1:])
+    blocks = zip(distribution.counts, means, variances, strict=True)
+    groups = [Group(k, m0, m1, v0, variance1=v1) for k, (m0, m1), (v0, v1) in blocks]
+    return Gaussians(groups, float(distribution.prior[1]))
+
+
+def two_classes(distribution: Gaussians | Mixture, needed_by: str) -> Gaussians:
+    """`as_gaussians`, for the functions that cover no other mixture."""
+    if (gaussians := as_gaussians(distribution)) is None:
+        raise NoPrediction(f"{needed_by} covers two classes of one component each, with no groups.")
+    return gaussians
+
+
+def _check_kind(distribution: object) -> None:
+    if not isinstance(distribution, Gaussians | Mixture):
+        raise Mistake(f"Theory takes one theory.Gaussians or Mixture; got {distribution!r:.60}.")
+
+
+def by_block(distribution: Gaussians | Mixture) -> Moments:
+    _check_kind(distribution)
     return distribution._moments
 
 
-def by_feature(distribution: Gaussians) -> Moments:
+def by_feature(distribution: Gaussians | Mixture) -> Moments:
     count, means, variances = by_block(distribution)
     repeats = count.astype(int)
     return Moments(np.ones(repeats.sum()), *(a.repeat(repeats, axis=1) for a in (means, variances)))

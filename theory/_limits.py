@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from theory._checks import NoPrediction, check_count
-from theory._distribution import SIGNS, Gaussians, by_block, class_shares
-from theory._linear import Performance, from_errors
+from theory._distribution import SIGNS, Gaussians, by_block, class_shares, two_classes
+from theory._linear import Performance, from_confusion
 
 
 def wide_limit(
@@ -25,6 +25,7 @@ def wide_limit(
     Performance(bias=0.25, accuracy=0.75)
     """
     check_count("n", n, least=1)
+    distribution = two_classes(distribution, "wide_limit")
     groups = [group for group in distribution.groups if group.name in growing]
     if not groups:
         raise NoPrediction(f"No group is named {' or '.join(growing)}; name those that grow.")
@@ -38,7 +39,9 @@ def wide_limit(
     factor = np.linalg.cholesky(overlap + np.diag(1 / (n * shares)))
     multipliers, _ = nnls(factor.T, np.linalg.solve(factor, np.ones(2)))
     margin = (overlap @ multipliers).round(12)
-    return from_errors(*shares * (1 - np.sign(margin)) / 2)
+    right = (1 + np.sign(margin)) / 2
+    rates = np.where(np.eye(2), right[:, None], 1 - right[:, None])
+    return from_confusion((shares[:, None] * rates)[None])
 
 
 def is_symmetric(distribution: Gaussians) -> bool:
@@ -52,6 +55,7 @@ def is_symmetric(distribution: Gaussians) -> bool:
     >>> is_symmetric(synthetic()), is_symmetric(synthetic(origin=1))
     (False, True)
     """
+    distribution = two_classes(distribution, "is_symmetric")
     surplus: Counter[tuple[float, ...]] = Counter()
     for group in distribution.groups:
         mean0, mean1 = float(f"{group.mean0:.12g}"), float(f"{group.mean1:.12g}")

@@ -1,11 +1,13 @@
-"""Quadrature for averaging a loss's derivatives over a normally distributed margin.
+"""Nodes and weights for averages over normal distributions.
 
-The loss bends only near a margin of 0, while the margin's spread can be in the thousands, so no
-single Gaussian rule sees both. These are Gauss-Legendre panels with edges at both scales.
+In one dimension the loss bends only near a margin of 0, while the margin's spread can be in the
+thousands, so we use Gauss-Legendre panels with edges at both scales. In more, we use a lattice.
 """
 
+from functools import lru_cache
+
 import numpy as np
-from scipy.special import expit, wrightomega
+from scipy.special import expit, ndtri, wrightomega
 
 from theory._distribution import Floats
 
@@ -45,3 +47,27 @@ def _proximal(before: Floats, response: Floats) -> Floats:
         slope = expit(-after)
         after = after - (after - before - response * slope) / (1 + response * slope * (1 - slope))
     return np.where(mirrored, -after, after)
+
+
+@lru_cache(maxsize=16)
+def lattice(count: int, dimensions: int) -> Floats:
+    """Evenly spread points in the unit cube: a tent-folded rank-1 lattice of prime `count`."""
+    rng = np.random.default_rng(0)
+    generators = 1 + rng.permutation(count // 2)[: max(2 * dimensions, min(512, 2**22 // count))]
+    candidates = generators[:, None] * np.arange(count) % count / count
+    cost = 2 * np.pi**2 * (candidates**2 - candidates + 1 / 6)
+    product = np.ones(count)
+    chosen: list[int] = []
+    for _ in range(dimensions):
+        scores = cost @ product
+        scores[chosen] = np.inf
+        chosen.append(int(scores.argmin()))
+        product = product * (1 + 0.3 * cost[chosen[-1]])
+    shifts = rng.integers(count, size=(dimensions, 1))
+    return 1 - np.abs(2 * ((candidates[chosen] + (shifts + 0.25) / count) % 1) - 1)
+
+
+@lru_cache(maxsize=16)
+def normal_points(count: int, dimensions: int) -> Floats:
+    """Evenly spread standard normal points, as columns. The first rows are the most even."""
+    return ndtri(lattice(count, dimensions))

@@ -3,7 +3,6 @@
 Scores here are margins. The classes of all the distributions being solved lie along one axis, y.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,9 @@ from scipy.special import ndtr, ndtri
 from theory._distribution import Floats
 from theory._dynamics.losses import Loss
 from theory._dynamics.slices import Slices
-from theory._quadrature import panels
+from theory._quadrature import lattice, panels
 
 _GAUSSIAN_EDGES = np.array([-8, -5.5, -3.5, -2, -1, 0, 1, 2, 3.5, 6])
-_CANDIDATES = 512
 _ROOT_2_PI = (2 * np.pi) ** 0.5
 _JITTER = 1e-3  # the share of a score's variance kept independent of its earlier values
 
@@ -51,7 +49,7 @@ class Rows:
     def __init__(
         self, loss: Loss, slices: Slices, n: int, epochs: int, classes: int, count: int
     ) -> None:
-        self._loss, points = loss, _lattice(count, 2 * epochs)
+        self._loss, points = loss, lattice(count, 2 * epochs)
         steps = (np.arange(epochs)[:, None] + points[1::2]) * n
         self._visits = np.searchsorted(slices.edges, steps, "right") - 1
         self._rates = slices.rates[self._visits]
@@ -125,21 +123,3 @@ class Rows:
         )
         curvature[:, now], products[:, now] = -slope.sum(axis=1), np.vecdot(weighted, pull)
         return Averages(mean[:, 0], curvature / count, products / count)
-
-
-@cache
-def _lattice(count: int, dimensions: int) -> Floats:
-    """Evenly spread points in the unit cube: a tent-folded rank-1 lattice of prime `count`."""
-    rng = np.random.default_rng(0)
-    generators = 1 + rng.permutation(count // 2)[:_CANDIDATES]
-    candidates = generators[:, None] * np.arange(count) % count / count
-    cost = 2 * np.pi**2 * (candidates**2 - candidates + 1 / 6)
-    product = np.ones(count)
-    chosen: list[int] = []
-    for _ in range(dimensions):
-        scores = cost @ product
-        scores[chosen] = np.inf
-        chosen.append(int(scores.argmin()))
-        product = product * (1 + 0.3 * cost[chosen[-1]])
-    shifts = rng.integers(count, size=(dimensions, 1))
-    return 1 - np.abs(2 * ((candidates[chosen] + (shifts + 0.25) / count) % 1) - 1)

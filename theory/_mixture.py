@@ -1,0 +1,185 @@
+"""A mixture of Gaussians with independent features: many classes, and protected groups."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from theory._checks import Mistake, NoPrediction, check_count, check_finite
+
+Floats = NDArray[np.float64]
+
+
+class Moments(NamedTuple):
+    """A distribution's means and variances as arrays, with a column per block or per feature."""
+
+    counts: Floats
+    means: Floats  # a row per component
+    variances: Floats  # a row per component
+
+    def shared_variance(self, needed_by: str) -> Floats:
+        """The variances that all components share. If they differ, the error names `needed_by`."""
+        if np.ptp(self.variances, axis=0).any():
+            raise NoPrediction(
+                f"{needed_by} needs the same variances in both classes; drop variance1."
+            )
+        return self.variances[0]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Rows drawn from normal components, each of which has a class and a protected group.
+
+    Component c has the share `shares[c]` of the rows, the class `labels[c]` (by default c) and the
+    group `groups[c]`. Block b has `counts[b]` independent features, of mean `means[c][b]` and
+    variance `variances[c][b]`; `variances` broadcasts. Empty blocks are dropped.
+
+    >>> kitchen = Mixture(
+    ...     shares=[0.335, 0.165, 0.165, 0.335],
+    ...     counts=[40, 64],  # features of the person, and of the scene
+    ...     means=[[1, 1], [0, 1], [1, 0], [0, 0]],
+    ...     variances=[10, 1],
+    ...     labels=["woman", "man", "woman", "man"],
+    ...     groups=["kitchen", "kitchen", "other", "other"],
+    ... )
+    >>> kitchen.features, kitchen.classes, kitchen.group_names, kitchen.prior
+    (104, ('man', 'woman'), ('kitchen', 'other'), array([0.5, 0.5]))
+    """
+
+    shares: Any
+    counts: Any
+    means: Any
+    variances: Any
+    _: KW_ONLY
+    labels: Any = None
+    groups: Any = None
+
+    def __post_init__(self) -> None:
+        shares, counts = _checked_shares(self.shares), _checked_counts(self.counts)
+        shape = (len(shares), len(counts))
+        means, variances = _numbers("means", self.means), _numbers("variances", self.variances)
+        expected = f"a row for each of {shape[0]} components and a column for each of {shape[1]}"
+        if means.shape != shape:
+            raise Mistake(f"means must have {expected} blocks; got shape {means.shape}.")
+        if variances.shape not in (
+            (),
+            (1,),
+            (1, 1),
+            shape[1:],
+            (1, shape[1]),
+            (shape[0], 1),
+            shape,
+        ):
+            raise Mistake(
+                f"variances must be one number, one for each block, or have {expected} blocks; "
+                f"got shape {variances.shape}."
+            )
+        if not (variances > 0).all():
+            raise Mistake(f"variances must be above 0; got {variances.min():g}.")
+        labels = range(len(shares)) if self.labels is None else self.labels
+        kept = counts > 0
+        fields = {
+            "shares": tuple(shares.tolist()),
+            "counts": tuple(counts[kept].tolist()),
+            "means": tuple(map(tuple, means[:, kept].tolist())),
+            "variances": tuple(map(tuple, np.broadcast_to(variances, shape)[:, kept].tolist())),
+            "labels": _names("labels", labels, len(shares)),
+            "groups": None if self.groups is None else _names("groups", self.groups, len(shares)),
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+        if len(self.classes) < 2:
+            raise Mistake(f"labels must name two classes or more; got only {self.classes[0]!r}.")
+
+    @property
+    def features(self) -> int:
+        """The number of features."""
+        return sum(self.counts)
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The distinct labels, sorted as the axes of a confusion table are."""
+        return tuple(sorted(set(self.labels)))
+
+    @property
+    def group_names(self) -> tuple[Any, ...]:
+        """The distinct groups, sorted. Without groups there is one, called 0."""
+        return tuple(sorted(set(self.groups or [0])))
+
+    @property
+    def prior(self) -> Floats:
+        """Each class's share of the rows."""
+        return np.bincount(self._labels, self._shares).astype(float)
+
+    def shifted(self, origin: float) -> "Mixture":
+        """Subtract `origin` times the midpoint of the components' means from every point."""
+        check_finite("origin", origin)
+        means = self._moments.means
+        return replace(self, means=means - origin * means.mean(axis=0))
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(*(np.array(a, float) for a in (self.counts, self.means, self.variances)))
+
+    @cached_property
+    def _shares(self) -> Floats:
+        return np.divide(self.shares, sum(self.shares))
+
+    @cached_property
+    def _labels(self) -> NDArray[np.intp]:
+        """Each component's class, as an index into `classes`."""
+        return np.unique(self.labels, return_inverse=True)[1]
+
+    @cached_property
+    def _groups(self) -> NDArray[np.intp]:
+        """Each component's group, as an index into `group_names`."""
+        return np.unique(self.groups or [0] * len(self.shares), return_inverse=True)[1]
+
+    @property
+    def _outputs(self) -> int:
+        """The number of scores of a linear classifier: two classes need only one."""
+        return 1 if len(self.classes) == 2 else len(self.classes)
+
+
+def _numbers(name: str, values: Any) -> Floats:
+    try:
+        found = np.array(values, float)
+    except (TypeError, ValueError, OverflowError):
+        found = np.array(np.nan)
+    if not np.isfinite(found).all():
+        raise Mistake(f"{name} must be finite numbers, in rows of one length; got {values!r:.80}.")
+    return found + 0.0  # -0.0 would give an equal value another digest
+
+
+def _checked_shares(given: Any) -> Floats:
+    shares = _numbers("shares", given)
+    if shares.ndim != 1 or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-6:
+        raise Mistake(
+            "shares must be a list of numbers above 0 that sum to 1, one for each component; "
+            f"got {given!r:.80}, which sum to {shares.sum():.7g}."
+        )
+    return shares
+
+
+def _checked_counts(given: Any) -> NDArray[np.int64]:
+    if _numbers("counts", given).ndim != 1:
+        raise Mistake(f"counts must list the number of features in each block; got {given!r:.60}.")
+    for count in given:
+        check_count("A block's count of features", count)
+    if not any(given):
+        raise Mistake("There are no features at all; give some block a count of 1 or more.")
+    return np.array(given, np.int64)
+
+
+def _names(name: str, given: Any, components: int) -> tuple[Any, ...]:
+    values = np.array(given, object)
+    names = tuple(v.item() if isinstance(v, np.generic) else v for v in values.flat)
+    numbers = all(isinstance(v, int | float) and v == v for v in names)
+    if values.shape != (components,) or not (numbers or all(isinstance(v, str) for v in names)):
+        raise Mistake(
+            f"{name} must give each of the {components} components a name, all of them numbers or "
+            f"all text; got {given!r:.80}."
+        )
+    return names
