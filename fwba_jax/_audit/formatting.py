@@ -24,16 +24,16 @@ class Section(NamedTuple):
     panels: Sequence[Any] = ()
 
 
-def section_text(section: Section) -> str:
+def section_text(section: Section, most_rows: int = MOST_ROWS) -> str:
     """The section for a terminal, with its paragraphs wrapped and its columns aligned."""
     lines = [line for each in section.paragraphs for line in textwrap.wrap(each, WIDTH - 2)]
     if section.rows:
-        rows = [section.header, *section.rows[:MOST_ROWS]]
+        rows = [section.header, *section.rows[:most_rows]]
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines += [""] * bool(lines)
         lines += ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in rows]
-        if len(section.rows) > MOST_ROWS:
-            lines.append(f"... and {len(section.rows) - MOST_ROWS:,} more")
+        if len(section.rows) > most_rows:
+            lines.append(f"... and {len(section.rows) - most_rows:,} more")
     return "\n".join([section.title, *(f"  {line}".rstrip() for line in lines)])
 
 

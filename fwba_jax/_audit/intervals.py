@@ -1,15 +1,18 @@
 """95% intervals for shares, and for differences of shares on the same rows.
 
-Weighted rows are taken as a survey's: they count as fewer equal rows with the same variance.
+Weighted rows are taken as a survey's: they count as fewer equal rows with the same variance. Rows
+of one unit, such as a patient, are not independent, so they are summed and count as one.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import pandas as pd
+from scipy.special import ndtr, ndtri, stdtrit
 
-from fwba_jax._inputs.weights import effective_rows
+from fwba_jax._inputs.scores import Codes
+from fwba_jax._inputs.weights import ByRow, effective_rows
 
 Interval = tuple[float, float]
 LEVEL, ONE_POINT = 0.05, 0.01
@@ -32,7 +35,8 @@ class Discordant(NamedTuple):
     ) -> "Discordant":
         """From sums of weights, and of squared weights over the discordant rows and over all."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            size = np.where(squares > 0, np.divide(squares, gained + lost), all_squares / total)
+            discordant = squares > 1e-18  # a unit's weights may cancel only up to rounding
+            size = np.where(discordant, np.divide(squares, gained + lost), all_squares / total)
             return cls(gained / size, lost / size, total / size)
 
     def estimate(self, place: Any = (), z: float = Z95) -> tuple[float, Interval]:
@@ -41,17 +45,40 @@ class Discordant(NamedTuple):
         return (gained - lost) / rows, difference_interval(gained, lost, rows, z)
 
 
+def unit_sums(values: np.ndarray, units: Codes | None) -> np.ndarray:
+    """The sum of each unit's rows; without units, the rows themselves."""
+    return values if units is None else np.bincount(units, values)
+
+
+def unit_sums_by_cell(
+    cells: Codes, values: np.ndarray, units: Codes | None
+) -> tuple[Codes, np.ndarray]:
+    """Sum the values that share both a unit and a cell of some table, and give each sum's cell."""
+    if units is None:
+        return cells, values
+    count = units.max(initial=0) + 1
+    kind, kinds = pd.factorize(cells * count + units)
+    return kinds // count, np.bincount(kind, values)
+
+
 def paired_change(
-    new: np.ndarray, old: np.ndarray, weight: np.ndarray, z: float = Z95
+    new: np.ndarray, old: np.ndarray, weight: ByRow, units: Codes | None = None, z: float = Z95
 ) -> tuple[float, Interval]:
     """The share of rows in which `new` is true, less that for `old`; and its interval."""
-    sums = weight @ (new & ~old), weight @ (old & ~new), weight**2 @ (new != old)
-    return Discordant.from_sums(*sums, weight.sum(), weight @ weight).estimate(z=z)
+    net, totals = unit_sums(weight * new - weight * old, units), unit_sums(weight, units)
+    sums = net[net > 0].sum(), abs(net[net < 0].sum()), net @ net
+    return Discordant.from_sums(*sums, totals.sum(), totals @ totals).estimate(z=z)
 
 
-def share(holds: np.ndarray, weight: np.ndarray) -> tuple[float, Interval]:
+def share(holds: np.ndarray, weight: ByRow, units: Codes | None = None) -> tuple[float, Interval]:
     """The share of rows in which `holds` is true, and Wilson's score interval for it."""
-    value, n = min(float(weight @ holds / weight.sum()), 1.0), effective_rows(weight)
+    value, totals = min(float(weight @ holds / weight.sum()), 1.0), unit_sums(weight, units)
+    n = effective_rows(totals)
+    spread = unit_sums(weight * (holds - value), units) / weight.sum()
+    if units is not None and n > 2 and 1e-9 < value < 1 - 1e-9:
+        # Korn and Graubard's effective size, which allows for a variance taken from few units.
+        size = value * (1 - value) / max(spread @ spread, 1e-18) * (1 - 1 / n)
+        n = float(np.clip(size * (Z95 / stdtrit(n - 1, 0.975)) ** 2, n, effective_rows(weight)))
     middle = (value * n + Z95**2 / 2) / (n + Z95**2)
     reach = Z95 * math.sqrt(n * value * (1 - value) + Z95**2 / 4) / (n + Z95**2)
     return value, (max(0.0, middle - reach), min(1.0, middle + reach))

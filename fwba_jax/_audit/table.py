@@ -109,7 +109,7 @@ def _compare_in_pairs(models: Mapping[str, AuditData], positive: Any) -> list[Pa
         right = [(m.predicted == m.truth)[shared[m.keep]] for m in both]
         said = [(m.predicted == m.classes.index(positive))[shared[m.keep]] for m in both]
         weight = first.weight[shared[first.keep]]
-        bias, accuracy = (paired_change(new, old, weight, z) for new, old in (said, right))
+        bias, accuracy = (paired_change(new, old, weight, z=z) for new, old in (said, right))
         found.append(Pair(*names, len(weight), positive, *bias, *accuracy))
     return found
 
