@@ -10,7 +10,7 @@ from ._audit.api import audit as audit
 from ._audit.api import audit_predictions as audit_predictions
 from ._audit.result import Audit as Audit
 from ._correction.correction import Correction as Correction
-from ._correction.correction import match_prior as match_prior
+from ._correction.matching import match_prior as match_prior
 from ._model import LinearModel as LinearModel
 from ._simulation.cell import Cell as Cell
 from ._simulation.fit import fit as fit

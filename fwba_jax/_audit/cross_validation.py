@@ -21,8 +21,8 @@ from fwba_jax._audit.model_facts import ModelFacts, Retrained
 from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.user_model import UnwrappedModel
-from fwba_jax._correction.correction import match_prior
 from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._correction.matching import match_prior
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features, features

@@ -4,18 +4,20 @@ A class's log-probability falls with its distance behind the best class, along a
 is a sum of logarithms. So it can be straight, or flatten as overconfident models need.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import chdtri, log_softmax, softmax
+from scipy.special import chdtri, softmax
 
-from fwba_jax._correction.offsets import typical_lead
+from fwba_jax._correction.offsets import MANY_CLASSES, row_blocks, typical_lead
 from fwba_jax._inputs.scores import ByClass, Codes, Scores
 from fwba_jax._inputs.weights import ByRow
 
-_BENDS = np.array([0.1, 1, 30])  # where each logarithm flattens, in units of `typical_lead`
+_BENDS = (0.1, 1, 30)  # where each logarithm flattens, in units of `typical_lead`
 _MOST_ENTRIES = 400_000
+_SHORTLIST = 20  # with many classes, how many of a row's best are fitted, and how many others
 
 
 class Calibration(NamedTuple):
@@ -25,12 +27,21 @@ class Calibration(NamedTuple):
     slopes: Float[np.ndarray, " bends"]
     intercepts: ByClass
 
-    def probabilities(self, scores: Scores) -> Scores:
-        curves = zip(self.slopes, _curves(scores, self.lead), strict=True)
-        return softmax(self.intercepts - sum(slope * curve for slope, curve in curves), axis=1)
+    def probabilities(self, scores: Scores, offsets: ByClass | float = 0) -> Scores:
+        """Each row's chance of each class. It has the scores' precision, to save memory."""
+        found = np.empty_like(scores)
+        for rows in row_blocks(scores):
+            block = scores[rows] + offsets
+            behind = (block.max(axis=1, keepdims=True) - block).astype(scores.dtype, copy=False)
+            curves = zip(self.slopes.tolist(), _curves(behind, self.lead), strict=True)
+            logs = self.intercepts.astype(scores.dtype) - sum(a * curve for a, curve in curves)
+            found[rows] = softmax(logs, axis=1)
+        return found
 
 
-def calibrate(scores: Scores, codes: Codes, weight: ByRow, rows: float) -> Calibration:
+def calibrate(
+    scores: Scores, codes: Codes, weight: ByRow, rows: float, offsets: ByClass | float = 0
+) -> Calibration:
     """Fit by maximum likelihood, with class intercepts only if they are significant at 1%."""
     from scipy.optimize import minimize
 
@@ -40,33 +51,64 @@ def calibrate(scores: Scores, codes: Codes, weight: ByRow, rows: float) -> Calib
         chosen = np.random.default_rng(0).choice(len(scores), count, p=weight)
         scores, codes, weight = scores[chosen], codes[chosen], np.full(count, 1 / count)
         rows = min(rows, count)
-    lead = typical_lead(scores, weight) or 1.0
-    curves = np.array(_curves(scores, lead))
+    lead = typical_lead(scores, weight, offsets) or 1.0
+    # Classes are the first axis from here on, since NumPy is slow along a short last one.
+    columns, behind, log_count = _candidates(scores, codes, offsets)
+    curves = np.array(_curves(behind, lead))
     # As in Platt's method, a little doubt in each label keeps separable classes finite.
     doubt = 2 / (rows + 2)
-    wanted = weight[:, None] * (
-        (1 - doubt) * (codes[:, None] == np.arange(classes)) + doubt * shares
-    )
+    wanted = shares[columns] * np.exp(log_count)
+    wanted *= doubt / wanted.sum(axis=0)
+    wanted = weight * (wanted + (1 - doubt) * ((columns == codes) & (log_count == 0)))
     unit = np.sqrt(shares)  # scales the intercepts, so that rare classes converge as fast
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        # einsum keeps NumPy's BLAS threads asleep, which would fight with those of SciPy's solver.
         slopes, intercepts = np.split(theta, [len(_BENDS)])
-        logs = log_softmax(intercepts / unit - np.tensordot(slopes, curves, 1), axis=1)
-        excess = weight[:, None] * np.exp(logs) - wanted
-        gradient = np.append(-np.tensordot(curves, excess, 2), excess.sum(axis=0) / unit)
-        return -np.vdot(wanted, logs), gradient
+        logs = (intercepts / unit)[columns] - np.einsum("b,bkn->kn", slopes, curves)
+        logs -= logs.max(axis=0)
+        chances = np.exp(logs + log_count)
+        total = chances.sum(axis=0)
+        excess = chances * (weight / total) - wanted
+        by_class = np.bincount(columns.ravel(), excess.ravel(), classes)
+        gradient = np.append(-np.einsum("bkn,kn->b", curves, excess), by_class / unit)
+        return np.einsum("kn,kn->", wanted, np.log(total) - logs), gradient
 
     fits, theta = [], np.append(np.full(len(_BENDS), 0.5), np.zeros(classes))
     for limits in ((0, 0), (None, None)):
         bounds = [(1e-6, None)] * len(_BENDS) + [limits] * classes
-        fits.append(minimize(loss, theta, jac=True, bounds=bounds, options={"ftol": 1e-10}))
+        fits.append(
+            minimize(loss, theta, jac=True, bounds=bounds, options={"ftol": 1e-10, "maxiter": 100})
+        )
         theta = fits[0].x
     needed = 2 * rows * (fits[0].fun - fits[1].fun) > chdtri(classes - 1, 0.01)
     slopes, intercepts = np.split(fits[int(needed)].x, [len(_BENDS)])
     return Calibration(lead, slopes, intercepts / unit)
 
 
-def _curves(scores: Scores, lead: float) -> list[Scores]:
+def _candidates(
+    scores: Scores, codes: Codes, offsets: ByClass | float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The classes fitted in each row, how far behind each is, and log(how many it stands for).
+
+    With many classes these are the true one, the best few, and a random sample of the others.
+    """
+    classes, rng, parts = scores.shape[1], np.random.default_rng(0), []
+    for rows in row_blocks(scores):
+        block = scores[rows] + offsets
+        behind, each = block.max(axis=1, keepdims=True) - block, np.arange(len(block))[:, None]
+        columns, log_count = np.indices(block.shape)[1], np.zeros((len(block), 1))
+        if classes > MANY_CLASSES:
+            block[each, codes[rows, None]] = np.inf
+            order = np.argpartition(-block, _SHORTLIST, axis=1)
+            others = order[each, rng.integers(_SHORTLIST, classes, (len(block), _SHORTLIST))]
+            columns = np.hstack([order[:, :_SHORTLIST], others])
+            log_count = np.repeat([0, np.log(classes / _SHORTLIST - 1)], _SHORTLIST)
+        parts.append(np.broadcast_arrays(columns, behind[each, columns], log_count))
+    columns, behind, log_count = (np.vstack(part).T.copy() for part in zip(*parts, strict=True))
+    return columns, behind, log_count
+
+
+def _curves(behind: np.ndarray, lead: float) -> list[np.ndarray]:
     """Each bend's logarithm of the distance behind the best class, scaled to 1 at `lead`."""
-    behind = (scores.max(axis=1, keepdims=True) - scores) / lead
-    return [np.log1p(behind / bend) / np.log1p(1 / bend) for bend in _BENDS]
+    return [np.log1p(behind / (lead * bend)) / math.log1p(1 / bend) for bend in _BENDS]

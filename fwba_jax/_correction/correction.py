@@ -1,43 +1,61 @@
 """`Correction`: a fitted fix, which turns a model's scores into decisions and probabilities."""
 
-import json
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from fwba_jax._correction.calibration import Calibration, calibrate
-from fwba_jax._correction.offsets import best_class
-from fwba_jax._correction.shares import fitting_inputs, matching_offsets, shortfall, weighted_to
-from fwba_jax._correction.storage import FORMAT, read_fields
+from fwba_jax._correction import arguments, storage
+from fwba_jax._correction.groups import (
+    GroupOffsets,
+)
+from fwba_jax._correction.logit_correction import LogitCorrection
+from fwba_jax._correction.shares import (
+    class_shares,
+)
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.scores import ByClass, Codes, Kind, Scores, complete_logits, floor_of, floored
-from fwba_jax._inputs.weights import ByRow, rows_stood_for
+from fwba_jax._inputs.labels import check_aligned
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.score_forms import unpack_scores
+from fwba_jax._inputs.score_kinds import read_scores, resemble_probabilities
+from fwba_jax._inputs.scores import (
+    Codes,
+    Columns,
+    Kind,
+    Scores,
+    as_columns,
+    complete_logits,
+    floor_of,
+)
 from fwba_jax._io.files import write_atomically
 
 
-@dataclass(frozen=True, eq=False)
-class Correction:
+class Correction(LogitCorrection):
     """An offset for each class's logit, so that each class is predicted as often as it occurs.
+
+    Make one with `fit`, `load` or `adapt`.
 
     Attributes:
         columns, kind: The names of the score columns, and what they hold.
         classes, prior, offsets: Each class's label, its wanted share, and its offset.
         floor: The logit that a probability of zero counts as.
         caveats: Warnings from the fit, such as that ties kept the shares from matching.
-    """
+        prior_interval: After `adapt`, a 95% interval for each class's share.
+        per_label: With several labels a row, a correction of two classes for each label. Then
+            `classes` are the labels, and `prior` is each one's rate.
+        group_columns: The columns that `fwba fix` took the groups from.
 
-    columns: list[str]
-    kind: Kind
-    classes: list[Any]
-    prior: ByClass
-    offsets: ByClass
-    floor: float
-    caveats: tuple[str, ...] = ()
-    _calibration: Calibration | None = None
+    >>> rng = np.random.default_rng(0)
+    >>> y = np.arange(1000) % 2
+    >>> scores = 2 * y + rng.normal(size=1000)  # logits that favor class 1
+    >>> correction = Correction.fit(scores, y=y)
+    >>> float(np.mean(scores > 0).round(1)), float(correction.predict(scores).mean().round(1))
+    (0.7, 0.5)
+    """
 
     @classmethod
     def fit(
@@ -46,32 +64,108 @@ class Correction:
         *,
         y: Any = None,
         prior: Any = None,
+        groups: Any = None,
+        group_scores: Any = None,
         sample_weight: Any = None,
         kind: Kind | None = None,
     ) -> Self:
-        """Fit to rows that the model was not trained on. `match_prior` explains `y` and `prior`."""
-        logits, kind = complete_logits(scores, kind)
-        classes, given = fitting_inputs(scores, logits.shape[1], y, prior, sample_weight)
-        columns = [str(label) for label in classes[-np.size(scores) // len(logits) :]]
-        fitted = cls._from_logits(
-            logits, classes, **given, kind=kind, columns=columns, calibrated=True
-        )
-        for caveat in fitted.caveats:
-            warnings.warn(caveat, stacklevel=2)
+        """Fit to the scores of rows that the model was not trained on.
+
+        Args:
+            scores: A column for each class, or one for the second of two. A data frame's columns
+                are named after the classes; others follow the sorted labels.
+            y: The true labels. A matrix of 0 and 1 means several labels a row.
+            prior: The classes' shares: a list, a mapping, "uniform", or the second class's. Without
+                `y` it is your claim about these very rows. With `y`, they are weighted to it.
+            groups: Each row's protected group, in one column or several. Each group is then
+                predicted at its own rates; a small one leans on the common offsets.
+            group_scores: Each row's chance of being in each group, for when new rows will come
+                without their group. They are given beside `groups`.
+            sample_weight: How many cases each row stands for.
+            kind: "probabilities", "logits", "log-probabilities" or "losses". It is guessed only
+                where the numbers leave no doubt.
+        """
+        if prior is None and y is None:
+            raise Mistake("Give the prior to match, such as prior='uniform', or the true labels y.")
+        scores = unpack_scores(scores)
+        check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores)
+        values, names = as_columns(scores, "scores"), arguments.column_names(scores)
+        given = arguments.fitting_groups(groups, group_scores)
+        given["weight"] = arguments.aligned_weights(sample_weight, scores)
+        several = arguments.label_matrix(y, names, values.shape[1])
+        classes, codes = several or arguments.classes_and_codes(names, values.shape[1], y)
+        values, kind, notes, _ = read_scores(values, kind, truth=codes, multilabel=bool(several))
+        columns = [str(name) for name in names or classes[-values.shape[1] :]]
+        given |= {"kind": kind, "calibrated": True}
+        if several:
+            rates = arguments.label_rates(prior, classes)
+            parts = [
+                cls._of_one_label(complete_logits(values[:, [j]], kind), own, rates[j], **given)
+                for j, own in enumerate(several[1].T)
+            ]
+            fitted = cls._of_labels(parts, classes, kind, columns)
+        else:
+            logits = complete_logits(values, kind)
+            shares = None if prior is None else class_shares(prior, classes, "prior")
+            fitted = cls._from_logits(
+                logits, classes, codes=codes, shares=shares, columns=columns, **given
+            )
+        _warn([*(note for note in notes if isinstance(note, Caution)), *fitted.caveats])
         return fitted
 
-    def predict(self, scores: Any) -> np.ndarray:
-        """Each row's class."""
-        return np.array(self.classes)[self._choose(complete_logits(scores, self.kind)[0])]
+    def predict(self, scores: Any, *, groups: Any = None, group_scores: Any = None) -> np.ndarray:
+        """Each row's class; with several labels a row, a matrix of 0 and 1.
 
-    def predict_proba(self, scores: Any) -> Scores:
-        """Each row's calibrated probability of each class. The argmax may differ from `predict`."""
-        return self._probabilities(complete_logits(scores, self.kind)[0])
+        It warns of a group that it has not seen, and if the classes' shares have clearly moved.
+        """
+        parts, given, notes = self._new_rows(scores, groups, group_scores)
+        chosen = [part._choose(logits, **given) for part, logits in parts]
+        moved = (
+            part._shares_moved(logits, **given, chosen=own)
+            for (part, logits), own in zip(parts, chosen, strict=True)
+        )
+        _warn([*notes, next(filter(None, moved), "")])
+        if self.per_label:
+            return np.column_stack(chosen)
+        return arguments.label_array(self.classes)[chosen[0]]
+
+    def predict_proba(self, scores: Any, *, groups: Any = None, group_scores: Any = None) -> Scores:
+        """Each row's probability of each class, or label, calibrated for `prior`.
+
+        Their argmax would bring the bias back, so it may differ from `predict`. A correction that
+        was fitted without labels has no calibration: it warns, and applies only its offsets.
+        """
+        parts, given, notes = self._new_rows(scores, groups, group_scores)
+        _warn([*notes, _UNCALIBRATED * any(part._calibrated is None for part, _ in parts)])
+        chances = [part._probabilities(logits, **given) for part, logits in parts]
+        return np.column_stack([each[:, 1] for each in chances]) if self.per_label else chances[0]
+
+    def adapt(
+        self,
+        scores: Any,
+        *,
+        groups: Any = None,
+        group_scores: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """A new correction, for the prior that it estimates from these unlabeled rows.
+
+        It assumes that each class's scores are distributed as they were, and warns if they cannot
+        be. The estimate is in `prior`, and its 95% interval in `prior_interval`. If it is within
+        chance of the old prior, the offsets stay as they were fitted.
+        """
+        parts, given, notes = self._new_rows(scores, groups, group_scores, need_groups=False)
+        given["weight"] = arguments.aligned_weights(sample_weight, scores)
+        new = [part._adapt(logits, **given) for part, logits in parts]
+        if self.per_label:
+            joined = self._of_labels(new, self.classes, self.kind, self.columns)
+            new = [replace(joined, group_columns=self.group_columns)]
+        _warn([*notes, *new[0].caveats])
+        return new[0]
 
     def to_json(self) -> str:
         """The text of the file that `save` writes."""
-        saved = {"format": FORMAT, **dict(list(vars(self).items())[:6])}
-        return json.dumps(saved, indent=2, allow_nan=False, default=np.ndarray.tolist) + "\n"
+        return storage.to_json(self)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file, which `load` and `fwba fix --offsets` read."""
@@ -79,67 +173,85 @@ class Correction:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a file from `save` or from `fwba fix`."""
-        return cls(**read_fields(Path(path)))
+        """Read a file from `save` or from `fwba fix`, of this release or an earlier one."""
+        fields = storage.read_fields(Path(path))
+        parts = tuple(cls(**part) for part in fields.pop("per_label", ()))
+        return cls(**fields, per_label=parts)
 
     @classmethod
-    def _from_logits(
-        cls,
-        logits: Scores,
-        classes: Sequence[Any],
-        *,
-        codes: Codes | None = None,
-        shares: ByClass | None = None,
-        weight: ByRow | None = None,
-        kind: Kind = "logits",
-        columns: Sequence[str] = (),
-        calibrated: bool = False,
+    def _of_one_label(cls, logits: Scores, codes: Codes, rate: float | None, **given: Any) -> Self:
+        """One label's correction, which changes nothing if no row has the label, or all do."""
+        weight = given.get("weight")
+        counted = (codes >= 0) & (weight is None or weight > 0)
+        if len(found := np.unique(codes[counted])) == 2:
+            shares = None if rate is None else np.array([1 - rate, rate])
+            return cls._from_logits(logits, (0, 1), codes=codes, shares=shares, **given)
+        by_group = None
+        if groups := given.get("groups"):
+            zeros = np.zeros((len(groups.names), 2))
+            inferred = None if given.get("group_scores") is None else zeros
+            by_group = GroupOffsets(groups.names, zeros, zeros, np.ones(len(zeros)), inferred)
+        always = float(found.any())
+        caveat = f"{'Every' if always else 'No'} labeled row has it, so its scores are left alone."
+        fields = [0, 1], np.array([1 - always, always]), np.zeros(2), floor_of(logits), (caveat,)
+        return cls([], given.get("kind", "logits"), *fields, _by_group=by_group)
+
+    @classmethod
+    def _of_labels(
+        cls, parts: Sequence[Self], labels: Sequence[Any], kind: Kind, columns: Sequence[str]
     ) -> Self:
-        """`fit`, for inputs that are already checked. A code of -1 is a row without a label."""
-        floor, weight = floor_of(logits), np.ones(len(logits)) if weight is None else weight
-        if codes is not None and not (known := codes >= 0).all():
-            logits, codes, weight = logits[known], codes[known], weight[known]
-        logits, rows = floored(logits, floor), rows_stood_for(weight)
-        weight, shares = weighted_to(shares, codes, weight, classes)
-        offsets = matching_offsets(logits, codes, shares, weight, rows)
-        caveats = shortfall(best_class(logits, offsets), shares, weight)
-        fitted = cls(list(columns), kind, list(classes), shares, offsets, floor, caveats)
-        if calibrated and codes is not None:
-            return replace(fitted, _calibration=calibrate(logits + offsets, codes, weight, rows))
-        return fitted
+        """Join a two-class correction for each label into one for several labels a row."""
+        by_caveat: dict[str, list[Any]] = {}
+        for label, part in zip(labels, parts, strict=True):
+            for caveat in part.caveats:
+                by_caveat.setdefault(caveat, []).append(label)
+        intervals = [part.prior_interval for part in parts if part.prior_interval is not None]
+        return cls(
+            *(list(columns), kind, list(labels)),
+            prior=np.array([part.prior[1] for part in parts]),
+            offsets=np.array([part.offsets[1] for part in parts]),
+            floor=min(part.floor for part in parts),
+            caveats=tuple(f"Label {listing(own, 10)}: {text}" for text, own in by_caveat.items()),
+            prior_interval=np.array(intervals)[:, 1] if len(intervals) == len(parts) else None,
+            per_label=tuple(parts),
+            _in_unit_range=all(part._in_unit_range for part in parts),
+        )
 
-    def _choose(self, logits: Scores) -> Codes:
-        """Each row's class, as an index into `classes`."""
-        return best_class(floored(logits, self.floor), self.offsets)
+    def _read(self, values: Columns) -> Columns:
+        """Later scores, checked against the kind that was fitted."""
+        if self.kind == "logits" and not self._in_unit_range and resemble_probabilities(values):
+            raise Mistake("The offsets are for logits, and these scores are probabilities.")
+        return read_scores(values, self.kind, multilabel=bool(self.per_label)).values
 
-    def _probabilities(self, logits: Scores) -> Scores:
-        if self._calibration is None:
-            raise Mistake("This correction has no calibration; fit it again, with the labels y.")
-        return self._calibration.probabilities(floored(logits, self.floor) + self.offsets)
+    def _new_rows(
+        self, scores: Any, groups: Any, group_scores: Any, *, need_groups: bool = True
+    ) -> tuple[list[tuple[Any, Scores]], dict[str, Any], list[str]]:
+        """A user's new rows: each correction with its logits, the rows' groups, and warnings."""
+        scores = unpack_scores(scores)
+        check_aligned(scores=scores, groups=groups, group_scores=group_scores)
+        values, notes = arguments.fitted_columns(scores, [self.columns, self.classes], "scores")
+        given = arguments.later_groups(groups, group_scores, self.groups, self.infers_groups)
+        if need_groups and self.groups and groups is None and group_scores is None:
+            raise Mistake(
+                f"This correction has offsets for the groups {listing(self.groups, 10)}, so it "
+                f"needs each row's group{', or group_scores' * self.infers_groups}."
+            )
+        if given["groups"]:
+            notes.append(self._unseen_groups(given["groups"]))
+        values = self._read(values)
+        if self.per_label and values.shape[1] != len(self.per_label):
+            raise Mistake(f"scores must have a column for each of {listing(self.classes)}.")
+        columns = np.hsplit(values, len(self.per_label) or 1)
+        logits = [complete_logits(each, self.kind) for each in columns]
+        return list(zip(self.per_label or (self,), logits, strict=True)), given, notes
 
 
-def match_prior(logits: Any, *, prior: Any = None, y: Any = None) -> ByClass:
-    """An offset for each class, so that `(logits + offsets).argmax(1)` has the prior's shares.
+_UNCALIBRATED = (
+    "These probabilities are not calibrated: the correction was fitted without labels, or saved by "
+    "an earlier release. Fit it again with y to calibrate them."
+)
 
-    Args:
-        logits: A column for each class, of rows that the model was not trained on; or for two
-            classes, class 1's log-odds. Take the log of probabilities first: -inf is allowed.
-        prior: The classes' shares: a list, a mapping from the columns, "uniform", or class 1's.
-            Without `y`, it is your claim about these very rows.
-        y: The true classes, as positions or as a data frame's column names. Alone, they give the
-            prior. With `prior`, the rows are first weighted to it.
 
-    The first offset is 0. A warning says if ties, or zero probabilities, keep the shares off.
-
-    >>> logits = np.array([[3.0, 0.0], [2.0, 0.0], [1.0, 0.0], [0.5, 0.0]])
-    >>> (logits + match_prior(logits, prior="uniform")).argmax(axis=1).tolist()
-    [0, 0, 1, 1]
-    """
-    scores = complete_logits(logits, "logits", "logits")[0]
-    classes, given = fitting_inputs(logits, scores.shape[1], y, prior, None)
-    offsets = Correction._from_logits(scores, classes, **given).offsets
-    weight, shares = weighted_to(**given, classes=classes)
-    # The caller adds the offsets to logits without a floor, so the shares are checked on those.
-    for caveat in shortfall(best_class(scores, offsets), shares, weight):
-        warnings.warn(caveat, stacklevel=2)
-    return offsets
+def _warn(messages: Iterable[str]) -> None:
+    for message in filter(None, messages):
+        warnings.warn(message, stacklevel=3)

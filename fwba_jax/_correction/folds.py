@@ -11,6 +11,22 @@ from jaxtyping import Bool
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 
+_FEW_UNITS = 10
+
+
+def few_units(units: Any) -> str:
+    """A warning, if `units` has so few values that it is likely a protected attribute; else ""."""
+    if units is None:
+        return ""
+    count = len(pd.unique(np.ravel(np.asarray(units))))
+    if count > _FEW_UNITS or len(units) < 10 * count:
+        return ""
+    return (
+        f"groups has only {count} different values. It names units, such as patients, that are "
+        "kept within one fold, so each fit will miss whole units and may be biased on them. To "
+        "correct within protected groups, such as the sexes, pass sensitive_features instead."
+    )
+
 
 def stratified_folds(
     y: np.ndarray, groups: np.ndarray | None, folds: int, repeats: int, rng: np.random.Generator

@@ -3,17 +3,25 @@
 With the choice of class softened by a temperature T, the offsets o minimize the convex
 T mean(logsumexp((scores + o) / T)) - shares.o, the dual of an entropic transport problem. Damped
 Newton steps solve it, at ever lower T. Some softness stays, since it steadies a rare class.
+
+With many classes the Hessian would cost rows x classes^2. But few classes are likely in any one
+row, so it is built from those alone, as a sparse matrix.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from scipy import sparse
 
 from fwba_jax._inputs.scores import ByClass, Codes, Scores
 from fwba_jax._inputs.weights import ByRow
 from fwba_jax.metrics._table import total_variation
 
+Progress = Callable[[str], Any] | None
+
+MANY_CLASSES = 100
+_LIKELY = 0.02  # the least chance that enters the sparse Hessian
 _ENTRIES_AT_ONCE, _ROWS_TO_START = 1 << 17, 30_000
 _COOLING, _MOST_STAGES, _MOST_STEPS = 3, 20, 40
 
@@ -25,23 +33,37 @@ class _Problem(NamedTuple):
     rows: float
 
 
-def balancing_offsets(scores: Scores, shares: ByClass, weight: ByRow, rows: float) -> ByClass:
-    """Offsets under which finite scores predict `shares`. The weights stand for `rows` rows."""
+def balancing_offsets(
+    scores: Scores,
+    shares: ByClass,
+    weight: ByRow,
+    rows: float,
+    start: ByClass | None = None,
+    progress: Progress = None,
+) -> ByClass:
+    """Offsets under which finite scores predict `shares`. The weights stand for `rows` rows.
+
+    `start`, offsets that are nearly right, saves the hot stages.
+    """
     whole = some = _Problem(scores, weight / weight.sum(), shares, rows)
-    if len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
+    if start is None and len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
         chosen = np.random.default_rng(0).choice(len(scores), count, p=whole.weight)
         some = _Problem(scores[chosen], np.full(count, 1 / count), shares, count)
 
-    centered = some.scores - some.scores.mean(axis=1, keepdims=True)
-    offsets = -some.weight @ centered
-    temperature = some.weight @ np.ptp(centered + offsets, axis=1)
-    if temperature <= 1e-13 * np.abs(some.scores).max():  # every row is alike
+    def coldest(offsets: ByClass) -> float:
+        # With many classes it is the rows of each that are few, so more softness stays.
+        count = some.rows * (10 / len(shares) if len(shares) > MANY_CLASSES else 1)
+        return typical_lead(some.scores, some.weight, offsets) * count ** (-1 / 3)
+
+    offsets, temperature = _hot_start(some) if start is None else (start, coldest(start))
+    if temperature <= 1e-13 * max(some.scores.max(), -some.scores.min()):  # every row is alike
         return offsets + shares
     cold_stages = 0
-    for _ in range(_MOST_STAGES):
+    for stage in range(_MOST_STAGES):
+        if progress:
+            progress(f"Matching the shares of {len(shares):,} classes, stage {stage + 1}")
         offsets = _minimize(some, offsets, temperature)
-        enough = typical_lead(some.scores + offsets, some.weight) * some.rows ** (-1 / 3)
-        if temperature <= 1.2 * enough:
+        if temperature <= 1.2 * (enough := coldest(offsets)):
             # On skewed scores the argmax can still miss the shares, so cool a little further.
             cold_stages += 1
             predicted = np.bincount(best_class(some.scores, offsets), some.weight, len(shares))
@@ -52,6 +74,15 @@ def balancing_offsets(scores: Scores, shares: ByClass, weight: ByRow, rows: floa
     return offsets if some is whole else _minimize(whole, offsets, temperature / 2)
 
 
+def _hot_start(problem: _Problem) -> tuple[ByClass, float]:
+    """Offsets that give the classes equal mean scores, and their spread as the temperature."""
+    scores, weight, blocks = problem.scores, problem.weight, row_blocks(problem.scores)
+    means = np.sum([weight[rows] @ scores[rows] for rows in blocks], axis=0)
+    offsets = means.mean() - means
+    spread = sum(weight[rows] @ np.ptp(scores[rows] + offsets, axis=1) for rows in blocks)
+    return offsets, spread / (6 if len(offsets) > MANY_CLASSES else 1)  # about a deviation
+
+
 def best_class(scores: Scores, offsets: ByClass) -> Codes:
     """Each row's argmax of scores plus offsets."""
     return np.concatenate([(scores[rows] + offsets).argmax(axis=1) for rows in row_blocks(scores)])
@@ -59,48 +90,88 @@ def best_class(scores: Scores, offsets: ByClass) -> Codes:
 
 def row_blocks(scores: Scores) -> list[slice]:
     """Slices of rows that fit the processor's cache, so that no step copies the whole matrix."""
-    size = max(1024, _ENTRIES_AT_ONCE // scores.shape[1])
+    size = max(64, _ENTRIES_AT_ONCE // scores.shape[1])
     return [slice(first, first + size) for first in range(0, len(scores), size)]
 
 
-def typical_lead(scores: Scores, weight: ByRow) -> float:
-    """The median distance from a row's best score to its second, or the mean if that is zero."""
-    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
-    median = np.quantile(best - second, 0.5 + 1e-9, weights=weight, method="inverted_cdf")
-    return float(median or np.average(best - second, weights=weight))
+def leads(scores: Scores, offsets: ByClass | float = 0) -> ByRow:
+    """Each row's distance from its best score, with the offsets, to its second best."""
+
+    shift = np.asarray(offsets, scores.dtype if scores.shape[1] > MANY_CLASSES else float)
+
+    def of_block(block: Scores) -> ByRow:
+        top = np.arange(len(block)), block.argmax(axis=1)
+        best, block[top] = block[top], -np.inf
+        return best - block[top[0], block.argmax(axis=1)]
+
+    return np.concatenate([of_block(scores[rows] + shift) for rows in row_blocks(scores)])
+
+
+def typical_lead(scores: Scores, weight: ByRow, offsets: ByClass | float = 0) -> float:
+    """The median of `leads`, or their mean if that is zero: the natural unit of these scores."""
+    lead = leads(scores, offsets)
+    median = np.quantile(lead, 0.5 + 1e-9, weights=weight, method="inverted_cdf")
+    return float(median or np.average(lead, weights=weight))
 
 
 def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClass:
-    tolerance = 0.02 * np.sqrt(problem.shares / problem.rows)  # 2% of a share's standard error
-    value, excess, curvature = _dual(problem, offsets, temperature)
-    damping = 0.01
+    """Newton's method, until each share is within a small part of its standard error."""
+    many = len(offsets) > MANY_CLASSES
+    error = np.sqrt(problem.shares / problem.rows)
+    value, predicted, overlap = _dual(problem, offsets, temperature)
+    damping, least = 0.01, 1e-5 if many else 1e-9  # float32 sums need more
     for _ in range(_MOST_STEPS):
-        if (np.abs(excess) < tolerance).all():
+        miss = np.abs(excess := predicted - problem.shares) / error
+        if miss.max() < 0.02 or (many and np.mean(miss**2) < 0.15**2):
             break
-        damped = curvature + damping * np.diag(2 * problem.shares + excess)
-        trial = offsets - temperature * np.linalg.solve(damped, excess)
-        found = _dual(problem, trial, temperature)
+        diagonal = predicted + damping * (predicted + problem.shares)
+        if many:
+            step = _solve_sparse(sparse.diags_array(diagonal) - overlap, excess)
+        else:
+            step = np.linalg.solve(np.diag(diagonal) - overlap, excess)
+        found = _dual(problem, trial := offsets - temperature * step, temperature)
         if found[0] <= value:
-            offsets, (value, excess, curvature), damping = trial, found, max(damping / 6, 1e-9)
+            offsets, (value, predicted, overlap), damping = trial, found, max(damping / 6, least)
         else:
             damping *= 8
     return offsets
 
 
-def _dual(
-    problem: _Problem, offsets: ByClass, temperature: float
-) -> tuple[float, ByClass, Float[np.ndarray, "classes classes"]]:
-    """The objective, its gradient, and its Hessian times the temperature."""
-    value, predicted, together = -problem.shares @ offsets, 0 * offsets, np.zeros(2 * offsets.shape)
+def _solve_sparse(matrix: Any, vector: ByClass) -> ByClass:
+    from scipy.sparse.linalg import cg
+
+    return cg(matrix, vector, rtol=1e-3, M=sparse.diags_array(1 / matrix.diagonal()))[0]
+
+
+def _dual(problem: _Problem, offsets: ByClass, temperature: float) -> tuple[float, ByClass, Any]:
+    """The objective, and the means over rows of the softened choice p and of its outer product.
+
+    The gradient is mean(p) - shares, and the Hessian is (diag(mean(p)) - mean(p p')) / T.
+    """
+    many = len(offsets) > MANY_CLASSES
+    value, predicted = -problem.shares @ offsets, np.zeros(len(offsets))
+    parts: list[Any] = []
+    offsets = offsets.astype(problem.scores.dtype) if many else offsets
     for rows in row_blocks(problem.scores):
         z, weight = problem.scores[rows] + offsets, problem.weight[rows]
         best = z.max(axis=1, keepdims=True)
         z -= best
-        z /= temperature
+        z = z.astype(np.float32 if many else float, copy=False)
+        z /= float(temperature)
         np.exp(np.maximum(z, -50, out=z), out=z)  # numbers near underflow are slow
-        total = z.sum(axis=1)
+        total = (z @ np.ones(len(offsets), z.dtype)).astype(float)
         value += weight @ (best[:, 0] + temperature * np.log(total))
-        z *= (np.sqrt(weight) / total)[:, None]
-        predicted += np.sqrt(weight) @ z
-        together += z.T @ z
-    return value, predicted - problem.shares, np.diag(predicted) - together
+        predicted += (weight / total).astype(z.dtype) @ z
+        scale = np.sqrt(weight) / total
+        if many:
+            likely = np.flatnonzero(z > (_LIKELY * total).astype(z.dtype)[:, None])
+            row, column = np.divmod(likely, len(offsets))
+            parts.append((z.ravel()[likely] * scale[row], row + rows.start, column))
+        else:
+            z *= scale[:, None]
+            parts.append(z.T @ z)
+    if not many:
+        return value, predicted, sum(parts)
+    entries, *places = map(np.concatenate, zip(*parts, strict=True))
+    chances = sparse.csr_array((entries, places), problem.scores.shape)
+    return value, predicted, chances.T @ chances

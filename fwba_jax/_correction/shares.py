@@ -9,52 +9,53 @@ import pandas as pd
 from fwba_jax._correction.offsets import balancing_offsets
 from fwba_jax._correction.threshold import balancing_threshold
 from fwba_jax._inputs.checks import Mistake, check_share
-from fwba_jax._inputs.labels import check_aligned, encode
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow, as_weights, effective_rows
+from fwba_jax._inputs.weights import ByRow, effective_rows
 from fwba_jax.metrics._table import total_variation
 
 _MOST_CLASSES = 5000
 
 
-def fitting_inputs(
-    scores: Any, count: int, y: Any, prior: Any, sample_weight: Any
-) -> tuple[list[Any], dict[str, Any]]:
-    """The `count` classes, and a user's y, prior and weights as `codes`, `shares`, `weight`."""
-    if prior is None and y is None:
-        raise Mistake("Give the prior to match, such as prior='uniform', or the true labels y.")
-    check_aligned(logits=scores, y=y)
-    named = isinstance(scores, pd.DataFrame) and scores.shape[1] > 1
-    classes = scores.columns.tolist() if named else list(range(count))
-    return classes, {
-        "codes": None if y is None else _positions(y, classes),
-        "shares": None if prior is None else class_shares(prior, classes, "prior"),
-        "weight": as_weights(sample_weight, len(scores)),
-    }
+def too_few_rows(rows: int, classes: int) -> str:
+    """A sentence, if so few unlabeled rows cannot be assumed to have a prior's shares; else ""."""
+    if rows >= (least := max(20, 3 * classes)):
+        return ""
+    return (
+        f"The predicted shares cannot be forced on too few rows: there are {rows:,}, and "
+        f"{classes:,} classes need at least {least:,}. So few need not have the prior's shares, "
+        "and confident scores would be overruled. Fit to more rows, and apply those offsets."
+    )
 
 
 def matching_offsets(
-    logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float
+    logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float, **hints: Any
 ) -> ByClass:
-    """Offsets for finite logits, the first of them 0. The weights stand for `rows` rows."""
+    """Offsets for finite logits, the first of them 0. The weights stand for `rows` rows.
+
+    `hints` are the `start` and `progress` of `balancing_offsets`.
+    """
     if len(shares) > _MOST_CLASSES:
         raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
     if codes is not None and len(shares) == 2:
         threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
         if not np.isnan(threshold):
             return np.array([0, -threshold])
-    offsets = balancing_offsets(logits, shares, weight, rows)
+    offsets = balancing_offsets(logits, shares, weight, rows, **hints)
     return offsets - offsets[0]
 
 
-def shortfall(chosen: Codes, shares: ByClass, weight: ByRow) -> tuple[str, ...]:
-    """A warning, if the chosen classes miss their shares by more than chance explains."""
-    miss = total_variation(np.bincount(chosen, weight, len(shares)) / weight.sum() - shares)
+def shares_of(codes: Codes, weight: ByRow, classes: int) -> ByClass:
+    return np.bincount(codes, weight, classes) / weight.sum()
+
+
+def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") -> tuple[str, ...]:
+    """A warning, if the predicted shares miss the wanted ones by more than chance explains."""
+    miss = total_variation(predicted - shares)
     if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
         return ()
     return (
-        f"The predicted shares are still {100 * miss:.1f} points from the prior, in total "
+        f"The predicted shares{of} are still {100 * miss:.1f} points from the prior, in total "
         "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
     )
 
@@ -99,16 +100,3 @@ def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
     if abs(shares.sum() - 1) > 0.0101:  # as three times 0.33 is
         raise Mistake(f"The shares in {name} must add up to 1; they add up to {shares.sum():.4g}.")
     return shares / shares.sum()
-
-
-def _positions(y: Any, classes: list[Any]) -> Codes:
-    codes, names = encode("y", y)
-    if missing := np.count_nonzero(codes < 0):
-        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
-    for known in (classes, range(len(classes))):
-        if all(name in known for name in names):
-            return np.array([known.index(name) for name in names])[codes]
-    raise Mistake(
-        f"y must hold the columns of logits, {listing(classes, 10)}; it has {listing(names, 10)}. "
-        "To use labels of your own, pass logits as a data frame with those columns."
-    )

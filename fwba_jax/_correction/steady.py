@@ -24,7 +24,7 @@ def shrink_offsets(
     classes, weight = len(offsets), weight / weight.sum()
     if classes < _FEWEST_CLASSES or scores.size > _MOST_ENTRIES:
         return offsets
-    if not (temperature := typical_lead(scores + offsets, weight) / 3):
+    if not (temperature := typical_lead(scores, weight, offsets) / 3):
         return offsets
     chances = softmax((scores + offsets) / temperature, axis=1)
     rows, means = np.bincount(codes), np.zeros((classes, classes))

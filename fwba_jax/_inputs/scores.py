@@ -1,4 +1,4 @@
-"""Users' scores, which may be probabilities or logits, as logits with a column for each class."""
+"""Scores of any kind as logits, with a column for each class."""
 
 from typing import Any, Literal
 
@@ -8,12 +8,13 @@ from jaxtyping import Float, Int
 from fwba_jax._inputs.checks import Mistake
 
 Scores = Float[np.ndarray, "n classes"]
+Columns = Float[np.ndarray, "n columns"]
 ByClass = Float[np.ndarray, " classes"]
 Codes = Int[np.ndarray, " n"]
-Kind = Literal["probabilities", "logits"]
+Kind = Literal["probabilities", "logits", "log-probabilities", "losses"]
 
 
-def as_columns(scores: Any, name: str) -> Float[np.ndarray, "n columns"]:
+def as_columns(scores: Any, name: str) -> Columns:
     """A matrix of floats, with one column if the scores are a vector."""
     try:
         values = np.asarray(scores)
@@ -25,7 +26,7 @@ def as_columns(scores: Any, name: str) -> Float[np.ndarray, "n columns"]:
     return values.reshape(len(values), -1)
 
 
-def kind_of(values: Float[np.ndarray, "n columns"]) -> Kind:
+def kind_of(values: Columns) -> Kind:
     """Guess the kind: probabilities are between 0 and 1, or are percentages that sum to 100."""
     known = values[~np.isnan(values).any(axis=1)] if np.isnan(values.min()) else values
     if known.min(initial=0) < 0:
@@ -34,23 +35,29 @@ def kind_of(values: Float[np.ndarray, "n columns"]) -> Kind:
     return "probabilities" if percent or known.max(initial=0) <= 1 + 1e-6 else "logits"
 
 
-def as_logits(values: Float[np.ndarray, "n columns"], kind: Kind) -> Scores:
+def as_logits(values: Columns, kind: Kind) -> Scores:
     """A logit for each class, -inf for a probability of zero. One column is class 1's score."""
+    if kind == "losses":
+        return as_logits(-values, "log-probabilities")
+    if values.shape[1] > 1 and kind != "probabilities":
+        return values
     if kind == "logits":
-        return np.minimum(0, np.hstack([-values, values])) if values.shape[1] == 1 else values
-    values = np.hstack([np.maximum(1 - values, 0), values]) if values.shape[1] == 1 else values
-    total = values.sum(axis=1, keepdims=True)
+        return np.minimum(0, np.hstack([-values, values]))
     with np.errstate(divide="ignore"):
-        return np.log(values / np.where(total > 0, total, 1))
+        if kind == "log-probabilities":
+            return np.hstack([np.log(-np.expm1(np.minimum(values, 0))), values])
+        values = np.hstack([np.maximum(1 - values, 0), values]) if values.shape[1] == 1 else values
+        total = values.sum(axis=1, keepdims=True)
+        shares = values / np.where(total > 0, total, 1)
+        return np.log(shares, out=shares)
 
 
-def complete_logits(scores: Any, kind: Kind | None, name: str = "scores") -> tuple[Scores, Kind]:
-    """Logits and the kind of scores that they came from. Every row must have its scores."""
-    values = as_columns(scores, name)
-    logits = as_logits(values, kind := kind or kind_of(values))
+def complete_logits(values: Columns, kind: Kind, name: str = "scores") -> Scores:
+    """`as_logits`, where every row must have its scores."""
+    logits = as_logits(values, kind)
     if bad := np.count_nonzero(~np.isfinite(logits.max(axis=1))):
         raise Mistake(f"In {bad:,} rows, {name} are missing, or have no finite largest value.")
-    return logits, kind
+    return logits
 
 
 def floor_of(*scores: Scores) -> float:

@@ -1,7 +1,7 @@
 """Fit a classifier to each fold, so that every row has scores from fits that did not see it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,31 +10,42 @@ import pandas as pd
 from jaxtyping import Bool
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils.validation import _check_method_params
 
 from fwba_jax._correction.centering import repeats
 from fwba_jax._correction.folds import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of
 from fwba_jax._inputs.weights import ByRow
-from fwba_jax.estimators._scores import Average, gives_decision_values, raw_scores
+from fwba_jax.estimators._scores import Average, raw_scores, score_method
 
 Subsets = Bool[np.ndarray, "fits n"]
 
-_FEW_SCORES = 12
+_FEW_SCORES, _ROWS_TO_CHECK = 12, 1000
 
 
 class Rows(NamedTuple):
-    """A training set. `codes` index `classes`, and `weighted` says whether weights were given."""
+    """A training set. `codes` index `classes`, and `params` are further arguments of `fit`."""
 
     X: Any
     classes: np.ndarray
     codes: np.ndarray
     weight: ByRow
-    weighted: bool
+    weighted: bool  # whether to pass the weights on
+    params: Mapping[str, Any]
 
     def subset(self, rows: Bool[np.ndarray, " n"]) -> tuple[Any, np.ndarray, ByRow | None]:
         X = _safe_indexing(self.X, np.flatnonzero(rows))
         return X, self.classes[self.codes[rows]], self.weight[rows] if self.weighted else None
+
+    def params_of(self, rows: Bool[np.ndarray, " n"]) -> dict[str, Any]:
+        """The fit parameters, with those that have an entry for each row cut to these rows."""
+        return _check_method_params(self.X, self.params, np.flatnonzero(rows))
+
+    def sample(self) -> Any:
+        """Some rows of X, spread over all of it."""
+        order = np.random.default_rng(0).permutation(len(self.codes))
+        return _safe_indexing(self.X, np.sort(order[:_ROWS_TO_CHECK]))
 
 
 class CrossFit(NamedTuple):
@@ -76,19 +87,22 @@ def folds(rows: Rows, cv: Any, groups: Any, random_state: Any) -> tuple[Subsets,
 def cross_fit(
     fit: Callable[..., Any], rows: Rows, trained_on: Subsets, held_out: Subsets
 ) -> CrossFit:
-    fits, raw, frames = [], [], []
+    """Call `fit` on each fold's training rows, and score the rows that it holds out."""
+    fits, raw, frames, method = [], [], [], ""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for train, test in zip(trained_on, held_out, strict=True):
             X, y, weight = rows.subset(train)
-            fits.append(fitted := fit(X, y, weight))
+            fits.append(fitted := fit(X, y, weight, **rows.params_of(train)))
             if not np.array_equal(getattr(fitted, "classes_", rows.classes), rows.classes):
                 raise Mistake("The estimator's classes_ must be y's labels, in sorted order.")
-            frames.append(_center_and_size(fitted, X, rows.codes[train], rows.weight[train]))
+            method = method or score_method(fitted, rows.sample())
+            codes, weight = rows.codes[train], rows.weight[train]
+            frames.append(_center_and_size(fitted, method, X, codes, weight))
             empty = np.empty((0, len(rows.classes)))
-            raw.append(raw_scores(fitted, rows.subset(test)[0]) if test.any() else empty)
+            raw.append(raw_scores(fitted, rows.subset(test)[0], method) if test.any() else empty)
     (centers, sizes), floor = map(np.array, zip(*frames, strict=True)), floor_of(*raw)
-    average = Average(centers, sizes, floor, not gives_decision_values(fits[0]))
+    average = Average(centers, sizes, floor, method == "predict_proba", method)
     scores = np.concatenate([average.normalize(place, own) for place, own in enumerate(raw)])
     if not np.isfinite(scores).all():
         raise Mistake("The estimator's scores are not finite; its training may have diverged.")
@@ -105,13 +119,13 @@ def _are_coarse(raw: list[Scores]) -> bool:
 
 
 def _center_and_size(
-    fitted: Any, X: Any, codes: np.ndarray, weight: ByRow
+    fitted: Any, method: str, X: Any, codes: np.ndarray, weight: ByRow
 ) -> tuple[ByClass, float]:
     """The location and scale of a fit's decision values, which vary widely between SGD fits."""
     in_class = np.bincount(codes, weight)
-    if not gives_decision_values(fitted):
+    if method == "predict_proba":
         return 0 * in_class, 1.0
-    scores = raw_scores(fitted, X)
+    scores = raw_scores(fitted, X, method)
     center = weight / in_class[codes] @ scores / len(in_class)
     size = np.sqrt(np.average((scores - center).var(axis=1), weights=weight))
     return center, float(size) if size > 1e-12 * np.abs(center).max() else 1.0

@@ -2,30 +2,35 @@
 
 import warnings
 from copy import deepcopy
-from dataclasses import replace
-from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import roc_auc_score
 from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
-from fwba_jax._correction.calibration import calibrate
+from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._correction.correction import Correction
+from fwba_jax._correction.folds import few_units
+from fwba_jax._correction.inferred_groups import InferenceCaveat, check_inferable
 from fwba_jax._correction.shares import class_shares, weighted_to
-from fwba_jax._correction.steady import shrink_offsets
+from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_aligned
-from fwba_jax._inputs.scores import floor_of
-from fwba_jax._inputs.weights import as_weights, rows_stood_for
-from fwba_jax.estimators._cross_fit import CrossFit, Rows, cross_fit, folds
-from fwba_jax.estimators._linear import LinearWrapper, fit_weighted, last_step, training_classes
-from fwba_jax.estimators._recentered import fit_recentered
-from fwba_jax.estimators._scores import Average, is_linear, raw_scores
+from fwba_jax._inputs.labels import Coded, check_aligned
+from fwba_jax._inputs.scores import Scores
+from fwba_jax.estimators._candidates import Split, best_candidate
+from fwba_jax.estimators._cross_fit import CrossFit, Rows, folds
+from fwba_jax.estimators._group_model import GroupModel, fit_group_model
+from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
+from fwba_jax.estimators._scores import is_linear
+
+# Below this many entries of X, threads spend longer waiting on each other than computing.
+_SMALL = 1_000_000
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:
@@ -50,9 +55,13 @@ class DebiasedClassifier(LinearWrapper):
 
     Attributes:
         coef_, intercept_: For a linear `estimator`, an ordinary linear model on the raw features.
+            They hold the offsets that are common to all rows, and not those of protected groups.
         method_: "centered", or "threshold-only" if the estimator was fitted as it is.
         estimators_: The fit to each fold. Each takes raw rows, and has no offsets.
     """
+
+    # With sensitive_features: how to infer them, or why that failed.
+    _group_model: GroupModel | str = ""
 
     def __init__(
         self, estimator: Any, *, cv: Any = 5, target_prior: Any = None, random_state: Any = 0
@@ -62,59 +71,134 @@ class DebiasedClassifier(LinearWrapper):
         self.target_prior = target_prior
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Rows that share a value of `groups` stay in one fold."""
-        rows = self._rows(X, y, groups, sample_weight)
-        classes, shares = rows.classes.tolist(), None
-        if self.target_prior is not None:
-            shares = class_shares(self.target_prior, classes, "target_prior")
-        candidates, scored = self._candidates(rows, groups)
-        codes, weight = rows.codes[scored], rows.weight[scored]
-        if shares is None:  # the folds may score only some rows
-            shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
-        aimed = weighted_to(shares, codes, weight, classes)[0]
-        corrections = {}
-        for method, (_, average, own, *_) in candidates.items():
-            found = Correction._from_logits(own, classes, codes=codes, shares=shares, weight=weight)
-            centers = (average.centers / average.sizes[:, None]).mean(axis=0)
-            covariates = np.array([centers, np.log(shares)])
-            offsets = shrink_offsets(found.offsets, own, codes, aimed, covariates)
-            corrections[method] = replace(found, offsets=offsets)
-        scores = {name: candidates[name].scores + corrections[name].offsets for name in candidates}
-        method = max(candidates, key=lambda method: _merit(scores[method], codes, weight))
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        *,
+        sensitive_features: Any = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fit the estimator to each fold, and a correction to the out-of-fold scores.
 
-        self.classes_, self.method_ = rows.classes, method
-        calibration = calibrate(scores[method], codes, aimed, rows_stood_for(weight))
-        self._correction = replace(corrections[method], _calibration=calibration)
-        self._keep(candidates[method])
-        errors = np.average(scores[method].argmax(axis=1) != codes, weights=weight)
-        unsure = candidates[method].coarse and errors > _FEW_ERRORS
-        self._warn(candidates[method], self._correction.caveats or (_COARSE,) * bool(unsure))
+        Args:
+            groups: Units, such as patients, whose rows stay in one fold. Not protected groups.
+            sensitive_features: Each row's protected group, in one column or several. Each group
+                is then predicted at its own rates.
+            fit_params: Passed to each fold's `fit`, cut to its rows if they have an entry for each.
+        """
+        rows = self._rows(X, y, groups, sample_weight, fit_params)
+        check_aligned(X=rows.X, sensitive_features=sensitive_features)
+        classes, frozen = rows.classes.tolist(), isinstance(self.estimator, FrozenEstimator)
+        if self.target_prior is None:  # from all rows, since the folds may score only some
+            shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
+        else:
+            shares = class_shares(self.target_prior, classes, "target_prior")
+        if isinstance(self.cv, Integral) and (few := few_units(groups)):
+            warnings.warn(few, stacklevel=2)
+        split = None if frozen else folds(rows, self.cv, groups, self.random_state)
+        scored = np.ones(len(rows.codes), bool) if split is None else split[1].any(axis=0)
+
+        with threadpool_limits(1 if getattr(rows.X, "size", len(scored)) < _SMALL else None):
+            best = best_candidate(self.estimator, rows, split, scored, shares)
+            self.method_, crossed, self._correction = best
+            self.classes_, self._group_model = rows.classes, ""
+            if sensitive_features is not None:
+                protected = coded_groups(sensitive_features, "sensitive_features")
+                split = split or folds(rows, self.cv, groups, self.random_state)
+                self._correct_groups(rows, protected, split, crossed.scores, scored)
+        self._keep(crossed)
+        chosen = self._correction._choose(crossed.scores)
+        errors = np.average(chosen != rows.codes[scored], weights=rows.weight[scored])
+        unsure = crossed.coarse and errors > _FEW_ERRORS
+        caveats = tuple(c for c in self._correction.caveats if not isinstance(c, InferenceCaveat))
+        self._warn(crossed, caveats or (_COARSE,) * bool(unsure))
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Each row's corrected score for `classes_[1]`, or with more classes, for each of them."""
         check_is_fitted(self, "estimators_")
-        if hasattr(self, "coef_"):
+        if not hasattr(self, "_correction"):  # a pickle from the release that had only coef_
             return super().decision_function(X)
-        scores = self._average.scores(self.estimators_, X) + self._correction.offsets
+        scores, given = self._corrected(X), self._groups_of(X, sensitive_features)
+        scores = self._correction._with_groups(scores, **given)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
+        """Each row's class. Protected groups that `fit` had are inferred from X if not given."""
+        return self._best_class(self.decision_function(X, sensitive_features=sensitive_features))
+
     @available_if(_is_calibrated)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Class probabilities, calibrated out of fold. Their argmax may differ from `predict`."""
-        scores = self.decision_function(X)
-        by_class = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
-        return self._correction._probabilities(by_class - self._correction.offsets)
+        check_is_fitted(self, "estimators_")
+        scores = self._corrected(X) - self._correction.offsets
+        given = {} if sensitive_features is None else self._groups_of(X, sensitive_features)
+        return self._correction._probabilities(scores, **given)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route what the estimator's `fit` requests to it."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self.estimator, method_mapping=to_fit)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_calibration" in state:  # pickled before there was a Correction; it kept no prior
             offsets, calibration = state.pop("_offsets"), state.pop("_calibration")
-            fields = list(state["classes_"]), np.nan * offsets, offsets, state["_average"].floor
-            state["_correction"] = Correction([], "logits", *fields, _calibration=calibration)
+            even = np.full(len(offsets), 1 / len(offsets))
+            fields = list(state["classes_"]), even, offsets, state["_average"].floor
+            calibrated = Calibrated(calibration, offsets, even)
+            state["_correction"] = Correction([], "logits", *fields, _calibrated=calibrated)
         super().__setstate__(state)
 
-    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Rows:
+    def _corrected(self, X: Any) -> Scores:
+        """The folds' mean score for each class, plus the offsets that are common to all rows."""
+        if not hasattr(self, "coef_"):
+            return self._average.scores(self.estimators_, X) + self._correction.offsets
+        scores = super().decision_function(X)
+        return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+
+    def _groups_of(self, X: Any, sensitive_features: Any) -> dict[str, Any]:
+        """The rows' protected groups, or else their inferred chances, as keyword arguments."""
+        if not self._correction.groups:
+            if sensitive_features is not None:
+                raise Mistake("It was fitted without sensitive_features; pass them to fit too.")
+            return {}
+        if sensitive_features is None:
+            if isinstance(self._group_model, str):
+                raise Mistake(
+                    f"Give sensitive_features, which could not be inferred: {self._group_model}"
+                )
+            for caveat in self._correction.caveats:
+                if isinstance(caveat, InferenceCaveat):
+                    warnings.warn(caveat, stacklevel=3)
+            return {"group_scores": self._group_model.chances(X)}
+        check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
+        groups = coded_groups(sensitive_features, "sensitive_features")
+        if unseen := self._correction._unseen_groups(groups):
+            warnings.warn(unseen, stacklevel=3)
+        return {"groups": groups}
+
+    def _correct_groups(
+        self, rows: Rows, groups: Coded, split: Split, scores: Scores, scored: np.ndarray
+    ) -> None:
+        """Add each protected group's offsets to the correction, for known and inferred groups."""
+        held_out, chances = split[1].any(axis=0), None
+        try:
+            check_inferable(len(groups.names), len(rows.classes))
+            self._group_model, chances = fit_group_model(self.estimator, rows, groups, split)
+        except Exception as error:  # a classifier's settings may suit only the real labels
+            self._group_model = f"fitting the estimator to the groups failed ({error})."
+        codes, weight = rows.codes[held_out], rows.weight[held_out]
+        weight = weighted_to(self._correction.prior, codes, weight, rows.classes.tolist())[0]
+        groups = Coded(groups.codes[held_out], groups.names)
+        self._correction = self._correction._add_groups(
+            scores[held_out[scored]], codes, weight, groups, chances
+        )
+
+    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> Rows:
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
         validate_data(self, X, y, skip_check_array=True)
@@ -124,29 +208,15 @@ class DebiasedClassifier(LinearWrapper):
         X = indexable(X, labels)[0]
         paired = y if hasattr(y, "iloc") else labels
         check_aligned(X=X, y=paired, groups=groups)
-        weight = as_weights(sample_weight, len(labels))
-        if hasattr(sample_weight, "iloc"):
-            check_aligned(X=X, sample_weight=sample_weight)
+        weight = aligned_weights(sample_weight, X)
         classes = training_classes(self.estimator, labels, weight > 0)
         order = np.argsort(classes)
         codes = order[np.minimum(np.searchsorted(classes, labels, sorter=order), len(order) - 1)]
-        return Rows(X, classes, codes, weight, sample_weight is not None)
-
-    def _candidates(self, rows: Rows, groups: Any) -> tuple[dict[str, CrossFit], np.ndarray]:
-        """The cross-fit of each method, the preferred first, and which rows were held out."""
-        if isinstance(self.estimator, FrozenEstimator):
-            raw = raw_scores(self.estimator, rows.X)
-            average = Average(np.zeros((1, raw.shape[1])), np.ones(1), floor_of(raw))
-            frozen = CrossFit([self.estimator], average, average.normalize(0, raw))
-            return {"threshold-only": frozen}, np.ones(len(raw), bool)
-        split = folds(rows, self.cv, groups, self.random_state)
-        own = cross_fit(lambda *data: fit_weighted(clone(self.estimator), *data), rows, *split)
-        candidates = {"threshold-only": own}
-        end = last_step(own.fits[0], thaw=False)
-        if is_linear(end) and not isinstance(end, FrozenEstimator):
-            centered = cross_fit(partial(fit_recentered, self.estimator), rows, *split)
-            candidates = {"centered": centered} | candidates
-        return candidates, split[1].sum(axis=0) > 0
+        weighted = sample_weight is not None
+        if params and get_config()["enable_metadata_routing"]:
+            params = params | ({"sample_weight": weight} if weighted else {})
+            params, weighted = dict(process_routing(self, "fit", **params).estimator.fit), False
+        return Rows(X, classes, codes, weight, weighted, params)
 
     def _keep(self, chosen: CrossFit) -> None:
         self.estimators_, self._average = chosen.fits, chosen.average
@@ -184,10 +254,3 @@ _CLASS_WEIGHT = (
     "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "
     "class_weight='balanced'."
 )
-
-
-def _merit(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> float:
-    """ROC area, or with many classes accuracy; rounded, so that float noise breaks no tie."""
-    if scores.shape[1] > 2:
-        return round(np.average(scores.argmax(axis=1) == codes, weights=weight), 9)
-    return round(roc_auc_score(codes, scores[:, 1] - scores[:, 0], sample_weight=weight), 9)

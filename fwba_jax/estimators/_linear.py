@@ -39,7 +39,9 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class."""
-        scores = self.decision_function(X)
+        return self._best_class(self.decision_function(X))
+
+    def _best_class(self, scores: np.ndarray) -> np.ndarray:
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
     def __sklearn_tags__(self) -> Tags:
@@ -65,10 +67,12 @@ def last_step(estimator: Any, *, thaw: bool = True) -> Any:
     return last_step(estimator[-1], thaw=thaw) if isinstance(estimator, Pipeline) else estimator
 
 
-def fit_weighted(estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> Any:
-    """Fit the estimator, passing any sample weights to the last step of a `Pipeline`."""
+def fit_weighted(
+    estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None, **params: Any
+) -> Any:
+    """Fit the estimator with `params`, passing any weights to the last step of a `Pipeline`."""
     if weight is None or isinstance(estimator, FrozenEstimator):
-        return estimator.fit(X, y)
+        return estimator.fit(X, y, **params)
     path, last = "", estimator
     while isinstance(last, Pipeline):
         path, last = f"{path}{last.steps[-1][0]}__", last[-1]
@@ -76,7 +80,7 @@ def fit_weighted(estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | Non
     if not any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken):
         raise Mistake(f"{type(last).__name__} cannot be fitted with sample_weight; leave it out.")
     with config_context(enable_metadata_routing=False):
-        return estimator.fit(X, y, **{f"{path}sample_weight": weight})
+        return estimator.fit(X, y, **{f"{path}sample_weight": weight}, **params)
 
 
 def training_classes(estimator: Any, y: np.ndarray, counted: Any = slice(None)) -> np.ndarray:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.scores import Scores, floored
+from fwba_jax._inputs.score_kinds import roc_area
+from fwba_jax._inputs.scores import Codes, Scores, floored
 from fwba_jax.estimators._linear import last_step, linear_parts
 
+_NEEDS = "It needs decision_function or predict_proba, with a column for each."
 _LINEAR_RANGE = 50  # log-probabilities beyond this size are compressed
 
 
@@ -21,30 +24,65 @@ def is_linear(fitted: Any) -> bool:
     return True
 
 
-def gives_decision_values(fitted: Any) -> bool:
-    """Whether `raw_scores` are decision values, of arbitrary scale, and not log-probabilities."""
+def score_method(fitted: Any, X: Any) -> str:
+    """The first way of scoring whose scores agree with the classifier's own `predict` on `X`.
+
+    An SVC's decision values may be for pairs of classes, and a wrapper around it does not say so.
+    """
+    agreement, name = {}, type(last_step(fitted)).__name__
+    if not (methods := _score_methods(fitted)):
+        raise Mistake(f"{name} gives no score for each class. {_NEEDS}")
+    predicted = pd.Index(fitted.classes_).get_indexer(np.ravel(fitted.predict(X)))
+    for method in methods:
+        agreement[method] = _agreement(raw_scores(fitted, X, method), predicted, fitted.classes_)
+        if agreement[method] > 0.9:
+            return method
+    if agreement[best := max(agreement, key=agreement.__getitem__)] > 0.6:
+        return best
+    raise Mistake(
+        f"{name} gives no score for each class that agrees with its own predict. {_NEEDS} If it "
+        "holds an SVC, set decision_function_shape='ovr'."
+    )
+
+
+def _score_methods(fitted: Any) -> list[str]:
+    """The ways in which it can be scored, the preferred one first."""
     by_pairs = getattr(last_step(fitted), "decision_function_shape", "") == "ovo"
-    if by_pairs and len(fitted.classes_) > 2:
-        return False
-    return hasattr(fitted, "decision_function") or is_linear(fitted)
+    offered = {
+        "decision_function": hasattr(fitted, "decision_function")
+        and not (by_pairs and len(fitted.classes_) > 2),
+        "coef_": not hasattr(fitted, "decision_function") and is_linear(fitted),
+        "predict_proba": hasattr(fitted, "predict_proba"),
+    }
+    return [method for method, works in offered.items() if works]
 
 
-def raw_scores(fitted: Any, X: Any) -> Scores:
+def _agreement(scores: Scores, predicted: Codes, classes: np.ndarray) -> float:
+    """From 0 to 1: how often each predicted class has the best score, on average over classes.
+
+    With two classes it is the ROC area, since a wrapper may have moved the threshold.
+    """
+    if scores.shape[1] != len(classes):
+        return 0.0
+    if len(classes) == 2:
+        area, error = roc_area(scores, "logits", predicted)
+        return area if np.isfinite(error) else 1.0
+    best = ~(scores[np.arange(len(scores)), predicted] < scores.max(axis=1))
+    return float(pd.Series(best).groupby(predicted).mean().mean())
+
+
+def raw_scores(fitted: Any, X: Any, method: str | None = None) -> Scores:
     """A fitted classifier's score for each class: decision values, or else log-probabilities."""
-    if gives_decision_values(fitted) and hasattr(fitted, "decision_function"):
+    method = method or score_method(fitted, X)
+    if method == "decision_function":
         scores = fitted.decision_function(X)
-    elif gives_decision_values(fitted):
+    elif method == "coef_":
         coef, intercept = linear_parts(fitted)
         scores = np.asarray(X @ coef.T) + intercept
-    elif hasattr(fitted, "predict_proba"):
+    else:
         with np.errstate(divide="ignore"):
             logged = hasattr(fitted, "predict_log_proba")
             scores = fitted.predict_log_proba(X) if logged else np.log(fitted.predict_proba(X))
-    else:
-        raise Mistake(
-            f"{type(last_step(fitted)).__name__} gives no score for each class. It needs "
-            "decision_function or predict_proba."
-        )
     scores = np.asarray(scores, float)
     scores = scores.reshape(len(scores), -1)
     return np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
@@ -61,6 +99,7 @@ class Average(NamedTuple):
     sizes: Float[np.ndarray, " fits"]
     floor: float
     log_probabilities: bool = False
+    method: str = ""  # from `score_method`; older pickles lack it
 
     def normalize(self, fit: int, raw: Scores) -> Scores:
         raw = floored(raw, self.floor)
@@ -69,7 +108,8 @@ class Average(NamedTuple):
         return (raw - self.centers[fit]) / self.sizes[fit]
 
     def scores(self, fits: Sequence[Any], X: Any) -> Scores:
-        each = (self.normalize(fit, raw_scores(fitted, X)) for fit, fitted in enumerate(fits))
+        method = self.method or _score_methods(fits[0])[0]
+        each = (self.normalize(at, raw_scores(fit, X, method)) for at, fit in enumerate(fits))
         return np.asarray(sum(each)) / len(fits)
 
     def linear(self, fits: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:

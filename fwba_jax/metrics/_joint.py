@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded
@@ -33,7 +34,8 @@ class Joint:
     """How often each (group, class, predicted group, predicted class) occurs.
 
     Resampling these counts is the bootstrap, at a cost that does not grow with the rows. `links`,
-    the training rows' counts by group and class, decide which pairs count as associated.
+    the training rows' counts by group and class, decide which pairs count as associated. With
+    `units`, a code for each row, whole units are resampled.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Joint:
         *,
         weight: np.ndarray | None = None,
         links: Counts | None = None,
+        units: np.ndarray | None = None,
     ) -> None:
         self.shape, self.links = (len(groups.names), len(truth.names)), links
         check_pairs(*self.shape)
@@ -55,8 +58,13 @@ class Joint:
         weight = np.ones(len(kind)) if weight is None else weight
         self.counts = np.bincount(kind, weight)
         self._codes = np.unravel_index(kinds, self.shape * 2)
-        # Resampling each kind as equal rows of this weight gives its total the right variance.
-        self._unit = np.bincount(kind, weight**2) / self.counts
+        if units is None:
+            # Resampling each kind as equal rows of this weight gives its total the right variance.
+            size = np.bincount(kind, weight**2) / self.counts
+            self._draws, self._copies = sparse.diags_array(size).tocsr(), self.counts / size
+        else:
+            self._draws = sparse.csr_array((weight, (pd.factorize(units)[0], kind)))
+            self._copies = np.ones(self._draws.shape[0])
 
     def metrics(self, counts: Float[np.ndarray, "draws kinds"]) -> Float[np.ndarray, "draws 3"]:
         """Zhao et al.'s metric, A to T and T to A, over the groups and classes that have rows.
@@ -91,11 +99,11 @@ class Joint:
 
     def bootstrap(self, resamples: int, seed: int) -> pd.DataFrame:
         """Each metric's `value`, and its 95% percentile interval from `low` to `high`."""
-        rng, rows = np.random.default_rng(seed), self.counts / self._unit
+        rng, rows = np.random.default_rng(seed), self._copies
         count, chances = max(1, round(rows.sum())), rows / rows.sum()
-        at_once = 1 + 50_000 // max(len(rows), np.prod(self.shape))
+        at_once = 1 + 50_000 // max(len(rows), len(self.counts), np.prod(self.shape))
         sizes = np.diff([*range(0, resamples, at_once), resamples])
-        resampled = (self._unit[None] * rng.multinomial(count, chances, size) for size in sizes)
+        resampled = (rng.multinomial(count, chances, size) @ self._draws for size in sizes)
         draws = np.concatenate([self.metrics(counts) for counts in resampled])
         (value,) = self.metrics(self.counts[None])
         # An interval that left out many undefined resamples would be too narrow.

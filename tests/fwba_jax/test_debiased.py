@@ -5,18 +5,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn import config_context
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
-from sklearn.model_selection import GroupKFold, ShuffleSplit
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, GroupKFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import theory
 from fwba_jax import fit, sample
@@ -194,7 +196,7 @@ def test_target_prior():
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])
 def test_groups_stay_in_one_fold(cv):
     model, groups = DebiasedClassifier(sgd(), cv=cv), np.arange(150) // 5
-    trained_on, held_out = folds(model._rows(X, Y, groups, None), cv, groups, 0)
+    trained_on, held_out = folds(model._rows(X, Y, groups, None, {}), cv, groups, 0)
     assert all(
         not set(groups[a]) & set(groups[b]) for a, b in zip(trained_on, held_out, strict=True)
     )
@@ -221,6 +223,96 @@ def test_the_estimator_and_the_mitigation_give_nearly_the_same_model(prior):
         np.mean(estimator.predict(fresh) != m.predict(fresh)) for m in (mitigated, plain)
     )
     assert differ < 0.015 < control
+
+
+def two_groups(n, seed):
+    """A feature shows the group. The model cannot use it well: it is biased in opposite ways."""
+    rng = np.random.default_rng(seed)
+    sex = rng.integers(2, size=n)
+    y = rng.random(n) < np.where(sex, 0.8, 0.2)
+    rows = np.column_stack([y + rng.normal(size=n), 3 * sex + rng.normal(size=n)])
+    return rows, y, np.array(["f", "m"])[sex]
+
+
+@pytest.mark.parametrize("inner", [LogisticRegression(), GaussianNB(), "frozen"])
+def test_sensitive_features_known_or_inferred(inner):
+    (rows, y, sex), (new, truth, new_sex) = two_groups(6000, 0), two_groups(12_000, 1)
+    if inner == "frozen":
+        inner = FrozenEstimator(LogisticRegression().fit(*two_groups(500, 2)[:2]))
+    plain = DebiasedClassifier(inner, cv=2).fit(rows, y)
+    model = DebiasedClassifier(inner, cv=2).fit(rows, y, sensitive_features=sex)
+    model = pickle.loads(pickle.dumps(model))
+
+    def worst(said):
+        return pd.Series(1.0 * said - truth).groupby(new_sex).mean().abs().max()
+
+    assert worst(model.predict(new, sensitive_features=new_sex)) < 0.035  # 3 standard errors
+    assert worst(model.predict(new)) < 0.035 < 0.045 < worst(plain.predict(new))
+    assert worst(model.predict_proba(new, sensitive_features=new_sex)[:, 1]) < 0.035
+    with pytest.raises(ValueError, match="fitted without sensitive_features"):
+        plain.predict(new, sensitive_features=new_sex)
+
+
+def test_groups_that_cannot_be_inferred_must_be_given():
+    rows, y, _ = two_groups(200, 0)
+    model = DebiasedClassifier(GaussianNB(), cv=2)
+    model.fit(rows, y, sensitive_features=(many := np.arange(200) % 20))
+    assert np.mean(model.predict(rows, sensitive_features=many) == y) > 0.7
+    with pytest.raises(ValueError, match=r"could not be inferred.*30 rows"):
+        model.predict(rows)
+
+
+def test_a_protected_attribute_given_as_groups_is_warned_of():
+    rows, y, sex = two_groups(200, 0)
+    with pytest.warns(UserWarning, match="only 2 different values.*sensitive_features"):
+        DebiasedClassifier(GaussianNB()).fit(rows, y, groups=sex)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_an_svcs_pairwise_scores_are_caught_in_any_wrapper(count):
+    rows, y = classes(150, [1 / count] * count, 0)
+    rows += 3 * np.eye(count)[y]
+    pairwise = SVC(decision_function_shape="ovo")
+    with pytest.raises(ValueError, match="agrees with its own predict"):
+        DebiasedClassifier(GridSearchCV(pairwise, {"C": [1]}, cv=2), cv=2).fit(rows, y)
+    bagged = BaggingClassifier(pairwise, 2, random_state=0).fit(rows, y)  # its votes will do
+    assert DebiasedClassifier(FrozenEstimator(bagged)).fit(rows, y).score(rows, y) > 0.95
+
+
+def test_a_moved_threshold_is_no_disagreement():
+    rows, y = classes(300, [0.5, 0.5], 0)
+    inner = FixedThresholdClassifier(GaussianNB(), threshold=0.95).fit(rows, y)
+    assert DebiasedClassifier(FrozenEstimator(inner)).fit(rows, y).score(rows, y) > 0.75
+
+
+class Recording(LogisticRegression):
+    def fit(self, X, y, sample_weight=None, margin=None, eval_set=None):
+        threads = max(pool["num_threads"] for pool in threadpool_info())
+        self.seen_ = {"X": X, "margin": margin, "eval_set": eval_set, "threads": threads}
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_fit_parameters_reach_each_fold(routing):
+    rows, y = classes(60, [0.5, 0.5], 0)
+    with config_context(enable_metadata_routing=routing):
+        inner, prefix = Recording(), "" if routing else "recording__"
+        if routing:
+            inner.set_fit_request(margin=True, eval_set=True, sample_weight=True)
+        params = {f"{prefix}margin": rows[:, 0], f"{prefix}eval_set": [(rows[:9], y[:9])]}
+        model = DebiasedClassifier(make_pipeline(inner), cv=2)
+        model.fit(rows, y, sample_weight=1 + y, **params)
+    for fold in model.estimators_:
+        np.testing.assert_array_equal(fold[-1].seen_["margin"], fold[-1].seen_["X"][:, 0])
+        np.testing.assert_array_equal(fold[-1].seen_["eval_set"][0][0], rows[:9])
+
+
+def test_small_fits_use_one_thread_and_leave_the_limit_as_it_was():
+    with threadpool_limits(2):
+        before = threadpool_info()
+        model = DebiasedClassifier(Recording(), cv=2).fit(*classes(60, [0.5, 0.5], 0))
+        assert threadpool_info() == before
+    assert {fold.seen_["threads"] for fold in model.estimators_} == {1}
 
 
 def test_swapping_the_classes_negates_the_model():

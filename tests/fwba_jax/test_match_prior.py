@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
-from fwba_jax import Correction, match_prior
+from fwba_jax import match_prior
 from fwba_jax._correction import offsets as _offsets
 from fwba_jax._correction.steady import shrink_offsets
+from fwba_jax.metrics import total_variation
 from fwba_jax.mitigations import balancing_threshold
 
 
@@ -111,13 +112,34 @@ def test_mistakes(arguments, message):
         match_prior(**{"logits": np.eye(3)} | arguments)
 
 
-def test_a_saved_correction_decides_as_the_offsets_do(tmp_path):
-    logits, y = scored(500, [0.6, 0.3, 0.1])
-    names = np.array(["elm", "ash", "oak"])
-    chances = pd.DataFrame(softmax(logits, axis=1), columns=names)
-    Correction.fit(chances, y=names[y]).save(tmp_path / "offsets.json")
-    expected = names[(np.log(chances.to_numpy()) + match_prior(np.log(chances), y=y)).argmax(1)]
-    assert (Correction.load(tmp_path / "offsets.json").predict(chances) == expected).all()
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_many_classes_get_the_offsets_that_the_dense_solver_finds(monkeypatch, dtype):
+    shares = np.geomspace(1, 8, 120) / np.geomspace(1, 8, 120).sum()
+    rng = np.random.default_rng(1)
+    logits = (2 * scored(6000, shares)[0] + 4 * rng.normal(size=120)).astype(dtype)
+    found = match_prior(logits, prior=shares)
+    assert total_variation(shares_of(logits, found) - shares) < 0.02
+    monkeypatch.setattr(_offsets, "MANY_CLASSES", 1000)
+    assert np.std(found - match_prior(logits, prior=shares)) < 0.1
+
+
+def test_probabilities_are_not_taken_for_logits():
+    logits, y = scored(300, [0.6, 0.3, 0.1])
+    chances = softmax(logits, axis=1)
+    for scores, message in ((chances, "are probabilities"), (-np.log(chances), "are losses")):
+        with pytest.raises(ValueError, match=message):
+            match_prior(scores, prior="uniform")
+    with pytest.raises(ValueError, match="worse than chance"):
+        match_prior(-logits, y=y)
+    found = match_prior(chances, y=y, kind="probabilities")
+    np.testing.assert_allclose(found, match_prior(logits, y=y), atol=1e-6)
+
+
+def test_a_prior_is_not_forced_on_a_few_rows():
+    with pytest.raises(ValueError, match="too few rows"):
+        match_prior([[4.0, 0.0]], prior="uniform")
+    with pytest.warns(UserWarning, match="too few rows"):
+        match_prior(scored(10, [0.5, 0.5])[0], prior="uniform")
 
 
 def test_a_language_models_scores(data_dir):

@@ -4,12 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fwba_jax._inputs.labels import Coded
 from fwba_jax.metrics import (
     bias_amplification,
     class_amplification,
     directional_bias_amplification,
     group_amplification,
 )
+from fwba_jax.metrics._joint import Joint
 from fwba_jax.metrics._table import accuracy, class_bias, count_table, group_bias, recall
 
 GROUPS = ["woman"] * 40 + ["man"] * 40
@@ -79,6 +81,16 @@ def test_groups_drawn_at_random_show_no_amplification(groups):
         assert table.eval("low <= value <= high").all()
         covered.append(table.eval("low < 0 < high"))
     assert (pd.DataFrame(covered).mean()[["zhao", "a_to_t"]] >= 0.9).all()
+
+
+def test_resampling_units_ignores_how_often_a_unit_is_repeated():
+    rng = np.random.default_rng(0)
+    columns = [Coded(rng.integers(2, size=60), [0, 1]) for _ in range(3)]
+    repeated = [Coded(column.codes.repeat(25), column.names) for column in columns]
+    joints = Joint(*columns), Joint(*repeated, units=np.arange(60).repeat(25)), Joint(*repeated)
+    once, by_unit, by_row = (j.bootstrap(2000, 0).eval("high - low")["a_to_t"] for j in joints)
+    assert by_unit == pytest.approx(once, rel=0.1)
+    assert by_row < once / 3
 
 
 def test_what_has_no_rows_is_undefined():

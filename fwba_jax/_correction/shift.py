@@ -1,0 +1,193 @@
+"""A prior that moves: notice it, estimate the new one, and check the assumption behind that.
+
+The assumption, label shift, is that each class's scores are distributed as they were. The estimate
+is by EM on calibrated probabilities (Saerens et al. 2002; Alexandari et al. 2020).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import chdtrc, ndtri
+
+from fwba_jax._correction.calibration import Calibration
+from fwba_jax._correction.likelihood import FEW_CLASSES, Refinement, refine
+from fwba_jax._correction.offsets import best_class, leads
+from fwba_jax._inputs.scores import ByClass, Codes, Scores
+from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax.metrics._table import total_variation
+
+_LEAD_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)
+_LEVEL = 1e-3
+_MOST_STEPS = 500
+
+
+class Calibrated(NamedTuple):
+    """A `calibration` of the logits plus `offsets`, for classes that have the given `shares`."""
+
+    calibration: Calibration
+    offsets: ByClass
+    shares: ByClass
+
+    def probabilities(self, logits: Scores, prior: ByClass) -> Scores:
+        """Each row's chance of each class, where the classes have the shares `prior`."""
+        chances = self.calibration.probabilities(logits, self.offsets)
+        chances *= prior / self.shares
+        chances /= chances.sum(axis=1, keepdims=True)
+        return chances
+
+
+class Reference(NamedTuple):
+    """What `adapt` needs to know of the labeled rows, beside their calibration.
+
+    `rows` counts each class. `histograms` holds each class's distribution over the cells of
+    `_cells`, which are cut at `edges`. `ties` is how many rows share the average row's scores.
+    """
+
+    refinement: Refinement
+    rows: ByClass
+    edges: Float[np.ndarray, " edges"]
+    histograms: Float[np.ndarray, "classes cells"]
+    ties: float
+
+
+class Estimate(NamedTuple):
+    """The new shares, a 95% interval for each, whether they differ from the old, and warnings."""
+
+    shares: ByClass
+    interval: Float[np.ndarray, "classes 2"]
+    moved: bool
+    caveats: tuple[str, ...]
+
+
+def histogram_cells(classes: int) -> int:
+    return (len(_LEAD_QUANTILES) + 1) * (classes if classes <= FEW_CLASSES else 1)
+
+
+def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: ByRow) -> Reference:
+    """From the finite logits and the labels that `calibrated` was fitted to."""
+    offsets, classes = calibrated.offsets, logits.shape[1]
+    totals, cells = np.bincount(codes, weight, classes), histogram_cells(classes)
+    edges = np.quantile(lead := leads(logits, offsets), _LEAD_QUANTILES)
+    counts = np.bincount(codes * cells + _cells(logits, offsets, edges), weight, classes * cells)
+    return Reference(
+        refine(calibrated.probabilities(logits, calibrated.shares), codes, weight),
+        totals**2 / np.bincount(codes, weight**2, classes),
+        edges,
+        counts.reshape(classes, cells) / totals[:, None],
+        _ties(lead),
+    )
+
+
+def shares_moved(found: ByClass, expected: ByClass, rows: float, fitted_rows: float) -> str:
+    """A warning, if predicted shares differ from those expected, both surely and by much."""
+    p_value, distance = _compare_shares(found, expected, rows, fitted_rows)
+    if p_value > _LEVEL / 10 or distance < 0.01:  # 5 points at a half, or 1 at 1%
+        return ""
+    return (
+        f"The classes' shares have moved: the predictions are "
+        f"{100 * total_variation(found - expected):.1f} points, in total variation, from those "
+        "that the offsets were fitted for, so the offsets may be stale. Estimate the new prior "
+        "with --prior estimate (adapt in Python), or fit them again."
+    )
+
+
+def _compare_shares(a: ByClass, b: ByClass, rows_a: float, rows_b: float) -> tuple[float, float]:
+    """The p-value that two samples have the same shares, and their chi-squared distance."""
+    distance, noise = np.sum((a - b) ** 2 / np.maximum((a + b) / 2, 1e-12)), 1 / rows_a + 1 / rows_b
+    return float(chdtrc(len(a) - 1, distance / noise)), distance - (len(a) - 1) * noise
+
+
+def estimate_prior(
+    calibrated: Calibrated, reference: Reference, logits: Scores, weight: ByRow
+) -> Estimate:
+    """The shares of the classes among unlabeled rows, from their finite logits."""
+    old, weight, rows = calibrated.shares, weight / weight.sum(), effective_rows(weight)
+    if reference.ties < 1.1:  # then equal scores mean repeated rows, which are no new evidence
+        rows /= _ties(leads(logits, calibrated.offsets))
+    likelihood = reference.refinement.likelihood(calibrated.probabilities(logits, old))
+    shares = _most_likely_shares(likelihood, weight, old, rows)
+    error = np.sqrt(_variance(likelihood, weight, shares, rows, reference.rows))
+    reach = ndtri(0.975) * error
+    # A small share is nearly normal on the scale of its square root, which raises the upper end.
+    low, high = shares - reach, shares + reach + np.minimum(reach**2 / (4 * shares), reach)
+    cells = _cells(logits, calibrated.offsets, reference.edges)
+    caveats = _misfit(reference, cells, weight, rows, shares)
+    if reach.max() > 0.15:
+        caveats += (
+            f"The new shares are uncertain by up to {100 * min(reach.max(), 1):.0f} points: the "
+            "scores separate the classes poorly, or the rows, old or new, are few.",
+        )
+    predicted = np.bincount(best_class(logits, calibrated.offsets), weight, len(old))
+    moved = _compare_shares(predicted, old, rows, reference.rows.sum())[0] < 0.01
+    return Estimate(shares, np.column_stack([low, high]).clip(0, 1), moved, caveats)
+
+
+def _most_likely_shares(likelihood: Scores, weight: ByRow, start: ByClass, rows: float) -> ByClass:
+    """EM for the shares of a mixture. Half a row more of each class keeps them above zero."""
+    shares, extra, dtype = start, 0.5 / rows, likelihood.dtype
+    for _ in range(_MOST_STEPS):
+        density = likelihood @ shares.astype(dtype)
+        counts = shares * ((weight / density).astype(dtype) @ likelihood)
+        before, shares = shares, (counts + extra) / (counts + extra).sum()
+        if (np.abs(shares - before) < 1e-3 * np.sqrt(shares / rows)).all():
+            break
+    return shares
+
+
+def _variance(
+    likelihood: Scores, weight: ByRow, shares: ByClass, rows: float, labeled: ByClass
+) -> Any:
+    """Each estimated share's sampling variance, from the new rows and from the labeled ones.
+
+    With g = likelihood / (likelihood @ shares), the estimate solves mean(g) = 1, and the Fisher
+    information is I = mean(g g'). A class's density is g_k times the mixture's, so the new rows
+    also show how g varies within each class, which is the noise that the labeled rows bring.
+    """
+    step = 1 + likelihood.size // 20_000_000
+    likelihood, weight = likelihood[::step], weight[::step] / weight[::step].sum()
+    g = likelihood / (likelihood @ shares)[:, None]
+    # The half rows of `_most_likely_shares` keep it invertible when two classes look alike.
+    inverse = np.linalg.inv((weight * g.T) @ g + np.diag(0.5 / rows / shares**2))
+    noise = shares**2 / labeled
+    from_labeled = inverse @ ((weight * (g @ noise) * g.T) @ g) @ inverse - np.diag(noise)
+    center = np.eye(len(shares)) - shares[:, None]  # the shares sum to 1
+    parts = (np.diag(center @ part @ center.T) for part in (inverse / rows, from_labeled))
+    return sum(np.maximum(part, 0) for part in parts)
+
+
+def _ties(lead: ByRow) -> float:
+    """The mean number of rows that have a row's lead, itself included, in a sample of them."""
+    counts = np.unique(lead[:5000], return_counts=True)[1]
+    return float(counts @ counts / counts.sum())
+
+
+def _cells(logits: Scores, offsets: ByClass, edges: np.ndarray) -> Codes:
+    """Each row's cell: the size of its lead, and with few classes also its predicted class."""
+    size = np.searchsorted(edges * (1 + 1e-5), leads(logits, offsets))  # ties stay together
+    return size + (len(edges) + 1) * best_class(logits, offsets) * (len(offsets) <= FEW_CLASSES)
+
+
+def _misfit(
+    reference: Reference, cells: Codes, weight: ByRow, rows: float, shares: ByClass
+) -> tuple[str, ...]:
+    """A warning, if no mix of the old classes' histograms is near that of the new rows."""
+    old = reference.histograms
+    found = np.bincount(cells, weight, old.shape[1])
+    if few := len(shares) <= FEW_CLASSES:
+        shares = _most_likely_shares(old.T + 1e-12, found, shares, rows)
+    expected, noise = shares @ old, shares**2 / reference.rows
+    middle = (found + expected) / 2
+    variance = middle / rows + noise @ (old + middle) / 2
+    used = middle > 0
+    statistic = np.sum((found - expected)[used] ** 2 / variance[used])
+    freedom = max(used.sum() - (len(shares) if few else 1), 1)
+    miss = total_variation(found - expected)
+    if miss < 0.05 or chdtrc(freedom, statistic) > _LEVEL:
+        return ()
+    return (
+        f"The new scores do not look like any mix of the old classes: {100 * miss:.0f}% of them "
+        "would have to change. The model or its inputs may have changed, or there may be a new "
+        "class. The estimated prior and its interval cannot be trusted; label some new rows, and "
+        "fit again.",
+    )

@@ -1,0 +1,323 @@
+"""Decide what a user's scores are. Guess only where the numbers leave no doubt; else refuse."""
+
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.scores import Codes, Columns, Kind
+
+KINDS = {kind: kind for kind in get_args(Kind)}
+
+_ASK = (
+    "Say what they are with --kind (kind= in Python): probabilities, logits, log-probabilities, "
+    "or losses, where lower is better."
+)
+_TOP_LABEL = "The scores, never under 0.5, were read as the confidence in the predicted label."
+_ROUNDING = 1e-3  # how far a printed probability may lie outside 0 to 1
+_SUM_ROUNDING = 0.05  # and how far a row of them may sum from 1
+_FEW = 0.05  # the share of rows that may be placeholders among probabilities
+_EVIDENCE = 10  # the rows that it takes to make a pattern
+_ROWS_TO_RANK, _CLASSES_TO_RANK = 4000, 30
+
+
+class Reading(NamedTuple):
+    """Scores that are ready for `as_logits`, their kind, and what was assumed about them.
+
+    `top_label` says that they were the confidence in the predicted label, and have been converted.
+    """
+
+    values: Columns
+    kind: Kind
+    notes: list[str]
+    top_label: bool = False
+
+
+def read_scores(
+    values: Columns,
+    kind: Kind | None = None,
+    *,
+    truth: Codes | None = None,
+    predicted: Codes | None = None,
+    multilabel: bool = False,
+) -> Reading:
+    """Check the scores against `kind`, or guess it, and mend rounding and top-k blanks.
+
+    `truth` and `predicted` index the columns, with -1 for a missing label. With one column, 1 is
+    that column's class. With `multilabel` each column stands alone, and they are matrices of 0
+    and 1. A row that lacks scores keeps its NaN.
+    """
+    notes: list[str] = []
+    alone, guessed = multilabel or values.shape[1] == 1, kind is None
+    if np.isnan(values).all():
+        raise Mistake("No row has all of its scores.")
+    if kind is not None:
+        kind = look_up("kind of scores", kind, KINDS)
+    elif -10 * _ROUNDING < np.nanmin(values) < 0 < np.nanmax(values) < 10 * _ROUNDING:
+        kind = "logits"  # too small for the tests below, which allow for rounding
+    elif alone:
+        kind = _guess_alone(values, predicted)
+    else:
+        kind = _guess_by_class(values, predicted if truth is None else truth, notes)
+    values = _within_range(values, kind, alone)
+    if not alone:
+        values = _fill_blanks(values, kind, notes)
+    elif kind == "probabilities" and not multilabel:
+        values = _from_confidence(values, predicted, guessed, notes)
+    if doubt := ranking_doubt(values, kind, truth, predicted, multilabel):
+        if guessed:
+            raise Mistake(f"{doubt} {_ASK}")
+        notes.append(Caution(doubt))
+    return Reading(values, kind, notes, _TOP_LABEL in notes)
+
+
+def check_are_logits(values: Columns, truth: Codes | None) -> None:
+    """Refuse scores that were passed as logits, and are plainly something else."""
+    rows = values[:_ROWS_TO_RANK]
+    if resemble_probabilities(values):
+        raise Mistake(
+            "These are probabilities, and offsets are added to logits. Take their log; or pass "
+            "kind='probabilities', and add the offsets to their log; or use Correction.fit. If "
+            "they are logits after all, pass kind='logits'."
+        )
+    if len(rows) >= _EVIDENCE and rows.min() >= 0 and _sums_to(np.exp(-rows), 1).all():
+        raise Mistake(f"These are losses, where lower is better, and not logits. {_ASK}")
+    if doubt := ranking_doubt(values, "logits", truth):
+        raise Mistake(f"{doubt} {_ASK}")
+
+
+def resemble_probabilities(values: Columns) -> bool:
+    """Whether scores that are said to be logits look too much like probabilities to be so."""
+    rows = values[:_ROWS_TO_RANK]
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    if len(rows) < 5 or _outside(rows, 0, 1).any() or rows.max() < 0.1:
+        return False
+    return len(rows) >= 50 or (rows.shape[1] > 1 and bool(_sums_to(rows, 1).all()))
+
+
+def ranking_doubt(
+    values: Columns,
+    kind: Kind,
+    truth: Codes | None,
+    predicted: Codes | None = None,
+    multilabel: bool = False,
+) -> str:
+    """A sentence, if the scores do worse than chance or contradict the predictions; else ""."""
+    if truth is not None:
+        area, error = roc_area(values, kind, truth, multilabel)
+        if area < 0.5 - max(3 * error, 0.05):
+            return (
+                f"Read as {kind}, the scores do worse than chance (ROC area {area:.2f}). Lower may "
+                "be better, or the columns may be for other classes; see --classes."
+            )
+    if predicted is not None:
+        area, error = roc_area(values, kind, predicted, multilabel)
+        if area < 0.8 - 2 * error:
+            return (
+                f"Read as {kind}, the scores disagree with the predictions beside them (ROC area "
+                f"{area:.2f}, where a model's own scores have about 1)."
+            )
+    return ""
+
+
+def roc_area(
+    values: Columns, kind: Kind, labels: Codes, multilabel: bool = False
+) -> tuple[float, float]:
+    """The classes' mean one-against-the-rest ROC area, and its standard error under chance.
+
+    It ignores offsets between the classes, so a biased model is not mistaken for a useless one.
+    """
+    step = 1 + len(values) // _ROWS_TO_RANK
+    # A fixed stride could meet only one class, if the rows take turns.
+    rows = np.random.default_rng(0).permutation(len(values))[::step]
+    own, labels = values[rows], labels[rows]
+    own = np.log(np.maximum(own, 1e-300, dtype=float)) if kind == "probabilities" else own
+    own = (-own if kind == "losses" else own).clip(-1e30, 1e30)
+    if not multilabel and own.shape[1] > 1:
+        counts = np.bincount(labels[labels >= 0], minlength=own.shape[1])[: own.shape[1]]
+        common = np.argsort(-counts, stable=True)[:_CLASSES_TO_RANK]
+        second, best = np.partition(own, -2, axis=1)[:, -2:].T[..., None]
+        own = own[:, common] - np.where(own[:, common] == best, second, best)  # over the best other
+        labels = np.where(labels[:, None] < 0, -1, labels[:, None] == common)
+    labels = labels.reshape(own.shape)
+    known = (labels >= 0) & ~np.isnan(own)
+    ranks = pd.DataFrame(np.where(known, own, np.nan)).rank().to_numpy()
+    ones, total = (known & (labels == 1)).sum(axis=0), known.sum(axis=0)
+    pairs = ones * (total - ones)
+    if not pairs.any():
+        return 0.5, np.inf
+    wins = np.nansum(ranks * (labels == 1), axis=0) - ones * (ones + 1) / 2
+    precision = 12 * pairs / (total + 1)
+    area = np.average(wins / np.maximum(pairs, 1), weights=precision)
+    # The classes' areas share their rows; with two classes they are the same number.
+    return float(area), float(np.sqrt(min(2, own.shape[1]) / precision.sum()))
+
+
+def _guess_alone(values: Columns, predicted: Codes | None) -> Kind:
+    """For columns that each score one class against the rest."""
+    stray = _outside(values, 0, 1)
+    if not stray.any():
+        return "probabilities"
+    low, high = np.nanmin(values), np.nanmax(values)
+    if high > _ROUNDING:
+        _refuse_placeholders(values, stray)
+    if low < -_ROUNDING and high > _ROUNDING:
+        return "logits"
+    if predicted is not None and (cut := _threshold_between(values, predicted)):
+        # The predictions show where one half lies, which tells logs and percentages from the rest.
+        half, kind = (-np.log(2), "log-probabilities") if low < 0 else (50, "probabilities")
+        return KINDS[kind] if high <= 100 and cut[0] - 0.01 <= half <= cut[1] + 0.01 else "logits"
+    raise Mistake(
+        f"The scores run from {low:.4g} to {high:.4g}: they are not probabilities, and all have "
+        f"one sign, so their threshold is not known. {_ASK} Or give the predicted labels too."
+    )
+
+
+def _guess_by_class(values: Columns, labels: Codes | None, notes: list[str]) -> Kind:
+    """For a column for each class."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if high <= _ROUNDING and low < -_ROUNDING:
+        totals = np.nansum(np.exp(values[:_ROWS_TO_RANK]), axis=1)
+        return "log-probabilities" if totals.max() <= 1 + _SUM_ROUNDING else "logits"
+    totals = values.sum(axis=1)
+    counted = ~np.isnan(totals) & values.any(axis=1)  # rows with blanks, or of zeros, say nothing
+    for whole in (1, 100):
+        stray = _outside(values, 0, whole) | (counted & ~_sums_to(values, whole))
+        if not stray.any():
+            return "probabilities"
+        if _are_few(stray) and (whole == 100 or _outside(values, 0, 1).any()):
+            _refuse_row(values, stray)
+    if low < -_ROUNDING:
+        if not (stray := _outside(values, 0, 1)).all():
+            _refuse_placeholders(values, stray)
+        return "logits"
+    area, error = (0.5, np.inf) if labels is None else roc_area(values, "logits", labels)
+    if high > 1 + _ROUNDING:
+        if area > 0.5 + 2 * error:
+            return "logits"
+        raise Mistake(
+            f"The scores run from {low:.4g} to {high:.4g}. None is negative, so they may be "
+            f"losses or distances, and not logits. {_ASK}"
+        )
+    sums = f"The rows sum to between {totals[counted].min():.2f} and {totals[counted].max():.2f}"
+    if labels is None and not _are_few(counted & ~_sums_to(values, 1)):
+        raise Mistake(
+            f"{sums}, not to 1. If a row can have several labels, name their columns with "
+            "--targets (a matrix y in Python). If it has one class, --kind probabilities (kind= "
+            "in Python) divides each row by its sum."
+        )
+    notes.append(Caution(f"{sums}; each was divided by its sum. See also --targets."))
+    return "probabilities"
+
+
+def _outside(values: Columns, low: float, high: float) -> np.ndarray:
+    """The rows that have a score outside this range, by more than rounding."""
+    return ((values < low - _ROUNDING) | (values > high + _ROUNDING)).any(axis=1)
+
+
+def _sums_to(values: Columns, whole: float) -> np.ndarray:
+    return np.abs(values.sum(axis=1) / whole - 1) <= _SUM_ROUNDING
+
+
+def _are_few(stray: np.ndarray) -> bool:
+    return bool((~stray).sum() >= _EVIDENCE and stray.sum() <= max(1, _FEW * len(stray)))
+
+
+def _refuse_placeholders(values: Columns, stray: np.ndarray) -> None:
+    """Refuse probabilities among which a few rows, or one repeated value, are something else."""
+    if (~stray).sum() >= _EVIDENCE:
+        odd = values[(values < -_ROUNDING) | (values > 1 + _ROUNDING)]
+        repeated = odd.min() == odd.max() and len(np.unique(values[~stray])) > 2
+        if repeated or _are_few(stray):
+            _refuse_row(values, stray)
+
+
+def _refuse_row(values: Columns, stray: np.ndarray, kind: str = "probabilities") -> None:
+    row, others = stray.argmax(), stray.sum() - 1
+    shown = ", ".join(f"{value:g}" for value in values[row, :6])
+    raise Mistake(
+        f"The scores are taken for {kind}, but data row {row + 1:,} holds {shown}"
+        + (f", and {others:,} more rows do not fit either" if others else "")
+        + ". If that is a placeholder or a total, leave it blank or remove the row. "
+        + f"Otherwise they are of another kind. {_ASK}"
+    )
+
+
+def _within_range(values: Columns, kind: Kind, alone: bool) -> Columns:
+    """Refuse what `kind` cannot hold. Percentages, and rounding past 0 or 1, are mended."""
+    if kind == "logits" or (kind == "losses" and not alone):
+        return values
+    low, high = {"probabilities": (0, 1), "losses": (0, np.inf)}.get(kind, (-np.inf, 0))
+    if kind == "probabilities" and not _outside(values, 0, 100).any():
+        over = _outside(values, 0, 1)
+        percent = np.nanmax(values) > 10 if alone else not (np.abs(values.sum(1) - 100) > 5).any()
+        if over.any() and percent and not _are_few(over):
+            values = values / 100
+    if (stray := _outside(values, low, high)).any():
+        _refuse_row(values, stray, kind)
+    inside = np.nanmin(values) >= low and np.nanmax(values) <= high
+    return values if inside else values.clip(low, high)
+
+
+def _fill_blanks(values: Columns, kind: Kind, notes: list[str]) -> Columns:
+    """Where a model listed only its top few classes, give the others a lower score."""
+    blank = np.isnan(values)
+    partial = np.flatnonzero(blank.any(axis=1) & ~blank.all(axis=1))
+    usual = len(partial) >= max(2 * _EVIDENCE, len(values) / 2)
+    if not len(partial) or (kind in ("logits", "losses") and not usual):
+        return values
+    rows, blank = values[partial], blank[partial]
+    if kind in ("logits", "losses"):
+        fill = np.nanmin(rows, axis=1) - 1 if kind == "logits" else np.nanmax(rows, axis=1) + 1
+    else:
+        chances = rows if kind == "probabilities" else np.exp(rows, dtype=float)
+        least = np.nanmin(chances, axis=1)
+        rest = np.maximum((1 - np.nansum(chances, axis=1)) / blank.sum(axis=1), least / 1000)
+        # A blank probability that must have been large is a missing value.
+        small = np.mean(rest <= least + _ROUNDING) > 0.9 and len(partial) >= len(values) / 10
+        if kind == "probabilities" and not (usual or small):
+            return values
+        fill = np.where(rest <= least, rest, least / 2)
+        fill = fill if kind == "probabilities" else np.log(np.maximum(fill, 1e-300))
+    values = values.copy()
+    values[partial] = np.where(blank, fill[:, None], rows)
+    notes.append(
+        f"{len(partial):,} rows have scores for only some classes. A blank was read as less "
+        "likely than those, as in a model's top few answers."
+    )
+    return values
+
+
+def _from_confidence(
+    values: Columns, predicted: Codes | None, guessed: bool, notes: list[str]
+) -> Columns:
+    """One column that is never under a half may be the confidence in the predicted label."""
+    if np.nanmin(values) < 0.5 - _ROUNDING:
+        return values
+    if predicted is None:
+        doubt = (
+            "The scores are never under 0.5, so they may be the confidence in the predicted "
+            "label, and not one class's probability. If so, give that label with --predictions."
+        )
+        if np.isfinite(values).sum() >= _EVIDENCE:
+            if guessed:
+                raise Mistake(f"{doubt} If not, say --kind probabilities (kind= in Python).")
+            notes.append(Caution(doubt))
+        return values
+    cut = _threshold_between(values, predicted)
+    if (cut and cut[0] < cut[1] and len(values) >= _EVIDENCE) or not (predicted == 0).any():
+        return values
+    notes.append(_TOP_LABEL)
+    return np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
+
+
+def _threshold_between(values: Columns, predicted: Codes) -> tuple[float, float] | None:
+    """The highest score predicted 0 and the lowest predicted 1, if a threshold separates them."""
+    known = ~np.isnan(values)
+    zeros, ones = (values[known & (predicted.reshape(values.shape) == code)] for code in (0, 1))
+    if not len(zeros) or not len(ones) or zeros.max() > ones.min():
+        return None
+    return zeros.max(), ones.min()

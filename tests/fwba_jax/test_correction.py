@@ -1,0 +1,312 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+
+from fwba_jax import Correction, match_prior
+from fwba_jax._correction.held_out import held_out_choices, recalibrated_choices
+from fwba_jax._inputs.labels import Coded
+from fwba_jax.metrics import total_variation
+
+RELEASED = Path(__file__).parents[1] / "released/ad95c48"
+NAMES = np.array(["elm", "Oak", "ash"])
+
+
+def scored(n, shares, seed=0, signal=1.5):
+    """Overconfident logits that favor the first class, and the labels."""
+    rng = np.random.default_rng(seed)
+    y = rng.choice(len(shares), n, p=shares)
+    logits = 4 * (rng.normal(size=(n, len(shares))) + signal * np.eye(len(shares))[y])
+    return logits + 3 * np.eye(len(shares))[0], y
+
+
+def grouped(n, classes, seed, sizes=(0.6, 0.3, 0.1)):
+    """Each group has its own shares and its own bias. Also the chances of a noisy guess at it."""
+    rng, count = np.random.default_rng(seed), len(sizes)
+    groups = rng.choice(count, n, p=sizes)
+    y = np.where(rng.random(n) < 0.3, groups % classes, rng.integers(classes, size=n))
+    logits = (
+        rng.normal(size=(n, classes)) + 2 * np.eye(classes)[y] + np.eye(classes)[groups % classes]
+    )
+    hint = rng.normal(size=(n, count)) + 2 * np.eye(count)[groups]
+    return logits, y, groups, softmax(2 * hint + np.log(sizes), axis=1)
+
+
+def miss(said, y, weight=None):
+    weight = np.ones(len(y)) if weight is None else weight
+    size = max(said.max(), y.max()) + 1
+    return (
+        total_variation(np.bincount(said, weight, size) - np.bincount(y, weight, size))
+        / weight.sum()
+    )
+
+
+def worst_group(said, y, groups):
+    return max(miss(said[groups == g], y[groups == g]) for g in np.unique(groups))
+
+
+def reloaded(correction, folder):
+    correction.save(folder / "offsets.json")
+    return Correction.load(folder / "offsets.json")
+
+
+def test_every_form_of_the_same_scores_gives_the_same_labels(tmp_path):
+    logits, y = scored(500, [0.6, 0.3, 0.1])
+    expected, chances = (
+        NAMES[(logits + match_prior(logits, y=y)).argmax(axis=1)],
+        softmax(logits, 1),
+    )
+    forms = [
+        (pd.DataFrame(chances, columns=NAMES), None),
+        (pd.DataFrame(logits, columns=NAMES).add_prefix("p_"), None),
+        (chances[:, NAMES.argsort()], None),  # as scikit-learn orders them
+        (pd.DataFrame(-logits, columns=NAMES), "losses"),
+        (
+            [
+                [{"label": k, "score": p} for k, p in zip(NAMES, row, strict=True)]
+                for row in chances
+            ],
+            None,
+        ),
+    ]
+    for scores, kind in forms:
+        fitted = Correction.fit(scores, y=NAMES[y], kind=kind)
+        for same in (fitted, reloaded(fitted, tmp_path), pickle.loads(pickle.dumps(fitted))):
+            np.testing.assert_array_equal(same.predict(scores), expected)
+            np.testing.assert_array_equal(same.predict_proba(scores), fitted.predict_proba(scores))
+
+
+def test_later_columns_go_by_name_and_must_be_of_the_same_kind():
+    logits, y = scored(200, [0.6, 0.3, 0.1])
+    frame = pd.DataFrame(logits, columns=NAMES)
+    fitted = Correction.fit(frame, y=NAMES[y])
+    assert (fitted.predict(frame[NAMES[::-1]]) == fitted.predict(logits)).all()
+    with pytest.warns(UserWarning, match="not fitted.*'fir'"):
+        fitted.predict(frame.assign(fir=9.0))
+    for later, message in (
+        (frame.rename(columns={"elm": "fir"}), "a column for each"),
+        (logits[:, :2], "a column for each"),
+        (softmax(logits, axis=1), "are for logits"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fitted.predict(later)
+
+
+@pytest.mark.parametrize("classes", [2, 4, 150])
+def test_probabilities_are_calibrated(classes):
+    shares = np.arange(classes, 2 * classes) / np.arange(classes, 2 * classes).sum()
+    (logits, y), (new, truth) = (scored(3000, shares, seed, 2.5) for seed in (0, 1))
+    chances = Correction.fit(3 * logits, y=y).predict_proba(3 * new)
+    right = np.mean(chances.argmax(axis=1) == truth)
+    assert abs(chances.max(axis=1).mean() - right) < 0.025
+    assert softmax(3 * new, axis=1).max(axis=1).mean() - right > 0.025
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_weights_act_as_repeated_rows(classes):
+    logits, y = scored(2000, [1 / classes] * classes)
+    times = np.where(y == 1, 5, 1) * (np.arange(2000) % 3)
+    weighted = Correction.fit(logits, y=y, sample_weight=0.1 * times)
+    repeated = Correction.fit(logits.repeat(times, axis=0), y=y.repeat(times))
+    np.testing.assert_allclose(weighted.offsets, repeated.offsets, atol=0.05)
+    with pytest.warns(UserWarning, match="shares have moved"):  # they have, without the weights
+        assert miss(weighted.predict(logits), y, times) < 0.01
+    assert miss(Correction.fit(logits, y=y).predict(logits), y, times) > 0.05
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_each_group_gets_its_own_rates_known_or_inferred(classes, tmp_path):
+    logits, y, groups, chances = grouped(12_000, classes, 0)
+    new, truth, new_groups, new_chances = grouped(30_000, classes, 1)
+    fitted = reloaded(Correction.fit(logits, y=y, groups=groups, group_scores=chances), tmp_path)
+    common = Correction.fit(logits, y=y).predict(new)
+    for given in ({"groups": new_groups}, {"group_scores": new_chances}):
+        assert worst_group(fitted.predict(new, **given), truth, new_groups) < 0.035
+    assert worst_group(common, truth, new_groups) > 0.08
+    means = pd.DataFrame(fitted.predict_proba(new, groups=new_groups) - np.eye(classes)[truth])
+    assert means.groupby(new_groups).mean().abs().max(axis=None) < 0.025
+    fitted.predict(new[new_groups == 2], groups=new_groups[new_groups == 2])  # no shift to warn of
+
+
+def test_group_scores_that_say_nothing_cost_no_accuracy_and_are_warned_of():
+    logits, y, groups, chances = grouped(6000, 2, 0)
+    useless = np.random.default_rng(1).permutation(chances)
+    with pytest.warns(UserWarning, match="say too little"):
+        fitted = Correction.fit(logits, y=y, groups=groups, group_scores=useless)
+    said, common = fitted.predict(logits, group_scores=useless), Correction.fit(logits, y=y)
+    assert np.mean(said == y) > np.mean(common.predict(logits) == y) - 0.02
+
+
+def test_small_groups_lean_on_the_common_offsets_unless_plainly_biased():
+    logits, y = scored(3000, [0.5, 0.5])
+    groups = np.minimum(np.searchsorted(np.arange(3, 31).cumsum(), np.arange(3000), "right"), 28)
+    groups[-40:], logits[-40:, 1] = 29, logits[-40:, 1] + 20
+    fitted = Correction.fit(logits, y=y, groups=groups)
+    assert np.count_nonzero(fitted.group_offsets[:28, 1]) <= 1  # the test's level is 1%
+    assert miss(fitted.predict(logits[-40:], groups=groups[-40:]), y[-40:]) <= 0.1
+
+
+def test_crossed_unseen_and_missing_groups(tmp_path):
+    logits, y, groups, _ = grouped(1500, 2, 0)
+    table = pd.DataFrame({"site": NAMES[groups], "age": pd.cut(np.arange(1500) % 2, 2)})
+    fitted = reloaded(Correction.fit(logits, y=y, groups=table), tmp_path)
+    assert (
+        len(fitted.groups),
+        worst_group(fitted.predict(logits, groups=table), y, groups) < 0.04,
+    ) == (6, True)
+    later = table[:40].assign(site=["fir", None] * 20)
+    with pytest.warns(UserWarning, match="40 rows have a group that is missing.*fir"):
+        said = fitted.predict(logits[:40], groups=later)
+    np.testing.assert_array_equal(said, Correction.fit(logits, y=y).predict(logits[:40]))
+    with pytest.raises(ValueError, match="needs each row's group"):
+        fitted.predict(logits)
+    with pytest.raises(ValueError, match="without group_scores"):
+        fitted.predict(logits, group_scores=np.ones((1500, 6)) / 6)
+
+
+def several_labels(n, rates, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.random((n, len(rates))) < rates
+    chances = expit(2 * (rng.normal(size=y.shape) + 2 * y) - 5)
+    return pd.DataFrame(chances, columns=NAMES), pd.DataFrame(y, columns=NAMES)
+
+
+def test_several_labels_a_row(tmp_path):
+    rates = np.array([0.4, 0.1, 0.03])
+    (scores, y), (new, _) = several_labels(5000, rates, 0), several_labels(9000, rates, 1)
+    fitted = reloaded(Correction.fit(scores.add_prefix("p_"), y=y[NAMES[::-1]]), tmp_path)
+    assert fitted.classes == NAMES.tolist()
+    np.testing.assert_allclose(fitted.predict(new).mean(axis=0), rates, rtol=0.25)
+    np.testing.assert_allclose(fitted.predict_proba(new).mean(axis=0), rates, rtol=0.25)
+    assert ((new > 0.5).mean() < 0.75 * rates)[:2].all()
+    adapted = fitted.adapt(later := several_labels(4000, rates[::-1], 2)[0])
+    np.testing.assert_allclose(adapted.predict(later).mean(axis=0), rates[::-1], atol=0.05)
+
+
+def test_a_label_that_no_row_has_is_left_alone(tmp_path):
+    scores, y = several_labels(300, [0.4, 0, 0.2], 0)
+    with pytest.warns(UserWarning, match="Label 'Oak': No labeled row"):
+        fitted = reloaded(Correction.fit(scores, y=y, groups=np.arange(300) % 2), tmp_path)
+    assert (fitted.predict(scores, groups=[0] * 300)[:, 1] == (scores.Oak > 0.5)).all()
+
+
+@pytest.mark.parametrize("classes", [2, 4, 20])
+def test_adapt_follows_a_shifted_prior(classes, tmp_path):
+    old, prior = np.full(classes, 1 / classes), np.arange(1, classes + 1) ** 2.0
+    (logits, y), (new, truth) = scored(4000, old), scored(4000, prior / prior.sum(), 1)
+    saved = reloaded(Correction.fit(logits, y=y), tmp_path)
+    with pytest.warns(UserWarning, match="shares have moved"):
+        stale = saved.predict(new)
+    adapted = reloaded(saved.adapt(new), tmp_path)
+    assert miss(said := adapted.predict(new), truth) < 0.6 * miss(stale, truth)
+    assert np.mean(said == truth) > np.mean(stale == truth)
+    np.testing.assert_allclose(adapted.predict_proba(new).mean(axis=0), adapted.prior, atol=0.02)
+    np.testing.assert_array_equal(adapted.adapt(logits).offsets, saved.offsets)  # and back again
+
+
+def test_adapts_intervals_cover_and_are_not_wide():
+    prior, errors = np.array([0.15, 0.25, 0.6]), []
+    for seed in range(60):
+        logits, y = scored(500, [0.5, 0.3, 0.2], seed)
+        adapted = Correction.fit(logits, y=y).adapt(scored(700, prior, 100 + seed)[0])
+        low, high = adapted.prior_interval.T
+        errors.append(
+            ((low <= prior) & (prior <= high), np.abs(adapted.prior - prior) < (high - low) / 8)
+        )
+    covered, in_middle = np.mean(errors, axis=(0, 2))
+    assert covered > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 120)  # three shares have two freedoms
+    assert in_middle < 0.6  # 0.38 for a normal error
+
+
+@pytest.mark.parametrize("classes", [2, 4, 20])
+@pytest.mark.parametrize("change", ["rescaled", "a new class"])
+def test_scores_unlike_any_mix_are_warned_of(classes, change):
+    logits, y = scored(2000, [1 / classes] * classes, signal=3)
+    new = scored(2000, [1 / classes] * classes, 1, signal=3)[0]
+    if change == "a new class":
+        new[::2] = scored(1000, [1 / classes] * classes, 2, signal=0)[0]
+    with pytest.warns(UserWarning, match="do not look like any mix"):
+        Correction.fit(logits, y=y).adapt(new / 2 if change == "rescaled" else new)
+
+
+@pytest.mark.parametrize("name", ["two", "many", "shares"])
+def test_a_file_of_format_1_predicts_as_it_did(name):
+    saved = Correction.load(RELEASED / f"fixes/{name}.offsets.json")
+    later = pd.read_csv(RELEASED / f"fixes/{name}-later.csv").dropna()
+    np.testing.assert_array_equal(saved.predict(later[saved.columns]), later.corrected)
+    with pytest.warns(UserWarning, match="not calibrated"):
+        saved.predict_proba(later[saved.columns])
+    with pytest.raises(ValueError, match="Fit them again"):
+        saved.adapt(later[saved.columns])
+
+
+def edits(value):
+    """The value with one part replaced by something of another type or size, in every way."""
+    yield from ("0.5", {"a": 1}, float("nan"))
+    if isinstance(value, list) and value:
+        yield value[:-1]
+        yield from ([edit, *value[1:]] for edit in edits(value[0]))
+    if isinstance(value, dict):
+        yield from (value | {key: edit} for key in value for edit in edits(value[key]))
+
+
+def test_any_edit_by_hand_gets_one_clear_error_or_is_harmless(tmp_path):
+    logits, y, groups, chances = grouped(900, 3, 0)
+    fitted = Correction.fit(logits, y=y, groups=groups, group_scores=chances)
+    expected, path, refused = fitted.predict(logits, groups=groups), tmp_path / "edited.json", []
+    for edited in edits(json.loads(fitted.to_json())):
+        path.write_text(json.dumps(edited))
+        try:
+            loaded = Correction.load(path)
+        except ValueError as error:
+            refused.append(str(error).removeprefix(f"{path} cannot be read: "))
+        else:  # only a name may have changed
+            assert (loaded._choose(logits, Coded(groups, loaded.groups)) == expected).all()
+            loaded.adapt(logits)
+    assert len(refused) > 100
+    assert {message.split()[0] for message in refused} == {"it", "its"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scores": [[0.98, 0.02]], "prior": "uniform"}, "too few rows"),
+        ({"prior": "uniform", "groups": [0, 1] * 30}, "true labels too"),
+        ({"y": [0, 1, 2] * 20, "group_scores": [0.5] * 60}, "true groups"),
+        ({"y": [0, 1, 2] * 20, "groups": [0, 1] * 30, "group_scores": [-3, 3] * 30}, "probability"),
+        (
+            {"y": [0, 1, 2] * 20, "groups": [0, 1] * 30, "group_scores": [1, 0] * 30},
+            "another order",
+        ),
+        ({"y": list("ab") * 30}, "column named after each"),
+        ({"y": np.full((60, 3), 2)}, "0 or 1"),
+        ({"y": np.eye(3).repeat(20, axis=0), "prior": "uniform"}, "a rate for each"),
+    ],
+)
+def test_mistakes(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Correction.fit(**{"scores": scored(60, [1 / 3] * 3)[0]} | arguments)
+
+
+def test_cross_validation_keeps_a_units_rows_together_and_reports_progress():
+    rng, said = np.random.default_rng(0), []
+    units, y = np.arange(30).repeat(100), (np.arange(30) % 2).repeat(100)
+    logits, weight = rng.normal(size=(3000, 2)), np.ones(3000)
+    mixed = np.where(rng.random(3000) < 0.1, 1 - y, y)
+    # Each unit is also a group, whose rates can be learned only from its own rows.
+    by_row, by_unit = (
+        held_out_choices(logits, mixed, weight, groups=Coded(units, list(range(30))), **given)
+        for given in ({}, {"units": units, "progress": said.append})
+    )
+    assert np.mean(by_unit == mixed) < 0.55 < 0.7 < np.mean(by_row == mixed)
+    assert len(said) == 5
+
+
+def test_recalibrating_finds_the_optimal_classifier():
+    logits, y = scored(4000, [0.7, 0.2, 0.1])
+    best = (1.5 * (logits - [3, 0, 0]) / 4 + np.log([0.7, 0.2, 0.1])).argmax(axis=1)
+    assert np.mean(recalibrated_choices(logits, y, np.ones(4000)) == best) > 0.96
