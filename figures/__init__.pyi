@@ -1,1 +1,1 @@
-from ._folder import redraw as redraw
+from ._redraw import redraw as redraw

@@ -4,7 +4,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from figures import _style as style
-from figures._sweep import MEASURES, RING, dot_plot
+from figures._columns import MEASURES
+from figures._sweep import RING, dot_plot
 
 
 def draw(summary: pd.DataFrame) -> Figure:

@@ -31,6 +31,7 @@ LABELS = {
     "prior": "share of class 1",
     "origin": "origin (1 is centered)",
     "alpha": "penalty strength",
+    "label": "class",
     "bias": "systematic bias (% points)",
     "bias_sd": "standard deviation of the bias (% points)",
     "abs_bias": "mean |bias| (% points)",
@@ -55,10 +56,6 @@ _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # users' names may hold dollar signs
     "text.usetex": False,
 }
-
-
-class Undrawable(ValueError):
-    """The folder is not one that can be drawn, or not as asked."""
 
 
 def render(draw: Callable[[], Figure], *kinds: str) -> tuple[Figure, list[bytes]]:
@@ -138,7 +135,7 @@ def curve(
 ) -> None:
     """Draw the means of `y` as points with a 95% band, and any `predicted_` column as a line."""
     table = table.sort_values(x)
-    mean, reach = unit * table[y], unit * Z95 * table[f"{y}_se"].fillna(0)
+    mean, reach = unit * table[y], unit * _reach(table, y)
     ax.fill_between(table[x], mean - reach, mean + reach, color=color, alpha=0.2, linewidth=0)
     predicted = table.get(f"predicted_{y}", pd.Series(dtype=float))
     if predicted.notna().any():
@@ -157,11 +154,17 @@ def curves(
         curve(ax, tables[i], x, y, color, marker=marker(i), **style)
 
 
-def dots(ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, **style: Any) -> None:
+def dots(
+    ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, unit: float = 100, **style: Any
+) -> None:
     """Draw the means of `y` horizontally, at the heights `places`, with 95% intervals."""
-    reach = 100 * Z95 * table[f"{y}_se"].fillna(0)
     style.setdefault("fmt", "o")
-    ax.errorbar(100 * table[y], places, xerr=reach, color=color, **style)
+    ax.errorbar(unit * table[y], places, xerr=unit * _reach(table, y), color=color, **style)
+
+
+def _reach(table: pd.DataFrame, y: str) -> pd.Series:
+    """Half the width of each mean's 95% interval, or 0 where it has no standard error."""
+    return Z95 * table.get(f"{y}_se", pd.Series(0.0, table.index)).fillna(0)
 
 
 def name_rows(ax: Axes, names: Sequence[Any]) -> None:

@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 import tyro
 
+import fwba_jax
 import theory
-from fwba_jax.datasets import Dataset, load
-from fwba_jax.distributions import LabelNoise, Resampled
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
 from sims._runner.flags import INCIDENTAL, flag
@@ -112,8 +111,10 @@ class AsymmetrySweep(Sweep):
         # Cells share their samples only if they hold the very same distribution.
         key = tuple(map(point.get, (*DATA_AXES, *_BEYOND_THE_PAPER)))
         if key not in self._distributions:
-            data, flip = self._noiseless(point), point.get("label_noise")
-            self._distributions[key] = LabelNoise(data, flip) if flip else data
+            data = self._noiseless(point)
+            if flip := point.get("label_noise"):
+                data = fwba_jax.distributions.LabelNoise(data, flip)
+            self._distributions[key] = data
         return self._distributions[key]
 
     def inputs(self) -> dict[str, Any]:
@@ -136,8 +137,8 @@ class AsymmetrySweep(Sweep):
 
     def _noiseless(self, point: Point) -> Any:
         if self.dataset:
-            data = self._datasets[point["dataset"]]
-            return Resampled(data.X, data.y, prior=point["prior"], groups=data.groups)
+            data, resampled = self._datasets[point["dataset"]], fwba_jax.distributions.Resampled
+            return resampled(data.X, data.y, prior=point["prior"], groups=data.groups)
         groups = self._groups if self.groups else data_axes.synthetic_groups(point)
         return data_axes.distribution_from(groups, point, self._covariances)
 
@@ -151,8 +152,9 @@ class AsymmetrySweep(Sweep):
         return data_axes.groups_from(self.groups, counts=all(kinds))
 
     @cached_property
-    def _datasets(self) -> dict[str, Dataset]:
-        return {n: load(n, data_dir=self.data_dir, download=self.download) for n in self.dataset}
+    def _datasets(self) -> dict[str, Any]:
+        where = {"data_dir": self.data_dir, "download": self.download}
+        return {name: fwba_jax.datasets.load(name, **where) for name in self.dataset}
 
     @cached_property
     def _covariances(self) -> dict[str, np.ndarray]:

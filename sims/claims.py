@@ -10,12 +10,12 @@ import pandas as pd
 
 import fwba_jax
 import theory
+from figures._results import typeset
 from sims import Experiment, Job, Sweep, grid, main
 from sims._claims.checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
 from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, verdict
 from sims._data.flags import DataFlags
-from sims._runner import typeset
 from sims._runner.experiment import Point
 from sims._runner.flags import INCIDENTAL
 from sims._trials.job import bias_and_accuracy, job_of

@@ -7,13 +7,13 @@ from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 
+from figures._results.typeset import estimate
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
 from fwba_jax.rules import Descent
 from sims import Sweep, grid, main
 from sims._data.equal_spreads import with_equal_spreads
 from sims._data.flags import DataFlags
-from sims._runner.display import estimate
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
 from sims._trials.two_layer import TwoLayer

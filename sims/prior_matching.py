@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
+from figures._results import typeset
+from figures._results.typeset import estimate
 from sims import Experiment, Job, grid, main
 from sims._data.flags import DataFlags
 from sims._data.tables import load_adult, load_banking, load_scores
-from sims._runner import typeset
 from sims._runner.digests import digest_inputs
-from sims._runner.display import estimate
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
 from sims._trials.job import distance_and_accuracy, job_of

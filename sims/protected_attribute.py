@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 import theory
+from figures._results.typeset import estimate
 from sims import Job, Sweep, grid, main
 from sims._data.flags import DataFlags
 from sims._data.tables import load_adult
-from sims._runner.display import estimate, readable
+from sims._runner.display import readable
 from sims._runner.experiment import Point
 from sims._sweep.axes import method_at
 from sims._trials.adult import Adult

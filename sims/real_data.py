@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import theory
+from figures._results import typeset
 from fwba_jax import Cell, plan
 from fwba_jax.datasets import DATASETS, Dataset, load
 from fwba_jax.metrics import asymmetry
@@ -16,7 +17,6 @@ from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from sims import Experiment, Job, grid, main
 from sims._claims.reported import reported
 from sims._data.flags import DataFlags
-from sims._runner import typeset
 from sims._runner.experiment import Described, Point
 from sims._runner.flags import OneOf
 from sims._sweep.axes import method_at

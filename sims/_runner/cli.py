@@ -17,14 +17,13 @@ from fwba_jax._cli.command import command
 from fwba_jax._cli.flags import parse_flags
 from fwba_jax._inputs.checks import Mistake, check_finite
 from fwba_jax._io.files import reading
-from sims._runner.compilation import cache_compilations
 from sims._runner.display import print_results
 from sims._runner.experiment import Experiment
 from sims._runner.flags import OneOf, Options, check_flags
 from sims._runner.owners import owner
-from sims._runner.run import run
 
 _PLANNING = ("__post_init__", "resolved", "points", "jobs", "inputs")
+_OURS = ("sims.", "figures.")
 _CONFIG_HELP = "A TOML file of these same settings. Flags override it."
 
 
@@ -36,6 +35,10 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
         kind.name = kind.__name__.lower()
     with command(), _refusals(kind):
         experiment, options = _parse(kind, argv)
+        # Imported only now, so that --help and a mistyped flag do not wait for JAX.
+        from sims._runner.compilation import cache_compilations
+        from sims._runner.run import run
+
         cache_compilations()
         if results := run(experiment, options):
             print_results(results.table, results.remarks, results.folder)
@@ -46,6 +49,8 @@ def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterat
     """Give the parsed flags of a command that runs several experiments, and report its mistakes."""
     with command(), _refusals(kind):
         check_flags(flags := parse_flags(kind, argv, prog=program))
+        from sims._runner.compilation import cache_compilations
+
         cache_compilations()
         yield flags
 
@@ -61,9 +66,10 @@ def _refusals(kind: type) -> Iterator[None]:
     except ValueError as error:
         frames = traceback.extract_tb(error.__traceback__)
         module = [*traceback.walk_tb(error.__traceback__)][-1][0].f_globals.get("__name__", "")
-        own = module.startswith("sims.") or module in {base.__module__ for base in kind.__mro__}
-        planning = owner(module) == "us" or any(frame.name in _PLANNING for frame in frames)
-        if own and planning and "raise" in str(frames[-1].line).split():
+        own = module in {base.__module__ for base in kind.__mro__}
+        ours = module.startswith(_OURS) or (own and owner(module) == "us")
+        planning = any(frame.name in _PLANNING for frame in frames)
+        if (ours or (own and planning)) and "raise" in str(frames[-1].line).split():
             raise Mistake(str(error)) from error
         raise
 

@@ -2,10 +2,12 @@
 
 import logging
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache, partial
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
@@ -57,12 +59,14 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
     if chunks and not client.nthreads():
         log.warning("The scheduler has no workers yet; waiting for some.")
     waiting, finished = iter(chunks), as_completed(loop=client.loop)
+    settings = callers_settings()
     running: dict[Any, Chunk] = {}
     try:
         while True:
             room = 4 * sum(client.nthreads().values()) + 8 - len(running)
             for chunk in islice(waiting, max(room, 0)):
-                future = client.submit(_work, packed[id(chunk.job)], seed, chunk.runs, pure=False)
+                task = packed[id(chunk.job)], seed, chunk.runs, settings
+                future = client.submit(_on_worker, *task, pure=False)
                 running[future] = chunk
                 finished.add(future)
             if not running:
@@ -73,18 +77,27 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         raise OSError(f"The cluster could not finish a chunk: {error}") from error
 
 
-def _work(packed: bytes, seed: int, runs: range) -> pd.DataFrame:
-    _prepare_worker()
-    return _unpack(packed)(seed, runs)
+def callers_settings() -> dict[str, Any]:
+    """scikit-learn's settings, which each thread has for itself; none if it is not imported."""
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
 
 
-@cache
-def _prepare_worker() -> None:
-    cache_compilations()
-    threadpool_limits(1)  # as in one process, so that BLAS rounds the same way
+def run_chunk(work: Any, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
+    """Call a job's work on another thread or machine, under the `callers_settings`."""
+    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+        return work(seed, runs)
+
+
+def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
+    work = _unpack(packed)
+    # One thread for BLAS and OpenMP, as in the caller's process, so that they round the same way.
+    # It is set for each chunk: OpenMP's limit is a thread's own, and a job may load a new library.
+    threadpool_limits(1)
+    return run_chunk(work, seed, runs, settings)
 
 
 @lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> Any:
     """Unpickle a job once for all of its chunks, so that they share its compiled programs."""
+    cache_compilations()
     return pickle.loads(packed)

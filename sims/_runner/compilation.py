@@ -1,17 +1,85 @@
-"""JAX's persistent compilation cache. Commands turn it on; the library leaves it alone."""
+"""What commands keep on disk to start sooner: JAX's compiled programs, and theory's predictions.
 
+The library leaves both alone. Deleting the folder loses nothing but time.
+"""
+
+import time
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import jax
+import pandas as pd
 import platformdirs
+import pyarrow as pa
+
+from sims._runner.identity import identify
+from sims._runner.owners import OURS, source_digest
+from sims._runner.record import library_versions
+
+_ZSTANDARD = b"\x28\xb5\x2f\xfd"  # JAX compresses with it if it is installed, and else with zlib
 
 
 def cache_compilations() -> None:
+    """Turn on JAX's persistent cache, in the user's cache folder unless they have chosen one."""
     settings = jax.config.values
-    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
-        return
-    folder = platformdirs.user_cache_path("fwba-jax") / "compiled"
     with suppress(OSError):  # a read-only home costs only the compile time
-        folder.mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        if settings["jax_enable_compilation_cache"] and not settings["jax_compilation_cache_dir"]:
+            folder = platformdirs.user_cache_path("fwba-jax") / "compiled"
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        if in_use := _folder():
+            _delete_torn_entries(in_use)
+
+
+def remembered(compute: Callable[[], pd.DataFrame], made_by: Any) -> pd.DataFrame:
+    """`compute()`, or its saved result for the same `made_by`, source and library versions."""
+    identity = identify(made_by)
+    if (folder := _folder()) is None or identity.doubt:
+        return compute()
+    key = identify([identity.digest, *map(source_digest, OURS), library_versions()]).digest
+    file = folder / "predictions" / f"{key}.parquet"
+    with suppress(OSError, ValueError):  # missing, or damaged
+        return pd.read_parquet(file, page_checksum_verification=True)
+    table = compute()
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        table.to_parquet(file, write_page_checksum=True)
+    return table
+
+
+def _folder() -> Path | None:
+    """The cache's folder, if it is on and on a local disk."""
+    settings = jax.config.values
+    chosen = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    return Path(chosen) if chosen and "://" not in chosen else None
+
+
+def _delete_torn_entries(folder: Path) -> None:
+    """Delete what a kill or a full disk left half written, since JAX never replaces an entry.
+
+    Only the entries that have changed since the last check are read.
+    """
+    stamp, started = folder / "checked", time.time()
+    try:
+        checked = float(stamp.read_text())
+    except (OSError, ValueError):
+        checked = 0
+    for entry in folder.glob("*-cache"):
+        with suppress(FileNotFoundError):  # another command has deleted it
+            status = entry.stat()
+            if max(status.st_mtime, status.st_ctime) >= checked and _is_torn(entry.read_bytes()):
+                entry.unlink()
+    stamp.write_text(str(started - 2))  # some disks keep times only to two seconds
+
+
+def _is_torn(content: bytes) -> bool:
+    try:
+        if content.startswith(_ZSTANDARD):
+            return not pa.input_stream(pa.py_buffer(content), compression="zstd").read()
+        return not zlib.decompress(content)
+    except (zlib.error, OSError):
+        return True

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
+
+from figures._results.summary import axes_of, is_share
+from figures._results.typeset import estimate
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +44,15 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def readable(summary: pd.DataFrame, shown: Mapping[str, str]) -> pd.DataFrame:
+def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) -> pd.DataFrame:
     """The summary as a table of text: the axes that vary, then each measure with its error."""
-    axes = summary.columns[: list(summary).index("seeds")]
+    axes = axes_of(summary)
     varying = [axis for axis in axes if summary[axis].nunique(dropna=False) > 1] or axes[:1]
     table = summary[[*varying, "seeds"]].astype(object).map(label)
     if summary["failed"].any():
         table["failed"] = summary["failed"].map(label)
+    if not isinstance(shown, Mapping):
+        shown = {name: ".2%" if is_share(name) else ".4g" for name in shown}
     for name, style in (_MEASURES | dict(shown)).items():
         if name in summary and summary[name].notna().any():
             errors = summary.get(f"{name}_se", [None] * len(summary))
@@ -56,14 +61,6 @@ def readable(summary: pd.DataFrame, shown: Mapping[str, str]) -> pd.DataFrame:
                 for value, error in zip(summary[name], errors, strict=True)
             ]
     return table.rename(columns=lambda name: name.replace("_", " "))
-
-
-def estimate(value: Any, error: Any, style: str = ".2%") -> str:
-    """Format a mean and its standard error, as in "23.35 ± 0.02"."""
-    parts = [
-        format(part, f"z{style}").removesuffix("%") for part in (value, error) if pd.notna(part)
-    ]
-    return " ± ".join(parts)
 
 
 def label(value: Any) -> str:

@@ -20,9 +20,10 @@ class Job:
     """Cells that are computed together.
 
     Attributes:
-        cells: Their positions in the experiment's points.
-        work: Given the base seed and a range of runs, a row for each cell and run, with columns
-            `cell`, `run`, `bias`, `accuracy` and any other measures. It may be sent to a cluster.
+        cells: Their keys in the `points` that `Experiment.jobs` was given.
+        work: A function of the base seed and a range of runs. It returns a data frame with a row
+            for each cell and run: `cell` (unless the job has only one), `run`, `bias`, `accuracy`
+            and any other measures. It may be sent to a cluster.
         chunk: Runs per call of `work`, and so per saved file.
         memory: The bytes that one call needs, roughly.
     """
@@ -38,11 +39,13 @@ class Described:
     """A job's work, with the values that determine each cell's runs, other than the seed.
 
     Saved runs are reused while `made_by(cell)` is unchanged. Work that is not described is
-    identified by all of its code and data, so any edit has it run again.
+    identified by all of its code and data, so any edit has it run again. `same_as(cell)` gives
+    other values whose runs have the same distribution, and may be pooled with these.
     """
 
     work: Callable[[int, range], pd.DataFrame]
     made_by: Callable[[int], tuple[Any, ...]]
+    same_as: Callable[[int], tuple[Any, ...]] | None = None
 
     def __call__(self, seed: int, runs: range) -> pd.DataFrame:
         return self.work(seed, runs)
@@ -56,8 +59,9 @@ class Experiment(ABC):
     default_seeds: ClassVar[int] = 256
     # An axis and its reference value: cells get their paired difference from the cell that has it.
     baseline: ClassVar[tuple[str, str] | None] = None
-    # Columns to print beside the bias and the accuracy, with a format for each.
-    shown: ClassVar[Mapping[str, str]] = {}
+    # Columns to print beside the bias and the accuracy: a list, or a format for each.
+    shown: ClassVar[Mapping[str, str] | Sequence[str]] = {}
+    _slow_theory = False  # the runner sets it for --slow-theory
     _memory_remedy: ClassVar[str] = "Use less data."  # said when a job cannot fit in memory
 
     def resolved(self) -> "Experiment":
@@ -70,7 +74,7 @@ class Experiment(ABC):
 
     @abstractmethod
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        """Jobs for these cells. Bad input is refused here, before any work."""
+        """Jobs for these cells, each given by its number. Refuse bad input here."""
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         """Add columns to the summary, whose index is the runs' `cell`."""
@@ -94,6 +98,10 @@ class Experiment(ABC):
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         """Notes to print under the table."""
         return []
+
+    def _split(self, points: list[Point]) -> list[Point]:
+        """The point of each row of the summary, where one of `points` may stand for several."""
+        return points
 
     def _precompute(self) -> object:
         """Compute in the background what `annotate` will need and what depends on no run."""

@@ -89,6 +89,8 @@ class Options:
     --seeds."""
     scheduler: str | None = None
     """The address of a Dask scheduler to send the work to."""
+    slow_theory: bool = False
+    """Also make the predictions that take seconds each, which a sweep otherwise skips."""
     overwrite: bool = False
     """Discard the results that the folder holds. Other files stay."""
     dry_run: bool = False

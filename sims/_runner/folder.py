@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -13,8 +13,9 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fwba_jax._io.files import make_folder, reading, to_csv, write_atomically
-from sims._runner.record import Record, differences, read_record
+from figures._results.folder import Record, read_record
+from fwba_jax._io.files import make_folder, to_csv, write_atomically
+from sims._runner.record import Leeway, differences
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ def open_folder(
     path: Path,
     record: Record,
     digests: Mapping[int, str],
-    defaults: Collection[str],
+    leeway: Leeway,
     *,
     overwrite: bool,
 ) -> Iterator[Folder]:
@@ -109,7 +110,7 @@ def open_folder(
         if overwrite:
             folder.clear(stored["files"] if stored else [])
         elif stored:
-            _check_same(path, stored, record, defaults)
+            _check_same(path, stored, record, leeway)
             now = {entry: record[entry] for entry in ("figure", "config")}
             folder.record = record | stored | now | {"inputs": stored["inputs"] | record["inputs"]}
         elif folder._chunk_files() or any((path / n).exists() for n in ("run.json", *OUTPUTS)):
@@ -122,14 +123,6 @@ def open_folder(
         for leftover in folder._chunk_files(suffix="*.unfinished"):
             leftover.unlink()
         yield folder
-
-
-def read_tables(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A finished folder's summary and runs."""
-    with reading(path / "summary.csv"):
-        summary = pd.read_csv(path / "summary.csv", keep_default_na=False, na_values=[""])
-    with reading(path / "runs.parquet"):
-        return summary, pd.read_parquet(path / "runs.parquet")
 
 
 def _lock(path: Path) -> AbstractContextManager[object]:
@@ -147,8 +140,8 @@ def _lock(path: Path) -> AbstractContextManager[object]:
         return nullcontext()
 
 
-def _check_same(path: Path, stored: Record, wanted: Record, defaults: Collection[str]) -> None:
-    if found := differences(stored, wanted, defaults):
+def _check_same(path: Path, stored: Record, wanted: Record, leeway: Leeway) -> None:
+    if found := differences(stored, wanted, leeway):
         raise ValueError(
             f"{path} holds a different configuration: {'; '.join(found)}. "
             "Choose another folder with --out, or pass --overwrite to discard its results."

@@ -11,11 +11,11 @@ from contextlib import closing, suppress
 import numpy as np
 import pandas as pd
 
+from figures._results.folder import FORMAT
 from sims._runner.cluster import Compute
 from sims._runner.experiment import Job
 from sims._runner.folder import Folder
 from sims._runner.ledger import Chunk, Ledger
-from sims._runner.record import FORMAT
 
 log = logging.getLogger(__name__)
 

@@ -6,21 +6,20 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
+from figures._results.folder import FORMAT, Record, read_record
 from sims._runner.digests import digest_inputs
 from sims._runner.experiment import Experiment
 from sims._runner.flags import Options, as_saved
 from sims._runner.identity import is_default
+from sims._runner.owners import owner
 
-FORMAT = 2
-Record = dict[str, Any]
-
-_ENTRIES = {"experiment": str, "config": dict, "inputs": dict, "files": list}
 _LIBRARIES = ("fwba-jax", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
 
 
@@ -33,52 +32,52 @@ def describe(experiment: Experiment, options: Options) -> Record:
         "inputs": digest_inputs(experiment.inputs()),
         "seeds": None,  # until it has finished
         "files": [],
-        "versions": {name: _version(name) for name in _LIBRARIES},
+        "versions": library_versions(),
         "device": jax.devices()[0].device_kind,
     }
 
 
-def left_at_default(experiment: Any) -> set[str]:
-    return {
-        f.name for f in fields(experiment) if is_default(getattr(experiment, f.name), f.default)
-    }
+class Leeway(NamedTuple):
+    """The flags that may differ from those with which a folder was begun.
+
+    Attributes:
+        defaults: Flags at their default, which the folder may lack since they were added later.
+        lists: Flags that list the values of an axis, and so may list more or fewer.
+    """
+
+    defaults: set[str]
+    lists: set[str]
 
 
-def read_record(folder: Path) -> Record | None:
-    """The folder's run.json, or None if it is missing or damaged."""
-    try:
-        stored = json.loads((folder / "run.json").read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
-        return None
-    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-        return None
-    if stored["format"] > FORMAT:
-        raise ValueError(
-            f"{folder} is in format {stored['format']}, and this release reads up to {FORMAT}. "
-            "Upgrade fwba-jax, or choose another folder with --out."
-        )
-    sound = all(isinstance(stored.get(entry), kind) for entry, kind in _ENTRIES.items())
-    return stored if sound and all(isinstance(name, str) for name in stored["files"]) else None
+def leeway_of(experiment: Any, axes: Collection[str]) -> Leeway:
+    values = {f.name: getattr(experiment, f.name) for f in fields(experiment)}
+    defaults = {f.name for f in fields(experiment) if is_default(values[f.name], f.default)}
+    # The digest of a user's job covers all that it holds, so any of their lists is safe to change.
+    theirs = owner(type(experiment).__module__) != "us"
+    return Leeway(defaults, {name for name in values if theirs or {name, name[:-1]} & {*axes}})
 
 
-def default_folder(record: Record, defaults: Collection[str]) -> Path:
-    """The folder under results/ that holds this configuration, or else a new one for it."""
+def default_folder(record: Record, leeway: Leeway) -> Path:
+    """The folder under results/ that holds this configuration or part of it, or else a new one."""
     config = {name: value for name, value in record["config"].items() if not _is_unset(value)}
     digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
     own = Path("results", f"{record['experiment']}-{digest[:8]}")
-    if own.exists():
-        return own
-    # A folder keeps the name that it got before a flag was added.
+    # A folder keeps the name that it got before a flag was added or a list grew.
+    fitting = {}
     for folder in sorted(own.parent.glob(glob.escape(own.name[:-8]) + "[0-9a-f]" * 8)):
         with suppress(ValueError, OSError):
             stored = read_record(folder)
-            if stored and not differences(stored, record | {"inputs": {}}, defaults):
-                return folder
-    return own
+            if stored and not differences(stored, record | {"inputs": {}}, leeway):
+                lengths = [(_length(stored, name), _length(record, name)) for name in leeway.lists]
+                if folder == own or all(there <= here for there, here in lengths):
+                    fitting[folder] = folder == own, sum(there for there, _ in lengths)
+            elif stored and folder == own:  # its lists have since changed
+                digest = digest[8:]
+    return max(fitting, key=fitting.__getitem__, default=own.with_name(own.name[:-8] + digest[:8]))
 
 
-def differences(stored: Record, wanted: Record, defaults: Collection[str]) -> list[str]:
-    """How two records differ, in words. A flag added since, if at its default, does not count."""
+def differences(stored: Record, wanted: Record, leeway: Leeway) -> list[str]:
+    """Why a folder's record is not that of the wanted experiment, in words."""
     if stored["experiment"] != wanted["experiment"]:
         return [f"it holds {stored['experiment']}, not {wanted['experiment']}"]
     there, here = stored["config"], wanted["config"]
@@ -87,7 +86,8 @@ def differences(stored: Record, wanted: Record, defaults: Collection[str]) -> li
         for name in there | here
         if there.get(name) != here.get(name)
         and not (_is_unset(there.get(name)) and _is_unset(here.get(name)))
-        and (name in there or name not in defaults)
+        and (name in there or name not in leeway.defaults)
+        and not (name in leeway.lists and _one_holds_the_other(there.get(name), here.get(name)))
     ] + [
         f"the data of {name} has changed"
         for name, digest in wanted["inputs"].items()
@@ -95,8 +95,24 @@ def differences(stored: Record, wanted: Record, defaults: Collection[str]) -> li
     ]
 
 
+def _one_holds_the_other(one: Any, other: Any) -> bool:
+    if not all(isinstance(values, list) and values for values in (one, other)):
+        return False
+    return all(value in other for value in one) or all(value in one for value in other)
+
+
+def _length(record: Record, name: str) -> int:
+    values = record["config"].get(name)
+    return len(values) if isinstance(values, list) else 0
+
+
 def _is_unset(value: Any) -> bool:
     return value is None or value == []
+
+
+@cache
+def library_versions() -> dict[str, str | None]:
+    return {name: _version(name) for name in _LIBRARIES}
 
 
 def _version(package: str) -> str | None:

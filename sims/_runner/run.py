@@ -5,21 +5,25 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 
+from figures._results.summary import summarize
 from fwba_jax._inputs.memory import ROW_BYTES, check_fits
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display, format_1, sizing
+from sims._runner.checks import check_shown, checked_jobs, checked_points, checked_rows
 from sims._runner.experiment import Experiment, Job, Point
 from sims._runner.flags import Options, check_flags
 from sims._runner.folder import OUTPUTS, Folder, open_folder
 from sims._runner.identities import identify_cells
 from sims._runner.ledger import Chunk, Ledger, Wanted
 from sims._runner.outputs import write_outputs
-from sims._runner.record import default_folder, describe, left_at_default
-from sims._runner.summary import as_table, name_failures, summarize, with_changes, with_references
+from sims._runner.record import default_folder, describe, leeway_of
+from sims._runner.summary import as_table, name_failures, with_changes, with_references
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +43,11 @@ def run(experiment: Experiment, options: Options) -> Results | None:
     check_flags(options)
     check_flags(experiment)
     experiment = experiment.resolved()
-    name, asked = experiment.name, list(experiment.points() or ())
-    if not asked or not all(isinstance(point, dict) for point in asked):
-        raise ValueError(f"{name} has no points; points() must return a list of dicts.")
+    check_shown(experiment.shown)
+    name, asked = experiment.name, experiment._split(checked_points(experiment))
     all_points, references = with_references(asked, experiment.baseline)
     points = dict(enumerate(all_points))
-    jobs, grid = experiment.jobs(points), as_table(all_points)
+    jobs, grid = checked_jobs(experiment, points), as_table(all_points)
     seeds = options.seeds or (sizing.MOST_RUNS if options.target_se else experiment.default_seeds)
     cells = sorted(cell for job in jobs for cell in job.cells)
     check_fits(max(job.memory for job in jobs), f"One job of {name}", experiment._memory_remedy)
@@ -54,12 +57,15 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         _print_plan(grid[: len(asked)], jobs, seeds, options)
         return None
 
-    record, defaults = describe(experiment, options), left_at_default(experiment)
-    digests, unchanged = identify_cells(experiment, points, jobs, record)
-    path = options.out or default_folder(record, defaults)
+    record, leeway = describe(experiment, options), leeway_of(experiment, grid.columns)
+    digests, recipes, unchanged = identify_cells(experiment, points, jobs, record)
+    if options.slow_theory:  # only now, since it is no part of what a run is
+        vars(experiment)["_slow_theory"] = True
+    path = options.out or default_folder(record, leeway)
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
-    opened = open_folder(path, record, digests, defaults, overwrite=options.overwrite)
-    with workers as compute, opened as folder:
+    opened = open_folder(path, record, digests, leeway, overwrite=options.overwrite)
+    with workers as unchecked, opened as folder:
+        compute = partial(_with_checks, unchecked, list(grid))
         filler = _Filler(experiment, options, folder, Ledger(folder.chunks()), compute)
         if folder.format_1 or folder.record["format"] == 1:
             format_1.adopt(folder, filler.ledger, jobs, unchanged, compute, options.seed)
@@ -68,6 +74,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
         background = ThreadPoolExecutor(1)
         precomputed = background.submit(int if options.scheduler else experiment._precompute)
+        background.submit(import_module, "figures._redraw")  # matplotlib, while the runs go on
         background.shutdown(wait=False)
         if options.target_se:
             wanted = filler.fill_to_target(points, jobs, seeds)
@@ -79,7 +86,11 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
         write_outputs(folder, grid, summary, runs, experiment.documents(summary, runs))
-        folder.update(seeds=seeds, made_by=[digests.get(cell) for cell in grid.index])
+        folder.update(
+            seeds=seeds,
+            made_by=[digests.get(cell) for cell in grid.index],
+            recipes=[recipes.get(cell) for cell in grid.index],
+        )
     remarks = name_failures(grid, runs) + experiment.remarks(summary)
     files = [*OUTPUTS, *folder.record["files"]]
     return Results(path, experiment.table(summary, runs), remarks, files)
@@ -87,7 +98,17 @@ def run(experiment: Experiment, options: Options) -> Results | None:
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
     workers = worker_count(max((chunk.job.memory for chunk in chunks), default=0))
-    return as_finished(lambda chunk: chunk.job.work(seed, chunk.runs), chunks, workers)
+    work = partial(cluster.run_chunk, settings=cluster.callers_settings())
+    return as_finished(lambda chunk: work(chunk.job.work, seed, chunk.runs), chunks, workers)
+
+
+def _with_checks(
+    compute: cluster.Compute, axes: list[str], chunks: list[Chunk], seed: int
+) -> Generator[tuple[Chunk, pd.DataFrame]]:
+    """Every job's first chunk comes before any job's second, so a mistake shows at once."""
+    with closing(compute(chunks, seed)) as finished:
+        for chunk, rows in finished:
+            yield chunk, checked_rows(rows, chunk, axes)
 
 
 @dataclass(frozen=True)
@@ -107,7 +128,6 @@ class _Filler:
             closing(self.compute(chunks, self.options.seed)) as finished,
         ):
             for chunk, rows in finished:
-                rows = rows if "failed" in rows else rows.assign(failed=rows["bias"].isna())
                 self.folder.save_chunk(self.ledger.add(rows))
                 advance(chunk.size)
 
@@ -125,7 +145,7 @@ class _Filler:
         _check_rows(sum(map(len, wanted.values())))
         for stage in sizing.stages(max(map(len, wanted.values()))):
             active = {cell: points[cell] for cell in wanted if wanted[cell].stop > stage.start}
-            self.fill(self.experiment.jobs(active), stage, wanted)
+            self.fill(checked_jobs(self.experiment, active), stage, wanted)
         return wanted
 
 

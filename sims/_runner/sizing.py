@@ -17,7 +17,7 @@ _FEWEST_RUNS = 16
 # Cells that differ only on these axes share their samples, so they get as many runs each.
 _METHOD_AXES = (
     *("rule", "learning_rate", "epochs", "batch_size", "penalty", "alpha", "mitigation"),
-    *("intercept_rate", "intercept_penalty", "save_at", "step"),
+    *("intercept_rate", "intercept_penalty", "multiclass", "save_at", "step", "label", "group"),
 )
 
 

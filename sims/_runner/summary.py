@@ -1,17 +1,17 @@
-"""From a row per run to a row per cell."""
+"""The cells as a table, their paired differences from a baseline, and their failed runs."""
 
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.names import listing, look_up, name_of, told_apart
+from figures._results.summary import as_grid
+from fwba_jax._inputs.distinguish import labels_of
 from sims._runner.display import describe_cells
 from sims._runner.experiment import Point, key_of
+from sims._runner.flags import OneOf
 
-_PLAIN = {int, float, str, bool, type(None)}
-_FIRST = ["seeds", "failed", "bias", "bias_se", "abs_bias", "accuracy", "accuracy_se"]
+_PLAIN = {int, float, str, bool}
 
 
 def with_references(
@@ -21,7 +21,7 @@ def with_references(
     if baseline is None:
         return points, {}
     axis, value = baseline
-    if all(look_up("baseline axis", axis, point) == value for point in points):
+    if all(OneOf("baseline axis", point).pick(axis) == value for point in points):
         return points, {}
     places = {key_of(tuple(point.items())): cell for cell, point in enumerate(points)}
     extended, references = list(points), {}
@@ -38,13 +38,14 @@ def as_table(points: list[Point]) -> pd.DataFrame:
     columns = {}
     for axis in dict.fromkeys(chain.from_iterable(points)):
         values = [point.get(axis) for point in points]
-        if not set(map(type, values)) <= _PLAIN and not all(map(_is_data, values)):
+        kinds = {type(value) for value in values if value is not None}
+        mixed = len(kinds) > 1 and bool(kinds & {str, bool})  # Parquet has no such column
+        if mixed or not (kinds <= _PLAIN or all(map(_is_data, values))):
             distinct = {key_of(value): value for value in values if value is not None}
-            names = dict(zip(distinct, told_apart(map(name_of, distinct.values())), strict=True))
+            names = dict(zip(distinct, labels_of([*distinct.values()]), strict=True))
             values = [names.get(key_of(value)) for value in values]
         columns[axis] = values
-    with np.errstate(invalid="ignore"):  # pandas 2 tries every float as an integer
-        return pd.DataFrame(columns, range(len(points))).convert_dtypes()
+    return as_grid(columns, len(points))
 
 
 def _is_data(value: Any) -> bool:
@@ -61,19 +62,6 @@ def with_changes(runs: pd.DataFrame, references: dict[int, int]) -> pd.DataFrame
     return runs.join((measures - by_run.reindex(partners).to_numpy()).add_suffix("_change"))
 
 
-def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """The mean and standard error of every measure, over the runs that did not fail."""
-    measures = runs.select_dtypes("float").assign(abs_bias=runs["bias"].abs())
-    sound = measures[~runs["failed"]].groupby(runs["cell"])
-    mean, error = sound.mean(), sound.sem()
-    columns = {"seeds": runs["cell"].value_counts(), "failed": runs.groupby("cell")["failed"].sum()}
-    for name in measures:
-        columns |= {f"{name}": mean[name], f"{name}_se": error[name]}
-    table = pd.DataFrame(columns).reindex(grid.index)
-    table[["seeds", "failed"]] = table[["seeds", "failed"]].fillna(0).astype(np.int64)
-    return grid.join(table[_FIRST + [name for name in table if name not in _FIRST]])
-
-
 def name_failures(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
     """Notes that list the runs that diverged, and those whose solver did not converge."""
     stalled = ~runs["failed"] & runs.get("converged", pd.Series(True, runs.index)).eq(False)
@@ -83,7 +71,11 @@ def name_failures(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
     }
     names = describe_cells(grid, runs["cell"][runs["failed"] | stalled].unique())
     return [
-        f"{what}: {names[cell]}: runs {listing(rows.tolist(), 8)}."
+        f"{what}: {names[cell]}: runs {_first_few(rows.tolist())}."
         for what, chosen in kinds.items()
         for cell, rows in runs[chosen].groupby("cell")["run"]
     ]
+
+
+def _first_few(runs: list[int]) -> str:
+    return ", ".join(map(str, runs[:8])) + f" and {len(runs) - 8:,} more" * (len(runs) > 8)

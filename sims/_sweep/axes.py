@@ -5,17 +5,16 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
+import fwba_jax
 import theory
-from fwba_jax import Cell
-from fwba_jax.mitigations import Mitigation
-from fwba_jax.rules import RULES, SVM, Descent, Ridge
 from sims._runner.experiment import Point
 from sims._runner.flags import OneOf
 
 RULE_OPTIONS = (
     *("learning_rate", "epochs", "batch_size", "penalty", "alpha"),
-    *("intercept_rate", "intercept_penalty"),
+    *("multiclass", "intercept_rate", "intercept_penalty"),
 )
+PARTS = ("group", "label")  # the axes that choose which group's and class's bias is measured
 _DATA_DEFAULTS = dict(theory.synthetic.__kwdefaults__ or {})
 DATA_AXES = tuple(_DATA_DEFAULTS)
 SYNTHETIC_AXES = tuple(axis for axis in DATA_AXES if axis not in ("prior", "origin"))
@@ -34,27 +33,28 @@ def distribution_at(point: Point) -> Any:
 
 def rule_at(point: Point) -> Any:
     """The point's rule, with whichever options are set."""
-    rule = point.get("rule", "sgd")
+    rules, rule = fwba_jax.rules, point.get("rule", "sgd")
     if isinstance(rule, str):
-        rule = _imported(rule) if ":" in rule else OneOf("rule", RULES).pick(rule)
+        rule = _imported(rule) if ":" in rule else OneOf("rule", rules.RULES).pick(rule)
     options = {name: point[name] for name in RULE_OPTIONS if point.get(name) is not None}
     options = options and {name: options[name] for name in _options_of(rule) if name in options}
     if not options:
         return rule
-    if isinstance(rule, Descent):
+    if isinstance(rule, rules.Descent):
         return replace(rule, **options)
     lam = options.get("alpha", rule.lam)
-    if isinstance(rule, SVM):
-        return SVM(lam=lam)
-    return Ridge(lam=lam, lam_b=options.get("intercept_penalty", lam * rule.lam_b / rule.lam))
+    if isinstance(rule, rules.SVM):
+        return rules.SVM(lam=lam)
+    lam_b = options.get("intercept_penalty", lam * rule.lam_b / rule.lam)
+    return rules.Ridge(lam=lam, lam_b=lam_b)
 
 
 def _options_of(rule: Any) -> tuple[str, ...]:
-    if isinstance(rule, Descent):
+    if isinstance(rule, fwba_jax.rules.Descent):
         return RULE_OPTIONS[:-1]
-    if isinstance(rule, Ridge):
+    if isinstance(rule, fwba_jax.rules.Ridge):
         return "alpha", "intercept_penalty"
-    return ("alpha",) if isinstance(rule, SVM) else ()
+    return ("alpha",) if isinstance(rule, fwba_jax.rules.SVM) else ()
 
 
 def mitigation_at(point: Point) -> Any:
@@ -62,9 +62,9 @@ def mitigation_at(point: Point) -> Any:
     return _imported(given) if isinstance(given, str) and ":" in given else given
 
 
-def method_at(point: Point) -> tuple[Any, Mitigation]:
+def method_at(point: Point) -> tuple[Any, Any]:
     """The point's rule and mitigation as values. A pair that does not go together is refused."""
-    cell = Cell(theory.synthetic(), 1, rule_at(point), mitigation_at(point))
+    cell = fwba_jax.Cell(theory.synthetic(), 1, rule_at(point), mitigation_at(point))
     return cell.rule, cell.mitigation
 
 
@@ -76,7 +76,7 @@ def unused_options(point: Point) -> set[str]:
 @cache
 def _unused_options(name: str, penalty: str | None) -> set[str]:
     rule = rule_at({"rule": name, "penalty": penalty})
-    unpenalized = isinstance(rule, Descent) and rule.penalty == "none"
+    unpenalized = isinstance(rule, fwba_jax.rules.Descent) and rule.penalty == "none"
     return {*RULE_OPTIONS} - {*_options_of(rule)} | ({"alpha"} if unpenalized else set())
 
 

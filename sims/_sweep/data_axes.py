@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+import fwba_jax
 import theory
 from fwba_jax._io.arrays import contents, read_arrays
-from fwba_jax.distributions import Bernoulli, Correlated, Poisson, Rectified
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, Finite, OneOf
 from sims._sweep.axes import SYNTHETIC_AXES
@@ -18,13 +18,14 @@ _OF_NORMALS = (
     *("weak_variance", "weak_variance1", "strong_variance", "origin"),
     *("correlation", "factors", "covariance"),
 )
-_FEATURES = {"normal": None, "rectified": None, "poisson": Poisson, "bernoulli": Bernoulli}
+_FEATURES = {"normal": None, "rectified": None, "poisson": "Poisson", "bernoulli": "Bernoulli"}
 _COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
 def counts_at(point: Point) -> Callable[..., Any] | None:
     """`Poisson` or `Bernoulli` if the point's features are counts, and else None."""
-    return OneOf("kind of features", _FEATURES).pick(point.get("features") or "normal")
+    name = OneOf("kind of features", _FEATURES).pick(point.get("features") or "normal")
+    return name and getattr(fwba_jax.distributions, name)
 
 
 def unused_axes(point: Point) -> tuple[str, ...]:
@@ -58,14 +59,15 @@ def distribution_from(
 ) -> Any:
     if counts := counts_at(point):
         return counts([(group.count, group.mean0, group.mean1) for group in groups], point["prior"])
+    kinds = fwba_jax.distributions
     data: Any = theory.Gaussians(groups, point["prior"]).shifted(point["origin"])
     if point.get("covariance") is not None:
-        data = Correlated(data, covariance=covariances[point["covariance"]])
+        data = kinds.Correlated(data, covariance=covariances[point["covariance"]])
     elif point.get("correlation") is not None:
         factors = 1 if point.get("factors") is None else point["factors"]
-        correlated = Correlated(data, point["correlation"], factors=factors)
+        correlated = kinds.Correlated(data, point["correlation"], factors=factors)
         data = correlated if point["correlation"] else data  # at 0, theory has a prediction
-    return Rectified(data) if point.get("features") == "rectified" else data
+    return kinds.Rectified(data) if point.get("features") == "rectified" else data
 
 
 def read_covariance(path: str) -> np.ndarray:

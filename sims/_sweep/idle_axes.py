@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from fwba_jax import Cell
-from fwba_jax.rules import Rule
+import fwba_jax
 from sims._runner.experiment import Point, key_of
 from sims._runner.identity import identify
 from sims._runner.owners import owner
-from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, has_distribution
+from sims._sweep.axes import DATA_AXES, PARTS, RULE_OPTIONS, has_distribution
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +18,7 @@ AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "s
 
 
 def check_axes(
-    sweep: type, points: Mapping[int, Point], cells: Mapping[int, Cell], synthetic: bool
+    sweep: type, points: Mapping[int, Point], cells: Mapping[int, Any], synthetic: bool
 ) -> None:
     """Refuse axes that are misspelled or have no effect.
 
@@ -28,6 +27,8 @@ def check_axes(
     mentioned = _words_in_methods(sweep)
     for axis in dict.fromkeys(axis for point in points.values() for axis in point):
         if axis in mentioned or (synthetic and axis in DATA_AXES):
+            continue
+        if axis in PARTS and any(getattr(cell, axis, None) is not None for cell in cells.values()):
             continue
         nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
         # Beside the axis that it resembles, it is more likely a label for that one.
@@ -39,8 +40,8 @@ def check_axes(
                 f"The axis {axis!r} changes nothing in {sweep.__name__}. {hint}Read it in "
                 f"distribution or rule_at, or drop it. A Sweep itself knows {', '.join(AXES)}."
             )
-        used = [cell for index, cell in cells.items() if points[index].get(axis) is not None]
-        if axis in RULE_OPTIONS and not all(isinstance(cell.rule, Rule) for cell in used):
+        rules = [cell.rule for index, cell in cells.items() if points[index].get(axis) is not None]
+        if axis in RULE_OPTIONS and not all(isinstance(r, fwba_jax.rules.Rule) for r in rules):
             raise ValueError(
                 f"The axis {axis!r} is not applied to a scikit-learn classifier. Set it on the "
                 "classifier itself, and give the other rules points of their own."
@@ -61,9 +62,9 @@ def _words_in_methods(sweep: type) -> set[str]:
     return identify(methods).words
 
 
-def _has_no_effect(axis: str, points: Mapping[int, Point], cells: Mapping[int, Cell]) -> bool:
+def _has_no_effect(axis: str, points: Mapping[int, Point], cells: Mapping[int, Any]) -> bool:
     """Whether some points differ only on this axis, and all those make the same cell."""
-    alike: dict[Any, dict[Any, Cell]] = defaultdict(dict)
+    alike: dict[Any, dict[Any, Any]] = defaultdict(dict)
     for index, point in points.items():
         rest = key_of(tuple(item for item in point.items() if item[0] != axis))
         alike[rest][key_of(point.get(axis))] = cells[index]

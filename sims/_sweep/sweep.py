@@ -1,13 +1,14 @@
 """Experiments that the engine runs, with theory set beside the results."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax import Cell, plan, predict
+import fwba_jax
 from sims._runner.experiment import Described, Experiment, Job, Point
 from sims._runner.owners import owner
 from sims._sweep.axes import distribution_at, has_distribution, mitigation_at, rule_at
@@ -45,15 +46,7 @@ class Sweep(Experiment):
         )
         if owner(type(self).__module__) != "us" and len(points) >= len([*self.points()]):
             check_axes(type(self), points, cells, synthetic)
-        return [
-            Job(
-                list(family.cells),
-                Described(partial(self._work, family), partial(self._made_by, family)),
-                family.chunk,
-                family.memory,
-            )
-            for family in plan(cells, weights=self.needs_weights)
-        ]
+        return [self._job(family) for family in fwba_jax.plan(cells, weights=self.needs_weights)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         unused = ["why_not"] + ["predicted_intercept"] * ("intercept" not in summary)
@@ -75,16 +68,26 @@ class Sweep(Experiment):
 
     @cached_property
     def _theory(self) -> pd.DataFrame:
-        return predict([self._cell(point) for point in self._simulated_points()])
+        from sims._runner.compilation import remembered  # which imports JAX
+
+        cells = [self._cell(point) for point in self._split(self._simulated_points())]
+        return remembered(partial(fwba_jax.predict, cells), cells)
 
     def _precompute(self) -> object:
         return self._theory
 
-    def _cell(self, point: Point) -> Cell:
+    def _cell(self, point: Point) -> "fwba_jax.Cell":
         if "n" not in point:
             raise ValueError(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
         method = self.rule_at(point), mitigation_at(point)
-        return Cell(self.distribution(point), point["n"], *method, step=point.get(self._step_axis))
+        step = point.get(self._step_axis)
+        return fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step)
+
+    def _job(self, family: Any) -> Job:
+        # Another grid may reduce a cell that this one does not, and give it another digest.
+        ways = (partial(self._made_by, way) for way in (family, replace(family, reduced=False)))
+        work = Described(partial(self._work, family), *ways)
+        return Job(list(family.cells), work, family.chunk, family.memory)
 
     def _made_by(self, family: Any, cell: int) -> tuple[Any, ...]:
         if not self.needs_weights:

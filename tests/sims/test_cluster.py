@@ -6,7 +6,9 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 
+from sims import Experiment, Job, grid
 from sims._runner import cluster
 from sims.asymmetry_sweep import AsymmetrySweep
 from tests.helpers import refusal, run, run_script, saved_chunks, sweep_in_small_chunks, typed
@@ -102,6 +104,28 @@ def test_a_users_script_runs_on_a_cluster_and_resumes_without_it(
     resumed = run_script(SCRIPT, tmp_path, "--seeds 3 --out a")
     assert "already holds 8 runs" in caplog.text
     pd.testing.assert_frame_equal(resumed, run_script(SCRIPT, tmp_path, "--seeds 3 --out b"))
+
+
+def test_workers_get_the_callers_settings_and_one_thread(two_workers, tmp_path):
+    def work(seed, runs):
+        from sklearn import get_config
+        from threadpoolctl import threadpool_info, threadpool_limits
+
+        threads = max(library["num_threads"] for library in threadpool_info())
+        threadpool_limits(2)  # the next chunk must not inherit this
+        memory = get_config()["working_memory"]
+        return {"run": runs, "bias": memory, "accuracy": threads}
+
+    class Own(Experiment):
+        def points(self):
+            return grid(size=1)
+
+        def jobs(self, points):
+            return [Job([0], work)]
+
+    with sklearn.config_context(working_memory=44):
+        summary = run(Own, f"--seeds 6 --scheduler {two_workers[0]}", tmp_path)
+    assert (summary.bias[0], summary.accuracy[0]) == (44, 1)
 
 
 def test_an_unreachable_scheduler(tmp_path, capsys, monkeypatch):

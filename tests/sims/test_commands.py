@@ -49,3 +49,19 @@ def test_the_main_command_without_a_compilation_cache(tmp_path):
     assert cell.bias == pytest.approx(0.2335, abs=4 * cell.bias_se)  # scikit-learn's, in 1,000 runs
     assert (tmp_path / "a/figure.pdf").read_bytes().startswith(b"%PDF")
     assert not (tmp_path / "fwba-jax").exists()
+
+
+def test_help_imports_nothing_slow():
+    program = """
+import contextlib, runpy, sys
+for module in sys.argv[1:]:
+    sys.argv = [module, "--help"]
+    with contextlib.suppress(SystemExit):
+        runpy.run_module(module, run_name="__main__")
+    slow = {"jax", "matplotlib", "sklearn", "scipy.stats"} & {*sys.modules}
+    assert not slow, f"{module} imports {slow}"
+"""
+    modules = ["figures", "sims.asymmetry_sweep"]
+    command = [sys.executable, "-W", "ignore", "-c", program, *modules]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.stderr, done.stdout.count("usage:")) == ("", len(modules))

@@ -325,6 +325,6 @@ def test_a_users_refusal_is_a_message_and_a_fault_keeps_its_traceback(capsys, mo
     monkeypatch.setattr(kind, "points", stumble)
     with pytest.raises(ValueError, match="broadcast"):
         sims.main(kind, [])
-    monkeypatch.setattr("sims._sweep.sweep.plan", lambda *_, **__: points(None))
+    monkeypatch.setattr("fwba_jax.plan", lambda *_, **__: points(None))
     with pytest.raises(ValueError, match="even"):
         sims.main(AsymmetrySweep, ["--dry-run"])

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
+from figures._results import typeset
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES
-from sims._runner import typeset
 from sims._trials.splits import Splits, chance_abs_bias, held_out_rows
 from sims.real_data import RealData
 from tests.helpers import refusal, run

@@ -72,9 +72,81 @@ def test_flags_that_are_no_axes_and_edited_code(tmp_path):
         sims.load(tmp_path / "a", tmp_path / "edited")
 
 
+SHIFTED = """
+    from dataclasses import replace
+    from sims import Sweep, grid, main
+
+    def shifted(train, X, y):
+        return replace(train(X, y), intercept={})
+
+    class Own(Sweep):
+        def points(self):
+            return grid(n=20, weak=4, rule="naive-bayes", mitigation=shifted)
+
+    main(Own)
+"""
+
+
+def as_an_earlier_release_wrote(folder):
+    record = json.loads((folder / "run.json").read_text())
+    del record["recipes"]
+    (folder / "run.json").write_text(json.dumps(record))
+
+
+def test_other_seeds_are_pooled_only_if_the_same_code_ran(tmp_path, caplog):
+    a, b, edited = (tmp_path / name for name in ("a", "b", "edited"))
+    for seed, (folder, shift) in enumerate([(a, -9.0), (b, -9.0), (edited, 9.0)]):
+        run_script(SHIFTED.format(shift), tmp_path, f"--seeds 2 --seed {seed} --out {folder}")
+    assert sims.load(a, b).summary.seeds.tolist() == [4]
+    with pytest.raises(ValueError, match="other code"):
+        sims.load(a, edited)
+
+    as_an_earlier_release_wrote(a)
+    assert sims.load(a, b).summary.seeds.tolist() == [4]
+    as_an_earlier_release_wrote(edited)
+    apart = sims.load(a, edited).summary
+    assert (apart.folder.tolist(), (apart.bias > 0).tolist()) == ([str(a), str(edited)], [0, 1])
+    assert "keeps their cells apart" in caplog.text
+
+
+def test_an_earlier_releases_folders_of_our_own_methods_are_pooled(folders, tmp_path):
+    copies = [shutil.copytree(folder, tmp_path / folder.name) for folder in folders[1:]]
+    for folder in copies:
+        as_an_earlier_release_wrote(folder)
+    assert sims.load(*copies).summary.seeds.tolist() == [7, 5]
+
+
+def test_a_cell_is_pooled_whether_or_not_it_was_reduced(tmp_path):
+    run(AsymmetrySweep, "--n 20 --weak 2000 --rule lbfgs --seeds 2", tmp_path / "a")
+    flags = "--n 20 --weak 2000 --rule lbfgs naive-bayes --seeds 2 --seed 1"
+    run(AsymmetrySweep, flags, tmp_path / "b")
+    summary, runs = sims.load(tmp_path / "a", tmp_path / "b")
+    assert runs.query("rule == 'lbfgs'").path.nunique() == 2
+    assert summary.seeds.tolist() == [4, 2]
+
+
+def test_no_curve_loses_a_point_to_the_same_cell_under_another_name(tmp_path):
+    """sgd with its own batch size is sgd with a batch size of 1."""
+    common = "--n 20 --weak 4 8 --seeds 2"
+    run(AsymmetrySweep, f"{common} --rule sgd naive-bayes", rules := tmp_path / "rules")
+    run(AsymmetrySweep, f"{common} --batch-size 1", batches := tmp_path / "batches")
+    for order in [(rules, batches), (batches, rules)]:
+        results = sims.load(*order)
+        curves = results.summary.groupby(["rule", "batch_size"], dropna=False).weak
+        assert curves.apply(list).tolist() == [[4, 8]] * 3
+        lines = [line for ax in figures.redraw(results, y="abs_bias").axes for line in ax.lines]
+        assert [list(line.get_xdata()) for line in lines if len(line.get_xdata())] == [[4, 8]] * 3
+
+
+def test_two_experiments_are_joined_and_kept_apart(folders, tmp_path):
+    run_script(OWN.format("svm"), tmp_path, "--seeds 2 --out own")
+    summary = sims.load(folders[0], tmp_path / "own").summary
+    assert summary.query("n == 20 and weak == 4").experiment.tolist() == ["asymmetry_sweep", "own"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"experiment": "other"}, "differ in their experiment"), ({"seeds": None}, "unfinished")],
+    [({"format": 3}, "newer format"), ({"seeds": None}, "unfinished")],
 )
 def test_what_cannot_be_joined(folders, tmp_path, change, message):
     record = shutil.copytree(folders[1], tmp_path / "copy") / "run.json"
@@ -100,6 +172,8 @@ def test_a_figure_to_order(folders, tmp_path):
         ({"x": "n", "series": "n"}, "cannot both"),
         ({"x": "rule", "log": True}, "needs numbers"),
         ({"out": "figure.docx"}, "must end in"),
+        ({"y": "rule"}, "no measured column 'rule'. The choices are seeds, failed, bias, abs"),
+        ({"x": "weak", "labels": {"20": "a", "40": "a"}}, "would have one label"),
     ],
 )
 def test_a_figure_that_cannot_be(folders, choice, message):
@@ -107,8 +181,37 @@ def test_a_figure_that_cannot_be(folders, choice, message):
         figures.redraw(folders[0], **choice)
 
 
-def test_the_command_writes_svg_and_leaves_the_folder(folders, tmp_path):
-    done = typed(f"python -m figures {folders[0]} --x weak --log --title T --out a.svg", tmp_path)
-    assert done.stdout == "Wrote a.svg.\n"
+def test_any_measure_of_joined_folders_under_the_users_labels(folders):
+    summary = sims.load(*folders).summary.eval("errors = 1000 * (1 - accuracy)")
+    labels = {"weak": "noise", "n": "rows", "errors": "errors in 1,000"}
+    figure = figures.redraw(summary, y=["errors", "abs_bias"], labels=labels)
+    (errors, abs_bias), own = figure.axes, summary.query("n == 40")
+    assert (errors.get_xlabel(), errors.get_ylabel()) == ("noise", "errors in 1,000")
+    assert errors.lines[1].get_ydata() == pytest.approx(own.errors.to_numpy())
+    assert abs_bias.lines[1].get_ydata() == pytest.approx(100 * own.abs_bias.to_numpy())
+    assert [text.get_text() for text in figure.legends[0].texts] == ["rows = 20", "rows = 40"]
+
+
+def test_runs_are_summarized_for_a_table(folders, tmp_path):
+    summary, runs = sims.load(folders[0])
+    figures.redraw(runs, out=tmp_path / "a.md")
+    lines, first = (tmp_path / "a.md").read_text().splitlines(), summary.iloc[0]
+    assert lines[0] == "| n | weak | systematic bias (% points) | accuracy (%) |"
+    assert lines[2].startswith(f"| 20 | 4 | {100 * first.bias:.2f} ± {100 * first.bias_se:.2f} | ")
+    assert lines[8:] == ["", "Means over 3 runs. ± is one standard error."]
+
+
+def test_the_command_writes_a_figure_and_a_table_and_leaves_the_folders(folders, tmp_path):
+    flags = "--y accuracy --series n --labels 'weak=50% & a_b' 20=few --out a.svg --out a.tex"
+    done = typed(f"python -m figures {folders[0]} {folders[1]} {flags}", tmp_path)
+    assert done.stdout == "Wrote a.svg and a.tex.\n"
     assert "<svg" in (tmp_path / "a.svg").read_text()
+    lines, last = (
+        (tmp_path / "a.tex").read_text().splitlines(),
+        sims.load(folders[1]).summary.loc[1],
+    )
+    assert lines[0] == "% Means over 3–5 runs, of accuracy (%). ± is one standard error."
+    assert lines[1] == r"\begin{tabular}{lrr}"
+    assert lines[3] == r"50\% \& a\_b & few & n = 40 \\"
+    assert lines[8] == rf"32 &  & {100 * last.accuracy:.2f} $\pm$ {100 * last.accuracy_se:.2f} \\"
     assert not (folders[0] / "figure.png").exists()

@@ -13,6 +13,7 @@ import pytest
 from filelock import FileLock
 
 import figures
+import sims
 from sims._runner import folder
 from sims.asymmetry_sweep import AsymmetrySweep
 from tests.helpers import interruptible_sweep, refusal, run, saved_chunks, sweep_in_small_chunks
@@ -126,6 +127,20 @@ def test_another_configuration_is_refused_unless_overwritten(copy, capsys):
     assert sweep(copy, "--prior 0.6 --seeds 2 --overwrite").prior.tolist() == [0.6] * 3
     assert [path.read_text() for path in mine] == ["mine"] * 2
     assert len(saved_chunks(copy)) == 2
+
+
+def test_a_longer_list_extends_the_folder(tmp_path, monkeypatch, computed):
+    def cells_after(flags):
+        sims.main(AsymmetrySweep, f"--weak 16 --rule naive-bayes --seeds 2 --n {flags}".split())
+        return sorted(len(sims.load(each).summary) for each in tmp_path.glob("results/*"))
+
+    monkeypatch.chdir(tmp_path)
+    assert (cells_after("30"), cells_after("20 30"), len(computed)) == ([1], [2], 2)
+    assert (cells_after("30"), cells_after("30 20"), len(computed)) == ([1], [2], 2)
+    assert cells_after("20") == [1, 2]  # a shorter list does not take over another's folder
+    assert cells_after("30 40") == [1, 2, 2]
+    assert cells_after("30 --out results/own") == [1, 1, 2, 2]
+    assert cells_after("30 50 --out results/own") == [1, 2, 2, 2]
 
 
 def test_results_of_unknown_origin_are_not_replaced(tmp_path, capsys):

@@ -1,7 +1,8 @@
-"""A table of text as Markdown and as LaTeX, with users' text kept as text."""
+"""Write a table of text as Markdown or LaTeX, with users' text escaped."""
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -12,9 +13,16 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",
+    "[": "{[}",  # these two would be read as part of the line break before them
+    "*": "{*}",
     "±": r"$\pm$",
 }
+
+
+def estimate(value: Any, error: Any, style: str = ".2%") -> str:
+    """Format a mean and its standard error, as in "23.35 ± 0.02"."""
+    parts = [format(part, f"z{style}") for part in (value, error) if pd.notna(part)]
+    return " ± ".join(part.removesuffix("%") for part in parts)
 
 
 def markdown(table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
@@ -28,8 +36,11 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
 
-def latex(table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
-    """Needs the booktabs package. The notes become comments."""
+def latex(table: pd.DataFrame, notes: Sequence[str] = (), *, left: int = 2) -> str:
+    """A tabular for the booktabs package, whose first `left` columns are flush left.
+
+    The notes become comments.
+    """
 
     def line(row: Sequence[str]) -> str:
         return (
@@ -40,7 +51,7 @@ def latex(table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
     return "\n".join(
         [
             *("% " + " ".join(note.split()) for note in notes),
-            r"\begin{tabular}{ll" + "r" * (table.shape[1] - 2) + "}",
+            r"\begin{tabular}{" + "l" * left + "r" * (table.shape[1] - left) + "}",
             r"\toprule",
             line(list(table.columns)),
             r"\midrule",

@@ -1,0 +1,80 @@
+"""Choose a summary's columns, and name them and their values, for a figure or a table."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from figures import _style as style
+from figures._results.folder import Unusable
+from figures._results.summary import axes_of, distinct_rows, is_share, varying_axes
+
+MEASURES = ("bias", "accuracy")
+# Their values may be numbers, but have no order; and a blank one means all of them together.
+CATEGORIES = ("label", "group")
+
+
+def chosen_axis(summary: pd.DataFrame, name: str | None) -> str | None:
+    """An axis, or any other column, as the user spelled it."""
+    return name and _column("axis", name, list(summary), axes_of(summary))
+
+
+def chosen_measures(summary: pd.DataFrame, names: str | Sequence[str] | None) -> list[str]:
+    measured = summary.loc[:, "seeds":].select_dtypes("number").dropna(axis=1, how="all")
+    listed = [name for name in measured if not name.endswith("_se")]
+    if not names:
+        return [name for name in MEASURES if name in summary] or listed[-1:]
+    names = [names] if isinstance(names, str) else names
+    return [_column("measured column", name, list(measured), listed) for name in names]
+
+
+def _column(kind: str, name: str, allowed: list[str], listed: list[str]) -> str:
+    spelled = name if name in allowed else str(name).lower().replace("-", "_")
+    if spelled not in allowed:
+        raise Unusable(f"There is no {kind} {name!r}. The choices are {', '.join(listed)}.")
+    return spelled
+
+
+def other_axes(summary: pd.DataFrame, shown: list[str]) -> list[str]:
+    """The axes that vary beside those `shown`, less any whose value follows from the rest."""
+    others = [axis for axis in varying_axes(summary) if axis not in shown]
+    # An axis that follows only from the one that runs across still separates two curves.
+    given = shown[1:] if shown and shown[0] in axes_of(summary) else shown
+    for axis in others[::-1]:
+        rest = [*given, *(other for other in others if other != axis)]
+        if distinct_rows(summary, rest) == distinct_rows(summary, [*rest, axis]):
+            others.remove(axis)
+    return others
+
+
+def value_names(values: pd.Series, labels: Mapping[str, str]) -> pd.Series:
+    """Each value as text, under the user's label if it has one. Different values stay different."""
+
+    def name(value: object) -> str:
+        if values.name in CATEGORIES and pd.isna(value):
+            return "all"
+        whole = style.text(value, most=200)
+        return labels.get(whole, whole)
+
+    names = values.map(name)
+    if names.nunique() < values.nunique(dropna=False):
+        raise Unusable(f"Two values of {values.name} would have one label; give each its own.")
+    return names
+
+
+def describe(axis: str, value: str, labels: Mapping[str, str]) -> str:
+    """A value's name in a legend or heading, as "n = 100". A method's name stands alone."""
+    if axis in ("rule", "mitigation") or value in labels.values():
+        return value
+    return f"{labels.get(axis, axis.replace('_', ' '))} = {value}"
+
+
+def measure_label(measure: str, labels: Mapping[str, str]) -> str:
+    if measure in labels or measure in style.LABELS or not is_share(measure):
+        return labels.get(measure, style.label(measure))
+    points = "bias" in measure or measure.endswith("_change")
+    return f"{style.label(measure)} ({'% points' if points else '%'})"
+
+
+def run_counts(summary: pd.DataFrame) -> str:
+    """The runs that a cell has, as "256" or "64–256"."""
+    return "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))

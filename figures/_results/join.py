@@ -1,0 +1,190 @@
+"""Load results folders, pooling the runs of a cell only where the same code made them."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from figures._results.folder import Record, Unusable, cell_digest, read_table, required_record
+from figures._results.summary import as_grid, axes_of, summarize
+
+log = logging.getLogger(__name__)
+
+_KNOWN_BEFOREHAND = ("bayes_", "predicted_", "reported_")
+
+
+class Tables(NamedTuple):
+    summary: pd.DataFrame
+    runs: pd.DataFrame
+
+
+class _Folder(NamedTuple):
+    path: Path
+    record: Record
+    summary: pd.DataFrame
+    runs: pd.DataFrame
+
+
+class _Cell(NamedTuple):
+    """A cell of one folder: its row in that summary, and its value on every folder's axes."""
+
+    folder: _Folder
+    row: int
+    point: dict[str, Any]
+    reduced: bool
+
+
+def load(*folders: str | Path) -> Tables:
+    """The `summary` and the `runs` of one results folder, or of several joined.
+
+    Cells with the same value on every axis are pooled, and a run that several folders hold counts
+    once; `runs` has each one's base `seed`. An experiment or setting in which the folders differ
+    becomes a column. A joined summary is made anew from the runs, and keeps theory's and the
+    paper's columns.
+    """
+    if not folders:
+        raise Unusable("Give at least one results folder.")
+    saved = [_read(Path(folder).expanduser()) for folder in folders]
+    if len(saved) == 1:
+        return Tables(saved[0].summary, saved[0].runs)
+    _check_same_data(saved)
+    cells = list(_cells(saved))
+    if not _can_pool(cells):
+        cells = [c._replace(point=c.point | {"folder": str(c.folder.path)}) for c in cells]
+
+    points = {tuple(cell.point.values()): cell.point for cell in cells}
+    places = {key: place for place, key in enumerate(points)}
+    renumbered: dict[int, dict[int, int]] = defaultdict(dict)
+    for cell in cells:
+        renumbered[id(cell.folder)][cell.row] = places[tuple(cell.point.values())]
+    parts, known = [], []
+    for folder in saved:
+        own, measures = renumbered[id(folder)], folder.runs.loc[:, "cell":]
+        parts.append(measures.assign(cell=measures["cell"].map(own)))
+        theory = folder.summary.columns.str.startswith(_KNOWN_BEFOREHAND)
+        known.append(folder.summary.loc[list(own), theory].rename(index=own))
+
+    key = ["cell", "seed", "run"]
+    runs = pd.concat(parts).drop_duplicates(key).sort_values(key, ignore_index=True)
+    grid = as_grid(list(points.values()), len(points))
+    summary = summarize(grid, runs)
+    theory = pd.concat(known).groupby(level=0).first()
+    summary = summary.join(theory.drop(columns=summary.columns, errors="ignore"))
+    return Tables(summary, grid.loc[runs["cell"]].reset_index(drop=True).join(runs))
+
+
+def _read(path: Path) -> _Folder:
+    record = required_record(path)
+    if record.get("seeds") is None:
+        raise Unusable(f"{path} is unfinished; run its experiment again to finish it.")
+    summary, runs = read_table(path / "summary.csv"), read_table(path / "runs.parquet")
+    return _Folder(path, record, summary, runs.assign(seed=record["config"]["seed"]))
+
+
+def _check_same_data(saved: list[_Folder]) -> None:
+    for one, other in combinations(saved, 2):
+        for name, digest in one.record["inputs"].items():
+            same_experiment = one.record["experiment"] == other.record["experiment"]
+            if same_experiment and other.record["inputs"].get(name, digest) != digest:
+                raise Unusable(
+                    f"{one.path} and {other.path} differ in the data of {name}. "
+                    "Load them one at a time."
+                )
+
+
+def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
+    """Every folder's cells. A setting in which the folders differ counts as one more axis."""
+    axes = list(dict.fromkeys(axis for folder in saved for axis in axes_of(folder.runs, "cell")))
+    settings = [_settings(folder) for folder in saved]
+    names = dict.fromkeys(name for own in settings for name in own if name not in axes)
+    differing = [n for n in names if len({own[n] for own in settings if n in own}) > 1]
+    for folder, own in zip(saved, settings, strict=True):
+        for first in folder.runs.drop_duplicates("cell").to_dict("records"):
+            point = {axis: _plain(first.get(axis, own.get(axis))) for axis in axes}
+            point |= {name: own.get(name) for name in differing}
+            reduced = str(first.get("path")).startswith("reduced")
+            yield _Cell(folder, first["cell"], point, reduced)
+
+
+def _settings(folder: _Folder) -> dict[str, Any]:
+    """A folder's experiment and flags, but for the flags that only list the values of an axis."""
+    axes = axes_of(folder.summary)
+    values = [set(map(str, folder.summary[axis].dropna())) for axis in axes]
+    ignored = {"seed", "target_se", *axes, *(f"{axis}s" for axis in axes)}
+    found = {"experiment": folder.record["experiment"]}
+    for name, value in folder.record["config"].items():
+        if name not in ignored and not (isinstance(value, list) and {*map(str, value)} in values):
+            several = isinstance(value, list | dict)
+            found[name] = (json.dumps(value) if value else None) if several else value
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if not pd.api.types.is_scalar(value):
+        return tuple(value)
+    return None if pd.isna(value) else value
+
+
+def _can_pool(cells: list[_Cell]) -> bool:
+    """Whether all the cells at each point are known to be the same. Edited code is refused."""
+    by_point = defaultdict(list)
+    for cell in cells:
+        by_point[tuple(cell.point.values())].append(cell)
+    for one, other in (pair for alike in by_point.values() for pair in combinations(alike, 2)):
+        if same := _same_code(one, other):
+            continue
+        name = ", ".join(f"{axis}={v}" for axis, v in one.point.items() if v is not None)
+        both = f"{one.folder.path} and {other.folder.path} both hold {name}"
+        # A user's job may hold all of its experiment's flags, so a longer list changes its digest.
+        there, here = (cell.folder.record["config"] for cell in (one, other))
+        differing = {name for name in there if there[name] != here.get(name)}
+        if same is False and differing <= {"seed", "target_se", *one.point}:
+            raise Unusable(
+                f"{both}, but other code or versions of a method made them. "
+                "Load them one at a time, or run both again with the same code."
+            )
+        log.warning(
+            f"warning: {both}, and do not show that the same code made them, so the column "
+            "`folder` keeps their cells apart. If an earlier release wrote them, run each one's "
+            "command again to record that."
+        )
+        return False
+    return True
+
+
+def _same_code(one: _Cell, other: _Cell) -> bool | None:
+    """Whether two cells differ at most in their base seed, or None if their records do not tell."""
+    pair = one, other
+    seeds = [cell.folder.record["config"]["seed"] for cell in pair]
+    digests, recipes = ([_entry(cell, name) for cell in pair] for name in ("made_by", "recipes"))
+    if one.folder.path.samefile(other.folder.path) or (digests[0] and digests[0] == digests[1]):
+        return True
+    if all(recipes):
+        return not set(recipes[0]).isdisjoint(recipes[1])
+    # An older folder has only its digest, which the other's recipe may give with the older's seed.
+    for own, seed, digest in zip(recipes, seeds[::-1], digests[::-1], strict=True):
+        if any(cell_digest(seed, recipe) == digest for recipe in own or ()):
+            return True
+    if all(digests) and seeds[0] == seeds[1] and one.reduced == other.reduced:
+        return False
+    releases = {_earlier_release(cell.folder.record) for cell in pair}
+    return True if len(releases) == 1 and None not in releases else None
+
+
+def _entry(cell: _Cell, name: str) -> Any:
+    return cell.folder.record[name][cell.row] if name in cell.folder.record else None
+
+
+def _earlier_release(record: Record) -> int | None:
+    """The format of a folder that an earlier release made with none of the user's code.
+
+    Each format was written by one release, so it tells which versions of our methods ran.
+    """
+    ours = record["experiment"] == "asymmetry_sweep" or record.get("figure") != "sweep"
+    methods = str([record["config"].get(name) for name in ("rule", "mitigation")])
+    return record["format"] if ours and ":" not in methods and "recipes" not in record else None

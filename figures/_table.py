@@ -1,0 +1,57 @@
+"""Any sweep as a LaTeX or Markdown table of means and standard errors."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from figures import _columns as columns
+from figures._results.summary import axes_of, is_share
+from figures._results.typeset import estimate, latex, markdown
+
+
+def typeset(
+    summary: pd.DataFrame,
+    kind: str,
+    x: str | None,
+    y: str | Sequence[str] | None,
+    series: str | None,
+    title: str | None,
+    labels: Mapping[str, str],
+) -> str:
+    """A row for each cell; or with `series`, a column for each of its values and each measure."""
+    x, series = (columns.chosen_axis(summary, name) for name in (x, series))
+    shown = [axis for axis in (x, series) if axis]
+    axes = [*columns.other_axes(summary, shown), *([x] if x else [])]
+    axes = axes or [axis for axis in axes_of(summary) if axis != series][:1]
+    names = {axis: columns.value_names(summary[axis], labels) for axis in (*axes, *shown)}
+    keys = pd.Series(list(zip(*(names[axis] for axis in axes), strict=True)) or [()] * len(summary))
+    rows = list(dict.fromkeys(keys))
+    table = pd.DataFrame(rows, columns=[labels.get(a, a.replace("_", " ")) for a in axes])
+
+    measures, parts = columns.chosen_measures(summary, y), [table]
+    for measure in measures:
+        heading, texts = columns.measure_label(measure, labels), _estimates(summary, measure)
+        for value, own in texts.groupby(names[series], sort=False) if series else [("", texts)]:
+            name = columns.describe(series, value, labels) if series else ""
+            name = ", ".join(filter(None, [name, heading * (len(measures) > 1 or not series)]))
+            by_row = dict(zip(keys[own.index], own, strict=True))
+            parts.append(pd.Series([by_row.get(row, "") for row in rows], name=name))
+
+    what = f", of {heading}" if series and len(measures) == 1 else ""
+    notes = [*filter(None, [title]), f"Means over {columns.run_counts(summary)} runs{what}."]
+    notes[-1] += " ± is one standard error."
+    if failed := summary.get("failed", pd.Series([0])).sum():
+        notes[-1] += f" {failed:,} runs diverged, and are left out."
+    table = pd.concat(parts, axis=1)
+    return latex(table, notes, left=len(axes)) if kind == "tex" else markdown(table, notes)
+
+
+def _estimates(summary: pd.DataFrame, measure: str) -> pd.Series:
+    """Shares in percent; anything else to the second digit of its typical standard error."""
+    errors = summary.get(f"{measure}_se", pd.Series(np.nan, summary.index))
+    typical = errors[errors > 0].median()
+    style = f".{max(0, 1 - int(np.floor(np.log10(typical))))}f" if 1e-6 < typical < 1e6 else ".4g"
+    style = ".2%" if is_share(measure) else style
+    texts = [estimate(*pair, style) for pair in zip(summary[measure], errors, strict=True)]
+    return pd.Series(texts, summary.index)

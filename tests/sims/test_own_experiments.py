@@ -1,0 +1,89 @@
+"""A user's `Experiment`, whose jobs the runner knows nothing about."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+import pytest
+import sklearn
+
+from sims import Experiment, Job, grid
+from tests.helpers import refusal, run
+
+pytestmark = pytest.mark.usefixtures("_no_figures")
+
+
+def rows(size, seed, runs):
+    return [{"run": run, "size": size, "bias": 0, "accuracy": 1, "loss": size / 4} for run in runs]
+
+
+def own(**members):
+    class Own(Experiment):
+        size: tuple[int, ...] = (2,)
+
+        def points(self):
+            return grid(size=self.size)
+
+        def jobs(self, points):
+            return [Job([cell], partial(rows, point["size"])) for cell, point in points.items()]
+
+    return type("Own", (dataclass(frozen=True)(Own),), members | {"__module__": __name__})
+
+
+def test_plain_rows_and_a_list_of_columns_will_do(tmp_path, capsys, caplog):
+    run(own(shown=["loss"]), "--seeds 3", tmp_path)
+    assert "0.5 ± 0" in capsys.readouterr().out
+    summary = run(own(), "--seeds 3 --size 1 2", tmp_path)
+    assert summary.loss.tolist() == [0.25, 0.5]
+    assert "already holds 3 runs" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"shown": "loss"}, "shown must be a list"),
+        ({"shown": {"loss": "percent"}}, "format for 'loss'"),
+        ({"points": lambda self: grid(run=(1, 2))}, "rename that axis"),
+        ({"jobs": lambda self, points: None}, "must return a list of Job(cells, work)"),
+        ({"jobs": lambda self, points: [Job(rows, [0])]}, "must return a list of Job(cells, work)"),
+        ({"jobs": lambda self, points: [Job(0, rows)]}, "got the cells 0"),
+        ({"jobs": lambda self, points: [Job([points[0]], rows)]}, "list of keys of `points`"),
+        ({"jobs": lambda self, points: [Job([0], rows, 0)]}, "runs per call"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(tmp_path, capsys, members, message):
+    assert message in refusal(capsys, run, own(**members), "", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda table: None, "must return a data frame"),
+        (lambda table: table.drop(columns="bias"), "bias is not among"),
+        (lambda table: table.assign(run=[0, 1]), "each run in the range("),
+        (lambda table: table.assign(cell=7), "got the cells [7, 7]"),
+        (lambda table: pd.concat([table, table]), "one row for each"),
+        (lambda table: table.assign(accuracy="high"), "must be a number"),
+        (lambda table: table.assign(size=[1.0, 2.0]), "both an axis and a measure"),
+    ],
+)
+def test_a_jobs_first_rows_are_checked_before_the_rest(tmp_path, capsys, spoil, message):
+    calls = []
+
+    def work(seed, runs):
+        calls.append(runs)
+        return spoil(pd.DataFrame(rows(2, seed, runs)))
+
+    kind = own(jobs=lambda self, points: [Job([0], work, 2)])
+    assert message in refusal(capsys, run, kind, "--seeds 2000", tmp_path)
+    assert len(calls) < 500
+
+
+def test_jobs_get_the_callers_scikit_learn_settings(tmp_path):
+    def work(seed, runs):
+        return rows(sklearn.get_config()["working_memory"], seed, runs)
+
+    with sklearn.config_context(working_memory=44):
+        kind = own(jobs=lambda self, points: [Job([0], work)])
+        assert run(kind, "--seeds 2", tmp_path).loss[0] == 11
