@@ -17,7 +17,7 @@ from sims._data.images import Images
 from sims._runner.experiment import Point
 from sims._runner.flags import Positive
 from sims._trials.job import distance_and_accuracy, draw_by_class, job_of
-from sims._vision.experiment import JOB_BYTES, ImageExperiment, Network
+from sims._vision.experiment import JOB_BYTES, ImageExperiment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +96,7 @@ class ClassPriors(ImageExperiment):
 
     def trained(
         self, data: Images, prior: str, seed: int, run: int
-    ) -> tuple[Network, np.ndarray, np.ndarray]:
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
         """A run's network, and its training and test rows."""
         rng = np.random.default_rng([seed, run])
         labels = zip((data.y_train, data.y_test), self.counts(prior), strict=True)

@@ -9,23 +9,18 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax import fit
-from fwba_jax.metrics import asymmetry
-from fwba_jax.mitigations import MITIGATIONS, balancing_threshold
-from fwba_jax.networks import Cut
-from fwba_jax.rules import Descent
+import fwba_jax
 from sims import Job, grid, main
 from sims._claims.reported import reported
 from sims._data.images import Images, load_celeba
 from sims._runner.experiment import Point
 from sims._runner.flags import OneOf
 from sims._trials.job import bias_and_accuracy, job_of
-from sims._vision.convnet import LAYERS
-from sims._vision.experiment import JOB_BYTES, ImageExperiment, Network
+from sims._vision import LAYERS
+from sims._vision.experiment import JOB_BYTES, ImageExperiment
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
-_HEAD_RULE = Descent(learning_rate=0.02, batch_size=64, epochs=10)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +58,12 @@ class DeepExperts(ImageExperiment):
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         early = max(LAYERS["conv3"] - LAYERS[layer] for layer in self.layer)
         memory = JOB_BYTES + 2 ** max(early, 0) * 8192 * len(self.images.y_train)
-        common = self.identity(_HEAD_RULE, *(MITIGATIONS[m] for m in ("parity", "experts", "l1")))
+        named = fwba_jax.mitigations.MITIGATIONS
+        common = self.identity(_small_head_rule(), *(named[m] for m in ("parity", "experts", "l1")))
         made_by = {cell: (*common, point) for cell, point in points.items()}
         for cell, point in points.items():
             if point["mitigation"] in ("debiased", "threshold"):  # they share their last step
-                made_by[cell] += (MITIGATIONS["debiased"],)
+                made_by[cell] += (named["debiased"],)
         return [job_of(partial(self._run, points), made_by, memory=memory)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -105,7 +101,7 @@ class DeepExperts(ImageExperiment):
         )
 
     def _run(self, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
-        data, rule = self.examples(), self.head_rule if self.backbone else _HEAD_RULE
+        data, rule = self.examples(), self.head_rule if self.backbone else _small_head_rule()
         order = np.random.default_rng([seed, run]).permutation(len(data.y_train))
         held_out, train = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(order)))])
         trial = _Trial(data, self.network(data, train, seed, run), rule, train, held_out, seed)
@@ -114,13 +110,18 @@ class DeepExperts(ImageExperiment):
             yield cell, bias_and_accuracy(predicted, data.y_test) | measures
 
 
+def _small_head_rule() -> "fwba_jax.rules.Descent":
+    """The rule by which the small network's last layer is trained again."""
+    return fwba_jax.rules.Descent(learning_rate=0.02, batch_size=64, epochs=10)
+
+
 @dataclass(frozen=True)
 class _Trial:
     """One trained network, and the training and held-out rows on which mitigations are fitted."""
 
     data: Images
-    network: Network
-    head_rule: Descent
+    network: Any  # a ConvNet, or the Head on a backbone
+    head_rule: "fwba_jax.rules.Descent"
     train: np.ndarray
     held_out: np.ndarray
     seed: int
@@ -133,14 +134,14 @@ class _Trial:
             return scores > 0, {"kept": np.mean(coef != 0)}
         cut, x = self._cut(layer), self.data.x_train[self.train]
         if mitigation == "none":
-            share = asymmetry(np.diff(cut.influence(x), axis=0)).item()
+            share = fwba_jax.metrics.asymmetry(np.diff(cut.influence(x), axis=0)).item()
             return cut.predict(self.data.x_test), {"kept": 1.0, "asymmetry": share}
         y = self.data.y_train[self.train]
         mask = cut.parity(x) if mitigation == "parity" else cut.experts(x, y)
         return cut.predict(self.data.x_test, mask), {"kept": mask.mean()}
 
     @cached_property
-    def _cut(self) -> Callable[[str], Cut]:
+    def _cut(self) -> Callable[[str], "fwba_jax.networks.Cut"]:
         """`network.cut`, cached, since each new `Cut` is compiled anew."""
         return cache(self.network.cut)
 
@@ -150,10 +151,12 @@ class _Trial:
         units = self._cut("dense").activations(self.data.x_train[rows])
         y, head = self.data.y_train[rows] == 1, self.network.head
         if mitigation != "threshold":
-            model = fit(units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed)
+            model = fwba_jax.fit(
+                units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed
+            )
             return model.coef, model.intercept
         coef = np.diff(head.weight, axis=0)[0].astype(float)
-        threshold = balancing_threshold(units @ coef, y)
+        threshold = fwba_jax.mitigations.balancing_threshold(units @ coef, y)
         return coef, -threshold if np.isfinite(threshold) else np.diff(np.asarray(head.bias))[0]
 
 

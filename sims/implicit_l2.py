@@ -8,10 +8,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+import fwba_jax
 import theory
-from fwba_jax import Cell, plan, sample
-from fwba_jax.mitigations import MITIGATIONS, Task
-from fwba_jax.rules import Descent, Ridge
 from sims import Job, Sweep, grid, main
 from sims._runner.experiment import Described, Point
 from sims._runner.flags import Share
@@ -47,12 +45,18 @@ class ImplicitL2(Sweep):
         along = grid(**common, epochs=self.epochs, l1_strength=None)
         return along + grid(**common, epochs=max(self.epochs), l1_strength=self.l1_strength)
 
-    def rule_at(self, point: Point) -> Descent:
+    def rule_at(self, point: Point) -> "fwba_jax.rules.Descent":
+        from fwba_jax.rules import Descent
+
         steps = Descent.learning_rate if self.learning_rate is None else self.learning_rate
         penalty: Any = "l1" if point["l1_strength"] else "none"
         return Descent(learning_rate=steps, epochs=point["epochs"], penalty=penalty)
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        from fwba_jax import Cell, plan
+        from fwba_jax.mitigations import MITIGATIONS
+        from fwba_jax.rules import Ridge
+
         super().jobs(points)  # for its checks
         # Every moment of the unpenalized fit is a checkpoint of one training.
         data, longest = theory.synthetic(weak=self.weak), max(self.epochs)
@@ -76,10 +80,13 @@ class ImplicitL2(Sweep):
     def _compare(
         self, family: Any, points: Mapping[int, Point], seed: int, runs: range
     ) -> pd.DataFrame:
+        from fwba_jax.mitigations import Task
+        from fwba_jax.rules import Ridge
+
         data, rows = theory.synthetic(weak=self.weak), []
         for run, fits in family.run(seed, runs).groupby("run"):
             theta = {fit.cell: _parameters(fit) for fit in fits.itertuples()}
-            X, y = sample(data, self.n, seed=seed, run=run)
+            X, y = fwba_jax.sample(data, self.n, seed=seed, run=run)
             task = Task(Ridge(), X[None], y[None])
             path = np.array([_parameters(task.train(Ridge(lam=lam, lam_b=lam))) for lam in _LAMS])
             for cell, point in points.items():

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax.datasets import Dataset, load
-from fwba_jax.distributions import Resampled
 from sims import Sweep, grid, main
 from sims._claims.ink import ink_test
 from sims._data.flags import DataFlags
 from sims._data.images import best_at_hand, load_images
 from sims._runner.experiment import Point
 from sims._runner.flags import Count
-from sims._vision.backbone import load_backbone
 
 _USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
 _ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"
@@ -58,7 +56,7 @@ class LearningCurve(Sweep, DataFlags):
             points += grid(dataset=name, n=sizes, **axes)
         return points
 
-    def distribution(self, point: Point) -> Resampled:
+    def distribution(self, point: Point) -> Any:
         return self._distributions[point["dataset"], point["prior"]]
 
     def inputs(self) -> dict[str, Any]:
@@ -123,7 +121,9 @@ class LearningCurve(Sweep, DataFlags):
         return np.array([X.mean(dtype=float) for X in images])
 
     @cached_property
-    def _distributions(self) -> dict[tuple[str, float], Resampled]:
+    def _distributions(self) -> dict[tuple[str, float], Any]:
+        from fwba_jax.distributions import Resampled
+
         return {
             (name, prior): Resampled(data.X, data.y, prior=prior, groups=data.groups)
             for name, data in self._sets.items()
@@ -149,6 +149,8 @@ class LearningCurve(Sweep, DataFlags):
 
     def _units(self) -> Dataset:
         """The backbone's units for CIFAR-10's test images of birds and frogs."""
+        from sims._vision.backbone import load_backbone
+
         name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
         images = self.read(load_images, name)
         bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))

@@ -3,9 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from fwba_jax.rules import RULES
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
+
+_RULES = (
+    *("sgd", "sgd-hinge", "sgd-squared-hinge", "sgd-modified-huber", "sgd-perceptron"),
+    *("sgd-averaged", "sgd-one-pass", "momentum", "adam", "gd"),
+    *("lbfgs", "lbfgs-penalized-intercept", "svm", "naive-bayes"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,7 @@ class LearningRules(Sweep):
     """Training rows."""
     weak: tuple[int, ...] = (1000,)
     """Weak features."""
-    rule: tuple[str, ...] = tuple(RULES)
+    rule: tuple[str, ...] = _RULES
     """The rules to compare."""
 
     def points(self) -> list[Point]:

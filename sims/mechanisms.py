@@ -7,53 +7,49 @@ from typing import Annotated, Any, NamedTuple
 
 import pandas as pd
 
+import fwba_jax
 from figures._results.typeset import estimate
 from fwba_jax.datasets import Dataset, load
-from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
-from fwba_jax.rules import Descent
 from sims import Sweep, grid, main
-from sims._data.equal_spreads import with_equal_spreads
 from sims._data.flags import DataFlags
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
-from sims._trials.two_layer import TwoLayer
 from theory import Gaussians, Group, synthetic
 
 _REAL = "fashion-mnist"
-# Each kind of data, from its number of features.
-_EQUAL_SPREADS: dict[str, Callable[[int], Any]] = {
-    "normal": lambda d: synthetic(weak=d),
-    "correlated": lambda d: Correlated(synthetic(weak=d), 0.1, factors=4),
-    "noisy-labels": lambda d: LabelNoise(synthetic(weak=d), 0.1),
+# Each kind of data, from the module `fwba_jax.distributions` and a number of features.
+_EQUAL_SPREADS: dict[str, Callable[[Any, int], Any]] = {
+    "normal": lambda kinds, d: synthetic(weak=d),
+    "correlated": lambda kinds, d: kinds.Correlated(synthetic(weak=d), 0.1, factors=4),
+    "noisy-labels": lambda kinds, d: kinds.LabelNoise(synthetic(weak=d), 0.1),
 }
-_UNEQUAL_SPREADS: dict[str, Callable[[int], Any]] = {
-    "unequal-variances": lambda d: Gaussians([Group(d, 0, 0.5, 5, variance1=20)]),
-    "rectified": lambda d: Rectified(Gaussians([Group(d, -1, -0.7, 1)])),
-    "poisson": lambda d: Poisson([(d, 0.05, 0.1)]),
-    "bernoulli": lambda d: Bernoulli([(d, 0.05, 0.1)]),
-    "poisson-from-zero": lambda d: Poisson([(d, 0, 0.03)]),
+_UNEQUAL_SPREADS: dict[str, Callable[[Any, int], Any]] = {
+    "unequal-variances": lambda kinds, d: Gaussians([Group(d, 0, 0.5, 5, variance1=20)]),
+    "rectified": lambda kinds, d: kinds.Rectified(Gaussians([Group(d, -1, -0.7, 1)])),
+    "poisson": lambda kinds, d: kinds.Poisson([(d, 0.05, 0.1)]),
+    "bernoulli": lambda kinds, d: kinds.Bernoulli([(d, 0.05, 0.1)]),
+    "poisson-from-zero": lambda kinds, d: kinds.Poisson([(d, 0, 0.03)]),
 }
 _SYNTHETIC = _EQUAL_SPREADS | _UNEQUAL_SPREADS
 
 
 class _Method(NamedTuple):
-    rule: Any
+    rule: str
     mitigation: str = "none"
     equal_spreads: bool = False
 
 
-_NETWORK = TwoLayer()
 _METHODS = {
     "sgd": _Method("sgd"),
     "centered": _Method("sgd", "centered"),
-    "fast-intercept": _Method(Descent(intercept_rate=100)),
+    "fast-intercept": _Method("fast-intercept"),
     "lbfgs": _Method("lbfgs"),
     "equal-sgd": _Method("sgd", equal_spreads=True),
     "equal-centered": _Method("sgd", "centered", equal_spreads=True),
     "equal-lbfgs": _Method("lbfgs", equal_spreads=True),
     "debiased": _Method("sgd", "debiased"),
-    "network": _Method(_NETWORK),
-    "centered-network": _Method(_NETWORK, "centered"),
+    "network": _Method("network"),
+    "centered-network": _Method("network", "centered"),
 }
 
 
@@ -91,7 +87,11 @@ class Mechanisms(Sweep, DataFlags):
         return self._distributions[point["data"]][_METHODS[point["method"]].equal_spreads]
 
     def rule_at(self, point: Point) -> Any:
-        return _METHODS[point["method"]].rule
+        from sims._trials.two_layer import TwoLayer
+
+        own = {"network": TwoLayer(), "fast-intercept": fwba_jax.rules.Descent(intercept_rate=100)}
+        rule = _METHODS[point["method"]].rule
+        return own.get(rule, rule)
 
     def inputs(self) -> dict[str, Any]:
         return {_REAL: (self._images.X, self._images.y)} if _REAL in self.data else {}
@@ -112,12 +112,14 @@ class Mechanisms(Sweep, DataFlags):
     @cached_property
     def _distributions(self) -> dict[str, tuple[Any, Any]]:
         """For each kind of data, its distribution, and the same with equal spreads."""
-        found = {}
+        from sims._data.equal_spreads import with_equal_spreads
+
+        found, kinds = {}, fwba_jax.distributions
         for name in self.data:
             if name == _REAL:
-                data = Resampled(self._images.X, self._images.y, prior=0.5)
+                data = kinds.Resampled(self._images.X, self._images.y, prior=0.5)
             else:
-                data = _SYNTHETIC[name](self.weak)
+                data = _SYNTHETIC[name](kinds, self.weak)
             found[name] = data, data if name in _EQUAL_SPREADS else with_equal_spreads(data)
         return found
 

@@ -13,7 +13,6 @@ from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._runner.cli import command_line
 from sims._runner.flags import OneOf, Options
-from sims._runner.run import Results, run
 
 log = logging.getLogger("sims.paper")
 
@@ -73,6 +72,8 @@ class Paper:
     """Print each experiment's cells, runs and memory, and stop."""
 
     def write(self) -> None:
+        from sims._runner.run import run  # it imports JAX, which --help must not wait for
+
         out = self.out or Path("results", "paper-quick" if self.quick else "paper")
         kinds = [_class_of(name) for name in dict.fromkeys(self.only or EXPERIMENTS)]
         shared = Options(**self._flags_for(Options))
@@ -96,7 +97,7 @@ class Paper:
         """The values of those of this command's flags that the dataclass `kind` has too."""
         return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
 
-    def _page(self, done: list[tuple[Experiment, Results]]) -> str:
+    def _page(self, done: list[tuple[Experiment, Any]]) -> str:
         remarks = [remark for _, results in done for remark in results.remarks]
         templates = jinja2.Environment(loader=jinja2.PackageLoader("sims", "."), autoescape=True)
         return templates.get_template("paper.html").render(

@@ -16,7 +16,6 @@ from sims._data.tables import load_adult
 from sims._runner.display import readable
 from sims._runner.experiment import Point
 from sims._sweep.axes import method_at
-from sims._trials.adult import Adult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +64,8 @@ class ProtectedAttribute(Sweep, DataFlags):
         }
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        from sims._trials.adult import Adult
+
         jobs = super().jobs({cell: p for cell, p in points.items() if p["data"] == "kitchen"})
         methods = {cell: method_at(p) for cell, p in points.items() if p["data"] == "adult"}
         if methods and not isinstance(self._adult, str):

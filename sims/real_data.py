@@ -8,19 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+import fwba_jax
 import theory
 from figures._results import typeset
-from fwba_jax import Cell, plan
 from fwba_jax.datasets import DATASETS, Dataset, load
-from fwba_jax.metrics import asymmetry
-from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from sims import Experiment, Job, grid, main
 from sims._claims.reported import reported
 from sims._data.flags import DataFlags
 from sims._runner.experiment import Described, Point
 from sims._runner.flags import OneOf
 from sims._sweep.axes import method_at
-from sims._trials.splits import Splits
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
 _USUAL = (
@@ -68,9 +65,12 @@ class RealData(Experiment, DataFlags):
             return points
         # By default, a mitigation is skipped for the rules that it does not support.
         rules = {name: method_at({"rule": name})[0] for name in self.rule}
-        return [p for p in points if MITIGATIONS[p["mitigation"]].supports(rules[p["rule"]])]
+        named = fwba_jax.mitigations.MITIGATIONS
+        return [p for p in points if named[p["mitigation"]].supports(rules[p["rule"]])]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
+        from sims._trials.splits import Splits
+
         methods = {cell: method_at(point) for cell, point in points.items()}
         jobs = []
         for name, data in self._loaded.items():
@@ -129,10 +129,12 @@ class RealData(Experiment, DataFlags):
         }
 
 
-def _synthetic_jobs(methods: Mapping[int, tuple[Any, Mitigation]]) -> list[Job]:
+def _synthetic_jobs(methods: Mapping[int, tuple[Any, Any]]) -> list[Job]:
     """The synthetic row, whose runs draw new training rows in place of splitting a data set."""
-    cells = {cell: Cell(_SYNTHETIC, _SYNTHETIC_ROWS, *how) for cell, how in methods.items()}
-    (family,) = plan(cells, weights=True)
+    cells = {
+        cell: fwba_jax.Cell(_SYNTHETIC, _SYNTHETIC_ROWS, *how) for cell, how in methods.items()
+    }
+    (family,) = fwba_jax.plan(cells, weights=True)
 
     def made_by(cell: int) -> tuple[Any, ...]:
         return "with asymmetry", *family.made_by(cell)
@@ -143,6 +145,7 @@ def _synthetic_jobs(methods: Mapping[int, tuple[Any, Mitigation]]) -> list[Job]:
 
 def _with_asymmetry(family: Any, seed: int, runs: range) -> pd.DataFrame:
     rows = family.run(seed, runs)
+    asymmetry = fwba_jax.metrics.asymmetry
     rows["asymmetry"] = [np.nan if coef is None else asymmetry(coef) for coef in rows["coef"]]
     return rows.drop(columns=["coef", "intercept", "path"])
 

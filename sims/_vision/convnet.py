@@ -15,12 +15,12 @@ from jax import Array, lax
 from jaxtyping import Float, Int, UInt8
 
 from fwba_jax.networks import Cut
+from sims._vision import LAYERS
 from sims._vision.cache import cached
 
 log = logging.getLogger(__name__)
 
 VERSION = 1  # part of the name of saved weights: raise it when the layers or the training change
-LAYERS = {"conv1": 1, "conv2": 2, "conv3": 3, "dense": 4}
 _CHANNELS, _UNITS = (3, 16, 32, 64), 256
 _BATCH, _PEAK_RATE, _DECAY = 64, 0.05, 5e-4
 _SECONDS_BETWEEN_LINES = 15

@@ -3,24 +3,25 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax.rules import Descent
+import fwba_jax
 from sims import Experiment
 from sims._data.flags import DataFlags
 from sims._data.images import Images, best_at_hand, load_images
 from sims._runner.digests import digest
 from sims._runner.flags import INCIDENTAL, Count
-from sims._vision import convnet
-from sims._vision.backbone import Backbone, load_backbone
 from sims._vision.cache import cache_folder
-from sims._vision.head import Head, train_head
+
+if TYPE_CHECKING:  # these import JAX, which --help must not wait for
+    from sims._vision.backbone import Backbone
+    from sims._vision.convnet import ConvNet
+    from sims._vision.head import Head
 
 JOB_BYTES = 1.2e9
-Network = convnet.ConvNet | Head
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,8 @@ class ImageExperiment(Experiment, DataFlags):
 
     def identity(self, *methods: Any) -> tuple[Any, ...]:
         """What identifies a cell's saved runs, apart from its point. `methods` are its fixes."""
+        from sims._vision import convnet
+
         common = (self.name, convnet.VERSION, self.inputs(), self.epochs, self.train_rows, *methods)
         return (*common, self.head_rule) if self.backbone else common
 
@@ -93,14 +96,16 @@ class ImageExperiment(Experiment, DataFlags):
         return replace(data, x_train=x_train, x_test=x_test)
 
     @property
-    def head_rule(self) -> Descent:
-        return Descent(epochs=self.epochs)
+    def head_rule(self) -> "fwba_jax.rules.Descent":
+        return fwba_jax.rules.Descent(epochs=self.epochs)
 
-    def network(self, data: Images, rows: np.ndarray, seed: int, run: int) -> Network:
+    def network(self, data: Images, rows: np.ndarray, seed: int, run: int) -> "ConvNet | Head":
         """The network trained on these rows of `examples()`, from the cache if it is there."""
+        from sims._vision import convnet, head
+
         x, y = data.x_train[rows], data.y_train[rows].astype(np.int32)
         if self.backbone:
-            return train_head(self.head_rule, x, y, len(data.classes), seed, run)
+            return head.train_head(self.head_rule, x, y, len(data.classes), seed, run)
         shape = np.array([convnet.VERSION, len(data.classes), self.epochs, data.mirrorable])
         return convnet.load_or_train(
             x,
@@ -114,6 +119,8 @@ class ImageExperiment(Experiment, DataFlags):
         )
 
     @cached_property
-    def _backbone(self) -> Backbone | None:
+    def _backbone(self) -> "Backbone | None":
+        from sims._vision.backbone import load_backbone
+
         name = self.backbone
         return None if name is None else load_backbone(name, self.pixels, download=self.download)
