@@ -13,23 +13,33 @@ from figures._results import typeset
 from figures._results.typeset import estimate
 from sims import Experiment, Job, grid, main
 from sims._data.flags import DataFlags
-from sims._data.tables import load_adult, load_banking, load_scores
+from sims._data.tables import load_adult, load_banking, load_goemotions, load_scores
 from sims._runner.digests import digest_inputs
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
-from sims._trials.job import distance_and_accuracy, job_of
+from sims._trials.job import job_of
 from sims.class_priors import ClassPriors
 
 _VERSION = 1  # part of the identity of saved runs: raise it when a trial's results change
 _BY_SCORES = ("none", "logit-adjustment", "batch-calibration", "match-prior")
+_AFTER_A_SHIFT = ("none", "saved-offsets", "old-prior", "adapt")
 _METHODS = {
     "banking77-logistic": (*_BY_SCORES, "debiased"),
     "banking77-naive-bayes": (*_BY_SCORES, "debiased"),
     "zero-shot": ("none", *_BY_SCORES[2:], "match-prior-10-wrong", "match-prior-20-wrong"),
     "adult-boosted-trees": (*_BY_SCORES, "debiased", "tuned-accuracy", "tuned-balanced"),
     "ten-classes": (*_BY_SCORES, "experts"),
+    "zero-shot-shifted": _AFTER_A_SHIFT,
+    "banking77-shifted": _AFTER_A_SHIFT,
+    "goemotions": ("none", "tuned-f1", "match-prior"),
 }
-_COLUMNS = {"total variation %": "bias", "accuracy %": "accuracy", "its change": "accuracy_change"}
+CASES = tuple(_METHODS)
+_COLUMNS = {
+    "total variation %": "bias",
+    "accuracy %": "accuracy",
+    "its change": "accuracy_change",
+    "macro F1 %": "macro_f1",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +54,10 @@ class PriorMatching(Experiment, DataFlags):
     default_seeds = 5
     baseline: ClassVar = ("method", "none")
 
-    cases: Annotated[tuple[str, ...], OneOf("case", _METHODS)] = tuple(_METHODS)
-    """The data and models to run. Those whose data is missing are skipped."""
+    cases: Annotated[tuple[str, ...], OneOf("case", _METHODS)] = CASES[:5]
+    """The data and models to run. Those whose data is missing are skipped. There are also
+    zero-shot-shifted and banking77-shifted, where the prior moves, and goemotions, which has
+    several labels a row."""
     epochs: Annotated[int, Count(least=1, most=10**5)] = ClassPriors.epochs
     """Passes over the ten classes' training images."""
     train_rows: Annotated[int, Count(least=20)] = ClassPriors.train_rows
@@ -78,8 +90,9 @@ class PriorMatching(Experiment, DataFlags):
         summary = summary.dropna(subset="bias")
         table = summary[["case", "method"]].copy()
         for title, name in _COLUMNS.items():
-            pairs = zip(summary[name], summary[f"{name}_se"], strict=True)
-            table[title] = [estimate(value, error, ".1%") for value, error in pairs]
+            if name in summary:
+                pairs = zip(summary[name], summary[f"{name}_se"], strict=True)
+                table[title] = [estimate(value, error, ".1%") for value, error in pairs]
         return table
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
@@ -91,6 +104,8 @@ class PriorMatching(Experiment, DataFlags):
         ]
         if isinstance(images := self._loaded.get("ten-classes"), ClassPriors):
             notes.append(f"The ten classes are those of {images.images.source}.")
+        if "macro_f1" in summary:
+            notes.append("For goemotions, the total variation is the sum of the labels' |bias|.")
         return notes
 
     @cached_property
@@ -100,9 +115,14 @@ class PriorMatching(Experiment, DataFlags):
         def images(**where: Any) -> ClassPriors:
             return ClassPriors(epochs=self.epochs, train_rows=self.train_rows, **where).resolved()
 
-        loaders: dict[str, Any] = {"ten-classes": images, "zero-shot": load_scores}
-        loaders |= {"adult-boosted-trees": load_adult}
-        return {case: self.read_or_explain(loaders.get(case, load_banking)) for case in self.cases}
+        loaders: dict[str, Any] = {
+            "adult": load_adult,
+            "banking77": load_banking,
+            "goemotions": load_goemotions,
+            "ten": images,
+            "zero": load_scores,
+        }
+        return {case: self.read_or_explain(loaders[case.split("-")[0]]) for case in self.cases}
 
     def _run(self, case: str, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
         from sims._trials import rivals
@@ -113,10 +133,13 @@ class PriorMatching(Experiment, DataFlags):
             "zero-shot": rivals.zero_shot,
             "adult-boosted-trees": rivals.adult,
             "ten-classes": partial(rivals.ten_classes, seed=seed, run=run),
+            "zero-shot-shifted": rivals.zero_shot_shifted,
+            "banking77-shifted": rivals.banking_shifted,
+            "goemotions": rivals.emotions,
         }
-        truth, methods = trials[case](self._loaded[case], np.random.default_rng([seed, run, 2]))
+        trial = trials[case](self._loaded[case], np.random.default_rng([seed, run, 2]))
         for cell, point in points.items():
-            yield cell, distance_and_accuracy(methods[point["method"]](), truth)
+            yield cell, trial.measure(trial.methods[point["method"]](), trial.truth)
 
 
 if __name__ == "__main__":

@@ -10,14 +10,17 @@ from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 from fwba_jax import Correction
 from fwba_jax.estimators import DebiasedClassifier
-from sims._trials.job import draw_by_class
+from sims._trials.job import distance_and_accuracy, draw_by_class
 
 _LEAST_KEPT, _FEWEST_ROWS = 0.03, 4
+_SHIFTED_ROWS = 1000
 
 # Each method by name, as a function that fits it and returns its predictions for the test rows.
 Methods = dict[str, Callable[[], np.ndarray]]
@@ -26,6 +29,7 @@ Methods = dict[str, Callable[[], np.ndarray]]
 class Trial(NamedTuple):
     truth: np.ndarray
     methods: Methods
+    measure: Callable[[np.ndarray, np.ndarray], dict[str, Any]] = distance_and_accuracy
 
 
 def banking(
@@ -87,6 +91,71 @@ def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) 
     methods = _from_scores(scores[0], scores[1], counts / counts.sum(), y)
     methods["experts"] = lambda: cut.predict(images.x_test[measured], cut.experts(x, y))
     return Trial(images.y_test[measured], methods)
+
+
+def zero_shot_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    logits = tables[0].drop(columns="label")
+    return _with_shifted_prior(
+        logits.to_numpy(), logits.columns.get_indexer(tables[0]["label"]), rng
+    )
+
+
+def banking_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    """Naive Bayes, trained on all of Banking77's training rows."""
+    train, test = tables
+    y, classes = pd.factorize(train["category"], sort=True)
+    model = make_pipeline(TfidfVectorizer(), MultinomialNB(alpha=0.1)).fit(train["text"], y)
+    logits = model.predict_log_proba(test["text"])
+    return _with_shifted_prior(logits, classes.get_indexer(test["category"]), rng)
+
+
+def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    """Several labels a row, by a logistic regression each. Runs split dev and test rows anew."""
+    train, rest = tables[0], pd.concat(tables[1:])
+    words = TfidfVectorizer(min_df=2)
+    X, X_rest = words.fit_transform(train["text"]), words.transform(rest["text"])
+    Y, Y_rest = (table.drop(columns="text").to_numpy() for table in (train, rest))
+    model = LogisticRegression(solver="liblinear", random_state=0)
+    logits = np.column_stack([model.fit(X, y).decision_function(X_rest) for y in Y.T])
+    seen, measured = _halves(len(logits), rng)
+
+    def best_for_f1(y: np.ndarray, scores: np.ndarray) -> float:
+        precision, recall, thresholds = precision_recall_curve(y, scores)
+        f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+        return thresholds[f1[:-1].argmax()]
+
+    def measure(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+        return {
+            "bias": np.abs(predicted.mean(axis=0) - truth.mean(axis=0)).sum(),
+            "accuracy": np.mean(predicted == truth),
+            "macro_f1": f1_score(truth, predicted, average="macro", zero_division=0),
+        }
+
+    new, old, labels = logits[measured], logits[seen], Y_rest[seen]
+    methods: Methods = {
+        "none": lambda: new > 0,
+        "tuned-f1": lambda: new >= list(map(best_for_f1, labels.T, old.T)),
+        "match-prior": lambda: Correction.fit(old, y=labels, kind="logits").predict(new),
+    }
+    return Trial(Y_rest[measured], methods, measure)
+
+
+def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> Trial:
+    """Fit to half of the rows, and measure on others, drawn to a prior from a flat Dirichlet."""
+    counts = np.bincount(truth)
+    seen = draw_by_class(truth, counts // 2, rng)
+    rest = np.setdiff1d(np.arange(len(truth)), seen)
+    chances = (rng.dirichlet(np.ones(len(counts))) / (counts - counts // 2))[truth[rest]]
+    measured = rng.choice(rest, _SHIFTED_ROWS, p=chances / chances.sum())
+    saved, new = Correction.fit(logits[seen], y=truth[seen], kind="logits"), logits[measured]
+    methods: Methods = {
+        "none": lambda: new.argmax(axis=1),
+        # Not by `predict`, which would rightly warn that the shares have moved.
+        "saved-offsets": lambda: (new + saved.offsets).argmax(axis=1),
+        "old-prior": lambda: Correction.fit(new, prior=saved.prior, kind="logits").predict(new),
+        "adapt": lambda: saved.adapt(new).predict(new),
+    }
+    return Trial(truth[measured], methods)
 
 
 def _halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
