@@ -3,17 +3,15 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
-from fwba_jax._audit.table import audit_table
-from fwba_jax._cli.flags import parse_flags
+from fwba_jax._cli.flags import find_file, parse_flags
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import make_folder, write_atomically
-from fwba_jax._io.inputs import read_inputs
 from fwba_jax._io.options import Columns
 
 log = logging.getLogger(__name__)
@@ -35,7 +33,7 @@ class _Request(Columns):
     """
 
     file: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="FILE")] = None
-    """CSV, TSV or JSON Lines (also gzipped), Parquet or a folder of it, xlsx, .npz or .mat."""
+    """CSV, TSV or JSON Lines (also gzipped), Parquet (also a folder), xlsx, .npy, .npz, .mat."""
     max_bias: float | None = None
     """Exit with status 1 if any class or group is significantly over this, as in 0.05."""
     out: Path | None = None
@@ -46,13 +44,21 @@ class _Request(Columns):
     """What to train: logistic regression by this solver. sgd is the paper's."""
     ignore: tuple[str, ...] = ()
     """Columns not to train on."""
+    group_scores: tyro.conf.Suppress[tuple[str, ...]] = ()
 
 
 def main(flags: Sequence[str]) -> None:
-    request, path = _find_file(parse_flags(_Request, flags, prog="fwba audit"))
+    request, path = find_file(parse_flags(_Request, flags, prog="fwba audit"))
+    if not (request.target or request.targets):
+        raise Mistake("Name the column of true labels, with --target; or several, with --targets.")
     if request.max_bias is not None and not 0 <= request.max_bias < 1:
         raise Mistake(f"--max-bias is a share, as 0.05 is for 5 points; got {request.max_bias:g}.")
-    trains = not (request.predictions or request.scores)
+
+    # Imported only now, so that --help and a mistyped flag are answered at once.
+    from fwba_jax._audit.table import audit_table
+    from fwba_jax._io.inputs import read_inputs
+
+    trains = not (request.predictions or request.scores or path.suffix.lower() == ".npy")
     if request.out:
         _check_overwrites(request.out, path, list(_OUTPUTS)[: 2 + trains])
     inputs, saves = read_inputs(path, request), bool(request.out)
@@ -64,17 +70,6 @@ def main(flags: Sequence[str]) -> None:
     if request.max_bias is not None and (failure := report.gate_failure(request.max_bias)):
         print(failure, file=sys.stderr)
         sys.exit(1)
-
-
-def _find_file(request: _Request) -> tuple[_Request, Path]:
-    """Find FILE where it was typed last, and so was parsed as one more value of a flag."""
-    if request.file is not None:
-        return request, request.file
-    for flag in ("predictions", "group", "scores"):
-        *names, last = getattr(request, flag) or [""]
-        if names and Path(last).exists():
-            return replace(request, **{flag: tuple(names)}), Path(last)  # type: ignore[arg-type]
-    raise Mistake("Name the file to audit: fwba audit FILE --target COLUMN.")
 
 
 def _check_overwrites(folder: Path, source: Path, names: list[str]) -> None:

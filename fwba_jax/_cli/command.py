@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ def command() -> Iterator[None]:
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a label's letters
     atexit.register(gc.freeze)  # collecting the imported libraries' objects takes a second
     try:
         with ExitStack() as afterwards:

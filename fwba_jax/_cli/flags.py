@@ -3,7 +3,9 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import tyro
@@ -25,6 +27,16 @@ def parse_flags(
     registry.primitive_rule(_whole_numbers)
     config = (tyro.conf.FlagCreatePairsOff,)
     return tyro.cli(target, args=words, config=config, registry=registry, **about)
+
+
+def find_file(request: Any) -> tuple[Any, Path]:
+    """The flags and their FILE, which if typed last was parsed as one more value of a flag."""
+    if request.file is not None:
+        return request, request.file
+    for flag, values in vars(request).items():
+        if isinstance(values, tuple) and len(values) > 1 and Path(values[-1]).exists():
+            return replace(request, **{flag: values[:-1]}), Path(values[-1])
+    raise Mistake("Name the file to read, right after the command: fwba audit FILE, fwba fix FILE.")
 
 
 def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[str]:

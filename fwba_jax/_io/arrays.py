@@ -1,6 +1,8 @@
 """Named arrays from `.npz`, `.npy`, `.mat` and `.safetensors` files."""
 
+import struct
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +12,10 @@ from scipy import io, sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
+from fwba_jax._io import limits
 from fwba_jax._io.files import reading
 
-MAX_BYTES = 8 << 30
+_MAT_COMPRESSED = 15
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 
@@ -21,13 +24,6 @@ class Quantized(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: str
-
-
-def check_unpacked_size(path: Path, limit: int) -> None:
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    if size > limit:
-        raise Mistake(f"it unpacks to {size / 2**30:.1f} GiB; the limit is {limit >> 30} GiB.")
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -41,6 +37,22 @@ def read_arrays(path: Path) -> dict[str, Any]:
     reader = look_up("reader for the file type", path.suffix.lower(), readers)
     with reading(path):
         return reader(path)
+
+
+def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """The shape of each dense array in a compressed kind of file, from the headers alone."""
+    with reading(path):
+        if path.suffix.lower() == ".mat":
+            _check_mat(path)
+            return {name: shape for name, shape, kind in io.whosmat(path) if kind != "sparse"}
+        shapes, npy = {}, np.lib.format
+        with zipfile.ZipFile(path) as archive:
+            for name in filter(lambda name: name.endswith(".npy"), archive.namelist()):
+                with archive.open(name) as file:
+                    is_old = npy.read_magic(file) == (1, 0)
+                    read = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+                    shapes[name.removesuffix(".npy")] = read(file)[0]
+        return shapes
 
 
 def find(arrays: dict[str, Any], name: str, path: Path | str) -> Any:
@@ -78,7 +90,7 @@ def feature_matrix(arrays: dict[str, Any], rows: int, path: Path) -> Any:
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
-    check_unpacked_size(path, MAX_BYTES)
+    limits.check_zip(path, limits.MAX_ARRAY_BYTES)
     with np.load(path, allow_pickle=False) as archive:
         arrays = {}
         for name in archive.files:
@@ -112,9 +124,23 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _read_mat(path: Path) -> dict[str, Any]:
-    if io.matlab.matfile_version(path)[0] == 2:
+def _check_mat(path: Path) -> None:
+    """Refuse the HDF5 format, and arrays whose tags say that they unpack past the limit."""
+    if (version := io.matlab.matfile_version(path)[0]) == 2:
         raise Mistake("it is in MATLAB's v7.3 format; save it again with the option -v7.")
+    with path.open("rb") as file:
+        tag, size = struct.Struct("<II" if file.read(128).endswith(b"IM") else ">II"), 0
+        while version == 1 and len(head := file.read(tag.size)) == tag.size:
+            kind, length = tag.unpack(head)
+            end = file.tell() + length
+            if kind == _MAT_COMPRESSED:
+                length = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
+            limits.check_bytes(size := size + length, limits.MAX_ARRAY_BYTES)
+            file.seek(end)
+
+
+def _read_mat(path: Path) -> dict[str, Any]:
+    _check_mat(path)
     arrays = {}
     for name, array in io.loadmat(path, spmatrix=False).items():
         if sparse.issparse(array):

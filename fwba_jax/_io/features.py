@@ -10,6 +10,7 @@ from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
+from fwba_jax._io.cells import to_numpy
 from fwba_jax._io.labels import labels
 from fwba_jax._io.table import Table
 from fwba_jax._io.values import numeric_columns
@@ -36,7 +37,7 @@ def features(
     decimal: str | None,
 ) -> Features:
     """Keep numeric columns, one-hot encode the rest, and drop identifiers and constants."""
-    columns = {name: column[rows] for name, column in table.columns.items() if name not in skip}
+    columns = {name: each.filter(rows) for name, each in table.columns.items() if name not in skip}
     numbers = numeric_columns(columns, missing, decimal, table.separator)
     blocks, names, identifiers, constants, gaps = [], [], [], [], {}
     for name, column in columns.items():
@@ -44,11 +45,12 @@ def features(
             constants.append(name)  # it would act as a second intercept
             continue
         if name in numbers and not _is_row_counter(name, numbers[name]):
-            blocks.append(numbers[name][:, None])
+            blocks.append(numbers[name].astype(float)[:, None])
             names.append(name)
             gaps[name] = int(np.isnan(numbers[name]).sum())
             continue
-        codes, categories = pd.factorize(labels(column, missing=missing)[0], use_na_sentinel=False)
+        (cleaned,) = labels(to_numpy(column), missing=missing)
+        codes, categories = pd.factorize(cleaned, use_na_sentinel=False)
         if name in numbers or len(categories) > max(len(codes) / 2, 5):
             identifiers.append(name)
         elif len(categories) < 2:

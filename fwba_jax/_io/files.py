@@ -1,19 +1,25 @@
 """Name the file in any error from reading it, and never leave a file half written."""
 
+import csv
 import os
 import re
 import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import UnknownName
 
-_NUMBER = re.compile(r" *(-|[+-]([\d.,]+(e[+-]?\d+)?|inf))", re.I)
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A spreadsheet runs a cell that starts so as a formula, unless it is only a signed number.
+FORMULA_START = r"^ *[-=+@\t\r\n]"
+SIGNED_NUMBER = r"(?i)^ *(-|[+-]([\d.,]+(e[+-]?\d+)?%?|inf))$"
 
 
 @contextmanager
@@ -63,15 +69,17 @@ def write_atomically(
             os.fsync(file.fileno())
 
 
-def to_csv(table: pd.DataFrame, separator: str = ",") -> str:
+def to_csv(table: "pd.DataFrame") -> str:
     """The table as CSV, with a `'` before any text that a spreadsheet would run as a formula."""
 
     def as_text(cell: object) -> object:
-        risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-        return f"'{cell}" if risky and not _NUMBER.fullmatch(str(cell)) else cell
+        risky = isinstance(cell, str) and re.match(FORMULA_START, cell)
+        return f"'{cell}" if risky and not re.fullmatch(SIGNED_NUMBER, str(cell)) else cell
 
     table = table.copy(deep=False)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].astype(object).map(as_text)
     header = [str(as_text(name)) for name in table]
-    return table.to_csv(index=False, header=header, sep=separator, lineterminator="\n")
+    write = partial(table.to_csv, index=False, header=header, lineterminator="\n")
+    # The csv module does not quote a bare carriage return, which then splits its row.
+    return write(quoting=csv.QUOTE_NONNUMERIC) if "\r" in (text := write()) else text

@@ -89,9 +89,17 @@ def read_labels(
 
 def match_label(typed: str, classes: Sequence[Any]) -> Any:
     """The one class that `typed` is a spelling of, or else the text itself."""
-    same = [c for c in classes if exact_key(c) == exact_key(typed)]
-    same = same or [c for c in classes if label_key(c) == label_key(typed)]
-    return same[0] if len(same) == 1 else typed
+    return match_labels([typed], classes)[0]
+
+
+def match_labels(texts: Sequence[Any], classes: Sequence[Any]) -> list[Any]:
+    """`match_label` for each of many texts."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for label in classes:
+        exact[exact_key(label)].append(label)
+        loose[label_key(label)].append(label)
+    found = ((text, exact.get(exact_key(text)) or loose[label_key(text)]) for text in texts)
+    return [same[0] if len(same) == 1 else text for text, same in found]
 
 
 def _spellings(texts: Iterable[str]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 This module imports nothing slow, so that --help is quick.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
@@ -38,20 +38,42 @@ class Layout:
 
 @dataclass(frozen=True, kw_only=True)
 class Columns(Layout):
-    target: str
+    """Flags that say which columns hold what. One that takes several takes a pattern too."""
+
+    target: str | None = None
     """The column of true labels."""
-    positive: str | None = None
-    """The class that signed figures refer to; by default the one that sorts last."""
+    targets: tuple[str, ...] = ()
+    """Instead, for several labels a row: a column of 0 and 1 for each label."""
     predictions: tuple[str, ...] = ()
-    """The column of labels that your model predicted, for rows that it was not trained on. Several
-    are compared in pairs."""
+    """The column of labels that your model predicted, for rows that it was not trained on. An
+    audit compares several in pairs. With --targets, a column for each label."""
     scores: tuple[str, ...] = ()
-    """Its probabilities or logits: a column for each class, or one for two classes."""
+    """Its scores: a column for each class, or a pattern such as 'p_*'; one column for two classes;
+    one whose cells hold lists, or labels with scores; or an .npy file."""
+    kind: Literal["probabilities", "logits", "log-probabilities", "losses"] | None = None
+    """What the scores are, where their numbers leave a doubt."""
     classes: tuple[str, ...] = ()
-    """The class of each score column, if their names do not say."""
+    """The class of each score column, if their names do not say. With one column, give both
+    classes, with the column's own last."""
     group: tuple[str, ...] = ()
-    """Columns of groups to compare, such as sex. Several are audited each, and crossed."""
+    """Columns of groups, such as sex. Several are crossed."""
+    group_scores: tuple[str, ...] = ()
+    """Columns with each row's chance of being in each group, for when later rows will come without
+    their group."""
     weights: str | None = None
     """A column that says how many cases each row stands for, as in a survey."""
+    unit: str | None = None
+    """A column that is the same in rows that belong together, such as one patient's."""
+    positive: str | None = None
+    """The class that signed figures refer to; by default the one that sorts last."""
     train: Path | None = None
     """A file of the training rows, with the same target and group columns."""
+
+    def as_flags(self, *names: str) -> list[str]:
+        """The words that would give these fields, and those of `Layout`, their values."""
+        words = []
+        for name in (*names, *(field.name for field in fields(Layout))):
+            if (value := getattr(self, name)) != getattr(Columns, name):
+                values = value if isinstance(value, tuple) else [value] * (value is not True)
+                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        return words

@@ -1,34 +1,69 @@
 """A file's columns of scores, and the class that each is for."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import class_code
+from fwba_jax._inputs.labels import class_code, sort_key
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.labels import match_label
+from fwba_jax._inputs.score_forms import unpack_cells
+from fwba_jax._io.cells import Column, is_text, to_matrix
+from fwba_jax._io.labels import label_key, match_label, match_labels
 from fwba_jax._io.options import Layout
 from fwba_jax._io.table import Table
 from fwba_jax._io.values import numeric_columns
 
+_COLUMNS_AT_ONCE = 64
+
+
+class ScoreColumns(NamedTuple):
+    """Scores as a matrix, before their classes are known.
+
+    Attributes:
+        names: Each column's name; or for scores that were in one cell, its label or position.
+        stems: The names, less the fixed part of the pattern that matched them.
+        partial: Whether rows list only their best labels, so that a class may have no column.
+    """
+
+    values: Float[np.ndarray, "n columns"]
+    names: list[str]
+    stems: list[str]
+    partial: bool = False
+
+
+def score_columns(table: Table, chosen: Mapping[str, str | None], layout: Layout) -> ScoreColumns:
+    """Read the columns that `select_columns` chose, or unpack the cells of the only one."""
+    first, *others = chosen
+    if not others and (cells := _unpacked(first, table.columns[first], layout)):
+        return cells if len(cells.names) > 1 or cells.partial else cells._replace(names=[first])
+    stems = [stem or name for name, stem in chosen.items()]
+    return ScoreColumns(numbers(table, list(chosen), layout), list(chosen), stems)
+
 
 def numbers(table: Table, names: Sequence[str], layout: Layout) -> Float[np.ndarray, "n columns"]:
     """The named columns as a matrix of numbers, with NaN for missing ones and 5% as 0.05."""
-    if len(set(names)) < len(names):
-        raise Mistake(f"A column is named twice among {listing(names)}.")
-    columns = {name: table.columns[name] for name in names}
-    found = numeric_columns(columns, layout.missing, layout.decimal, table.separator)
-    if others := [name for name in names if name not in found]:
-        raise Mistake(f"The column {listing(others, 5)} must hold numbers.")
-    values = np.column_stack([found[name] for name in names])
-    for place, name in enumerate(names):
-        if any(isinstance(cell, str) and "%" in cell for cell in columns[name][:20]):
-            values[:, place] /= 100
+    single = all(table.columns[name].type == pa.float32() for name in names)
+    values = np.empty((len(table.columns[names[0]]), len(names)), np.float32 if single else float)
+    for first in range(0, len(names), _COLUMNS_AT_ONCE):
+        columns = {name: table.columns[name] for name in names[first : first + _COLUMNS_AT_ONCE]}
+        found = numeric_columns(columns, layout.missing, layout.decimal, table.separator)
+        if others := [name for name in columns if name not in found]:
+            raise Mistake(f"The column {listing(others, 5)} must hold numbers.")
+        for name, column in columns.items():
+            if is_text(column.type) and "%" in str(column.slice(0, 20).to_pylist()):
+                found[name] = found[name] / 100
+            else:
+                table.numeric.add(name)
+        values[:, first : first + len(columns)] = np.array(list(found.values())).T
     return values
 
 
@@ -38,18 +73,42 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
     With `known` classes, the names must be theirs; their order is never taken as a guess.
     """
     if given and len(given) != len(names):
-        raise Mistake(f"--classes needs one label for each of the {len(names):,} score columns.")
-    candidates = [given] if given else _trimmed_names(names)
-    options = ([match_label(text, known) for text in each] for each in candidates)
-    best = max(options, key=lambda classes: len(set(classes) & set(known)))
-    if lacking := [label for label in known if label not in best]:
         raise Mistake(
-            f"No score column is for the label {listing(lacking, 10)}. Correct it; or name the "
-            "columns after the classes, or give their classes in order with --classes."
+            f"--classes needs a label for each of the {len(names):,} scores: {listing(names, 10)}."
+        )
+    best = nearest_classes(given or names, known, trim=not given)
+    if lacking := sorted(set(known) - set(best), key=sort_key):
+        raise Mistake(
+            f"No score column is for the label {listing(lacking, 10)}; they are for "
+            f"{listing(best, 10)}. Correct it; or name the columns after the classes, or give "
+            "their classes in that order with --classes."
         )
     if len(set(best)) < len(best):
         raise Mistake(f"Several score columns are for one class: {listing(best, 10)}.")
     return best
+
+
+def nearest_classes(names: Sequence[str], known: Sequence[Any], *, trim: bool = True) -> list[Any]:
+    """The names as labels, less whatever common prefix and suffix makes most of them `known`."""
+    options = (match_labels(each, known) for each in (_trimmed_names(names) if trim else [names]))
+    best, most = list[Any](), -1
+    for option in options:
+        if (found := len(set(option) & set(known))) > most:
+            best, most = option, found
+        if most == len(known):
+            break
+    if all(isinstance(label, int) for label in known):
+        return [int(c) if re.fullmatch(r"0|-?[1-9]\d{0,9}", str(c)) else c for c in best]
+    return best
+
+
+def without_common_words(names: Sequence[str]) -> list[str]:
+    """The names less the whole words that all start or end with: is_spam and is_sale lose is_."""
+    backward = [name[::-1] for name in names]
+    shared = (commonprefix(each) for each in (names, backward))  # noqa: RUF071
+    start, end = (len(re.sub(r"[^\W_]+$", "", text)) for text in shared)
+    cut = [name[start : len(name) - end] for name in names]
+    return cut if len(names) > 1 and all(cut) else list(names)
 
 
 def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> Any:
@@ -62,6 +121,43 @@ def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> An
         label for text in (*endings, *words) if (label := match_label(text, classes)) in classes
     ]
     return found[0] if found else None
+
+
+def _unpacked(name: str, column: Column, layout: Layout) -> ScoreColumns | None:
+    """The scores in a column of lists or records, also as text; None for a column of numbers."""
+    values, labels = to_matrix(column), None
+    if values is None:
+        start = column.drop_null().slice(0, 1000).to_pylist()
+        has_brackets = any(str(cell).lstrip().startswith(("[", "{", "(")) for cell in start)
+        if not (pa.types.is_nested(column.type) or has_brackets):
+            return None
+        # In slices, so that the cells never all exist as Python objects.
+        parts = (column.slice(first, 1000).to_pylist() for first in range(0, len(column), 1000))
+        frame = unpack_cells(chain.from_iterable(parts), f"the column {name!r}")
+        if not isinstance(frame.columns, pd.RangeIndex):
+            frame = frame if layout.exact_labels else _merge_spellings(name, frame)
+            labels = frame.columns
+        values = frame.to_numpy()
+    names = list(map(str, range(values.shape[1]) if labels is None else labels))
+    blank = np.isnan(values)
+    partial = labels is not None and (len(names) == 1 or (blank.any(1) & ~blank.all(1)).any())
+    return ScoreColumns(values, names, names, bool(partial))
+
+
+def _merge_spellings(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Join the columns of labels such as "Spam" and "spam", under the commonest spelling."""
+    spellings = defaultdict(list)
+    for label in frame.count().sort_values(ascending=False, kind="stable").index:
+        spellings[label_key(label)].append(label)
+    for first, *others in spellings.values():
+        for other in others:
+            if (frame[first].notna() & frame[other].notna()).any():
+                raise Mistake(
+                    f"A row of the column {name!r} scores both {first!r} and {other!r}. Combine "
+                    "them, or pass --exact-labels if they are different classes."
+                )
+            frame[first] = frame[first].fillna(frame.pop(other))
+    return frame
 
 
 def _trimmed_names(names: Sequence[str]) -> list[Sequence[str]]:

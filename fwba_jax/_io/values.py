@@ -6,14 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.cells import Column, is_number, is_text, to_floats, to_numpy
 from fwba_jax._io.grid import plain
 from fwba_jax._io.labels import label_key
 
 _ALSO_MISSING_AMONG_NUMBERS = {"-", ".", "none"}
 _UNITS = re.compile(r"[$€£¥%]|(?<=\d)[\s'\u2019](?=\d{3})")
-_SURELY_DECIMAL = re.compile(r"[+-]?(0\.\d+|\d+\.(\d\d?|\d{4,}))(e[+-]?\d+)?", re.I)
+_SURELY_DECIMAL = r"^[+-]?(0\.\d+|\d+\.(\d\d?|\d{4,}))([eE][+-]?\d+)?$"
 _THOUSANDS = {".": ",", ",": "."}  # for each decimal mark
 _NUMBER = {
     mark: re.compile(
@@ -26,7 +29,7 @@ _NUMBER = {
 
 
 def numeric_columns(
-    columns: Mapping[str, np.ndarray], missing: Collection[str], decimal: str | None, separator: str
+    columns: Mapping[str, Column], missing: Collection[str], decimal: str | None, separator: str
 ) -> dict[str, np.ndarray]:
     """The columns that hold numbers, with NaN for what is missing.
 
@@ -40,7 +43,9 @@ def numeric_columns(
     numbers = {}
     for name, found in readings.items():
         if len(found) == 2:
-            example = next(str(cell) for cell in columns[name] if re.search(r"\d[.,]\d", str(cell)))
+            example = next(
+                c for c in map(str, to_numpy(columns[name])) if re.search(r"\d[.,]\d", c)
+            )
             usual = {"."} if separator != ";" and "." in example else set()
             if len(marks or usual) != 1:
                 raise Mistake(
@@ -54,16 +59,15 @@ def numeric_columns(
 
 
 def _parse_by_mark(
-    name: str, column: np.ndarray, absent: set[str], decimal: str | None
+    name: str, column: Column, absent: set[str], decimal: str | None
 ) -> dict[str, np.ndarray]:
     """The column's numbers for each decimal mark that fits it. The key is "" if both agree."""
-    if column.dtype.kind in "biuf":
-        return {"": _without_markers(column, absent)}
-    # A cell such as 0.25 proves that the mark is a point, and then NumPy can parse the column.
-    if decimal != "," and any(_SURELY_DECIMAL.fullmatch(str(cell)) for cell in column[:20]):
-        with suppress(TypeError, ValueError):
-            return {".": _without_markers(column.astype(float), absent)}
-    codes, values = pd.factorize(column)
+    if is_number(column.type):
+        return {"": _without_markers(to_floats(column), absent)}
+    if decimal != "," and is_text(column.type):
+        with suppress(pa.ArrowInvalid):
+            return {".": _without_markers(_parse_plain_decimals(column, absent, decimal), absent)}
+    codes, values = pd.factorize(to_numpy(column))
     texts = [
         "nan" if cell in absent else _UNITS.sub("", cell).strip().replace("\u2212", "-")
         for cell in map(plain, values)
@@ -81,13 +85,24 @@ def _parse_by_mark(
         stray = str(values[max(fits.values(), key=np.sum).argmin()])
         raise Mistake(
             f"The column {name!r} holds numbers, but also {stray!r}. Correct that value, add it "
-            "to --missing, or leave the column out with --ignore."
+            "to --missing, or if it is a feature, leave the column out with --ignore."
         )
     return found
+
+
+def _parse_plain_decimals(column: Column, absent: set[str], decimal: str | None) -> np.ndarray:
+    """Parse a column such as 0.25, 1e-3 in one call; raise `ArrowInvalid` for any other."""
+    column = column.cast(pa.string())
+    blank = pc.is_in(column, pa.array([*absent, *map(str.upper, absent)]))
+    if pc.any(blank).as_py():
+        column = pc.if_else(blank, None, column)
+    proofs = pc.match_substring_regex(column.drop_null().slice(0, 100), _SURELY_DECIMAL)
+    if not (decimal or pc.any(proofs).as_py()):
+        raise pa.ArrowInvalid("No cell proves that the point is a decimal mark.")
+    return to_floats(column)
 
 
 def _without_markers(numbers: np.ndarray, absent: set[str]) -> np.ndarray:
     """Put NaN in place of numbers, such as -999, that the user says mark a missing value."""
     codes = [number for number in map(label_key, absent) if not isinstance(number, str)]
-    numbers = numbers.astype(float, copy=False)
     return np.where(np.isin(numbers, codes), np.nan, numbers) if codes else numbers

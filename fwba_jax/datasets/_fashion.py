@@ -1,6 +1,7 @@
 """Fashion-MNIST's test split, two classes at a time."""
 
 import gzip
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +44,17 @@ def pair_of(text: str) -> tuple[int, int]:
 
 def read(images: Path, labels: Path, pair: tuple[int, int] = (5, 9)) -> tuple[np.ndarray, ...]:
     """The pair's images as rows of pixels from 0 to 1, and whether each is of the second class."""
-    X, y = _read_idx(images, axes=3), _read_idx(labels, axes=1)
+    X = _read_idx(images, 3, images.stat().st_mtime_ns)
+    y = _read_idx(labels, 1, labels.stat().st_mtime_ns)
     if len(X) != len(y) or not np.isin(pair, y).all():
         raise Mistake(f"{labels} must label each image of {images.name}, and have both classes.")
     chosen = np.isin(y, pair)
     return X[chosen].reshape(chosen.sum(), -1) / np.float32(255), y[chosen] == pair[1]
 
 
-def _read_idx(path: Path, axes: int) -> np.ndarray:
+@lru_cache(2)
+def _read_idx(path: Path, axes: int, modified: int) -> np.ndarray:
+    """Cached until the file is `modified`, since an experiment may load all 45 pairs."""
     with reading(path), gzip.open(path) as file:
         if file.read(4) != bytes([0, 0, 8, axes]):
             raise Mistake(f"it is not an IDX file of bytes with {axes} axes.")

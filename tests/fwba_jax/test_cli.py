@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import shlex
 
@@ -9,7 +10,8 @@ from scipy import io, sparse
 
 import theory
 from fwba_jax import _cli, sample
-from fwba_jax._io import grid
+from fwba_jax._io import grid, limits, progress
+from fwba_jax._io.cells import from_values
 from fwba_jax._io.features import features
 from fwba_jax._io.inputs import read_inputs
 from fwba_jax._io.options import MISSING, Columns
@@ -74,7 +76,7 @@ def test_predictions(audit):
 def training_data(path):
     """The labels and the features that `fwba audit --target label` would train on."""
     inputs = read_inputs(path, Columns(target="label"))
-    found = features(inputs.table, slice(None), {inputs.target}, MISSING, None)
+    found = features(inputs.table, np.full(60, True), {inputs.target}, MISSING, None)
     return inputs.y.tolist(), found.X.tolist(), found.names
 
 
@@ -174,6 +176,9 @@ def as_r_writes(path):
 def in_parts(path):
     TABLE.to_parquet(path, partition_cols=["sex"])
     (path / "_SUCCESS").touch()
+    for hidden in ("_temporary/0/sex=f", ".staging", "sex=f/.ipynb_checkpoints"):
+        (path / hidden).mkdir(parents=True)
+        TABLE[:9].drop(columns="sex").to_parquet(path / hidden / "part.parquet")
 
 
 @pytest.mark.parametrize(
@@ -288,7 +293,7 @@ def test_numeric_labels_and_missing_values(audit):
     ],
 )
 def test_numbers(cells, others, separator, numbers):
-    columns = {"x": np.array(cells, object), "other": np.array(others or ["1"], object)}
+    columns = {"x": from_values(cells), "other": from_values(others or ["1"])}
     np.testing.assert_array_equal(numeric_columns(columns, MISSING, None, separator)["x"], numbers)
 
 
@@ -324,9 +329,86 @@ def test_mistakes_are_named(audit, capsys, content, flags, message):
     assert message in refusal(capsys, audit, content, flags)
 
 
-def test_the_size_limit(audit, capsys, monkeypatch):
-    monkeypatch.setattr(grid, "MAX_CELLS", 100)
-    assert "more than 100 cells" in refusal(capsys, audit, CLEAN, COLUMNS)
+def gzipped(text):
+    return lambda path: path.write_bytes(gzip.compress(text.encode()))
+
+
+ZEROS = {"y": np.zeros(30_000, np.int8), "p": np.zeros(30_000, np.int8)}
+WIDE = {"y": [0, 1], "p": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("t.csv.gz", gzipped("y,p\n" + "0,1\n" * 9_000), "more than 10,000 cells"),
+        ("t.csv.gz", gzipped("y,p\n" + "\n" * 20_000), "more than 10,000 cells"),
+        ("t.csv.gz", gzipped("y,p\n" + f"0,{'1' * 999}\n" * 9_000), "unpacks to more"),
+        ("t.csv.gz", gzipped("y,p\n0," + "1" * 3_000_000), "a line of more"),
+        ("t.jsonl.gz", gzipped('{"y":0,"p":1}\n' * 9_000), "more than 10,000 cells"),
+        ("t.parquet", pd.DataFrame(ZEROS).to_parquet, "more than 20,000 cells"),
+        ("t.parquet", pd.DataFrame({"y": [0], "p": [ZEROS["p"]]}).to_parquet, "20,000 cells"),
+        ("t.parquet", pd.DataFrame({"y": 0, "p": ["x" * 9_000] * 900}).to_parquet, "unpacks to"),
+        ("t.npz", lambda path: np.savez_compressed(path, **ZEROS), "more than 20,000 cells"),
+        ("t.npz", lambda path: np.savez_compressed(path, **WIDE, X=np.zeros(10**6)), "unpacks to"),
+        ("t.mat", lambda path: io.savemat(path, ZEROS, do_compression=True), "20,000 cells"),
+        (
+            "t.mat",
+            lambda path: io.savemat(path, WIDE | {"X": np.zeros(10**6)}, do_compression=True),
+            "unpacks to",
+        ),
+        ("t.xlsx", TABLE.to_excel, "unpacks to"),
+    ],
+)
+def test_a_file_past_the_limits_is_refused_before_it_is_unpacked(
+    audit, capsys, monkeypatch, name, write, message
+):
+    small = {
+        "CELLS": 10_000,
+        "FILE_BYTES": 5 << 20,
+        "ARRAY_BYTES": 5 << 20,
+        "SHEET_BYTES": 999,
+        "LINE_BYTES": 1 << 20,
+    }
+    for limit, value in small.items():
+        monkeypatch.setattr(limits, f"MAX_{limit}", value)
+    for reader in (
+        "fwba_jax._io.grid.read_columns",
+        "json.loads",
+        "numpy.load",
+        "scipy.io.loadmat",
+    ):
+        monkeypatch.setattr(reader, None)
+    assert message in refusal(capsys, audit, write, "--target y --predictions p", name)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_large_file_is_read_like_a_small_one(tmp_path, clean, caplog, monkeypatch, spelling):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 87)
+    caplog.set_level("INFO")
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(SPELLINGS[spelling].encode()))
+    assert training_data(tmp_path / "t.csv.gz") == clean
+    assert "Reading: 60 rows so far." in caplog.text
+
+
+def test_quotes_that_swallow_rows_of_a_large_file_are_named(audit, capsys, monkeypatch):
+    monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 87)
+    content = CLEAN.replace(",f,", ',"f,', 2)
+    assert "line 2 has a stray" in refusal(capsys, audit, content, COLUMNS)
+
+
+def test_a_console_that_lacks_a_labels_letters(tmp_path):
+    (tmp_path / "t.csv").write_text(pairs("猫,猫", "犬,猫", "犬,犬"), encoding="utf-8")
+    done = typed("fwba audit t.csv --target y --predictions p", tmp_path, PYTHONIOENCODING="cp1252")
+    assert (done.returncode, "\\u732b" in done.stdout) == (0, True), done.stderr
+
+
+def test_help_imports_nothing_slow(tmp_path):
+    for name in ("audit", "fix"):
+        done = typed(f"fwba {name} --help", tmp_path, PYTHONPROFILEIMPORTTIME="1")
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert ("--targets" in done.stdout, "tyro" in imported) == (True, True)
+        assert imported.isdisjoint({"pandas", "pyarrow", "scipy", "jax"})
 
 
 def test_the_saved_coefficients_are_the_fixed_model(audit, tmp_path):
