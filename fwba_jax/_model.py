@@ -1,55 +1,109 @@
 """Fitted classifiers. Users' pickles name this module and its classes, so they stay here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import codes_in
+from fwba_jax._inputs.names import listing
+
+NEVER = -1e30  # the intercept of a class that a training set lacks, so that it is never predicted
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
     """The classifier h(x) = [coef.x + intercept > 0], or a batch of them on leading axes.
 
-    `converged` is False where a rule that seeks an optimum could not confirm that it reached it.
-    `classes` names class 0 and class 1, if the labels were not 0 and 1.
+    With more than two `classes`, `coef` has a row for each and `intercept` an entry for each, and
+    the class with the highest score is predicted.
+
+    Attributes:
+        converged: False where a rule that seeks an optimum could not confirm that it reached it.
+        classes: The labels, in order. None means the two labels 0 and 1.
+        columns: The column names of the data frame that it was fitted to, if any. Later data
+            frames are matched to them by name.
     """
 
     coef: Float[np.ndarray, "*batch d"]
     intercept: Float[np.ndarray, "*batch"]
     converged: Bool[np.ndarray, "*batch"]
-    classes: np.ndarray | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    classes: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
+    _batched: ClassVar[tuple[str, ...]] = ("coef", "intercept", "converged")
 
     @property
     def failed(self) -> Bool[np.ndarray, "*batch"]:
         """Where training diverged: some parameter is not finite."""
-        return ~(np.isfinite(self.coef).all(axis=-1) & np.isfinite(self.intercept))
+        failed = ~(np.isfinite(self.coef).all(axis=-1) & np.isfinite(self.intercept))
+        return failed.any(axis=-1) if self._many else failed
 
-    def decision_function(self, X: Float[Any, "*batch n d"]) -> Float[np.ndarray, "*batch n"]:
-        """The score of each row."""
-        X, coef = X if sparse.issparse(X) else np.asarray(X), np.asarray(self.coef, float)
+    def decision_function(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
+        """The score of each row; or with more than two classes, its score for each."""
+        X, coef = in_column_order(X, self.columns), np.asarray(self.coef, float)
         if X.shape[-1:] != coef.shape[-1:]:
             raise Mistake(f"X must have {coef.shape[-1]:,} columns; got shape {X.shape}.")
+        if self._many:
+            return X @ coef.mT + np.asarray(self.intercept)[..., None, :]
         return (X @ coef[..., None])[..., 0] + np.asarray(self.intercept)[..., None]
 
-    def predict(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
+    def predict(self, X: Float[Any, "*batch n d"], **options: Any) -> np.ndarray:
         """Whether each row is called class 1; or with `classes`, its label."""
         with np.errstate(invalid="ignore", over="ignore"):
-            scores = np.asarray(self.decision_function(X), float)
+            scores = np.asarray(self.decision_function(X, **options), float)
         if not np.isfinite(scores).all():
-            check_rows(X)
+            check_rows(in_column_order(X, self.columns))
             if self.failed.all():
                 raise Mistake("This model's training diverged, so it predicts nothing.")
-        return _labeled(scores > 0, self.classes)
+        return _labeled(scores.argmax(axis=-1) if self._many else scores > 0, self.classes)
 
-    def __getitem__(self, index: Any) -> "LinearModel":
+    def __getitem__(self, index: Any) -> Self:
         """Index the batch axes."""
-        parts = (self.coef[index], self.intercept[index], self.converged[index])
-        return LinearModel(*parts, classes=self.classes)
+        return replace(self, **{name: getattr(self, name)[index] for name in self._batched})
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels that `predict` gives, in order, under scikit-learn's name for them."""
+        return np.array([False, True]) if self.classes is None else self.classes
+
+    @property
+    def _many(self) -> bool:
+        return self.classes is not None and len(self.classes) > 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupedLinearModel(LinearModel):
+    """A `LinearModel` that adds `group_offsets[g]` to the intercept for rows of `groups[g]`."""
+
+    group_offsets: Float[np.ndarray, "*batch groups"]
+    groups: Sequence[Any]
+    _batched = (*LinearModel._batched, "group_offsets")
+
+    def decision_function(self, X: Any, sensitive_features: Any = None) -> np.ndarray:
+        """The scores of rows whose protected groups are `sensitive_features`."""
+        scores, axis = super().decision_function(X), np.ndim(self.converged)
+        if np.shape(sensitive_features) != scores.shape[axis : axis + 1]:
+            raise Mistake(
+                "This model has offsets for each protected group; pass sensitive_features, with "
+                f"one group for each of the {scores.shape[axis]:,} rows."
+            )
+        codes = codes_in(sensitive_features, self.groups)
+        if (codes < 0).any():
+            raise Mistake(
+                f"{np.sum(codes < 0):,} rows have a group that is missing, or was not fitted. The "
+                f"groups are {listing(self.groups, 10)}."
+            )
+        return scores + self.group_offsets.take(codes, axis)
+
+    def _for_group(self, group: int) -> LinearModel:
+        intercept = self.intercept + self.group_offsets.take(group, np.ndim(self.converged))
+        return LinearModel(self.coef, intercept, self.converged, classes=self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +120,10 @@ class Frame:
         """Convert a model that was trained on transformed rows into one that takes raw rows."""
         if isinstance(model, Classifier):
             return replace(model, frame=self)
+        frame = self[..., None, :] if model._many else self
         with np.errstate(invalid="ignore", over="ignore"):  # a run that diverged stays so
-            coef = np.multiply(model.coef, self.stretch, dtype=float)
-            intercept = model.intercept - np.vecdot(coef, self.origin)
+            coef = np.multiply(model.coef, frame.stretch, dtype=float)
+            intercept = model.intercept - np.vecdot(coef, frame.origin)
         return replace(model, coef=coef, intercept=intercept)
 
     def __getitem__(self, index: Any) -> "Frame":
@@ -77,27 +132,34 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """Wraps a fitted `estimator` that is not linear. `frame`, if set, transforms its rows."""
+    """Wraps an `estimator` that is not linear, and was fitted to the labels 0, 1, 2 and so on.
+
+    `frame`, if set, transforms its rows. `classes` and `columns` are as in `LinearModel`.
+    """
 
     estimator: Any
     converged: bool = True
     frame: Frame | None = None
     classes: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
     failed = False
 
     def predict(self, X: Float[Any, "n d"]) -> np.ndarray:
         """Whether each row is called class 1; or with `classes`, its label."""
-        X = np.asarray(X)
-        check_rows(X)
-        said = np.asarray(
-            self.estimator.predict(self.frame.transform(X) if self.frame else X.copy())
+        X, count = (
+            in_column_order(X, self.columns),
+            2 if self.classes is None else len(self.classes),
         )
-        if said.shape not in ((len(X),), (len(X), 1)) or not is_binary(said):
+        check_rows(X)
+        rows = self.frame.transform(X) if self.frame else X.copy()
+        said = np.asarray(self.estimator.predict(rows))
+        if said.shape not in ((X.shape[0],), (X.shape[0], 1)) or not are_codes(said, count):
             raise Mistake(
-                f"{type(self.estimator).__name__}.predict must give 0 or 1 for each of {len(X):,} "
-                f"rows; got shape {said.shape}, starting {said.ravel()[:3].tolist()}."
+                f"{type(self.estimator).__name__}.predict must give {code_range(count)} for each "
+                f"of {X.shape[0]:,} rows; got shape {said.shape}, starting "
+                f"{said.ravel()[:3].tolist()}."
             )
-        return _labeled(said.ravel() == 1, self.classes)
+        return _labeled(as_codes(said.ravel(), count), self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +168,7 @@ class Classifiers:
 
     each: np.ndarray
     classes: np.ndarray | None = None
+    columns: tuple[str, ...] | None = None
 
     @property
     def failed(self) -> Bool[np.ndarray, "*batch"]:
@@ -116,8 +179,9 @@ class Classifiers:
         return np.vectorize(lambda model: model.converged, [bool])(self.each)
 
     def predict(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
-        X = np.broadcast_to(X, self.each.shape + np.shape(X)[-2:])
-        said = np.zeros(X.shape[:-1], bool)
+        X = in_column_order(X, self.columns)
+        X = np.broadcast_to(X, self.each.shape + X.shape[-2:])
+        said = np.zeros(X.shape[:-1], bool if self.classes is None else int)
         for index in zip(*np.nonzero(~self.failed), strict=True):
             said[index] = self.each[index].predict(X[index])
         return _labeled(said, self.classes)
@@ -125,9 +189,9 @@ class Classifiers:
     def __getitem__(self, index: Any) -> Any:
         chosen = self.each[index]
         if isinstance(chosen, np.ndarray) and chosen.ndim:
-            return Classifiers(chosen, self.classes)
+            return replace(self, each=chosen)
         model = chosen.item() if isinstance(chosen, np.ndarray) else chosen
-        return replace(model, classes=self.classes)
+        return replace(model, classes=self.classes, columns=self.columns)
 
 
 Models = LinearModel | Classifiers
@@ -136,9 +200,27 @@ Models = LinearModel | Classifiers
 def stack(models: Sequence[Any]) -> Any:
     """Join classifiers into a batch: a `LinearModel` if all are linear, else `Classifiers`."""
     if not all(isinstance(model, LinearModel) for model in models):
-        return Classifiers(np.fromiter(models, object))
-    parts = zip(*((model.coef, model.intercept, model.converged) for model in models), strict=True)
-    return LinearModel(*map(np.stack, parts))
+        return Classifiers(np.fromiter(models, object), models[0].classes)
+    parts = {name: np.stack([getattr(m, name) for m in models]) for name in models[0]._batched}
+    return replace(models[0], **parts)
+
+
+def in_column_order(X: Any, columns: tuple[str, ...] | None) -> Any:
+    """`X` as an array. If it is a data frame with named columns, take `columns` from it by name."""
+    if columns is not None and (names := column_names(X)) not in (None, columns):
+        if missing := [name for name in columns if name not in X]:
+            raise Mistake(
+                f"X lacks the columns {listing(missing, 10)}, which the model was fitted to. It "
+                f"has {listing(names, 10)}. To go by position, pass X.to_numpy()."
+            )
+        X = X[list(columns)]
+    return X if sparse.issparse(X) else np.asarray(X)
+
+
+def column_names(X: Any) -> Any:
+    """A data frame's column names, if they are all text; otherwise None."""
+    named = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+    return tuple(X.columns) if named else None
 
 
 def as_rows(X: Any) -> np.ndarray:
@@ -160,12 +242,28 @@ def check_rows(X: Any) -> None:
         raise Mistake("X has missing or infinite values; fill them in or drop their rows.")
 
 
-def is_binary(labels: np.ndarray) -> bool:
-    return labels.dtype.kind in "biufO" and bool(((labels == 0) | (labels == 1)).all())
+def are_codes(labels: np.ndarray, count: int) -> bool:
+    """Whether every label is a whole number from 0 to `count` - 1."""
+    kind = labels.dtype.kind
+    return kind == "b" or (kind in "iufO" and bool(np.isin(labels, range(count)).all()))
 
 
-def _labeled(is_class_1: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    return is_class_1 if classes is None else classes[is_class_1.astype(int)]
+def as_codes(codes: np.ndarray, count: int) -> np.ndarray:
+    """Class codes in the form that trainers take: booleans for two classes, and else integers."""
+    return codes == 1 if count == 2 else codes.astype(np.int32, copy=False)
+
+
+def code_range(count: int) -> str:
+    return "0 or 1" if count == 2 else f"a whole number from 0 to {count - 1}"
+
+
+def coded_classes(count: int) -> np.ndarray | None:
+    """The `classes` of a model that predicts class codes."""
+    return None if count == 2 else np.arange(count)
+
+
+def _labeled(codes: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    return codes if classes is None else classes[codes.astype(int)]
 
 
 def asymmetry(coef: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:

@@ -69,6 +69,8 @@ class Descent:
         isotropic_optimizer: Declares that `optimizer` commutes with rotations, as momentum does
             and Adam does not.
         intercept_rate: A factor on the intercept's step.
+        multiclass: For more than two classes: "ovr" trains each against the rest, as scikit-learn
+            does, and "softmax" descends the multinomial logistic loss.
     """
 
     loss: Callable[[Array], Array] = losses.logistic
@@ -81,6 +83,7 @@ class Descent:
     averaged: bool = False
     isotropic_optimizer: bool = False
     intercept_rate: float = 1.0
+    multiclass: Literal["ovr", "softmax"] = "ovr"
 
     def __post_init__(self) -> None:
         if not callable(self.learning_rate):
@@ -93,6 +96,9 @@ class Descent:
                 "learning_rate=0.001, not optax.adam(0.001)."
             )
         look_up("penalty", self.penalty, dict.fromkeys(["l2", "l1", "none"]))
+        look_up("multiclass", self.multiclass, dict.fromkeys(["ovr", "softmax"]))
+        if self.multiclass == "softmax" and self.loss is not losses.logistic:
+            raise Mistake("Softmax is the logistic loss of many classes; drop it, or drop loss.")
         check_positive("alpha", self.alpha, or_zero=True)
         check_positive("intercept_rate", self.intercept_rate, or_zero=True)
         check_count("epochs", self.epochs, least=1, most=10**6)
@@ -113,7 +119,10 @@ class Descent:
 
 @dataclass(frozen=True, kw_only=True)
 class Ridge:
-    """Converged logistic regression: it minimizes the summed loss + lam/2 |w|^2 + lam_b/2 b^2."""
+    """Converged logistic regression: it minimizes the summed loss + lam/2 |w|^2 + lam_b/2 b^2.
+
+    With more than two classes it is multinomial.
+    """
 
     lam: float = 1.0
     lam_b: float = 0.0
@@ -136,7 +145,7 @@ class _Unpredicted:
 
 @dataclass(frozen=True, kw_only=True)
 class SVM(_Unpredicted):
-    """scikit-learn's linear `SVC` with C = 1 / lam. Its intercept is free."""
+    """scikit-learn's linear `SVC` with C = 1 / lam. Its intercept is free. Two classes only."""
 
     lam: float = 1.0
     commutes_with_rotations = True

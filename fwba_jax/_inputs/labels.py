@@ -123,16 +123,3 @@ def _row_count(name: str, column: Any) -> int:
     if isinstance(column, list | tuple | range):
         return len(column)
     raise Mistake(f"{name} must be an array with an entry for each row; got {column!r:.60}.")
-
-
-def two_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Binary labels as a mask of class 1, with the two labels, or None if they are 0 and 1."""
-    codes, names = encode("y", labels.ravel())
-    if missing := np.count_nonzero(codes < 0):
-        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
-    if all(name in (0, 1) for name in names):
-        return labels == 1, None
-    if len(names) != 2:
-        raise Mistake(f"y must hold two labels; got {len(names):,}: {listing(names, 10)}.")
-    alike = type(names[0]) is type(names[1])
-    return codes.reshape(labels.shape) == 1, np.array(names, None if alike else object)

@@ -1,7 +1,6 @@
 """Look up the names that users type, and name their values in tables and messages."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
@@ -63,13 +62,3 @@ def name_of(value: object) -> str:
 
 def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
-
-
-def told_apart(names: Iterable[str]) -> list[str]:
-    """Make the names distinct by numbering the repeats, as in "a", "a (2)"."""
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in names:
-        seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return distinct

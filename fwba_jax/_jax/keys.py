@@ -19,6 +19,7 @@ class Keys(NamedTuple):
     order: Key
     folds: Key
     test: Key
+    mitigation: Key
 
     def of(self, runs: Any) -> "Keys":
         return Keys(*(key[runs] for key in self))

@@ -3,14 +3,18 @@
 Compiled programs release the interpreter's lock, so threads are enough.
 """
 
+import sys
+import warnings
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from functools import partial
 from itertools import cycle, islice
 from typing import TypeVar
 
 import jax
 from joblib import cpu_count
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fwba_jax._inputs.memory import capacity
 from fwba_jax._jax.device import on_cpu
@@ -29,16 +33,23 @@ def as_finished(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[tuple[Item, Result]]:
     """Run `work` on threads, a few items at a time, and yield (item, result) as each finishes."""
+    libraries = ThreadpoolController()
+    # scikit-learn's settings, and OpenMP's limit, belong to the thread that sets them.
+    sklearn = sys.modules.get("sklearn")
+    settings = partial(sklearn.config_context, **sklearn.get_config()) if sklearn else nullcontext
 
     def on_device(item: Item, device: jax.Device) -> tuple[Item, Result]:
-        with jax.default_device(device):
+        with jax.default_device(device), settings():
             return item, work(item)
 
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(
+        workers, initializer=partial(libraries.limit, limits=1, user_api="openmp")
+    )
     futures = (pool.submit(on_device, *pair) for pair in zip(items, cycle(jax.local_devices())))
     pending: set[Future[tuple[Item, Result]]] = set()
-    # The workers fill the cores, and BLAS rounds differently with each number of threads.
-    with threadpool_limits(1):
+    # The workers fill the cores, and BLAS rounds differently with each number of threads. Code that
+    # calls catch_warnings on several threads can leave its filters behind, so restore the caller's.
+    with libraries.limit(limits=1), warnings.catch_warnings():
         try:
             while pending := pending | set(islice(futures, 2 * workers - len(pending))):
                 done, pending = wait(pending, return_when=FIRST_COMPLETED)

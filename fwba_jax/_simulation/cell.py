@@ -1,14 +1,17 @@
 """One point of a sweep."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.names import listing, look_up
+from fwba_jax._training.solvers import check_classes
 from fwba_jax.distributions._base import Data, Distribution
 from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import resolve
-from fwba_jax.rules import Descent, _name, _resolve
+from fwba_jax.rules import SVM, Descent, _name, _resolve
 
 
 @dataclass(frozen=True)
@@ -16,14 +19,19 @@ class Cell:
     """One point of a sweep: a distribution, a number of training rows, a rule and a mitigation.
 
     Each is one value of that argument of `simulate`; names are replaced by the values that they
-    name. With `step`, a gradient rule is measured after that many steps.
+    name. With `step`, a gradient rule is measured after that many steps. With `label` or `group`,
+    the measures are of that class, or within that protected group. Cells that differ only in these
+    three share their training.
     """
 
     distribution: Any
     n: int
     rule: Any = "sgd"
     mitigation: Any = "none"
-    step: int | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    step: int | None = None
+    label: Any = None
+    group: Any = None
 
     def __post_init__(self) -> None:
         check_count("n", self.n, least=1, most=10**9)
@@ -32,6 +40,9 @@ class Cell:
         self.mitigation._check(self.rule)
         if isinstance(self.distribution, Data):
             self._source.check(self.n)
+        if isinstance(self.rule, SVM):
+            check_classes(self.rule, len(self._source.labels))
+        self._place  # noqa: B018  (for its errors)
         if self.step is None:
             return
         if not isinstance(self.rule, Descent) or self.mitigation._changes_the_model:
@@ -42,6 +53,39 @@ class Cell:
         steps = self.rule._steps(self.n)
         check_count(f"At n = {self.n}, a step to save at", self.step, most=min(steps, 2**31 - 1))
 
+    def split(self, by: str | None) -> list["Cell"]:
+        """A cell for each label, if `by` is "class"; or for each group and label, if "group"."""
+        if by is None:
+            return [self]
+        look_up("way to split runs, by", by, dict.fromkeys(["class", "group"]))
+        groups = self._source.group_names if by == "group" else [self.group]
+        return [
+            replace(self, group=g, label=label) for g in groups for label in self._source.labels
+        ]
+
+    @property
+    def _place(self) -> tuple[int | None, int | None]:
+        """The indices of `group` and `label` in a run's table."""
+        return (
+            None if self.group is None else _index("group", self.group, self._source.group_names),
+            None if self.label is None else _index("label", self.label, self._source.labels),
+        )
+
+    @property
+    def _training(self) -> Hashable:
+        """A key that is equal for cells that differ only in `label` and `group`."""
+        try:
+            hash(mitigation := self.mitigation)
+        except TypeError:  # a user's value need not be hashable
+            mitigation = id(self.mitigation)
+        return self.distribution, self.n, self.rule, mitigation, self.step
+
     @cached_property
     def _source(self) -> Distribution:
         return source_of(self.distribution)
+
+
+def _index(kind: str, name: Any, names: tuple[Any, ...]) -> int:
+    if not isinstance(name, Hashable) or name not in names:
+        raise Mistake(f"The distribution has no {kind} {name!r}; it has {listing(names)}.")
+    return names.index(name)

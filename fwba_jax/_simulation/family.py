@@ -1,7 +1,9 @@
 """A family: the cells of a sweep that are trained together, on one draw of the data."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 
 from fwba_jax._jax.keys import cut
 from fwba_jax._simulation.cell import Cell
-from fwba_jax._simulation.measure import measure
+from fwba_jax._simulation.measure import measure, read_table
 from fwba_jax._simulation.train import train
 from fwba_jax._training.fits import Batch
 from fwba_jax._training.trainers import trainer_of
@@ -36,7 +38,10 @@ class Family:
     memory: float = 0
 
     def run(self, seed: int, runs: range) -> pd.DataFrame:
-        """Train and measure: a row for each cell and run, with `intercept` if cells have steps."""
+        """Train and measure: a row for each cell and run, with the columns of `simulate`.
+
+        Two-class cells that have a `step` get their `intercept` too.
+        """
         count = len(self.cells)
         return pd.DataFrame(
             {
@@ -49,14 +54,8 @@ class Family:
 
     def measures(self, seed: int, runs: range) -> dict[str, np.ndarray]:
         """Train and measure. Each result has a row for each run and a column for each cell."""
-        cells = list(self.cells.values())
-        widths = [(self.source if self.reduced else cell._source).features for cell in cells]
-        n, size = cells[0].n, self.batch
-        batches = (Batch(self.source, n, seed, own, size) for own in cut(runs, size))
-        found = [measure(b, train(b, cells, widths), widths, weights=self.weights) for b in batches]
-        intercepts = self.weights or any(cell.step is not None for cell in cells)
-        names = [name for name in found[0] if name != "intercept" or intercepts]
-        return {name: np.concatenate([part[name] for part in found]) for name in names}
+        parts = [self._measure(seed, own) for own in cut(runs, self.batch)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     @property
     def paths(self) -> list[str]:
@@ -65,5 +64,41 @@ class Family:
     def made_by(self, index: int) -> tuple[Any, ...]:
         """The values that, with the seed, determine a cell's runs. Saved runs are keyed by them."""
         cell = self.cells[index]
-        source, step = self.source if self.reduced else cell._source, cell.step
-        return source, cell.n, cell.rule, cell.mitigation, *([] if step is None else [step])
+        source = self.source if self.reduced else cell._source
+        given: list[Any] = [] if cell.step is None else [cell.step]
+        given += [] if cell._place == (None, None) else [cell._place]
+        return source, cell.n, cell.rule, cell.mitigation, *given
+
+    def _measure(self, seed: int, runs: range) -> dict[str, np.ndarray]:
+        (cells, training_of), places = self._trainings, self._places
+        widths = [(self.source if self.reduced else cell._source).features for cell in cells]
+        batch = Batch(self.source, cells[0].n, seed, runs, self.batch)
+        tables, kept = measure(batch, train(batch, cells, widths), widths, weights=self.weights)
+        names = ["bias", "accuracy", *["share", "recall"] * (set(places) != {(None, None)})]
+        found = {name: np.empty((len(runs), len(self.cells))) for name in names}
+        for place, own in places.items():
+            values = read_table(tables[:, training_of[own]], *place)
+            for name in names:
+                found[name][:, own] = values[name]
+        kept = {"failed": np.isnan(tables).any(axis=(2, 3, 4)), **kept}
+        if not self.weights:
+            del kept["coef"]
+            if len(self.source.labels) > 2 or all(cell.step is None for cell in cells):
+                del kept["intercept"]
+        return found | {name: values[:, training_of] for name, values in kept.items()}
+
+    @cached_property
+    def _trainings(self) -> tuple[list[Cell], np.ndarray]:
+        """The cells that must be trained, and for each of the family's, which of them serves it."""
+        keys = [cell._training for cell in self.cells.values()]
+        distinct = dict(zip(keys, self.cells.values(), strict=True))
+        index_of = {key: index for index, key in enumerate(distinct)}
+        return list(distinct.values()), np.array([index_of[key] for key in keys])
+
+    @cached_property
+    def _places(self) -> dict[Any, list[int]]:
+        """For each group and label that is asked for, the positions of the cells that ask."""
+        places = defaultdict(list)
+        for position, cell in enumerate(self.cells.values()):
+            places[cell._place].append(position)
+        return places

@@ -1,18 +1,20 @@
 """`fit`, which trains a rule and a mitigation on the user's own arrays."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fwba_jax._correction.folds import few_units
 from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.labels import two_classes
 from fwba_jax._inputs.memory import COPIES, check_fits
+from fwba_jax._inputs.training_set import as_array, read_row_labels
 from fwba_jax._jax.threads import as_finished, worker_count
-from fwba_jax._model import as_rows, stack
-from fwba_jax._training.foreign import with_coded_class_weights
+from fwba_jax._model import GroupedLinearModel, as_rows, column_names, stack
+from fwba_jax._training.foreign import for_coded_data
 from fwba_jax.mitigations._named import resolve
 from fwba_jax.mitigations._task import Task
 from fwba_jax.rules import _Estimator, _resolve
@@ -25,6 +27,7 @@ def fit(
     rule: Any = "sgd",
     mitigation: Any = "none",
     groups: ArrayLike | None = None,
+    sensitive_features: ArrayLike | None = None,
     seed: int = 0,
     shuffle: bool = True,
 ) -> Any:
@@ -32,10 +35,14 @@ def fit(
 
     Args:
         X: Dense rows. Gradient rules compute in float32 if `X` is float32, and else in float64.
-        y: Any two labels. Class 1 is the one that sorts last.
-        rule, mitigation: One value each, as for `simulate`. They see the labels as 0 and 1, and
-            the columns by position. A `class_weight` is keyed by your labels.
+            The model keeps a data frame's column names, and matches later frames to them.
+        y: Any labels. Of two, class 1 is the one that sorts last.
+        rule, mitigation: One value each, as for `simulate`. They see the labels as 0, 1, 2 and so
+            on, in sorted order, and the columns by position. A `class_weight` is keyed by your
+            labels, and a `ColumnTransformer` may name your columns.
         groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
+        sensitive_features: Each row's protected group. After "debiased-by-group", `predict` needs
+            them too.
         shuffle: False visits the rows in their given order in every epoch.
 
     Returns:
@@ -49,30 +56,38 @@ def fit(
     rule, mitigation = _resolve(rule), resolve(mitigation)
     mitigation._check(rule)
     check_count("seed", seed, most=2**63)
-    X, labels = as_rows(X), np.asarray(y, object if isinstance(y, list | tuple) else None)
-    if X.ndim < 2 or not X.size or labels.shape != X.shape[:-1]:
-        raise Mistake(
-            f"X must have shape (..., n, d) and y (..., n); got {X.shape} and {labels.shape}."
-        )
-    if groups is not None and np.shape(groups) != labels.shape:
-        raise Mistake(f"groups must have y's shape, {labels.shape}; got {np.shape(groups)}.")
-    is_class_1, classes = two_classes(labels)
-    if classes is not None and isinstance(rule, _Estimator):
-        rule = _Estimator(with_coded_class_weights(rule.estimator, classes))
+    X, columns = as_rows(X), column_names(X)
+    if X.ndim < 2 or not X.size:
+        raise Mistake(f"X must have shape (..., n, d); got {X.shape}.")
+    (codes, labels), units, protected = read_row_labels(X.shape[:-1], y, groups, sensitive_features)
+    if units is not None and (warning := few_units(units.reshape(-1, X.shape[-2])[0])):
+        warnings.warn(warning, stacklevel=2)
+    classes = as_array(labels)
+    if isinstance(rule, _Estimator):
+        rule = _Estimator(for_coded_data(rule.estimator, classes, columns))
     batch = X.shape[:-2]
     working = COPIES * X.nbytes / math.prod(batch)
     check_fits(working, f"Training on {X.shape[-2]:,} rows", "Use fewer rows, or float32.")
 
     def work(run: int) -> Any:
         one = (*np.unravel_index(run, batch), None)
-        units = None if groups is None else np.asarray(groups)[one]
         task = Task(
-            rule, X[one], is_class_1[one], seed=seed, runs=[run], groups=units, shuffle=shuffle
+            rule,
+            X[one],
+            codes[one],
+            classes=len(labels),
+            seed=seed,
+            runs=[run],
+            groups=None if units is None else units[one],
+            sensitive_features=protected and protected.codes[one],
+            shuffle=shuffle,
         )
-        task._once = not batch
+        task._once, task._group_count = not batch, len(protected.names) if protected else 1
         return task.apply(mitigation)[0]
 
     runs = range(math.prod(batch))
     fitted = dict(as_finished(work, runs, worker_count(working)))
-    models = replace(stack([fitted[run] for run in runs]), classes=classes)
+    models = replace(stack([fitted[run] for run in runs]), classes=classes, columns=columns)
+    if protected and isinstance(models, GroupedLinearModel):
+        models = replace(models, groups=protected.names)
     return models[np.reshape(runs, batch), ...]

@@ -24,9 +24,14 @@ class SameSample(NamedTuple):
     cells: dict[int, Cell]
 
     def trainings(self) -> list[Cell]:
-        """One cell for each training that is needed: cells that differ only in `step` share one."""
+        """One cell for each training. Cells that differ in `step`, `label` or `group` share one."""
         along = {cell.rule: cell for cell in self.cells.values() if cell.step is not None}
-        return [*along.values(), *(cell for cell in self.cells.values() if cell.step is None)]
+        at_end = {
+            index if cell.label is None and cell.group is None else cell._training: cell
+            for index, cell in self.cells.items()
+            if cell.step is None
+        }
+        return [*along.values(), *at_end.values()]
 
 
 # Samples that are all cut from the first columns of the first, which is the widest.

@@ -8,69 +8,113 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fwba_jax._model import LinearModel
+from fwba_jax._model import GroupedLinearModel, LinearModel
 from fwba_jax._simulation.train import Fitted
 from fwba_jax._training.fits import Batch
 from fwba_jax.distributions._base import Table
+from fwba_jax.metrics._table import total_variation
 
-# For each part of a test set: every model's predictions, and the rows' shares by class.
+# For each part of a test set: each row's predicted class by each model, and the rows' shares.
 Predictions = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def measure(
     batch: Batch, fitted: Iterable[Fitted], widths: Sequence[int], *, weights: bool
-) -> dict[str, np.ndarray]:
-    """Measure every model. Each result has a row for each run and a column for each cell."""
-    shape = len(batch.runs), len(widths)
-    tables, converged = np.full((*shape, 2, 2), np.nan), np.zeros(shape, bool)
-    coef, intercept = np.full(shape, None), np.full(shape, np.nan)
-    waiting: dict[tuple[int, Any], dict[int, Any]] = defaultdict(dict)
+) -> tuple[Table, dict[str, np.ndarray]]:
+    """Give every model's table, and what else is kept of it, by run and by place in the family."""
+    source, shape = batch.source, (len(batch.runs), len(widths))
+    classes = len(source.labels)
+    tables = np.full((*shape, len(source.group_names), classes, classes), np.nan)
+    converged, coef = np.zeros(shape, bool), np.full(shape, None)
+    intercept = np.full(shape, np.nan if classes == 2 else None)
+    waiting: dict[tuple[int, Any], list[Any]] = defaultdict(list)
     for models, lane_of in fitted:
         places, lanes = list(lane_of), list(lane_of.values())
         converged[:, places] = models.converged[:, lanes]
-        if measured := batch.source.exact and isinstance(models, LinearModel):
-            tables[:, places] = batch.source.exact(models)[:, lanes]
+        if isinstance(models, LinearModel) and classes == 2:
             intercept[:, places] = models.intercept[:, lanes]
-        for run, place in product(range(shape[0]), places if weights or not measured else []):
-            model, width = models[run, lane_of[place]], widths[place]
-            if linear := isinstance(model, LinearModel):
-                coef[run, place], intercept[run, place] = model.coef[:width].copy(), model.intercept
-            if measured or model.failed:
+        for run, place in product(range(shape[0]), places if weights else []):
+            if isinstance(model := models[run, lane_of[place]], LinearModel):
+                coef[run, place] = model.coef[..., : widths[place]].copy()
+                intercept[run, place] = model.intercept.copy()
+        for group, own in _by_group(models):
+            if source.exact and isinstance(own, LinearModel):
+                tables[:, places, group] = source.exact(own)[:, lanes, group]
                 continue
-            if linear and batch.source.exact:
-                tables[run, place] = batch.source.exact(model)
-            else:
-                waiting[run, _by_scores if linear else _by_rows][place] = model, width
+            for run, place in product(range(shape[0]), places):
+                linear = isinstance(model := own[run, lane_of[place]], LinearModel)
+                if linear and source.exact:
+                    tables[run, place] = source.exact(model)
+                elif not model.failed:
+                    waiting[run, _by_scores if linear else _by_rows].append((model, place, group))
 
     # All of a run's models see the same test rows, so that their differences are paired.
     for (run, predict), own in waiting.items():
-        parts = predict(batch, run, list(own.values()))
-        tables[run, list(own)] = sum(np.stack([s @ ~said, s @ said]).T for said, s in parts)
-    found = read_table(tables)
-    found |= {"failed": np.isnan(found["bias"]), "converged": converged}
-    return found | ({"coef": coef} if weights else {}) | {"intercept": intercept}
+        parts = predict(batch, run, [(model, widths[place]) for model, place, _ in own])
+        found = sum(_count(*part) for part in parts)
+        for table, (_, place, group) in zip(np.asarray(found), own, strict=True):
+            tables[run, place, group] = table[group]
+    return tables, {"converged": converged, "coef": coef, "intercept": intercept}
 
 
-def read_table(table: Table) -> dict[str, np.ndarray]:
-    """Bias and accuracy. Working from the errors alone keeps very small ones accurate."""
-    positives, negatives = table[..., 0, 1], table[..., 1, 0]
-    return {"bias": positives - negatives, "accuracy": 1 - positives - negatives}
+def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
+    """The bias, accuracy, share and recall of the class `label` within `group`, given by index.
+
+    With no group they are over all rows. With no label they are of class 1; or if there are more
+    than two classes, the bias is the total variation, and there is no share or recall.
+    """
+    with np.errstate(invalid="ignore"):  # NaN for a group or a class with no rows
+        joint = table.sum(axis=-3) if group is None else table[..., group, :, :]
+        joint = joint if group is None else joint / joint.sum(axis=(-2, -1), keepdims=True)
+        # Working from the errors alone keeps very small ones accurate.
+        errors = joint * (1 - np.eye(joint.shape[-1]))
+        bias, accuracy = errors.sum(axis=-2) - errors.sum(axis=-1), 1 - errors.sum(axis=(-2, -1))
+        if label is None and joint.shape[-1] > 2:
+            none = np.nan * accuracy
+            return {
+                "bias": total_variation(bias),
+                "accuracy": accuracy,
+                "share": none,
+                "recall": none,
+            }
+        label = 1 if label is None else label
+        share = joint[..., label, :].sum(axis=-1)
+        recall = joint[..., label, label] / share
+    return {"bias": bias.take(label, -1), "accuracy": accuracy, "share": share, "recall": recall}
+
+
+def _by_group(models: Any) -> list[tuple[Any, Any]]:
+    """Pair each model with the groups that it predicts for: all of them, or one each."""
+    if isinstance(models, GroupedLinearModel):
+        return [(group, models._for_group(group)) for group in range(len(models.groups))]
+    return [(slice(None), models)]
+
+
+def _count(said: np.ndarray, shares: np.ndarray) -> Table:
+    """Each model's part of the table, from its predictions for some test rows."""
+    chosen = said.T[:, None, :, None] == np.arange(shares.shape[1])
+    return shares @ chosen.astype(float)
 
 
 def _by_scores(batch: Batch, run: int, models: list[tuple[Any, int]]) -> Predictions:
-    planes = np.zeros((len(models), batch.source.features + 1))
-    for plane, (model, width) in zip(planes, models, strict=True):
-        plane[:width], plane[-1] = model.coef[:width], model.intercept
+    outputs = np.size(models[0][0].intercept)
+    coef = np.zeros((len(models), outputs, batch.source.features))
+    intercept = np.array([np.ravel(model.intercept) for model, _ in models], float)
+    for own, (model, width) in zip(coef, models, strict=True):
+        own[:, :width] = model.coef[..., :width]
     # Scaling by a power of two keeps the scores in range, and ties as they are.
-    planes = np.ldexp(planes, -np.frexp(np.abs(planes).max(axis=1, keepdims=True))[1])
-    for scores, shares in batch.source.test_scores(batch.keys.of(run), batch.n, planes[:, :-1]):
-        yield scores + planes[:, -1] > 0, shares
+    exponent = -np.frexp(np.abs(coef).max(axis=(1, 2)))[1][:, None]
+    coef, intercept = np.ldexp(coef, exponent[..., None]), np.ldexp(intercept, exponent)
+    flat = coef.reshape(-1, coef.shape[-1])
+    for scores, shares in batch.source.test_scores(batch.keys.of(run), batch.n, flat):
+        scores = scores.reshape(-1, *intercept.shape) + intercept
+        yield scores[..., 0] > 0 if outputs == 1 else scores.argmax(axis=-1), shares
 
 
 def _by_rows(batch: Batch, run: int, models: list[tuple[Any, int]]) -> Predictions:
     for X, shares in batch.source.test_rows(batch.keys.of(run), batch.n):
-        counted = shares.any(axis=0)
+        counted = shares.any(axis=(0, 1))
         rows = X if counted.all() else X[counted]
         rows = rows.toarray() if sparse.issparse(rows) else rows
         said = [model.predict(rows[:, :width]) for model, width in models]
-        yield np.column_stack(said), shares[:, counted]
+        yield np.column_stack(said), shares[..., counted]

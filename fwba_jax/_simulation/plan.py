@@ -8,6 +8,7 @@ from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.family import Family
 from fwba_jax._simulation.grouping import Nest, group
 from fwba_jax._training.trainers import trainer_of
+from fwba_jax.distributions._base import Distribution
 
 # Rough CPU nanoseconds to draw one entry of a sample. Costs only size batches: retune them freely.
 _DRAW, _DRAW_IN_PYTHON = 2.5, 20.0
@@ -35,7 +36,12 @@ def _family(nest: Nest, reduced: bool, weights: bool) -> Family:
         for cell in cells.values()
     )
     copies = COPIES if not drawn_inside else 0 if on_cpu() else 2
-    each = copies * sample + source.features * (64 + 16 * len(cells)) + 40 * n
+    classes, outputs = len(source.labels), _outputs(source)
+    models = len(cells) if outputs == 1 else len({cell._training for cell in cells.values()})
+    each = copies * sample + source.features * (64 + 16 * models) * outputs + 40 * n
+    if outputs > 1:  # for the tables, their formula, and the fits of mitigations
+        each += 16 * len(source.group_names) * classes**2 * (models + classes)
+        each += 0 if drawn_inside else 600 * classes * (source.features + n)
     nanoseconds = _nanoseconds(nest)
     # An accelerator wants all the runs that fit. A CPU wants calls just long enough to hide the
     # hand-over between threads, which takes milliseconds.
@@ -59,11 +65,15 @@ def _nanoseconds(nest: Nest) -> float:
     source, n = nest[0].source, nest[0].n
     rows = n if source.exact else n + source.test_size(n)
     drawing = rows * source.features * (_DRAW if source.recipe else _DRAW_IN_PYTHON)
-    return drawing + n * sum(
+    return drawing + n * _outputs(source) * sum(
         _cost(cell, nested=len(nest) > 1) * (sample.source.features + 100)
         for sample in nest
         for cell in sample.trainings()
     )
+
+
+def _outputs(source: Distribution) -> int:
+    return len(source.labels) if len(source.labels) > 2 else 1
 
 
 def _cost(cell: Cell, *, nested: bool) -> float:

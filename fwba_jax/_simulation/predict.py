@@ -53,7 +53,7 @@ def predict(cells: Sequence[Cell]) -> pd.DataFrame:
 
 def _optimum(source: Any) -> tuple[Any, ...]:
     table = source.optimum()
-    return (np.nan, np.nan) if table is None else tuple(read_table(table).values())
+    return (np.nan, np.nan) if table is None else tuple(read_table(table).values())[:2]
 
 
 def _along_training(rule: Descent, n: int, cells: dict[int, Cell]) -> dict[int, tuple[Any, ...]]:

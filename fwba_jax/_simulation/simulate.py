@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
 
 from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.distinguish import labels_of, labels_or_positions
 from fwba_jax._inputs.memory import ROW_BYTES, check_fits
-from fwba_jax._inputs.names import told_apart
 from fwba_jax._jax.keys import cut, run_keys
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._simulation.cell import Cell
@@ -19,11 +18,13 @@ from fwba_jax._simulation.plan import plan
 from fwba_jax.distributions._base import Data
 from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import resolve
-from theory import Gaussians
+from theory import Gaussians, Mixture
+
+AnyDistribution = Gaussians | Mixture | Data
 
 
 def simulate(
-    distribution: Gaussians | Data | Sequence[Gaussians | Data],
+    distribution: AnyDistribution | Sequence[AnyDistribution],
     n: int | Sequence[int],
     *,
     rule: Any = "sgd",
@@ -32,6 +33,7 @@ def simulate(
     seed: int = 0,
     weights: bool = False,
     save_at: int | Sequence[int] | None = None,
+    by: Literal["class", "group"] | None = None,
 ) -> pd.DataFrame:
     """Train `seeds` times on `n` fresh points, and measure each classifier.
 
@@ -42,15 +44,20 @@ def simulate(
     Args:
         rule: A name, a value from `fwba_jax.rules`, or a scikit-learn classifier.
         mitigation: A name, a `Mitigation`, or a function of (train, X, y) that returns a
-            classifier, where train(X, y) fits the rule.
+            classifier, where train(X, y, sample_weight=None) fits the rule. A function may also
+            take `rng`, its run's own random generator, and `sensitive_features`.
         save_at: Measure each run of a gradient rule after so many steps, and not at its end. This
             adds the column `step`.
+        by: "class" gives a row for each run and `label`, with that class's `bias`, its true `share`
+            and its `recall`. "group" gives them, and `accuracy`, within each protected `group`.
 
     Returns:
-        A row per run: `distribution` (its position in the argument), `n`, `rule` (its name, or its
-        position), `mitigation`, `run`, `bias`, `accuracy`, `failed`, `converged` and `path`. A run
-        that diverged has `failed` set and NaN measures. `weights` adds `coef` and `intercept`,
-        which are empty for a classifier that is not linear.
+        A row per run: `distribution`, `n`, `rule`, `mitigation`, `run`, `bias`, `accuracy`,
+        `failed`, `converged` and `path`. A rule or distribution is labeled by its name if it has
+        code of yours or of another library, and otherwise by its position in the argument. With
+        more than two classes and no `by`, `bias` is the total variation between a run's predicted
+        shares and the true ones. A run that diverged has `failed` set and NaN measures. `weights`
+        adds `coef` and `intercept`, which are empty for a classifier that is not linear.
 
     >>> import theory
     >>> runs = simulate(theory.synthetic(weak=1000), n=100, seeds=64)
@@ -63,23 +70,26 @@ def simulate(
     for step in steps:
         check_count("Each of save_at", step)
     mitigations = [resolve(each) for each in _several("mitigation", mitigation)]
+    distributions, rules = _several("distribution", distribution), _several("rule", rule)
     axes = (
-        enumerate(_several("distribution", distribution)),
+        zip(labels_or_positions(distributions), distributions, strict=True),
         _several("n", n),
-        enumerate(_several("rule", rule)),
-        zip(told_apart(each.name for each in mitigations), mitigations, strict=True),
+        zip(labels_or_positions(rules), rules, strict=True),
+        zip(labels_of(mitigations), mitigations, strict=True),
         dict.fromkeys(steps or [None]),
     )
     cells, labels = [], []
-    for (place, data), rows, (position, how), (name, fix), step in product(*axes):
-        cells.append(Cell(data, rows, how, fix, step=step))
-        labels.append((place, rows, how if isinstance(how, str) else position, name, step))
+    for (data_name, data), rows, (rule_name, how), (fix_name, fix), step in product(*axes):
+        for cell in Cell(data, rows, how, fix, step=step).split(by):
+            cells.append(cell)
+            labels.append((data_name, rows, rule_name, fix_name, step, cell.group, cell.label))
 
     families = plan(dict(enumerate(cells)), weights=weights)
     row_bytes = sum(ROW_BYTES + (4 * cell._source.features if weights else 0) for cell in cells)
     check_fits(seeds * row_bytes, f"A table of {seeds * len(cells):,} runs", "Use fewer seeds.")
 
-    grid = pd.DataFrame(labels, columns=["distribution", "n", "rule", "mitigation", "step"])
+    axis_names = ["distribution", "n", "rule", "mitigation", "step", "group", "label"]
+    grid = pd.DataFrame(labels, columns=axis_names)
     return _table(grid.dropna(axis=1), families, seed, seeds, weights)
 
 
@@ -94,6 +104,8 @@ def _table(
         for name, values in measures.items():
             if name not in found:
                 found[name] = np.empty((len(grid), seeds), values.dtype)
+            if values.dtype == object:  # intercepts of two classes, beside those of more
+                found[name] = found[name].astype(object, copy=False)
             found[name][list(family.cells), runs.start : runs.stop] = values.T
     if not weights:
         found.pop("intercept", None)
@@ -107,9 +119,12 @@ def _table(
 
 
 def sample(
-    distribution: Gaussians | Data, n: int, *, seed: int = 0, run: int = 0
-) -> tuple[Float[np.ndarray, "n d"], Bool[np.ndarray, " n"]]:
+    distribution: AnyDistribution, n: int, *, seed: int = 0, run: int = 0, groups: bool = False
+) -> tuple[np.ndarray, ...]:
     """Draw one training set: that of `simulate` for this `seed` and `run`, unless it reduces it.
+
+    It returns X and y, and with `groups` also each row's protected group. y is boolean if the
+    labels are 0 and 1, or are the two of a `Resampled`.
 
     >>> import theory
     >>> X, y = sample(theory.synthetic(weak=8), n=100)
@@ -123,8 +138,10 @@ def sample(
     source.check(n)
     needed = 2 * source.dtype.itemsize * n * source.features
     check_fits(needed, "This sample", "Use fewer rows or features.")
-    X, y = source.draw(run_keys(seed, [run]), n)
-    return np.array(X[0]), np.array(y[0])
+    X, y, codes = source.draw(run_keys(seed, [run]), n)
+    labels = np.array(y[0]) if source.classes is None else source.classes[y[0].astype(int)]
+    names = np.array(source.group_names)[np.zeros(n, int) if codes is None else codes[0]]
+    return (np.array(X[0]), labels, names)[: 3 if groups else 2]
 
 
 def _several(name: str, value: Any) -> list[Any]:

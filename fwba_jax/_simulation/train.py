@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from fwba_jax._model import Models
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._training.fits import Batch
+from fwba_jax._training.foreign import for_coded_data
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.mitigations._task import Task
+from fwba_jax.rules import _Estimator
 
 
 class Fitted(NamedTuple):
@@ -39,16 +41,21 @@ def _train_rule(
 
     def baseline(width: int) -> Models | None:
         models = nested() and nested()[:, widths.index(width)]
-        return models and replace(models, coef=models.coef[:, :width])
+        return models and replace(models, coef=models.coef[..., :width])
 
     if not any(cell.mitigation._changes_the_model for cell in cells.values()) and nested():
         lanes = {p: stop_of[cells[p].step] * len(widths) + widths.index(width_of[p]) for p in cells}
         yield Fitted(nested(), lanes)
         return
-    X, y = batch.samples
+    X, y, groups = batch.samples
+    source = batch.source
+    if isinstance(rule, _Estimator):
+        rule = _Estimator(for_coded_data(rule.estimator, source.classes))
+    given: Any = {"classes": len(source.labels), "seed": batch.seed, "runs": batch.runs}
     folds: dict[Any, Any] = {}  # the same at every width
     for width in widths:
-        task = Task(rule, X[..., :width], y, seed=batch.seed, runs=batch.runs)
+        task = Task(rule, X[..., :width], y, sensitive_features=groups, **given)
+        task._group_count = len(source.group_names)  # a batch may lack the last
         task._folds, task._shared_baseline = folds, partial(baseline, width)
         own = {place: cell for place, cell in cells.items() if width_of[place] == width}
         if stops:

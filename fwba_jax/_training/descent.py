@@ -4,13 +4,14 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from fwba_jax._jax.device import Program, map_batch
 from fwba_jax._jax.keys import Key
-from fwba_jax._model import Frame, LinearModel
+from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes
 from fwba_jax._training import lockstep, plain
 from fwba_jax._training.fits import Fits, round_up
 from fwba_jax._training.plain import Method, Parameters, Problem
@@ -30,8 +31,9 @@ def descend(
         marks = np.union1d(stops // 2, stops)
     n, alpha = fits.use.shape[-1], 0 if rule.penalty == "none" else rule.alpha
     batch_size = min(rule.batch_size or n, n)
-    l1 = rule.penalty == "l1"
-    method = Method(rule.loss, l1, rule.optimizer, batch_size, rule.averaged, widths)
+    l1, many = rule.penalty == "l1", fits.classes > 2
+    outputs = (fits.classes, rule.multiclass == "softmax") if many else (1, False)
+    method = Method(rule.loss, l1, rule.optimizer, batch_size, rule.averaged, *outputs, widths)
     problems = Problem(
         rows=_used_rows_first(fits.use),
         count=fits.use.sum(axis=-1, dtype=np.int32),
@@ -42,6 +44,7 @@ def descend(
         rates=_rates(rule.learning_rate, rule._steps(n), dtype),
         intercept_rate=dtype.type(rule.intercept_rate),
         stops=marks,
+        weights=None if fits.weights is None else fits.weights.astype(dtype),
     )
     # With a single row, XLA aborts the process while it compiles the fused loop.
     fuse = n > 1 and batch_size == 1 and not rule.optimizer
@@ -49,8 +52,12 @@ def descend(
         found = _program(method, fits.X, fits.y, problems, fits.frames, wanted, fuse=fuse)
     if stops is not None and rule.averaged:
         found = [np.einsum("sm,rfm...->rfs...", _second_halves(marks, stops), a) for a in found]
-    coef, intercept = found[0][:wanted], found[1][:wanted].reshape(wanted, -1)
-    return LinearModel(coef.reshape(*intercept.shape, -1), intercept, np.ones_like(intercept, bool))
+    intercept = found[1][:wanted].reshape(wanted, -1, *[fits.classes] * many)
+    coef, converged = (
+        found[0][:wanted].reshape(*intercept.shape, -1),
+        np.ones(intercept.shape[:2], bool),
+    )
+    return LinearModel(coef, intercept, converged, classes=coded_classes(fits.classes))
 
 
 def _used_rows_first(use: np.ndarray) -> np.ndarray:
@@ -75,23 +82,32 @@ def _rates(learning_rate: Any, steps: int, dtype: np.dtype) -> np.ndarray:
     return np.pad(np.full(steps, learning_rate, dtype), (0, round_up(max(steps, 4096)) - steps))
 
 
+def _without_absent(w: Array, b: Array, y: Array, count: Array) -> Parameters:
+    """Make a model never predict a class that its `count` rows lack, as scikit-learn's do."""
+    seen = jax.nn.one_hot(jnp.where(jnp.arange(len(y)) < count, y, -1), b.shape[-1], dtype=bool)
+    present = jnp.broadcast_to(seen.any(axis=0), b.shape)
+    return jnp.where(present[..., None], w, 0), jnp.where(present, b, NEVER)
+
+
 def _descend_all(
     method: Method, X: Any, y: Any, problems: Problem, frames: Any, wanted: Any, *, kernel: Any
 ) -> Parameters:
     trainer = lockstep.descend if method.widths else plain.descend
     recipe = X if callable(X) else None
 
-    def run(data: Any, key: Key, *fits: Any) -> Parameters:
-        X, y = recipe(data, problems.rows.shape[-1]) if recipe else data
+    def run(data: Any, key: Key, weights: Any, *fits: Any) -> Parameters:
+        X, y, *_ = recipe(data, problems.rows.shape[-1]) if recipe else data
 
         def fit(rows: Array, count: Array, alpha: Array, frame: Frame | None) -> Parameters:
             problem = problems._replace(rows=rows, count=count, alpha=alpha, key=key)
-            return trainer(method, frame.transform(X) if frame else X, y, problem)
+            problem = problem._replace(weights=weights)
+            w, b = trainer(method, frame.transform(X) if frame else X, y, problem)
+            return (w, b) if method.outputs == 1 else _without_absent(w, b, y[rows], count)
 
         return map_batch(fit, *fits)
 
     rows, count, alpha, key = problems[:4]
-    runs = y if recipe else (X, y), key, rows, count, alpha, frames
+    runs = y if recipe else (X, y), key, problems.weights, rows, count, alpha, frames
     return map_batch(partial(kernel, run), *runs, first=wanted)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from fwba_jax._jax.device import runs_per_call
 from fwba_jax._jax.keys import Key, Keys, cut, run_keys
 from fwba_jax._jax.scratch import Scratch
-from fwba_jax._model import Frame, LinearModel
+from fwba_jax._model import Frame, LinearModel, coded_classes
 from fwba_jax.distributions._base import Distribution, Samples
 
 _PADDED_ROWS = Scratch()
@@ -44,19 +44,33 @@ class Fits(NamedTuple):
     """A request to train: for each run, one model on each subset of its rows that `use` marks."""
 
     X: Float[Any, "runs n d"]
-    y: Bool[Any, "runs n"]
+    y: Any  # each row's class code
     key: Key  # for each run's shuffles
     use: Bool[np.ndarray, "runs fits n"]
+    classes: int = 2
+    weights: Float[np.ndarray, "runs n"] | None = None  # a factor on each row's loss
     alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of a `Descent`'s own
     frames: Frame | None = None  # the coordinates to train in
     shuffle: bool = True
     stops: tuple[int, ...] | None = None  # return a `Descent`'s model after each of these steps
     once: bool = False  # whether no more of this shape will follow, so compiling would not pay
 
-    def rows(self, run: int, fit: int) -> tuple[np.ndarray, np.ndarray]:
-        """The training rows of one fit, transformed by its frame, and their labels."""
-        X, y = self.X[run, self.use[run, fit]], self.y[run, self.use[run, fit]]
-        return self.frames[run, fit].transform(X) if self.frames else X, y
+    def rows(self, run: int, fit: int) -> "TrainingSet":
+        """The training rows of one fit, transformed by its frame. Rows of no weight are dropped."""
+        use = self.use[run, fit] & (self.weights is None or self.weights[run] > 0)
+        use = slice(None) if use.all() else use
+        X = self.frames[run, fit].transform(self.X[run, use]) if self.frames else self.X[run, use]
+        weights = None if self.weights is None else self.weights[run, use]
+        return TrainingSet(X, self.y[run, use], self.classes, weights)
+
+
+class TrainingSet(NamedTuple):
+    """The rows of one fit, with their class codes, of which there are `classes` in all."""
+
+    X: Float[np.ndarray, "n d"]
+    y: np.ndarray
+    classes: int = 2
+    weights: Float[np.ndarray, " n"] | None = None
 
 
 def all_rows(runs: int, n: int) -> Bool[np.ndarray, "runs 1 n"]:
@@ -87,6 +101,7 @@ def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> Linea
             y=pad(fits.y, n),
             key=pad(fits.key, 2),
             use=pad(fits.use, count, n),
+            weights=pad(fits.weights, n),
             alphas=pad(fits.alphas, count),
             frames=jax.tree.map(lambda a: pad(a, count, width, dtype=fits.X.dtype), fits.frames),
         )
@@ -94,7 +109,9 @@ def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> Linea
         return models.coef[..., :d], models.intercept, models.converged
 
     parts = map(train_part, cut(range(runs), size))
-    return LinearModel(*map(np.concatenate, zip(*parts, strict=True)))
+    return LinearModel(
+        *map(np.concatenate, zip(*parts, strict=True)), classes=coded_classes(fits.classes)
+    )
 
 
 def round_up(size: int) -> int:

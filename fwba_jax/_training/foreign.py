@@ -1,63 +1,103 @@
 """Classifiers that we did not write: fitting them, and recognizing the linear ones."""
 
+import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._jax.keys import Key
-from fwba_jax._model import Classifier, LinearModel
-from fwba_jax._training.solvers import Labels, Matrix, diverged, linear, one_class
+from fwba_jax._model import NEVER, Classifier, LinearModel, are_codes, coded_classes
+from fwba_jax._training.fits import TrainingSet
+from fwba_jax._training.models import among_all_classes, diverged, linear, one_class
 
 _PROBES = 16
+# liblinear and libsvm each keep one random generator for the whole process.
+_ONE_AT_A_TIME = threading.RLock()
 
 
-def fit_estimator(estimator: Any, X: Matrix, y: Labels, key: Key) -> LinearModel | Classifier:
-    """Fit a clone of `estimator` to the labels 0 and 1. `key` seeds any unset `random_state`."""
+def fit_estimator(estimator: Any, data: TrainingSet, key: Key) -> LinearModel | Classifier:
+    """Fit a clone of `estimator` to the class codes. `key` seeds any unset `random_state`."""
     from sklearn.base import clone
 
-    if constant := one_class(X, y):
+    if constant := one_class(data):
         return constant
-    model = clone(estimator)
-    _seed(model, np.random.default_rng(key))
+    model, rng, name = clone(estimator), np.random.default_rng(key), type(estimator).__name__
+    for part in _parts(model):
+        if getattr(part, "random_state", 0) is None:
+            part.random_state = int(rng.integers(2**31))
+    weights = {} if data.weights is None else {_weight_parameter(model): data.weights}
     try:
-        model.fit(X.copy(), y.astype(int))  # an estimator may scale its rows in place
+        with _ONE_AT_A_TIME if any(map(_uses_global_seed, _parts(model))) else nullcontext():
+            model.fit(data.X.copy(), data.y.astype(int), **weights)  # it may scale X in place
     except ValueError as error:
         if "under-/overflow" in str(error):  # how scikit-learn's SGD says that it diverged
-            return diverged(X)
+            return diverged(data)
         if not _raised_by_scikit_learn(error):  # a fault in a user's own class
             raise
-        raise Mistake(
-            f"{type(model).__name__} cannot be fitted to {len(X):,} rows: {error}"
-        ) from error
-    return wrap_model(model, X, type(model).__name__)
+        raise Mistake(f"{name} cannot be fitted to {len(data.X):,} rows: {error}") from error
+    return wrap_model(model, data.X, data.classes, name)
 
 
-def _seed(part: Any, rng: np.random.Generator) -> None:
-    """Seed every `random_state` that is None, in inner estimators, splitters and grids too."""
+def _parts(part: Any) -> Iterator[Any]:
+    """Yield an estimator and all its settings, down to inner estimators, splitters and grids."""
     if type(part).__name__ == "FrozenEstimator" or isinstance(part, type):  # they are not cloned
         return
-    if getattr(part, "random_state", 0) is None:
-        part.random_state = int(rng.integers(2**31))
+    yield part
     inner = part.get_params(deep=False) if hasattr(part, "get_params") else part
     if isinstance(inner, dict | list | tuple):
         for each in inner.values() if isinstance(inner, dict) else inner:
-            _seed(each, rng)
+            yield from _parts(each)
 
 
-def with_coded_class_weights(estimator: Any, classes: np.ndarray) -> Any:
-    """Rekey an estimator's `class_weight` from the user's labels to 0 and 1, in a clone."""
+def _uses_global_seed(part: Any) -> bool:
+    of_svm = any(kind.__module__.startswith("sklearn.svm") for kind in type(part).__mro__)
+    uses_seed = of_svm and (hasattr(part, "dual") or getattr(part, "probability", False) is True)
+    return uses_seed or (isinstance(part, str) and part == "liblinear")
+
+
+def _weight_parameter(model: Any) -> str:
+    """The name under which `model.fit` takes row weights. A pipeline's go to its last step."""
+    if hasattr(model, "steps"):
+        return f"{model.steps[-1][0]}__{_weight_parameter(model.steps[-1][1])}"
+    parameters = signature(model.fit).parameters.values()
+    if not any(
+        each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters
+    ):
+        raise Mistake(
+            f"{type(model).__name__}.fit takes no sample_weight; resample the rows instead."
+        )
+    return "sample_weight"
+
+
+def for_coded_data(estimator: Any, classes: np.ndarray | None, columns: Any = None) -> Any:
+    """Adapt an estimator that names the user's labels or columns to class codes and arrays."""
     from sklearn.base import clone
 
-    codes = {label: code for code, label in enumerate(classes.tolist())}
+    codes = {} if classes is None else {label: code for code, label in enumerate(classes.tolist())}
     weights = {
         name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
         for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
+        if codes and name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
     }
-    return clone(estimator).set_params(**weights) if weights else estimator
+    estimator = clone(estimator).set_params(**weights) if weights else estimator
+    # A ColumnTransformer lists (name, transformer, columns).
+    selectors = [t[-1] for part in _parts(estimator) for t in getattr(part, "transformers", ())]
+    by_name = any(np.asarray(s).dtype.kind in "UO" and not isinstance(s, slice) for s in selectors)
+    if not (columns and by_name):
+        return estimator
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    return make_pipeline(FunctionTransformer(partial(pd.DataFrame, columns=columns)), estimator)
 
 
 def may_be_linear(estimator: Any) -> bool:
@@ -72,51 +112,76 @@ def may_be_linear(estimator: Any) -> bool:
     )
 
 
-def wrap_model(model: Any, X: Matrix, maker: str) -> LinearModel | Classifier:
+def wrap_model(model: Any, X: np.ndarray, classes: int, maker: str) -> LinearModel | Classifier:
     """Check a model that the user's code `maker` fitted to `X`, and wrap it in one of our types."""
-    if type(model) is LinearModel:
-        coef, intercept = np.asarray(model.coef), np.asarray(model.intercept)
-        if coef.shape != X.shape[1:] or intercept.size != 1:
+    if type(model) is LinearModel and (model.classes is None or are_codes(model.classes, classes)):
+        found = _from_weights(model.coef, model.intercept, model.classes, X, classes)
+        if found is None:
+            outputs = "one intercept" if classes == 2 else f"a row for each of {classes:,} classes"
             raise Mistake(
-                f"{maker} must return a model of all {X.shape[1]:,} features, with one intercept; "
-                f"got shapes {coef.shape} and {intercept.shape}. Give the others a weight of zero."
+                f"{maker} must return a model of all {X.shape[1]:,} features, with {outputs}; got "
+                f"shapes {np.shape(model.coef)} and {np.shape(model.intercept)}. Give the others "
+                "a weight of zero."
             )
-        if model.classes is None:
-            return linear(coef + 0.0, intercept.item() + 0.0, converged=bool(model.converged))
+        return replace(found, converged=np.asarray(np.all(model.converged)))
     if not callable(getattr(model, "predict", None)):
         raise Mistake(
             f"{maker} must return a classifier, with a predict method; got {type(model).__name__}."
         )
-    opaque = model if isinstance(model, Classifier) else Classifier(model, _converged(model))
-    return _as_linear(opaque, X) or opaque
+    if not isinstance(model, Classifier) or model.classes is not None:
+        model = Classifier(model, _converged(model), classes=coded_classes(classes))
+    return _as_linear(model, X, classes) or model
 
 
-def _as_linear(model: Classifier, X: Matrix) -> LinearModel | None:
+def _from_weights(coef: Any, intercept: Any, present: Any, X: Any, classes: int) -> Any:
+    """The model whose weights score the classes `present`; None if their shapes do not fit."""
+    coef = np.asarray(coef.toarray() if sparse.issparse(coef) else coef) + 0.0
+    present = np.arange(classes) if present is None or classes == 2 else np.asarray(present)
+    rows = () if len(present) == 2 else (len(present),)
+    if coef.shape not in ((*rows, X.shape[1]), (1, *rows, X.shape[1])):
+        return None
+    if np.size(intercept) not in (1, *rows) or not are_codes(present, classes):
+        return None
+    model = linear(coef.reshape(*rows, -1), np.resize(intercept, rows) + 0.0)
+    return among_all_classes(model, present.astype(int), classes)
+
+
+def _as_linear(model: Classifier, X: np.ndarray, classes: int) -> LinearModel | None:
     """The estimator as a `LinearModel`, if its predictions follow its `coef_` and `intercept_`."""
     coef, intercept = (getattr(model.estimator, name, None) for name in ("coef_", "intercept_"))
     if coef is None or intercept is None or model.frame:
         return None
-    coef = np.array(coef.toarray() if sparse.issparse(coef) else coef, float).ravel()
-    if coef.shape != X.shape[1:] or np.size(intercept) != 1:
+    present = getattr(model.estimator, "classes_", None)
+    if (found := _from_weights(coef, intercept, present, X, classes)) is None:
         return None
-    plane = linear(coef, float(np.ravel(intercept)[0]), converged=model.converged)
-    if plane.failed:
-        return plane
-    probes = X[:_PROBES].astype(float)
-    if coef.any():
-        scores = plane.decision_function(probes)
-        margin, across = 1e-4 * np.ptp(scores), coef / (coef @ coef)
-        near = [probes - np.outer(scores + side, across) for side in (-margin, margin)]
-        probes = np.vstack([probes, *near])
+    found = replace(found, coef=found.coef.astype(float), converged=np.asarray(model.converged))
+    if found.failed:
+        return found
+    probes = _near_boundaries(found, X[: _PROBES * (classes - 1)].astype(float))
     try:
-        return plane if np.array_equal(model.predict(probes), plane.predict(probes)) else None
+        return found if np.array_equal(model.predict(probes), found.predict(probes)) else None
     except ValueError:  # some models refuse rows unlike their data, such as negative counts
         return None
 
 
+def _near_boundaries(model: LinearModel, X: np.ndarray) -> np.ndarray:
+    """The rows `X`, and points just on each side of the boundary between their two best classes."""
+    leads, normals = model.decision_function(X), model.coef[None]
+    if model._many:
+        second, first = np.argsort(leads, axis=1)[:, -2:].T
+        normals = model.coef[first] - model.coef[second]
+        leads = np.diff(np.sort(leads, axis=1)[:, -2:])[:, 0]
+    lengths = np.vecdot(normals, normals)
+    if not lengths.all() or (model._many and leads.max() > -NEVER / 2):
+        return X
+    margin, across = 1e-4 * np.ptp(leads), normals / lengths[:, None]
+    return np.vstack([X, *(X - (leads + side)[:, None] * across for side in (-margin, margin))])
+
+
 def _converged(model: Any) -> bool:
     """Whether a fitted estimator converged: False if it has a `tol` and reached `max_iter`."""
-    model = model.steps[-1][1] if hasattr(model, "steps") else model
+    if hasattr(model, "steps"):
+        return _converged(model.steps[-1][1])
     taken, most, tolerance = (getattr(model, name, None) for name in ("n_iter_", "max_iter", "tol"))
     if taken is None or most is None or tolerance is None or hasattr(model, "do_early_stopping_"):
         return True  # boosting runs a set number of rounds

@@ -1,9 +1,10 @@
 """Fast SGD on one row at a time. It takes the steps of `plain.descend` for several models at once.
 
-Each model is a lane, which trains on the first `width` columns. A few lanes form a band, which
-visits the rows together, so that each row is fetched once and scored in one pass. On wide data nine
-steps in ten have a gradient of exactly zero. Those leave the stored weights untouched, and only
-record what the penalty or the average is owed; the next real update applies it.
+Each vector of weights is a lane: a two-class model of the first `width` columns, or one output of a
+model of many classes. A few lanes form a band, which visits the rows together, so that each row is
+fetched once and scored in one pass. On wide data nine steps in ten have a gradient of exactly zero.
+Those leave the stored weights untouched, and only record what the penalty or the average is owed;
+the next real update applies it.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from fwba_jax._jax.device import dot, on_cpu
 from fwba_jax._jax.keys import cut
@@ -21,6 +22,7 @@ from fwba_jax.distributions._columns import VECTOR
 from fwba_jax.losses import logistic
 
 _LANES = 4  # the weights of so many stay in a core's first cache, up to about 1,000 features
+_MOST_SUMS = 16  # that fit in a core's vector registers
 
 
 class _LazyL2(NamedTuple):
@@ -94,10 +96,10 @@ class _Band(NamedTuple):
         return (sums.w + sums.owed * self.weights.w) / steps, sums.b / steps
 
 
-def descend(
-    method: Method, X: Float[Array, "n d"], y: Bool[Array, " n"], problem: Problem
-) -> Parameters:
+def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) -> Parameters:
     """Train a model for each of `method.widths`. The weights past a model's width are zero."""
+    if method.outputs > 1:
+        return _train_band(method, method.widths * method.outputs, X, y, problem)
     size = _LANES if on_cpu() else len(method.widths)
     bands = [_train_band(method, widths, X, y, problem) for widths in cut(method.widths, size)]
     return jnp.concatenate([w for w, _ in bands], -2), jnp.concatenate([b for _, b in bands], -1)
@@ -113,7 +115,7 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
         restarts = t == plain.first_averaged(method, problem, t)
 
         def update() -> _Band:
-            push = -rate * plain.slope(method, scores, y[row])
+            push = -rate * plain.weighted(problem, row, plain.slope(method, scores, y[row]))
             move = push[:, None] * X[row, :span][None]
             if widths[0] < span:
                 inside = np.arange(span)[None] < np.array(widths)[:, None]
@@ -139,7 +141,7 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
 
 
 def _dots(w: Float[Array, "lanes d"], x: Float[Array, " d"]) -> Float[Array, " lanes"]:
-    if not on_cpu():
+    if not on_cpu() or len(w) > _MOST_SUMS:
         return dot(w, x)
     # One loop with a sum for each lane reads the row where it is. A product would copy it first.
     products, zeros = [lane * x for lane in w], [jnp.zeros((), x.dtype)] * len(w)
@@ -147,10 +149,11 @@ def _dots(w: Float[Array, "lanes d"], x: Float[Array, " d"]) -> Float[Array, " l
 
 
 def _has_slope(method: Method, scores: Array, y: Array) -> Array:
-    if method.loss is not logistic:
+    if method.loss is not logistic or method.softmax:
         return plain.slope(method, scores, y) != 0
     # Past this margin the slope underflows, and comparing is much quicker than finding that out.
-    return ~(jnp.where(y, scores, -scores) > -np.log(np.finfo(scores.dtype).tiny))
+    margins = jnp.where(plain.is_target(method, y), scores, -scores)
+    return ~(margins > -np.log(np.finfo(scores.dtype).tiny))
 
 
 def _add_owed(average: _Average, w: Array, restarts: Array) -> _Average:

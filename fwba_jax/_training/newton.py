@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from fwba_jax._jax.device import dot
-from fwba_jax._training.solvers import TOLERANCE
+from fwba_jax._training.ridge import TOLERANCE
 
 Vector = Float[Array, " n"]
 

@@ -25,6 +25,8 @@ class Method(NamedTuple):
     optimizer: Callable[[Any], optax.GradientTransformation] | None
     batch_size: int
     averaged: bool
+    outputs: int  # one for two classes, and else one for each
+    softmax: bool
     widths: Any  # the feature counts that `lockstep` trains at once, ascending; None for `plain`
 
 
@@ -40,11 +42,10 @@ class Problem(NamedTuple):
     rates: Float[Any, " steps"]
     intercept_rate: Float[Any, ""]
     stops: Int[Any, " stops"] | None = None  # ascending numbers of steps; the result has each
+    weights: Float[Any, " n"] | None = None  # a factor on each row's loss
 
 
-def descend(
-    method: Method, X: Float[Array, "n d"], y: Bool[Array, " n"], problem: Problem
-) -> Parameters:
+def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) -> Parameters:
     """Train one model. A step scores a batch, then applies L2, the gradient and L1, in that order.
 
     With `stops`, an averaged model is the average over the steps since the stop before.
@@ -56,14 +57,17 @@ def descend(
     def step(state: Any, t: Array, rows: Array, real: Array) -> Any:
         (w, b), moments, debt, mean = state
         x = X[rows]
-        slopes = jnp.where(real, slope(method, dot(x, w) + b, y[rows]), 0) / real.sum()
+        slopes = slope(method, dot(w, x.T) + b[..., None], y[rows])
+        slopes = (
+            jnp.where(_by_output(real, slopes), weighted(problem, rows, slopes), 0) / real.sum()
+        )
         if optimizer:
-            gradient = (dot(slopes, x) + ridge * w, slopes.sum())
+            gradient = (dot(slopes, x) + ridge * w, slopes.sum(-1))
             updates, moments = optimizer.update(gradient, moments, (w, b))
             w, b = optax.apply_updates((w, b), (updates[0], problem.intercept_rate * updates[1]))
         else:
             w = w * jnp.maximum(0, 1 - rates[t] * ridge) - rates[t] * dot(slopes, x)
-            b = b - problem.intercept_rate * rates[t] * slopes.sum()
+            b = b - problem.intercept_rate * rates[t] * slopes.sum(-1)
         if method.l1:
             w, debt = cumulative_l1(w, debt, rates[t] * alpha)
         if method.averaged:
@@ -71,17 +75,39 @@ def descend(
             mean = jax.tree.map(lambda old, new: old + share * (new - old), mean, (w, b))
         return (w, b), moments, debt, mean
 
-    zero = (jnp.zeros_like(X[0]), jnp.zeros((), X.dtype))
-    start: Any = (zero, optimizer.init(zero) if optimizer else None, zero, zero)
+    outputs = (method.outputs,) if method.outputs > 1 else ()
+    zero = (jnp.zeros((*outputs, X.shape[1]), X.dtype), jnp.zeros(outputs, X.dtype))
+    debt = zero[0], jnp.zeros((), X.dtype)
+    start: Any = (zero, optimizer.init(zero) if optimizer else None, debt, zero)
     return run_epochs(
         method, problem, step, start, lambda state: state[3 if method.averaged else 0]
     )
 
 
 def slope(method: Method, scores: Array, y: Array) -> Array:
-    """The loss's derivative with respect to each score, clipped as scikit-learn clips it."""
-    sign = jnp.where(y, 1, -1).astype(scores.dtype)
-    return jnp.clip(sign * jax.vmap(jax.grad(method.loss))(sign * scores), -1e12, 1e12)
+    """The loss's derivative with respect to each score, clipped as scikit-learn clips it.
+
+    With many classes, the scores' first axis goes over them.
+    """
+    if method.softmax:
+        return jax.nn.softmax(scores, axis=0) - is_target(method, y)
+    sign = jnp.where(is_target(method, y), 1, -1).astype(scores.dtype)
+    margins = sign * scores
+    slopes = jax.vmap(jax.grad(method.loss))(margins.ravel()).reshape(margins.shape)
+    return jnp.clip(sign * slopes, -1e12, 1e12)
+
+
+def is_target(method: Method, y: Array) -> Array:
+    """Whether each output should be positive on rows of class `y`."""
+    return y if method.outputs == 1 else jax.nn.one_hot(y, method.outputs, dtype=bool, axis=0)
+
+
+def weighted(problem: Problem, rows: Array, slopes: Array) -> Array:
+    return slopes if problem.weights is None else _by_output(problem.weights[rows], slopes) * slopes
+
+
+def _by_output(by_row: Array, like: Array) -> Array:
+    return jnp.broadcast_to(by_row, like.shape)
 
 
 def steps_per_epoch(method: Method, problem: Problem) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fwba_jax._model import LinearModel, Models, stack
-from fwba_jax._training import foreign, gram, solvers
+from fwba_jax._training import foreign, gram, naive_bayes, solvers
 from fwba_jax._training.descent import descend
-from fwba_jax._training.fits import Batch, Fits, all_rows, train_padded
+from fwba_jax._training.fits import Batch, Fits, TrainingSet, all_rows, train_padded
 from fwba_jax.rules import SVM, Descent, NaiveBayes, Ridge, _AnyRule
 
 Widths = tuple[int, ...]
@@ -80,7 +80,8 @@ class Lockstep(Plain):
         source, keys = batch.source, batch.keys
         if not source.recipe:
             return None
-        fits = Fits(source.recipe(), keys, keys.order, all_rows(batch.size, batch.n), stops=stops)
+        use = all_rows(batch.size, batch.n)
+        fits = Fits(source.recipe(), keys, keys.order, use, len(source.labels), stops=stops)
         return descend(self.rule, fits, len(batch.runs), source.dtype, widths)
 
 
@@ -94,13 +95,26 @@ class Solver(Trainer):
 
     def train(self, fits: Fits) -> Models:
         shape = fits.use.shape[:2]
-        each = [self.fit(*fits.rows(run, fit), fits.key[run]) for run, fit in np.ndindex(shape)]
+        each = [self.fit(fits.rows(run, fit), fits.key[run]) for run, fit in np.ndindex(shape)]
         if fits.frames and not all(isinstance(model, LinearModel) for model in each):
             each = [fits.frames[at].restore(each[i]) for i, at in enumerate(np.ndindex(shape))]
         return stack(each)[np.arange(len(each)).reshape(shape)]
 
-    def fit(self, X: np.ndarray, y: np.ndarray, key: Any) -> Any:
-        return solvers.solve(self.rule, X.astype(float), y)
+    def fit(self, data: TrainingSet, key: Any) -> Any:
+        return solvers.solve(self.rule, data)
+
+
+class Moments(Solver):
+    """Trains naive Bayes. Each feature's weight is its own, so one fit serves every width."""
+
+    def cost(self, *, nested: bool) -> float:
+        return 5
+
+    def train_nested(self, batch: Batch, widths: Widths, stops: Any) -> LinearModel | None:
+        if len(widths) == 1:
+            return None
+        X, y, _ = batch.samples
+        return stack([naive_bayes.at_widths(*own, widths) for own in zip(X, y, strict=True)])
 
 
 class Gram(Solver):
@@ -113,18 +127,20 @@ class Gram(Solver):
         return (16 * isinstance(self.rule, SVM) + 600 * (n <= self._MOST_ROWS)) * n**2
 
     def train(self, fits: Fits) -> Models:
-        if fits.once or not self._suits(*fits.X.shape[1:]):
+        _, n, d = fits.X.shape
+        if fits.once or fits.weights is not None or not self._suits(n, d, fits.classes):
             return super().train(fits)
         return self._solve(fits, fits.X.shape[-1:])[:, :, 0]
 
     def train_nested(self, batch: Batch, widths: Widths, stops: Any) -> LinearModel | None:
-        if len(widths) == 1 or not self._suits(batch.n, widths[-1]):
+        if len(widths) == 1 or not self._suits(batch.n, widths[-1], len(batch.source.labels)):
             return None
-        X, y = batch.samples
+        X, y, _ = batch.samples
         return self._solve(Fits(X[..., : widths[-1]], y, None, all_rows(*y.shape)), widths)[:, 0]
 
-    def _suits(self, n: int, d: int) -> bool:
-        return self._FEWEST_ROWS <= n <= min(self._MOST_ROWS, self._MOST_ROWS_A_FEATURE * d)
+    def _suits(self, n: int, d: int, classes: int) -> bool:
+        most = min(self._MOST_ROWS, self._MOST_ROWS_A_FEATURE * d)
+        return classes == 2 and self._FEWEST_ROWS <= n <= most
 
     def _solve(self, fits: Fits, widths: Widths) -> LinearModel:
         """Solve from Gram matrices, and redo with `Solver` each fit that is not proved optimal."""
@@ -132,8 +148,8 @@ class Gram(Solver):
             models = gram.solve(self.rule, fits, widths)
         one_class = ~((fits.use & fits.y[:, None]).any(-1) & (fits.use & ~fits.y[:, None]).any(-1))
         for run, fit, lane in np.argwhere(~models.converged | one_class[..., None]):
-            (X, y), width, at = fits.rows(run, fit), widths[lane], (run, fit, lane)
-            model = self.fit(X[:, :width], y, None)
+            (X, y, *_), width, at = fits.rows(run, fit), widths[lane], (run, fit, lane)
+            model = self.fit(TrainingSet(X[:, :width], y), None)
             models.coef[at] = np.pad(model.coef, (0, X.shape[1] - width))
             models.intercept[at], models.converged[at] = model.intercept, model.converged
         return models
@@ -147,8 +163,8 @@ class ScikitLearn(Solver):
     def cost(self, *, nested: bool) -> float:
         return 5000  # unknown, and it may be a forest; too high a guess costs only more files
 
-    def fit(self, X: np.ndarray, y: np.ndarray, key: Any) -> Any:
-        return foreign.fit_estimator(self.rule.estimator, X, y, key)
+    def fit(self, data: TrainingSet, key: Any) -> Any:
+        return foreign.fit_estimator(self.rule.estimator, data, key)
 
 
 def trainer_of(rule: _AnyRule) -> Trainer:
@@ -158,4 +174,4 @@ def trainer_of(rule: _AnyRule) -> Trainer:
         return Lockstep(rule) if fast else Plain(rule)
     if isinstance(rule, Ridge | SVM):
         return Gram(rule)
-    return Solver(rule) if isinstance(rule, NaiveBayes) else ScikitLearn(rule)
+    return Moments(rule) if isinstance(rule, NaiveBayes) else ScikitLearn(rule)

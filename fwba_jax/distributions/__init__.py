@@ -1,4 +1,4 @@
-"""The distributions that a simulation can draw from, besides `theory.Gaussians`."""
+"""The distributions that a simulation can draw from, besides those of `theory`."""
 
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._counts import Bernoulli, Poisson

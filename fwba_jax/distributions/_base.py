@@ -11,24 +11,32 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fwba_jax._inputs.training_set import as_array
 from fwba_jax._jax.device import Program, dot, map_batch, on_cpu, runs_per_call
 from fwba_jax._jax.keys import Keys, cut, spawned_keys
 
-Samples = tuple[Float[np.ndarray, "runs n d"], Bool[np.ndarray, "runs n"]]
-# The share of all data that has each true and each predicted class.
-Table = Float[np.ndarray, "*batch true predicted"]
-# A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's X and y.
+# The share of all data that is in each group and has each true and each predicted class.
+Table = Float[np.ndarray, "*batch groups true predicted"]
+# A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
 Recipe = Callable[[Keys, int], Any]
 
 # Test rows come in parts of a fixed size, so that they do not depend on the sweep's other cells.
 _ROWS_A_PART, _PARTS_SCORED_AT_ONCE = 50, 400
 
 
+class Samples(NamedTuple):
+    """Each run's rows, class codes (booleans for two classes) and, if there are any, groups."""
+
+    X: Float[np.ndarray, "runs n d"]
+    y: np.ndarray
+    groups: np.ndarray | None = None
+
+
 class WeightedRows(NamedTuple):
-    """Test rows. `shares[c, i]` is the share of all data that row i stands for, in class c."""
+    """Test rows. `shares[g, c, i]` is the share of all data that row i stands for, in g and c."""
 
     X: Float[Any, "m d"]
-    shares: Float[np.ndarray, "classes m"]
+    shares: Float[np.ndarray, "groups classes m"]
 
 
 class Data(ABC):
@@ -45,16 +53,24 @@ class Distribution(ABC):
         exact: None, or a method that gives the `Table` of a `LinearModel` with no test rows.
         for_theory: None, or the same distribution as a value that `theory` takes.
         dtype: The precision of the rows.
+        labels, group_names: What the class codes and the group codes stand for.
     """
 
     recipe: Any = None
     exact: Any = None
     for_theory: Any = None
     dtype: Any = np.dtype(np.float64)
+    labels: Any = (0, 1)
+    group_names: Any = (0,)
 
     @property
     @abstractmethod
     def features(self) -> int: ...
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels that `sample` returns and `class_weight`s name, or None for 0 and 1."""
+        return as_array(self.labels)
 
     def draw(self, keys: Keys, n: int) -> Samples:
         """Draw a training set of `n` rows for each run."""
@@ -62,10 +78,9 @@ class Distribution(ABC):
         size = runs_per_call(runs, n * self.features)
         with jax.enable_x64(self.dtype == np.float64):
             for own in cut(np.arange(runs), size):
-                X, y = _draw(n, recipe, keys.of(np.resize(own, size)), len(own), fuse=n > 1)
-                parts.append((X[: len(own), :, : self.features], y[: len(own)]))
-        X, y = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
-        return X, y
+                X, *rest = _draw(n, recipe, keys.of(np.resize(own, size)), len(own), fuse=n > 1)
+                parts.append(_first(len(own), Samples(X[..., : self.features], *rest)))
+        return jax.tree.map(lambda *each: np.concatenate(each), *parts) if parts[1:] else parts[0]
 
     def check(self, n: int) -> None:  # noqa: B027
         """Raise a `Mistake` if a training set of `n` rows cannot be drawn."""
@@ -97,8 +112,8 @@ class Distribution(ABC):
             wanted = len(own.noise)
             own = own.of(np.arange(at_once) % wanted)
             with jax.enable_x64(self.dtype == np.float64):
-                products, y = _score(_ROWS_A_PART, recipe, own, padded, wanted, fuse=True)
-            return products[:wanted, :count].swapaxes(1, 2), y[:wanted]
+                products, *rest = _score(_ROWS_A_PART, recipe, own, padded, wanted, fuse=True)
+            return _first(wanted, Samples(products[:, :count].swapaxes(1, 2), *rest))
 
         return self._in_parts(keys, n, at_once, score)
 
@@ -106,8 +121,18 @@ class Distribution(ABC):
         parts = -(-self.test_size(n) // _ROWS_A_PART)
         own = spawned_keys(keys.test, parts)
         for first in range(0, parts, at_once):
-            X, y = make(own.of(slice(first, first + at_once)))
-            yield equally_weighted(X, y, parts * _ROWS_A_PART)
+            yield self._weighted(make(own.of(slice(first, first + at_once))), parts * _ROWS_A_PART)
+
+    def _weighted(self, drawn: Samples, total: int) -> WeightedRows:
+        """Turn drawn samples into part of a test set that has `total` rows in all."""
+        X, y, groups = drawn
+        return WeightedRows(X.reshape(y.size, -1), self._membership(y, groups) / total)
+
+    def _membership(self, y: np.ndarray, groups: Any) -> Bool[np.ndarray, "groups classes m"]:
+        in_class = y.ravel() == np.arange(len(self.labels))[:, None]
+        if groups is None:
+            return in_class[None]
+        return in_class & (groups.ravel() == np.arange(len(self.group_names))[:, None, None])
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
         """The narrower distributions that can be cut from this one's first columns.
@@ -136,6 +161,18 @@ class Derived(Distribution):
         return self.inner.dtype
 
     @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.inner.labels
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self.inner.classes
+
+    @property
+    def group_names(self) -> tuple[Any, ...]:
+        return self.inner.group_names
+
+    @property
     def recipe(self) -> Any:
         return self.inner.recipe and (lambda: self.alter_recipe(self.inner.recipe()))
 
@@ -144,11 +181,6 @@ class Derived(Distribution):
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
         return [((self.change, key), width) for key, width in self.inner.prefixes()]
-
-
-def equally_weighted(X: np.ndarray, y: np.ndarray, total: int) -> WeightedRows:
-    """Drawn samples as part of a test set that has `total` rows in all."""
-    return WeightedRows(X.reshape(y.size, -1), np.array([~y.ravel(), y.ravel()]) / total)
 
 
 def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[Hashable, int]]:
@@ -162,15 +194,19 @@ def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[
     return prefixes
 
 
+def _first(runs: int, samples: Samples) -> Samples:
+    return jax.tree.map(lambda part: part[:runs], samples)
+
+
 def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, kernel: Any) -> Any:
     return map_batch(partial(kernel, lambda own: recipe(own, n)), keys, first=wanted)
 
 
 def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, kernel: Any) -> Any:
     def part(own: Keys) -> Any:
-        X, y = recipe(own, n)
+        X, *rest = recipe(own, n)
         padded = jax.numpy.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
-        return map_batch(partial(dot, X), padded), y
+        return map_batch(partial(dot, X), padded), *rest
 
     return map_batch(partial(kernel, part), keys, first=wanted)
 

@@ -1,11 +1,11 @@
 """Draw independent normal features in compiled code."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
@@ -13,37 +13,56 @@ from fwba_jax._jax.keys import Keys
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
 
 
+class Components(NamedTuple):
+    """A mixture's components: their shares, and their class and group codes.
+
+    `tails[c]` is the chance of a component past c. Without `labels`, there is one for each class.
+    """
+
+    tails: Float[np.ndarray, " boundaries"]
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def draw(self, keys: Keys, n: int) -> tuple[Array, Array, Array | None]:
+        """Draw each row's component, and look up its class and its group."""
+        past = random.uniform(keys.labels, jnp.arange(n)[:, None], jnp.int32(0)) <= self.tails[None]
+        if self.labels is None:
+            return past[:, 0], past[:, 0], None
+        component = past.sum(axis=1, dtype=jnp.uint32)
+        groups = None if self.groups is None else jnp.asarray(self.groups)[component]
+        return component, jnp.asarray(self.labels)[component], groups
+
+
 class Columns(NamedTuple):
-    """The `Recipe` for independent normal features: each column's mean and deviation by class.
+    """The `Recipe` for independent normal features: each column's mean and deviation.
 
     Only a reduced sample has `pivot` and `freedom`. There, a column's noise is zero above the row
     `pivot`, and on that row a chi variable with `freedom` degrees (Bartlett's decomposition).
     """
 
-    prior: Float[np.ndarray, ""]
-    means: Float[np.ndarray, "2 d"]
-    deviations: Float[np.ndarray, "classes d"]  # one row, if the classes share it
+    components: Components
+    means: Float[np.ndarray, "components d"]
+    deviations: Float[np.ndarray, "components d"]  # one row, if the components share it
     pivot: Int[np.ndarray, " d"] | None = None
     freedom: Float[np.ndarray, " d"] | None = None
 
-    def __call__(self, keys: Keys, n: int) -> tuple[Float[Array, "n d"], Bool[Array, " n"]]:
-        row, y = jnp.arange(n)[:, None], draw_labels(keys, n, self.prior)
-        noise = random.normals(keys.noise, n, self.means.shape[1])
+    def __call__(self, keys: Keys, n: int) -> tuple[Any, ...]:
+        row, noise = jnp.arange(n)[:, None], random.normals(keys.noise, n, self.means.shape[1])
         if self.pivot is not None and self.freedom is not None:
             pivot, length = self.pivot[None], random.chi(keys.lengths, jnp.asarray(self.freedom))
             noise = jnp.where(row > pivot, noise, jnp.where(row == pivot, length[None], 0))
-        return self.from_noise(noise, y)
+        return self.from_noise(noise, keys)
 
-    def from_noise(self, noise: Array, y: Bool[Array, "n 1"]) -> tuple[Array, Array]:
-        return by_class(self.means, y) + by_class(self.deviations, y) * noise, y[:, 0]
-
-
-def draw_labels(keys: Keys, n: int, prior: Float[np.ndarray, ""]) -> Bool[Array, "n 1"]:
-    return random.uniform(keys.labels, jnp.arange(n)[:, None], jnp.int32(0)) <= prior
+    def from_noise(self, noise: Float[Array, "n d"], keys: Keys) -> tuple[Any, ...]:
+        component, y, groups = self.components.draw(keys, len(noise))
+        return by_row(self.means, component) + by_row(self.deviations, component) * noise, y, groups
 
 
-def by_class(values: Float[np.ndarray, "classes d"], y: Bool[Array, "n 1"]) -> Float[Array, "n d"]:
-    return jnp.where(y, values[1:], values[:1]) if len(values) > 1 else jnp.asarray(values)
+def by_row(values: Float[Any, "components d"], component: Array) -> Float[Array, "n d"]:
+    """Give each row the `values` of its component."""
+    if len(values) == 2:
+        return jnp.where(component[:, None], values[1:], values[:1])
+    return jnp.asarray(values)[component] if len(values) > 2 else jnp.asarray(values)
 
 
 def padding(width: int) -> int:

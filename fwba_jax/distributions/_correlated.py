@@ -15,8 +15,8 @@ from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
 from fwba_jax._model import LinearModel
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
-from fwba_jax.distributions._columns import Columns, draw_labels
-from fwba_jax.distributions._exact import bayes_table, linear_table
+from fwba_jax.distributions._columns import Columns
+from fwba_jax.distributions._exact import Covariances, Weights, bayes_table, linear_table
 from fwba_jax.distributions._gaussian import Gaussian
 from theory import Gaussians, Group
 from theory._distribution import by_feature, has_one_variance
@@ -91,12 +91,12 @@ class Factored(Derived):
     def exact(self, models: LinearModel) -> Table:
         _, means, variances = by_feature(self.inner.data)
 
-        def score_variances(coef: np.ndarray) -> np.ndarray:
-            loads = coef * variances[:, None] ** 0.5
+        def score_variances(coef: Weights) -> Covariances:
+            loads = coef * variances**0.5
             own, shared = np.vecdot(loads, loads), (self._by_factor(loads) ** 2).sum(axis=-1)
-            return (1 - self.correlation) * own + self.correlation * shared
+            return ((1 - self.correlation) * own + self.correlation * shared)[..., None, None]
 
-        return linear_table(models, self.inner.data.prior, means, score_variances)
+        return linear_table(models, self.inner.data, means, score_variances)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if not has_one_variance(self.inner.data):
@@ -107,7 +107,7 @@ class Factored(Derived):
         sizes = self._by_factor(np.ones_like(gaps))
         lost = rho * self._by_factor(gaps) ** 2 / (1 - rho + rho * sizes)
         distance = ((gaps @ gaps - lost.sum()) / (1 - rho)) ** 0.5
-        return bayes_table(self.inner.data.prior, distance, log_odds_shift)
+        return bayes_table(self.inner.data, distance, log_odds_shift)
 
     def _by_factor(self, values: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch k"]:
         extra = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % self.factors)]
@@ -119,7 +119,7 @@ def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) 
     factors = shared[None] * random.normals(keys.lengths, n, len(shared))
     common = jnp.tile(factors, (1, -(-width // len(shared))))[:, :width]
     noise = own * random.normals(keys.noise, n, width) + common
-    return columns.from_noise(noise, draw_labels(keys, n, columns.prior))
+    return columns.from_noise(noise, keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,20 +136,20 @@ class Covarying(Distribution):
 
     def draw(self, keys: Keys, n: int) -> Samples:
         standard = replace(self.data, groups=[Group(self.features, 0, 0, 1)])
-        noise, y = Gaussian(standard).draw(keys, n)
-        return noise @ self._root.T + by_feature(self.data).means[y.astype(int)], y
+        noise, y, _ = Gaussian(standard).draw(keys, n)
+        return Samples(noise @ self._root.T + by_feature(self.data).means[y.astype(int)], y)
 
     def exact(self, models: LinearModel) -> Table:
-        def score_variances(coef: np.ndarray) -> np.ndarray:
-            return ((coef @ self._root) ** 2).sum(axis=-1)[None]
+        def score_variances(coef: Weights) -> Covariances:
+            return ((coef[:, 0] @ self._root) ** 2).sum(axis=-1).reshape(-1, 1, 1, 1)
 
-        return linear_table(models, self.data.prior, by_feature(self.data).means, score_variances)
+        return linear_table(models, self.data, by_feature(self.data).means, score_variances)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if np.linalg.cond(_correlations(self.covariance)) > 1e12:
             return None
         gap = np.linalg.solve(self._root, np.diff(by_feature(self.data).means, axis=0)[0])
-        return bayes_table(self.data.prior, float(np.linalg.norm(gap)), log_odds_shift)
+        return bayes_table(self.data, float(np.linalg.norm(gap)), log_odds_shift)
 
     @cached_property
     def _root(self) -> Float[np.ndarray, "d d"]:

@@ -14,7 +14,7 @@ from fwba_jax._inputs.checks import Mistake, check_count, check_positive, check_
 from fwba_jax._jax import random
 from fwba_jax._jax.keys import Keys
 from fwba_jax.distributions._base import Data, Distribution, Recipe, Table, block_prefixes
-from fwba_jax.distributions._columns import by_class, draw_labels, padding
+from fwba_jax.distributions._columns import Components, by_row, padding
 
 _NEVER = 2.0**-32  # the least uniform that the generator gives
 _UNROLLED_LEVELS, _MOST_OUTCOMES = 16, 2_000_000
@@ -114,7 +114,7 @@ class Counted(Distribution):
             chances = chances[:, chances.max(axis=0) > 1e-18]
         # An even chance goes to class 0, as a score of zero does, whatever the rounding.
         called_1 = chances[1] * np.exp(log_odds_shift) > chances[0] * (1 + 1e-9)
-        return chances @ np.column_stack([~called_1, called_1])
+        return chances[None] @ np.column_stack([~called_1, called_1])
 
 
 @lru_cache(maxsize=8)
@@ -128,15 +128,15 @@ def _recipe(source: Counted) -> Recipe:
         tails = pdtrc(least + levels[:, None, None], means)
         tails = tails[: max(1, np.count_nonzero(tails.max(axis=(1, 2)) >= _NEVER))]
     by_feature = (part.astype(np.float32).repeat(counts, axis=-1) for part in (least, tails))
-    return Partial(_draw_counts, np.asarray(source.share, np.float32), *by_feature)
+    return Partial(_draw_counts, Components(np.array([source.share], np.float32)), *by_feature)
 
 
-def _draw_counts(prior: Any, least: Any, tails: Any, keys: Keys, n: int) -> tuple[Array, Array]:
+def _draw_counts(classes: Components, least: Any, tails: Any, keys: Keys, n: int) -> Any:
     """Draw by inversion: each count is `least`, plus the `tails` that are not below its uniform."""
-    y, chance = draw_labels(keys, n, prior), random.uniforms(keys.noise, n, least.shape[1])
+    y, chance = classes.draw(keys, n)[1], random.uniforms(keys.noise, n, least.shape[1])
 
     def add_level(count: Array, tail: Any) -> tuple[Array, None]:
-        return count + (chance <= by_class(tail, y)), None
+        return count + (chance <= by_row(tail, y)), None
 
     unroll = len(tails) <= _UNROLLED_LEVELS
-    return lax.scan(add_level, by_class(least, y), tails, unroll=unroll)[0], y[:, 0]
+    return lax.scan(add_level, by_row(least, y), tails, unroll=unroll)[0], y, None

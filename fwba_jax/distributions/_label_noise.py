@@ -80,11 +80,13 @@ class Flipped(Derived):
     def draw(self, keys: Keys, n: int) -> Samples:
         if self.recipe:
             return super().draw(keys, n)
-        X, y = self.inner.draw(keys, n)
+        X, y, groups = self.inner.draw(keys, n)
         chance = [np.random.default_rng([*key, 1]).random(n) for key in keys.labels]
-        return X, y ^ (chance < np.where(y, self.flips[1], self.flips[0]))
+        return Samples(X, y ^ (chance < np.where(y, self.flips[1], self.flips[0])), groups)
 
     def check(self, n: int) -> None:
+        if len(self.labels) > 2:
+            raise Mistake(f"LabelNoise takes two classes; got {len(self.labels):,}.")
         self.inner.check(n)
 
     def reduced(self, n: int) -> "Flipped | None":
@@ -117,6 +119,6 @@ class Flipped(Derived):
 
 
 def _draw_flipped(recipe: Recipe, flips: Any, keys: Keys, n: int) -> Any:
-    X, y = recipe(keys, n)
+    X, y, groups = recipe(keys, n)
     chance = random.uniform(keys.labels, jnp.arange(n), jnp.int32(1))
-    return X, y ^ (chance <= jnp.where(y, flips[1], flips[0]))
+    return X, y ^ (chance <= jnp.where(y, flips[1], flips[0])), groups

@@ -13,7 +13,7 @@ from fwba_jax._jax.keys import Keys
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of
-from theory import Gaussians
+from theory import Gaussians, Mixture
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,13 @@ class Rectified(Data):
     0.0
     """
 
-    normals: Gaussians | Correlated
+    normals: Gaussians | Mixture | Correlated
 
     def __post_init__(self) -> None:
-        if not isinstance(self.normals, Gaussians | Correlated):
+        if not isinstance(self.normals, Gaussians | Mixture | Correlated):
             raise Mistake(
-                f"Rectified takes a theory.Gaussians or a Correlated; got {self.normals!r:.60}."
+                "Rectified takes a theory.Gaussians, a theory.Mixture or a Correlated; "
+                f"got {self.normals!r:.60}."
             )
 
     @cached_property
@@ -50,10 +51,10 @@ class Clipped(Derived):
         return Partial(_draw_rectified, recipe)
 
     def draw(self, keys: Keys, n: int) -> Samples:
-        X, y = self.inner.draw(keys, n)
-        return np.maximum(X, 0), y
+        X, y, groups = self.inner.draw(keys, n)
+        return Samples(np.maximum(X, 0), y, groups)
 
 
 def _draw_rectified(recipe: Recipe, keys: Keys, n: int) -> Any:
-    X, y = recipe(keys, n)
-    return jnp.maximum(X, 0), y
+    X, *rest = recipe(keys, n)
+    return jnp.maximum(X, 0), *rest

@@ -1,5 +1,6 @@
 """Use a fixed data set as a distribution, by drawing training sets from its rows."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -7,14 +8,15 @@ from math import ceil, floor
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import sparse
 
+from fwba_jax._correction.folds import few_units
+from fwba_jax._correction.shares import class_shares
 from fwba_jax._inputs.checks import Mistake, check_share
-from fwba_jax._inputs.labels import two_classes
+from fwba_jax._inputs.training_set import read_row_labels
 from fwba_jax._jax.keys import Key, Keys
-from fwba_jax._model import as_rows, check_rows
+from fwba_jax._model import as_codes, as_rows, check_rows
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
 
 _FEWEST_LEFT = 5
@@ -26,10 +28,11 @@ class Resampled(Data):
 
     Args:
         X: Dense or sparse rows. Those that are drawn are made dense.
-        y: Any two labels. Class 1 is the one that sorts last.
-        prior: The share of class 1 in each sample, up to rounding; by default the data's. The other
-            rows are weighted to it.
+        y: Any labels. Of two, class 1 is the one that sorts last.
+        prior: The classes' shares in each sample, up to rounding: that of class 1, a list in the
+            labels' order, or a mapping. By default the data's. The other rows are weighted to it.
         groups: Each row's unit, such as a patient. Units with a drawn row are not measured on.
+        sensitive_features: Each row's protected group, for `simulate(by="group")`.
 
     >>> import fwba_jax
     >>> data = fwba_jax.datasets.load("breast-cancer")
@@ -40,45 +43,55 @@ class Resampled(Data):
     X: Any = field(repr=False)
     y: Any = field(repr=False)
     _: KW_ONLY
-    prior: float | None = None
+    prior: Any = None
     groups: Any = field(default=None, repr=False)
+    sensitive_features: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.prior is not None:
-            check_share("prior", self.prior)
         self._source  # noqa: B018  (for its errors)
+        if warning := few_units(self.groups):
+            warnings.warn(warning, stacklevel=3)
 
     @property
     def name(self) -> str:
         rows, features = self._source.X.shape
-        return f"Resampled({rows} x {features}, prior={self._source.share:.4g})"
+        return f"Resampled({rows} x {features}, prior={self._source.shown_prior})"
 
     @cached_property
     def _source(self) -> "Pool":
         X = sparse.csr_array(self.X) if sparse.issparse(self.X) else as_rows(self.X)
         check_rows(X)
-        labels = np.asarray(self.y, object if isinstance(self.y, list | tuple) else None)
-        if X.ndim != 2 or not all(X.shape) or labels.shape != X.shape[:1]:
-            raise Mistake(f"X must have shape (n, d) and y (n,); got {X.shape} and {labels.shape}.")
-        y, _ = two_classes(labels)
-        if y.all() == y.any():
+        if X.ndim != 2 or not all(X.shape):
+            raise Mistake(f"X must have shape (n, d); got {X.shape}.")
+        (y, labels), units, groups = read_row_labels(
+            X.shape[:1], self.y, self.groups, self.sensitive_features
+        )
+        if y.min() == y.max():
             raise Mistake("y must hold both classes; it has one.")
-        if self.groups is not None and np.shape(self.groups) != y.shape:
-            raise Mistake(f"groups must have y's shape, {y.shape}; got {np.shape(self.groups)}.")
-        units = np.arange(len(y))
-        if self.groups is not None:
-            units = pd.factorize(np.asarray(self.groups), use_na_sentinel=False)[0]
-        return Pool(X, y, units, float(y.mean()) if self.prior is None else self.prior)
+        if self.prior is None:
+            shares = np.bincount(y) / len(y)
+        elif len(labels) == 2 and np.isscalar(self.prior):
+            check_share("prior", self.prior)
+            shares = np.array([np.nan, self.prior])
+        else:
+            shares = class_shares(self.prior, labels, "prior")
+        share = float(shares[1]) if len(labels) == 2 else tuple(shares.tolist())
+        units = np.arange(len(y)) if units is None else units
+        protected = (groups.codes, tuple(groups.names)) if groups else (None, (0,))
+        return Pool(X, as_codes(y, len(labels)), units, share, tuple(labels), *protected)
 
 
 @dataclass(frozen=True, eq=False)
 class Pool(Distribution):
-    """The simulator's view of `Resampled`. `share` is the prior of class 1."""
+    """The simulator's view of `Resampled`. `share` is class 1's prior, or with more, each one's."""
 
     X: Float[Any, "rows d"]
-    y: Bool[np.ndarray, " rows"]
+    y: np.ndarray
     units: Int[np.ndarray, " rows"]
-    share: float
+    share: Any
+    labels: tuple[Any, ...] = field(default=(0, 1), compare=False)
+    groups: Int[np.ndarray, " rows"] | None = None
+    group_names: tuple[Any, ...] = field(default=(0,), compare=False)
     _saved_as = "Pool"
 
     @property
@@ -89,14 +102,26 @@ class Pool(Distribution):
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.X.dtype == np.float32 else float)
 
+    @property
+    def classes(self) -> np.ndarray | None:
+        return super().classes if len(self.labels) > 2 else None  # two have always been booleans
+
+    @property
+    def prior(self) -> Float[np.ndarray, " classes"]:
+        return np.array(self.share if len(self.labels) > 2 else [1 - self.share, self.share])
+
+    @property
+    def shown_prior(self) -> str:
+        return "/".join(f"{share:.4g}" for share in np.ravel(self.share))
+
     def check(self, n: int) -> None:
-        have, shares = np.bincount(self.y), np.array([1 - self.share, self.share])
-        most = floor(((have - _FEWEST_LEFT) / shares).min() + 1e-9)
-        if n > most:
-            short = int(np.argmin((have - _FEWEST_LEFT) / shares))
-            taken = ceil(n * shares[short] - 1e-9)
+        have = np.bincount(self.y)
+        allowed = (have - _FEWEST_LEFT) / self.prior
+        if n > (most := floor(allowed.min() + 1e-9)):
+            short = int(allowed.argmin())
             raise Mistake(
-                f"n = {n:,} at a prior of {self.share:.4g} takes {taken:,} rows of class {short}. "
+                f"n = {n:,} at a prior of {self.shown_prior} takes "
+                f"{ceil(n * self.prior[short] - 1e-9):,} rows of class {self.labels[short]}. "
                 f"The data has {have[short]:,}, and {_FEWEST_LEFT} must be left to measure on. "
                 f"Use an n of at most {max(most, 0):,}, or another prior."
             )
@@ -105,7 +130,8 @@ class Pool(Distribution):
         rows = np.array([self._drawn(key, n) for key in keys.noise])
         X = self.X[rows.ravel()]
         X = as_rows(X.toarray()) if sparse.issparse(X) else X
-        return X.reshape(*rows.shape, -1), self.y[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        return Samples(X.reshape(*rows.shape, -1), self.y[rows], groups)
 
     def test_size(self, n: int) -> int:
         return len(self.y) // 10  # only costs use this, and scoring a row is that much cheaper
@@ -113,18 +139,18 @@ class Pool(Distribution):
     def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
         """Yield all the rows, with a share of zero for the units that were trained on."""
         trained_on = np.isin(self.units, self.units[self._drawn(keys.noise, n)])
-        left = np.array([~self.y, self.y]) & ~trained_on
-        if not left.any(axis=1).all():
+        left = self._membership(self.y, self.groups) & ~trained_on
+        if not (counts := left.sum(axis=(0, 2))).all():
             raise Mistake(
                 f"A sample of {n:,} rows touched every group of a class, which leaves none to "
                 "measure on. Use a smaller n."
             )
-        prior = np.array([[1 - self.share], [self.share]])
-        yield WeightedRows(self.X, prior * left / left.sum(axis=1, keepdims=True))
+        yield WeightedRows(self.X, left * (self.prior / counts)[:, None])
 
     def _drawn(self, key: Key, n: int) -> Int[np.ndarray, " n"]:
         """Choose a run's training rows. Class sizes round at random, so their mean is exact."""
         rng = np.random.default_rng(key)
-        ones = floor(round(n * self.share, 9) + rng.random())
-        each = [rng.permutation(np.flatnonzero(self.y == label)) for label in (False, True)]
-        return rng.permutation(np.concatenate([each[0][: n - ones], each[1][:ones]]))
+        from_here_on = np.floor(np.round(n * self.prior[:0:-1].cumsum(), 9) + rng.random())
+        sizes = np.diff([0, *from_here_on, n]).astype(int)[::-1]
+        each = [rng.permutation(np.flatnonzero(self.y == c))[:k] for c, k in enumerate(sizes)]
+        return rng.permutation(np.concatenate(each))

@@ -1,33 +1,42 @@
-"""Center and cross-fit: our mitigation, for a batch of dense training sets of two classes.
+"""Center and cross-fit: our mitigation, for a batch of dense training sets.
 
 1. In each fold, put the origin midway between the class means, and even out the features' scales.
 2. Fit there, and keep only the direction of the weights.
 3. Average the directions.
-4. Put the threshold where the out-of-fold false positives and false negatives balance.
+4. Set the intercepts so that, out of fold, each class is predicted as often as it occurs.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from fwba_jax._correction.centering import class_midpoint_weights, evening_stretch
+from fwba_jax._correction.groups import fit_groups
+from fwba_jax._correction.shares import matching_offsets
 from fwba_jax._correction.threshold import balancing_threshold
+from fwba_jax._inputs.labels import Coded
 from fwba_jax._jax.scratch import Scratch
-from fwba_jax._model import Frame, LinearModel
+from fwba_jax._model import NEVER, Frame, GroupedLinearModel, LinearModel
 
 Subsets = Bool[np.ndarray, "runs fits n"]
-Labels = Bool[np.ndarray, "runs n"]
+Scores = Float[np.ndarray, "runs outputs n"]
 CENTERED_ROWS, _SQUARES = Scratch(), Scratch()
 
 
 def debias(
     fit: Callable[[Subsets, Frame], LinearModel],
     X: Float[np.ndarray, "runs n d"],
-    y: Labels,
+    y: np.ndarray,
     held_out: Subsets,
+    groups: np.ndarray | None = None,
+    group_count: int = 1,
 ) -> LinearModel:
-    """Take the four steps above. `fit` trains on each subset, in the coordinates of its frame."""
+    """Take the four steps above. `fit` trains on each subset, in the coordinates of its frame.
+
+    With `groups`, the last step is then repeated within each protected group.
+    """
     X = X if X.dtype.kind == "f" else X.astype(float)
     anchor = X[:, :1]  # a nearby point, so that large offsets do not swamp the rounding
     near = np.subtract(X, anchor, out=CENTERED_ROWS.array(X.shape, X.dtype))
@@ -35,29 +44,41 @@ def debias(
     fits = fit(~held_out, Frame(anchor + midway, stretch))
 
     with np.errstate(invalid="ignore", over="ignore"):  # a fit that diverged makes the result NaN
-        size = np.maximum(fits.coef.max(axis=-1), -fits.coef.min(axis=-1))[..., None]
-        coef = (fits.coef / np.where(size > 0, size, 1)).astype(X.dtype, copy=False)
-        length = np.sqrt(np.vecdot(coef, coef))[..., None]
-        coef /= np.where(length > 0, length, 1)
-        coef *= stretch
-        intercept = -np.vecdot(coef, midway)
-        times = held_out.sum(axis=1)
-        scores = ((coef @ near.mT + intercept[..., None]) * held_out).sum(axis=1, dtype=float)
-        threshold = balancing_threshold(scores / np.maximum(times, 1), y, times > 0)
+        coef = _directions(fits, X.dtype)
+        coef *= stretch[:, :, None]
+        intercept, times = -np.vecdot(coef, midway[:, :, None]), held_out.sum(axis=1)
+        scores = (coef.reshape(len(X), -1, X.shape[2]) @ near.mT).reshape(*intercept.shape, -1)
+        scores = ((scores + intercept[..., None]) * held_out[:, :, None]).sum(axis=1, dtype=float)
+        scores /= np.maximum(times, 1)[:, None]
         coef = coef.mean(axis=1).astype(float)
-        intercept = intercept.mean(axis=1, dtype=float) - np.vecdot(coef, anchor[:, 0]) - threshold
+        intercept = intercept.mean(axis=1, dtype=float) - np.vecdot(coef, anchor)
+        offsets = _matching_offsets(scores, y, times > 0)
 
-    # With one class, or no direction, there is nothing to balance: predict the commoner class.
-    constant = np.isnan(threshold) & np.isfinite(length).all(axis=(1, 2))
-    return LinearModel(
-        np.where(constant[:, None], 0, coef),
-        np.where(constant, np.sign(y.mean(axis=1) - 0.5), intercept),
-        np.asarray(fits.converged.all(axis=1)),
+    # With one class, or no direction, there is nothing to balance: predict the commonest class.
+    constant = np.isnan(offsets).any(axis=1) & np.isfinite(coef).all(axis=(1, 2))
+    shares = (y[:, None] == np.arange(max(2, coef.shape[1]))[:, None]).mean(axis=-1)
+    coef[constant] = 0
+    fallback = shares if fits._many else np.sign(np.diff(shares))
+    intercept = np.where(constant[:, None], fallback, intercept + offsets)
+    output = slice(None) if fits._many else 0
+    converged = np.asarray(fits.converged.all(axis=1))
+    models = replace(
+        fits, coef=coef[:, output], intercept=intercept[:, output], converged=converged
+    )
+    if groups is None:
+        return models
+    by_group = np.zeros((len(X), group_count, coef.shape[1]))
+    for run in np.flatnonzero(~constant & ~models.failed):
+        rows = times[run] > 0
+        own = Coded(groups[run, rows], list(range(group_count)))
+        by_group[run] = _group_offsets(scores[run].T[rows] + offsets[run], y[run, rows], own)
+    return GroupedLinearModel(
+        **vars(models), group_offsets=by_group[..., output], groups=range(group_count)
     )
 
 
 def _fold_frames(
-    X: Float[np.ndarray, "runs n d"], y: Labels, trained_on: Subsets
+    X: Float[np.ndarray, "runs n d"], y: np.ndarray, trained_on: Subsets
 ) -> tuple[Float[np.ndarray, "runs fits d"], Float[np.ndarray, "runs fits d"]]:
     """Compute each fit's new origin and feature scales, from its training rows alone.
 
@@ -68,3 +89,45 @@ def _fold_frames(
     variance, mean = shares @ np.square(X, out=_SQUARES.array(X.shape, X.dtype)), shares @ X
     variance -= np.square(mean, out=mean)
     return np.matmul(midway, X, out=mean), evening_stretch(np.maximum(variance, 0, out=variance))
+
+
+def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs fits outputs d"]:
+    """Scale each fit's weights to unit length, since SGD's sizes vary widely between fits."""
+    coef = fits.coef[:, :, None]
+    if fits._many:  # what the classes' weights share decides nothing
+        present = (fits.intercept > NEVER / 2)[..., None]
+        coef = present * (
+            fits.coef - fits.coef.sum(2, keepdims=True) / present.sum(2, keepdims=True)
+        )
+    flat = coef.reshape(*coef.shape[:2], -1)
+    size = np.maximum(flat.max(axis=-1), -flat.min(axis=-1))[..., None]
+    flat = (flat / np.where(size > 0, size, 1)).astype(dtype, copy=False)
+    length = np.sqrt(np.vecdot(flat, flat))[..., None]
+    flat /= np.where(length > 0, length, 1)
+    return flat.reshape(coef.shape)
+
+
+def _matching_offsets(scores: Scores, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """For each run, the offsets that make `scores` predict `y`'s shares; NaN if none can."""
+    if scores.shape[1] == 1:
+        return -balancing_threshold(scores[:, 0], y, scored)[:, None]
+    offsets = np.full(scores.shape[:2], np.nan)
+    for run, rows in enumerate(scored):
+        present, codes = np.unique(y[run, rows], return_inverse=True)
+        own, weight = scores[run][np.ix_(present, rows)].T, np.ones(len(codes))
+        if len(present) > 1 and np.isfinite(own).all() and own.any():
+            shares, offsets[run] = np.bincount(codes) / len(codes), NEVER
+            offsets[run, present] = matching_offsets(own, codes, shares, weight, len(codes))
+    return offsets
+
+
+def _group_offsets(
+    scores: Float[np.ndarray, "n outputs"], y: np.ndarray, groups: Coded
+) -> np.ndarray:
+    """What to add to one run's corrected scores in each group, to predict it at its own rates."""
+    logits = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
+    present, codes = np.unique(y.astype(int), return_inverse=True)
+    offsets, weight = np.zeros((len(groups.names), logits.shape[1])), np.ones(len(y))
+    found, _ = fit_groups(logits[:, present], np.zeros(len(present)), codes, weight, groups)
+    offsets[:, present] = found.known
+    return np.diff(offsets) if scores.shape[1] == 1 else offsets

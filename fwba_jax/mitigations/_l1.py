@@ -32,22 +32,27 @@ class L1(Mitigation):
     def apply(self, task: Task) -> LinearModel:
         assert isinstance(task.rule, Descent)
         rule = replace(task.rule, penalty="l1")
-        residual = task.y - task.y.mean(axis=1, keepdims=True)
-        gradient = residual[:, None].astype(task.X.dtype) @ task.X
-        alphas = np.abs(gradient).max(axis=-1) / task.y.shape[1] * np.array(self.strengths)
+        member = task.y[:, None] == np.arange(task.classes == 2, task.classes)[:, None]
+        gradient = (member - member.mean(axis=-1, keepdims=True)).astype(task.X.dtype) @ task.X
+        alphas = (
+            np.abs(gradient).max(axis=(1, 2))[:, None] / task.y.shape[1] * np.array(self.strengths)
+        )
         best = _cross_validate(task, rule, alphas) if alphas.shape[1] > 1 else alphas
-        return task._train(rule, alphas=best)[:, 0]
+        return task.train(rule, _alphas=best)
 
 
 def _cross_validate(task: Task, rule: Descent, alphas: np.ndarray) -> Float[np.ndarray, "runs 1"]:
     held_out = np.tile(task.held_out(_FOLDS), (1, alphas.shape[1], 1))
-    fits = task._train(rule, ~held_out, alphas=alphas.repeat(_FOLDS, axis=1))
+    fits = task.train(rule, subsets=~held_out, _alphas=alphas.repeat(_FOLDS, axis=1))
     with np.errstate(invalid="ignore", over="ignore"):
-        predicted = fits.coef @ task.X.mT + fits.intercept[..., None] > 0
-    wrong = held_out & ((predicted != task.y[:, None]) | fits.failed[..., None])
-    errors = [
-        (wrong & (task.y == label)[:, None]).reshape(*alphas.shape, -1).sum(axis=-1)
-        for label in (False, True)
-    ]
-    # Errors plus |false positives - false negatives| is twice the larger of the two.
-    return np.take_along_axis(alphas, np.maximum(*errors).argmin(axis=1)[:, None], axis=1)
+        X = task.X[:, None].mT if fits._many else task.X.mT
+        scores = fits.coef @ X + fits.intercept[..., None]
+    y, classes = task.y[:, None], np.arange(task.classes)
+    said = scores.argmax(axis=2) if fits._many else scores > 0
+    said = np.where(fits.failed[..., None], (y + 1) % task.classes, said)  # wrong on every row
+
+    def count(marked: np.ndarray) -> np.ndarray:
+        return (marked & held_out).reshape(*alphas.shape, -1).sum(axis=-1)
+
+    misplaced = sum(np.abs(count(said == label) - count(y == label)) for label in classes) // 2
+    return np.take_along_axis(alphas, (count(said != y) + misplaced).argmin(axis=1)[:, None], 1)

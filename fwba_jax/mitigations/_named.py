@@ -70,8 +70,8 @@ class Experts(_OfLinearModels):
         models = self._linear(task, task.baseline())
         mask = np.ones(models.coef.shape, bool)
         for run in np.flatnonzero(~models.failed):
-            one = models[run, None]
-            mask[run] = expert_mask(one.coef, one.intercept, task.X[run], task.y[run])[0]
+            coef, intercept = np.atleast_2d(models.coef[run]), np.ravel(models.intercept[run])
+            mask[run] = expert_mask(coef, intercept, task.X[run], task.y[run])
         return _pruned(models, mask)
 
 
@@ -84,7 +84,7 @@ class Centered(Mitigation):
 
     def apply(self, task: Task) -> Models:
         mean = task.X.mean(axis=1, keepdims=True, dtype=float)
-        return _train_in(Frame(mean, np.ones_like(mean)), task, task.rule)
+        return task.train(_frames=Frame(mean, np.ones_like(mean)))
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,25 @@ class Debiased(_OfLinearModels):
     _saved_as = "Debiased"
     fits = 25
     version = 2
+    _by_group = False
 
     def apply(self, task: Task) -> LinearModel:
         def fit(subsets: np.ndarray, frames: Frame) -> LinearModel:
             return self._linear(task, task._train(task.rule, subsets, frames=frames))
 
         held_out = task.held_out(5, repeats(task.y.shape[1]))
-        return debias(fit, task.X, task.y, held_out)
+        groups = task.sensitive_features if self._by_group else None
+        return debias(fit, task.X, task.y, held_out, groups, task._group_count)
+
+
+@dataclass(frozen=True)
+class DebiasedByGroup(Debiased):
+    """`debiased`, and then offsets for each protected group, which is known when predicting."""
+
+    name = "debiased-by-group"
+    _saved_as = "DebiasedByGroup"
+    version = 1
+    _by_group = True
 
 
 @dataclass(frozen=True)
@@ -114,22 +126,27 @@ class StandardizedLbfgs(Mitigation):
         around = np.subtract(task.X, mean, out=CENTERED_ROWS.array(task.X.shape))
         variance = np.einsum("rnd,rnd->rd", around, around)[:, None] / task.X.shape[1]
         deviation = np.where(varies, np.sqrt(variance), 1)
-        return _train_in(Frame(mean, 1 / deviation), task, Ridge())
-
-
-def _train_in(frames: Frame, task: Task, rule: Any) -> Any:
-    models = task._train(rule, frames=frames)
-    return (frames.restore(models) if isinstance(models, LinearModel) else models)[:, 0]
+        return task.train(Ridge(), _frames=Frame(mean, 1 / deviation))
 
 
 def _pruned(models: LinearModel, mask: np.ndarray) -> LinearModel:
-    return replace(models, coef=np.where(mask | models.failed[:, None], models.coef, 0))
+    mask[models.failed] = True
+    return replace(models, coef=np.where(mask, models.coef, 0))
 
 
 MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(
     {
         kind.name: kind()
-        for kind in (Unmitigated, Parity, Experts, L1, Centered, Debiased, StandardizedLbfgs)
+        for kind in (
+            Unmitigated,
+            Parity,
+            Experts,
+            L1,
+            Centered,
+            Debiased,
+            StandardizedLbfgs,
+            DebiasedByGroup,
+        )
     }
 )
 

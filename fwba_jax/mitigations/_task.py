@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from fwba_jax._correction.folds import stratified_folds, usable_folds
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._jax.keys import Keys, run_keys
-from fwba_jax._model import LinearModel, Models, is_binary, stack
+from fwba_jax._model import Frame, LinearModel, Models, are_codes, as_codes, code_range, stack
 from fwba_jax._training.fits import Fits, all_rows
 from fwba_jax._training.foreign import wrap_model
 from fwba_jax._training.trainers import trainer_of
@@ -58,29 +58,35 @@ class Task:
 
     Args:
         rule: Whatever `fit` takes as one.
-        X, y: The rows and their labels, 0 or 1.
+        X, y: The rows and their class codes: 0 and 1, or with more `classes`, 0, 1, 2 and so on.
         seed, runs: The base seed and each run's index, from which shuffles and folds follow.
         groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
+        sensitive_features: Each row's protected group, as a code from 0 up.
     """
 
     def __init__(
         self,
         rule: Any,
         X: Float[np.ndarray, "runs n d"],
-        y: Bool[np.ndarray, "runs n"],
+        y: np.ndarray,
         *,
+        classes: int = 2,
         seed: int = 0,
         runs: Sequence[int] | None = None,
         groups: np.ndarray | None = None,
+        sensitive_features: np.ndarray | None = None,
         shuffle: bool = True,
     ) -> None:
+        check_count("classes", classes, least=2)
         X, y = np.asarray(X), np.asarray(y)
-        if X.ndim != 3 or y.shape != X.shape[:2] or not is_binary(y):
+        if X.ndim != 3 or y.shape != X.shape[:2] or not are_codes(y, classes):
             raise Mistake(
-                "A Task takes X of shape (runs, n, d), and y of shape (runs, n) that holds 0 and "
-                f"1; got {X.shape} and {y.shape}."
+                f"A Task of {classes} classes takes X of shape (runs, n, d), and y of shape (runs, "
+                f"n) with {code_range(classes)} for each row; got {X.shape} and {y.shape}."
             )
-        self.rule, self.X, self.y = _resolve(rule), X, y == 1
+        self.rule, self.X, self.y = _resolve(rule), X, as_codes(y, classes)
+        self.classes, self.sensitive_features = classes, _group_codes(sensitive_features, y.shape)
+        self._group_count = 1 if sensitive_features is None else self.sensitive_features.max() + 1
         self._seed, self._runs = seed, range(len(X)) if runs is None else runs
         self._groups, self._shuffle = groups, shuffle
         self._baseline: Models | None = None
@@ -95,15 +101,32 @@ class Task:
             self._baseline = self._shared_baseline() or self.train()
         return self._baseline
 
-    def train(self, rule: Any = None, *, subsets: np.ndarray | None = None) -> Any:
-        """Train the task's rule, or `rule`: a model for each run, or for each of its `subsets`."""
+    def train(
+        self,
+        rule: Any = None,
+        *,
+        subsets: Bool[np.ndarray, "runs fits n"] | None = None,
+        sample_weight: Float[np.ndarray, "runs n"] | None = None,
+        _alphas: Float[np.ndarray, "runs fits"] | None = None,
+        _frames: Frame | None = None,
+    ) -> Any:
+        """Train the task's rule, or `rule`: a model for each run, or for each of its `subsets`.
+
+        `sample_weight`, of shape (runs, n), multiplies each row's loss, as in scikit-learn.
+        """
         rule = self.rule if rule is None else _resolve(rule)
-        if subsets is None:
-            return self._train(rule)[:, 0]
-        use = np.asarray(subsets)
+        weights = None if sample_weight is None else _row_weights(sample_weight, self.y.shape)
+        use = all_rows(*self.y.shape) if subsets is None else np.asarray(subsets)
         if use.dtype != bool or use.ndim != 3 or use.shape[::2] != self.y.shape:
             raise Mistake(f"subsets must be booleans of shape (runs, fits, n); got {use.shape}.")
-        return self._train(rule, use)
+        models = self._train(rule, use, weights=weights, alphas=_alphas, frames=_frames)
+        if _frames and isinstance(models, LinearModel):
+            models = _frames.restore(models)
+        return models[:, 0] if subsets is None else models
+
+    def rng(self, run: int) -> np.random.Generator:
+        """A new generator at the start of the random stream that the task's `run`-th run owns."""
+        return np.random.default_rng(self._keys.mitigation[run])
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
         """Split each run into stratified `folds`, `repeats` times; mark the rows of each fold."""
@@ -119,7 +142,10 @@ class Task:
         models, maker = mitigation.apply(self), f"The mitigation {mitigation.name}"
         if isinstance(models, list | tuple) and len(models) == len(self.X):
             return stack(
-                [wrap_model(model, X, maker) for model, X in zip(models, self.X, strict=True)]
+                [
+                    wrap_model(*pair, self.classes, maker)
+                    for pair in zip(models, self.X, strict=True)
+                ]
             )
         shape = np.shape(models.failed) if isinstance(models, Models) else None
         narrow = isinstance(models, LinearModel) and models.coef.shape[-1] != self.X.shape[-1]
@@ -134,20 +160,39 @@ class Task:
     def _train(self, rule: Any, use: np.ndarray | None = None, **settings: Any) -> Any:
         """Train models by run and fit. `use` and `settings` are fields of `Fits`."""
         data = self.X, self.y, self._keys.order, all_rows(*self.y.shape) if use is None else use
-        fits = Fits(*data, shuffle=self._shuffle, once=self._once, **settings)
+        fits = Fits(*data, self.classes, shuffle=self._shuffle, once=self._once, **settings)
         return trainer_of(rule).train(fits)
 
     def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
         y, groups = self.y[run], None if self._groups is None else self._groups[run]
         rng = np.random.default_rng(self._keys.folds[run])
         held_out = stratified_folds(y, groups, folds, repeats, rng)
-        if groups is not None and y.any() != y.all():
-            usable_folds(y, ~held_out, held_out)  # for its error
+        if groups is not None and (y != y[0]).any():
+            present, codes = np.unique(y.astype(int), return_inverse=True)
+            usable_folds(codes, ~held_out, held_out, present.tolist())  # for its error
         return held_out
 
     def _with_rows(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
         """A task with one run's rule and random keys, but with the training set `X`, `y`."""
-        runs = self._runs[run : run + 1]
-        task = Task(self.rule, X[None], y[None], seed=self._seed, runs=runs, shuffle=self._shuffle)
-        task._once = True  # a function may ask for any shapes
+        runs, classes = self._runs[run : run + 1], 2 if y.dtype == bool else self.classes
+        task = Task(self.rule, X[None], y[None], classes=classes, seed=self._seed, runs=runs)
+        task._shuffle, task._once = self._shuffle, True  # a function may ask for any shapes
         return task
+
+
+def _group_codes(given: Any, shape: tuple[int, ...]) -> Any:
+    codes = None if given is None else np.asarray(given)
+    if codes is not None and (
+        codes.shape != shape or codes.dtype.kind not in "biu" or codes.min() < 0
+    ):
+        raise Mistake(f"sensitive_features must be whole numbers from 0 up, of shape {shape}.")
+    return None if codes is None else codes.astype(int, copy=False)
+
+
+def _row_weights(given: Any, shape: tuple[int, ...]) -> Any:
+    weights = np.asarray(given)
+    if weights.shape != shape or weights.dtype.kind not in "biuf":
+        raise Mistake(f"sample_weight must hold a number for each row; got shape {weights.shape}.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any(axis=1).all()):
+        raise Mistake("sample_weight must be finite, with none below zero and some above.")
+    return weights.astype(float)

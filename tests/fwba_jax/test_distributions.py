@@ -104,7 +104,7 @@ def test_moments(make, draw):
         pairs = (terms[:, :, None] * terms[:, None]).reshape(len(y), -1)
         return np.hstack([pairs * y[:, None], pairs * ~y[:, None]]).T
 
-    X, y = make()._source.draw(run_keys(0, range(500)), N)
+    X, y, _ = make()._source.draw(run_keys(0, range(500)), N)
     ours, theirs = (X.reshape(-1, D), y.ravel()), draw(np.random.default_rng(1), 20_000)
     assert max(map(errors_apart, products(*ours), products(*theirs))) < 4
     assert max(map(errors_apart, products(1.15 * ours[0], ours[1]), products(*theirs))) > 4

@@ -1,21 +1,35 @@
 """A user's own distribution, rule and mitigation."""
 
+import threading
+import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    RidgeClassifier,
+    SGDClassifier,
+)
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import theory
 from fwba_jax import LinearModel, audit, fit, sample, simulate
-from fwba_jax.distributions import Sampler
+from fwba_jax._jax.threads import as_finished
+from fwba_jax._simulation import fit as fitting
+from fwba_jax.distributions import Resampled, Sampler
 from fwba_jax.mitigations import Mitigation
 from tests.helpers import errors_apart
 
@@ -45,7 +59,7 @@ def test_fresh_rows_add_little_to_the_standard_error():
     """A pipeline hides that it is linear, so the same fits are measured both ways."""
     linear = SGDClassifier(loss="log_loss", max_iter=5, tol=None, random_state=0)
     runs = simulate(theory.synthetic(weak=64), 100, rule=[linear, make_pipeline(linear)], seeds=32)
-    exact, sampled = (cell.bias.to_numpy() for _, cell in runs.groupby("rule"))
+    exact, sampled = (cell.bias.to_numpy() for _, cell in runs.groupby("rule", sort=False))
     assert 0 < np.std(sampled - exact) < 0.2 * np.std(exact)
     assert abs(np.mean(sampled - exact)) < 0.002
 
@@ -62,7 +76,8 @@ def test_runs_are_paired_and_repeatable():
 
     few, more = runs(2), runs(3)
     pd.testing.assert_frame_equal(few, more.query("run < 2").reset_index(drop=True))
-    assert few.query("rule == 'lbfgs'").bias.tolist() == few.query("rule == 3").bias.tolist()
+    assert few.bias[few.rule == "lbfgs"].tolist() == few.bias[-2:].tolist()
+    assert set(few.distribution) == {"papers_data"}
     assert not hasattr(SGD, "coef_")
 
 
@@ -86,7 +101,7 @@ def test_a_model_whose_predictions_do_not_follow_its_weights_is_not_taken_for_li
             return self.decision_function(X) > -0.3
 
     runs = simulate(DATA, 40, rule=[LogisticRegression(), Eager()], seeds=4)
-    plain, eager = (cell.bias.to_numpy() for _, cell in runs.groupby("rule"))
+    plain, eager = (cell.bias.to_numpy() for _, cell in runs.groupby("rule", sort=False))
     assert (eager > plain + 0.01).all()
 
 
@@ -121,7 +136,7 @@ def test_a_value_as_a_mitigation():
 
     runs = simulate(DATA, 40, rule="lbfgs", mitigation=[Lean(-1), "none", Lean(1)], seeds=3)
     bias = by_mitigation(runs)
-    assert ((bias["Lean"] < bias["none"]) & (bias["none"] < bias["Lean (2)"])).all()
+    assert ((bias["Lean(by=-1)"] < bias["none"]) & (bias["none"] < bias["Lean(by=1)"])).all()
 
 
 def test_centering_a_classifier_that_is_not_linear():
@@ -139,7 +154,7 @@ def test_centering_a_classifier_that_is_not_linear():
         (lambda rng, n: papers_data(rng, n + 1), "shape"),
         (lambda rng, n: papers_data(rng, n, weak=n), "the same features"),
         (lambda rng, n: (rng.random((n, 2)) * np.nan, np.arange(n) % 2), "finite"),
-        (lambda rng, n: (rng.random((n, 2)), rng.choice([-1, 1], n)), "0 and 1"),
+        (lambda rng, n: (rng.random((n, 2)), rng.random(n)), "must hold classes"),
     ],
 )
 def test_a_wrong_sampler(draw, message):
@@ -185,7 +200,8 @@ def test_fit_takes_any_two_labels(labels, rule):
 @pytest.mark.parametrize("groups", [lambda y: np.zeros(len(y)), lambda y: y])
 def test_groups_that_leave_nothing_to_hold_out_are_refused(mitigation, groups):
     X, y = sample(DATA, 40)
-    with pytest.raises(ValueError, match="groups, of each class"):
+    few = pytest.warns(UserWarning, match="sensitive_features")
+    with few, pytest.raises(ValueError, match="groups, of each class"):
         fit(X, y, mitigation=mitigation, groups=groups(y))
 
 
@@ -196,3 +212,137 @@ def test_groups_that_leave_nothing_to_hold_out_are_refused(mitigation, groups):
 def test_no_class_is_given_without_a_score(coef, row, message):
     with pytest.raises(ValueError, match=message):
         LinearModel(np.array([coef, 1.0]), np.array(0), np.array(True)).predict([[row, 1]])
+
+
+def test_a_function_gets_a_random_stream_of_its_runs_own():
+    def draws(seeds, seed):
+        seen = {}
+
+        def random(train, X, y, rng):
+            seen[X.tobytes()] = rng.random()
+            return train(X, y)
+
+        simulate(DATA, 40, rule="naive-bayes", mitigation=random, seeds=seeds, seed=seed)
+        return seen
+
+    few, more, other = draws(2, 0), draws(5, 0), draws(2, 1)
+    assert few.items() <= more.items()
+    assert len({*more.values(), *other.values()}) == 7
+
+
+def test_a_function_may_ask_for_the_protected_groups():
+    def grouped(train, X, y, *, sensitive_features):
+        assert (sensitive_features == (X[:, 0] > 0)).all()
+        return train(X, y)
+
+    def draw(rng, n):
+        X, y = papers_data(rng, n)
+        return X, y, np.where(X[:, 0] > 0, "b", "a")
+
+    given = {"rule": "naive-bayes", "mitigation": grouped, "seeds": 1}
+    assert not simulate(Sampler(draw, test_rows=50), 40, **given).failed.any()
+    with pytest.raises(ValueError, match="needs protected groups"):
+        simulate(DATA, 40, **given)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("rule", "reference"),
+    [
+        ("sgd", clone(SGD).set_params(shuffle=False)),
+        ("lbfgs", LogisticRegression(solver="newton-cg", tol=1e-9)),
+        (make_pipeline(RidgeClassifier()), RidgeClassifier()),
+    ],
+)
+def test_train_weighs_rows_as_scikit_learn_does(rule, reference, classes):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(40, 200)), np.arange(40) % classes, rng.integers(0, 4, 40)
+    model = fit(X, y, rule=rule, mitigation=lambda train, X, y: train(X, y, weight), shuffle=False)
+    model, reference = getattr(model, "estimator", model), clone(reference)
+    expected = reference.fit(X, y, sample_weight=weight).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(X), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["svm", "naive-bayes", "lbfgs-penalized-intercept"])
+def test_a_whole_weight_is_a_repeated_row(rule):
+    (X, y), times = sample(theory.synthetic(weak=2), 40), np.arange(40) % 3
+    weighted = fit(X, y, rule=rule, mitigation=lambda train, X, y: train(X, y, sample_weight=times))
+    repeated = fit(X.repeat(times, axis=0), y.repeat(times), rule=rule)
+    np.testing.assert_allclose(
+        weighted.decision_function(X), repeated.decision_function(X), atol=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "weight", "message"),
+    [
+        ("lbfgs", np.ones(39), "a number for each row"),
+        ("lbfgs", -np.ones(40), "none below zero"),
+        (KNeighborsClassifier(), np.ones(40), "takes no sample_weight"),
+    ],
+)
+def test_wrong_row_weights(rule, weight, message):
+    with pytest.raises(ValueError, match=message):
+        fit(*sample(DATA, 40), rule=rule, mitigation=lambda train, X, y: train(X, y, weight))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "lbfgs",
+        KNeighborsClassifier(),
+        make_pipeline(make_column_transformer((StandardScaler(), ["c", "a"])), SGD),
+    ],
+)
+def test_fit_keeps_a_data_frames_column_names(rule):
+    X, y = sample(theory.synthetic(weak=2), 40)
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = fit(frame, y, rule=rule)
+    assert model.predict(frame[list("dbac")]).tolist() == model.predict(X).tolist()
+    assert model.predict(X[:, [3, 1, 0, 2]]).tolist() != model.predict(X).tolist()
+    with pytest.raises(ValueError, match="lacks the columns 'a'"):
+        model.predict(frame.rename(columns={"a": "e"}))
+
+
+def test_very_few_units_get_a_warning():
+    X, y = sample(DATA, 40)
+    for make in (partial(fit, rule="naive-bayes"), Resampled):
+        with pytest.warns(UserWarning, match="pass sensitive_features"):
+            make(X, y, groups=np.arange(40) % 2)
+        make(X, y, groups=np.arange(40) // 2)
+
+
+def test_threads_get_the_callers_settings_and_leave_its_warning_filters_alone():
+    both, first_done, seen = threading.Barrier(2), threading.Event(), []
+
+    def work(index):
+        seen.append(
+            (sklearn.get_config()["assume_finite"], *(p["num_threads"] for p in threadpool_info()))
+        )
+        if index:
+            both.wait()
+        with warnings.catch_warnings(action="ignore"):  # the first to enter is the first to leave
+            if not index:
+                both.wait()
+            both.wait()
+            if index:
+                first_done.wait()
+        first_done.set()
+
+    filters = list(warnings.filters)
+    with sklearn.config_context(assume_finite=True), threadpool_limits(3):
+        list(as_finished(work, range(2), 2))
+    assert warnings.filters == filters
+    assert {value for own in seen for value in own} == {1}
+
+
+def test_liblinear_gives_the_same_runs_on_any_number_of_threads(monkeypatch):
+    rule = make_pipeline(LinearSVC(dual=True, tol=0.1, C=0.01))
+    X, y = sample(theory.synthetic(weak=22), 40)
+    X, y = np.tile(X, (16, 30, 1)), np.tile(y, (16, 30))
+
+    def weights(workers):
+        monkeypatch.setattr(fitting, "worker_count", lambda memory: workers)
+        return [model.estimator[0].coef_.tolist() for model in fit(X, y, rule=rule).each]
+
+    assert weights(4) == weights(1)

@@ -333,8 +333,9 @@ def test_a_loss_that_cannot_be_fused_still_trains():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"y": [1, 2, 3]}, "two labels; got 3"),
-        ({"y": ["a", "a", "a"]}, "two labels; got 1"),
+        ({"y": [0.1, 0.2, 0.3]}, "must hold classes"),
+        ({"y": [1, 2, 3], "rule": "svm"}, "svm takes two classes; got 3"),
+        ({"y": ["a", "a", "a"]}, "two labels or more; got 1"),
         ({"y": ["a", None, "b"]}, "1 missing"),
         ({"y": [0, 1]}, "shape"),
         ({"X": [[0.0], [np.nan], [1.0]]}, "missing or infinite"),
