@@ -121,6 +121,7 @@ def fitting_groups(groups: Any, group_scores: Any) -> dict[str, Any]:
     labels = np.array([*names, None], object)[codes]
     columns = column_names(group_scores), values.shape[1]
     names, places = classes_and_codes(*columns, labels, "groups", "group_scores")
+    assert places is not None
     return {"groups": Coded(places, names), "group_scores": group_chances(values, places)}
 
 
@@ -147,7 +148,7 @@ def label_rates(prior: Any, labels: list[Any]) -> list[Any]:
     """With several labels a row, each one's wanted rate; None for the rate that the rows have."""
     if prior is None:
         return [None] * len(labels)
-    rates = (
+    rates: Any = (
         [prior.get(label) for label in labels] if isinstance(prior, Mapping | pd.Series) else prior
     )
     if np.shape(rates) != (len(labels),) or None in list(rates):

@@ -97,7 +97,7 @@ def _candidates(
     for rows in row_blocks(scores):
         block = scores[rows] + offsets
         behind, each = block.max(axis=1, keepdims=True) - block, np.arange(len(block))[:, None]
-        columns, log_count = np.indices(block.shape)[1], np.zeros((len(block), 1))
+        columns, log_count = np.indices(block.shape)[1], np.zeros(1)
         if classes > MANY_CLASSES:
             block[each, codes[rows, None]] = np.inf
             order = np.argpartition(-block, _SHORTLIST, axis=1)

@@ -111,7 +111,7 @@ def _measure(
     """The part to remove grows with the group's size, and with the evidence that it is biased."""
     share, wrong = weight / weight.sum(), truth != guess
     bias = np.bincount(guess, share, classes) - np.bincount(truth, share, classes)
-    variance = sum(np.bincount(side, wrong * share**2, classes) for side in (truth, guess))
+    variance = np.add(*(np.bincount(side, wrong * share**2, classes) for side in (truth, guess)))
     if not (seen := variance > 0).any():
         return GroupBias(rows, 0 * bias, float(effective_rows(weight) > _HALF_ROWS))
     # McNemar's statistic, or with more classes Stuart's, approximately.

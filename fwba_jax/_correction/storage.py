@@ -26,7 +26,7 @@ def to_json(correction: Any) -> str:
 def _plain(value: Any) -> Any:
     """The value in JSON's types. Fields lose a leading underscore, and empty ones are omitted."""
     if hasattr(value, "_asdict") or hasattr(value, "__dataclass_fields__"):
-        fields = value._asdict() if isinstance(value, tuple) else vars(value)
+        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         plain = {name.lstrip("_"): _plain(each) for name, each in fields.items()}
         return {name: each for name, each in plain.items() if each not in (None, [])}
     if isinstance(value, np.ndarray | np.generic):
@@ -62,7 +62,7 @@ def _correction(saved: Fields) -> Fields:
     prior = _numbers(saved, "prior", count, least=0)
     if not labels and abs(prior.sum() - 1) > 0.0101:
         raise Mistake(f'its "prior" must add up to 1; it adds up to {prior.sum():.4g}.')
-    fields = {
+    fields: Fields = {
         "columns": columns,
         "kind": kind,
         "classes": classes,

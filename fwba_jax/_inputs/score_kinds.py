@@ -215,7 +215,8 @@ def _guess_by_class(values: Columns, labels: Codes | None, notes: list[str]) -> 
 
 def _outside(values: Columns, low: float, high: float) -> np.ndarray:
     """The rows that have a score outside this range, by more than rounding."""
-    return ((values < low - _ROUNDING) | (values > high + _ROUNDING)).any(axis=1)
+    least, most = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    return (least < low - _ROUNDING) | (most > high + _ROUNDING)
 
 
 def _sums_to(values: Columns, whole: float) -> np.ndarray:

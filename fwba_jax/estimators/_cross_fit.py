@@ -1,7 +1,9 @@
 """Fit a classifier to each fold, so that every row has scores from fits that did not see it."""
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -89,8 +91,10 @@ def cross_fit(
 ) -> CrossFit:
     """Call `fit` on each fold's training rows, and score the rows that it holds out."""
     fits, raw, frames, method = [], [], [], ""
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
+    # Recording changes the whole process's state, and two threads would not restore it rightly.
+    alone = threading.current_thread() is threading.main_thread()
+    recorder: Any = warnings.catch_warnings(record=True, action="always")
+    with recorder if alone else nullcontext([]) as warned:
         for train, test in zip(trained_on, held_out, strict=True):
             X, y, weight = rows.subset(train)
             fits.append(fitted := fit(X, y, weight, **rows.params_of(train)))

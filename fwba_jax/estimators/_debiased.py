@@ -99,7 +99,7 @@ class DebiasedClassifier(LinearWrapper):
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
             warnings.warn(few, stacklevel=2)
         split = None if frozen else folds(rows, self.cv, groups, self.random_state)
-        scored = np.ones(len(rows.codes), bool) if split is None else split[1].any(axis=0)
+        scored = np.ones(len(rows.codes), bool) if split is None else split[1].sum(axis=0) > 0
 
         with threadpool_limits(1 if getattr(rows.X, "size", len(scored)) < _SMALL else None):
             best = best_candidate(self.estimator, rows, split, scored, shares)
@@ -185,7 +185,7 @@ class DebiasedClassifier(LinearWrapper):
         self, rows: Rows, groups: Coded, split: Split, scores: Scores, scored: np.ndarray
     ) -> None:
         """Add each protected group's offsets to the correction, for known and inferred groups."""
-        held_out, chances = split[1].any(axis=0), None
+        held_out, chances = split[1].sum(axis=0) > 0, None
         try:
             check_inferable(len(groups.names), len(rows.classes))
             self._group_model, chances = fit_group_model(self.estimator, rows, groups, split)
@@ -233,8 +233,8 @@ class DebiasedClassifier(LinearWrapper):
         """Give each distinct warning of the chosen fits once, and then our own."""
         weighs = getattr(last_step(self.estimator), "class_weight", None) is not None
         ours = [*caveats, *[_CLASS_WEIGHT] * (weighs and self.target_prior is None)]
-        theirs = dict.fromkeys((str(each.message), each.category) for each in chosen.warned)
-        for message, category in (*theirs, *((text, UserWarning) for text in ours)):
+        theirs = [(str(each.message), each.category) for each in chosen.warned]
+        for message, category in dict.fromkeys(theirs + [(text, UserWarning) for text in ours]):
             warnings.warn(message, category, stacklevel=3)
 
     def __sklearn_tags__(self) -> Tags:

@@ -101,7 +101,7 @@ class Joint:
         """Each metric's `value`, and its 95% percentile interval from `low` to `high`."""
         rng, rows = np.random.default_rng(seed), self._copies
         count, chances = max(1, round(rows.sum())), rows / rows.sum()
-        at_once = 1 + 50_000 // max(len(rows), len(self.counts), np.prod(self.shape))
+        at_once = 1 + 50_000 // max(len(rows), len(self.counts), self.shape[0] * self.shape[1])
         sizes = np.diff([*range(0, resamples, at_once), resamples])
         resampled = (rng.multinomial(count, chances, size) @ self._draws for size in sizes)
         draws = np.concatenate([self.metrics(counts) for counts in resampled])

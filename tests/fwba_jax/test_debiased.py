@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -313,6 +314,15 @@ def test_small_fits_use_one_thread_and_leave_the_limit_as_it_was():
         model = DebiasedClassifier(Recording(), cv=2).fit(*classes(60, [0.5, 0.5], 0))
         assert threadpool_info() == before
     assert {fold.seen_["threads"] for fold in model.estimators_} == {1}
+
+
+def test_warnings_are_merged_but_never_intercepted_on_another_thread():
+    model = DebiasedClassifier(LogisticRegression(max_iter=1), cv=2)
+    with pytest.warns(UserWarning, match="converge") as merged:
+        model.fit(X, Y)
+    with pytest.warns(UserWarning, match="converge") as passed, ThreadPoolExecutor(1) as pool:
+        pool.submit(model.fit, X, Y).result()
+    assert (len(merged), len(passed)) == (1, 16)
 
 
 def test_swapping_the_classes_negates_the_model():
