@@ -18,7 +18,8 @@ from fwba_jax._inputs.weights import ByRow, effective_rows
 from fwba_jax.metrics._table import total_variation
 
 _LEAD_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)
-_LEVEL = 1e-3
+_LEVEL = 1e-3  # of the tests behind warnings
+_LEVEL_TO_FOLLOW = 0.1  # lenient, since following a false move costs little
 _MOST_STEPS = 500
 
 
@@ -119,13 +120,18 @@ def estimate_prior(
             "scores separate the classes poorly, or the rows, old or new, are few.",
         )
     predicted = np.bincount(best_class(logits, calibrated.offsets), weight, len(old))
-    moved = _compare_shares(predicted, old, rows, reference.rows.sum())[0] < 0.01
+    moved = _compare_shares(predicted, old, rows, reference.rows.sum())[0] < _LEVEL_TO_FOLLOW
     return Estimate(shares, np.column_stack([low, high]).clip(0, 1), moved, caveats)
 
 
+def _extra_rows(classes: int) -> float:
+    """What EM adds to each class's count: half a row, but at most 15 rows over all classes."""
+    return min(0.5, 15 / classes)
+
+
 def _most_likely_shares(likelihood: Scores, weight: ByRow, start: ByClass, rows: float) -> ByClass:
-    """EM for the shares of a mixture. Half a row more of each class keeps them above zero."""
-    shares, extra, dtype = start, 0.5 / rows, likelihood.dtype
+    """EM for the shares of a mixture. A little is added to each count, to keep it above zero."""
+    shares, extra, dtype = start, _extra_rows(len(start)) / rows, likelihood.dtype
     for _ in range(_MOST_STEPS):
         density = likelihood @ shares.astype(dtype)
         counts = shares * ((weight / density).astype(dtype) @ likelihood)
@@ -147,8 +153,10 @@ def _variance(
     step = 1 + likelihood.size // 20_000_000
     likelihood, weight = likelihood[::step], weight[::step] / weight[::step].sum()
     g = likelihood / (likelihood @ shares)[:, None]
-    # The half rows of `_most_likely_shares` keep it invertible when two classes look alike.
-    inverse = np.linalg.inv((weight * g.T) @ g + np.diag(0.5 / rows / shares**2))
+    # The extra rows of `_most_likely_shares` keep it invertible when two classes look alike.
+    inverse = np.linalg.inv(
+        (weight * g.T) @ g + np.diag(_extra_rows(len(shares)) / rows / shares**2)
+    )
     noise = shares**2 / labeled
     from_labeled = inverse @ ((weight * (g @ noise) * g.T) @ g) @ inverse - np.diag(noise)
     center = np.eye(len(shares)) - shares[:, None]  # the shares sum to 1
