@@ -1,44 +1,37 @@
 """The table P[group, true, predicted] of a classifier's behavior, and what follows from it."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
 Table = Float[np.ndarray, "*batch groups true predicted"]
 
 
-def count_table(
-    truth: np.ndarray,
-    guess: np.ndarray,
-    classes: int,
-    groups: np.ndarray | None = None,
-    weight: np.ndarray | None = None,
-) -> Table:
-    """The share of the rows in each cell, from integer codes. Without `groups` there is one."""
-    groups = np.zeros_like(truth) if groups is None else groups
-    shape = (groups.max() + 1, classes, classes)
-    cells = np.bincount(np.ravel_multi_index((groups, truth, guess), shape), weight, np.prod(shape))
-    return cells.reshape(shape) / cells.sum()
+def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
+    """The bias, accuracy, share and recall of the class `label` within `group`, given by index.
 
-
-def class_bias(table: Table) -> Float[np.ndarray, "*batch classes"]:
-    """Each class's predicted share less its true share, over all the groups."""
-    return (table.sum(axis=-2) - table.sum(axis=-1)).sum(axis=-2)
-
-
-def group_bias(table: Table) -> Float[np.ndarray, "*batch groups classes"]:
-    """Each class's bias within each group; NaN for an empty group."""
-    with np.errstate(invalid="ignore"):
-        return (table.sum(axis=-2) - table.sum(axis=-1)) / table.sum(axis=(-2, -1))[..., None]
-
-
-def accuracy(table: Table) -> Float[np.ndarray, "*batch"]:
-    return np.einsum("...gkk->...", table)
-
-
-def recall(table: Table) -> Float[np.ndarray, "*batch groups classes"]:
-    """The share of each group's rows of each class that are found; NaN where there are none."""
-    with np.errstate(invalid="ignore"):
-        return np.einsum("...kk->...k", table) / table.sum(axis=-1)
+    With no group they are over all rows. With no label they are of class 1; or if there are more
+    than two classes, the bias is the total variation, and there is no share or recall.
+    """
+    with np.errstate(invalid="ignore"):  # NaN for a group or a class with no rows
+        joint = table.sum(axis=-3) if group is None else table[..., group, :, :]
+        joint = joint if group is None else joint / joint.sum(axis=(-2, -1), keepdims=True)
+        # Working from the errors alone keeps very small ones accurate.
+        errors = joint * (1 - np.eye(joint.shape[-1]))
+        bias, accuracy = errors.sum(axis=-2) - errors.sum(axis=-1), 1 - errors.sum(axis=(-2, -1))
+        if label is None and joint.shape[-1] > 2:
+            none = np.nan * accuracy
+            return {
+                "bias": total_variation(bias),
+                "accuracy": accuracy,
+                "share": none,
+                "recall": none,
+            }
+        label = 1 if label is None else label
+        share = joint[..., label, :].sum(axis=-1)
+        recall = joint[..., label, label] / share
+    return {"bias": bias.take(label, -1), "accuracy": accuracy, "share": share, "recall": recall}
 
 
 def total_variation(bias: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarray, "*batch"]:

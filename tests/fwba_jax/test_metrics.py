@@ -12,7 +12,7 @@ from fwba_jax.metrics import (
     group_amplification,
 )
 from fwba_jax.metrics._joint import Joint
-from fwba_jax.metrics._table import accuracy, class_bias, count_table, group_bias, recall
+from fwba_jax.metrics._table import read_table
 
 GROUPS = ["woman"] * 40 + ["man"] * 40
 PAINTS = [1] * 30 + [0] * 10 + [1] * 10 + [0] * 30
@@ -30,12 +30,10 @@ def test_the_worked_case(k, a_to_t, zhao):
 
 
 def test_what_follows_from_the_table():
-    predicted = np.array([1] * 40 + PAINTS[40:])  # every woman is said to paint
-    table = count_table(np.array(PAINTS), predicted, 2, np.repeat([0, 1], 40))
-    np.testing.assert_allclose(class_bias(table), [-0.125, 0.125])
-    np.testing.assert_allclose(group_bias(table), [[-0.25, 0.25], [0, 0]])
-    np.testing.assert_allclose(recall(table), [[0, 1], [1, 1]])
-    assert accuracy(np.stack([table, table])).tolist() == [0.875, 0.875]
+    table = np.array([[[0, 10], [0, 30]], [[30, 0], [0, 10]]]) / 80  # all women are said to paint
+    assert read_table(table) == {"bias": 0.125, "accuracy": 0.875, "share": 0.5, "recall": 1}
+    assert read_table(table, 0, 0) == {"bias": -0.25, "accuracy": 0.75, "share": 0.25, "recall": 0}
+    assert read_table(np.stack([table, table[::-1]]), 1)["bias"].tolist() == [0, 0.25]
 
 
 def test_t_to_a_is_a_to_t_with_the_roles_swapped():
