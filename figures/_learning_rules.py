@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from figures import _style as style
 from figures._columns import MEASURES
-from figures._sweep import RING, dot_plot
+from figures._sweep import TICK, dot_plot
 
 
 def draw(summary: pd.DataFrame) -> Figure:
@@ -17,6 +17,6 @@ def draw(summary: pd.DataFrame) -> Figure:
         dot_plot(ax, list(settings.values()), summary["rule"], measure)
         ax.set_ylabel("")
     keys = style.series_keys([f"n = {n}, {weak} weak" for n, weak in settings])
-    theory = [style.key("Bayes-optimal", linestyle="--"), style.key("predicted", **RING)]
+    theory = [style.key("Bayes-optimal", linestyle="--"), style.key("predicted", **TICK)]
     style.legend(figure, keys + theory, "Bars, mostly narrower than the points, are 95% intervals.")
     return figure

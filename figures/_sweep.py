@@ -17,7 +17,8 @@ from figures import _style as style
 from figures._results.folder import Unusable
 from figures._results.summary import axes_of, is_share, varying_axes
 
-RING: dict[str, Any] = {"marker": "o", "markersize": 9, "fillstyle": "none", "linestyle": "none"}
+# How a prediction is marked in a dot plot.
+TICK: dict[str, Any] = {"marker": "|", "markersize": 15, "markeredgewidth": 1.4, "linestyle": ""}
 _MOST_PANELS, _PANELS_ACROSS, _MOST_KEYS = 12, 4, 12
 
 
@@ -68,7 +69,7 @@ def draw(
     if any(f"bayes_{measure}" in known for measure in measures):
         keys.append(style.key("Bayes-optimal", linestyle="--"))
     if any(f"predicted_{measure}" in known for measure in measures):
-        keys.append(style.key("predicted") if curves else style.key("predicted", **RING))
+        keys.append(style.key("predicted") if curves else style.key("predicted", **TICK))
     runs = columns.run_counts(summary)
     style.legend(figure, keys, f"Points are means of {runs} runs, with 95% intervals.")
     return figure
@@ -133,6 +134,6 @@ def dot_plot(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: st
             optimum, reach = unit * table[f"bayes_{measure}"], 0.5 / len(lines)
             ax.vlines(optimum, places - reach, places + reach, style.GRAY, "dashed", linewidth=1)
         if f"predicted_{measure}" in table:
-            ax.plot(unit * table[f"predicted_{measure}"], places, color=color, **RING)
+            ax.plot(unit * table[f"predicted_{measure}"], places, color=color, **TICK)
     style.name_rows(ax, names)
     ax.set(xlabel=style.label(measure), ylabel=style.label(str(across.name)))

@@ -47,7 +47,7 @@ def varying_axes(summary: pd.DataFrame) -> list[str]:
     """
     axes = axes_of(summary)
     varying = [axis for axis in axes if summary[axis].nunique() > 1]
-    for axis in axes:
+    for axis in axes if distinct_rows(summary, varying) < len(summary) else ():
         if distinct_rows(summary, [*varying, axis]) > distinct_rows(summary, varying):
             varying.append(axis)
     return [axis for axis in axes if axis in varying]

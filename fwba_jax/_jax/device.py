@@ -13,6 +13,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fwba_jax._jax.traces import Jitted
+
 log = logging.getLogger(__name__)
 
 _ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32
@@ -68,9 +70,8 @@ class Program:
     """
 
     def __init__(self, function: Callable[..., Any], *, static: int) -> None:
-        jit = partial(jax.jit, static_argnums=tuple(range(static)))
-        self._fused = jit(partial(function, kernel=one_kernel), compiler_options=_FUSING_OPTIONS)
-        self._unfused = jit(partial(function, kernel=call))
+        self._fused = Jitted(partial(function, kernel=one_kernel), static, _FUSING_OPTIONS)
+        self._unfused = jax.jit(partial(function, kernel=call), static_argnums=range(static))
         self._unfusable: set[Hashable] = set()
 
     def __call__(self, kind: Hashable, *arguments: Any, fuse: bool) -> Any:

@@ -1,6 +1,7 @@
 """An experiment as a command: its fields and the common options are its flags."""
 
 import argparse
+import gc
 import sys
 import tomllib
 import traceback
@@ -16,7 +17,6 @@ import tyro
 from fwba_jax._cli.command import command
 from fwba_jax._cli.flags import parse_flags
 from fwba_jax._inputs.checks import Mistake, check_finite
-from fwba_jax._io.files import reading
 from sims._runner.display import print_results
 from sims._runner.experiment import Experiment
 from sims._runner.flags import OneOf, Options, check_flags
@@ -33,7 +33,7 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
         kind = dataclass(frozen=True)(kind)
     if not hasattr(kind, "name"):
         kind.name = kind.__name__.lower()
-    with command(), _refusals(kind):
+    with command(), _refusals(kind), _rare_garbage_collection():
         experiment, options = _parse(kind, argv)
         # Imported only now, so that --help and a mistyped flag do not wait for JAX.
         from sims._runner.compilation import cache_compilations
@@ -47,12 +47,23 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
 @contextmanager
 def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterator[Any]:
     """Give the parsed flags of a command that runs several experiments, and report its mistakes."""
-    with command(), _refusals(kind):
+    with command(), _refusals(kind), _rare_garbage_collection():
         check_flags(flags := parse_flags(kind, argv, prog=program))
         from sims._runner.compilation import cache_compilations
 
         cache_compilations()
         yield flags
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Importing and tracing make many objects that last, and searching them takes half a second."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager
@@ -95,14 +106,18 @@ def _parse(kind: Any, argv: Sequence[str] | None) -> tuple[Experiment, Options]:
 
 
 def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
-    with reading(path):
+    try:
         written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise Mistake(f"{path} cannot be read: {error}") from error
     homes = {field.name: home for home in (kind, Options) for field in fields(home)}
     settings: dict[type, dict[str, Any]] = {kind: {}, Options: {}}
     for key, value in written.items():
         name = key.lower().replace("-", "_")
-        with reading(path):
+        try:
             home = OneOf("setting", homes).pick(name)
+        except ValueError as error:
+            raise Mistake(f"{path}: {error}") from None
         if name in settings[home]:
             raise Mistake(f"{path} sets {name} twice, in two spellings; keep one.")
         settings[home][name] = _convert(value, get_type_hints(home)[name], f"{key} in {path}")

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from sims._runner.compilation import cache_compilations
+from sims._runner.compilation import cache_compilations, reusing_traces
 from sims._runner.ledger import Chunk
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,8 @@ def callers_settings() -> dict[str, Any]:
 
 def run_chunk(work: Any, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
     """Call a job's work on another thread or machine, under the `callers_settings`."""
-    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+    configured = import_module("sklearn").config_context(**settings) if settings else nullcontext()
+    with configured, reusing_traces():
         return work(seed, runs)
 
 

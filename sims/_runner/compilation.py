@@ -1,12 +1,12 @@
-"""What commands keep on disk to start sooner: JAX's compiled programs, and theory's predictions.
+"""What commands keep on disk to start sooner: JAX's programs, and theory's predictions.
 
-The library leaves both alone. Deleting the folder loses nothing but time.
+The library leaves the cache alone. Deleting the folder loses nothing but time.
 """
 
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 import platformdirs
 import pyarrow as pa
 
+from fwba_jax._jax.traces import saving_traces
 from sims._runner.identity import identify
 from sims._runner.owners import OURS, source_digest
 from sims._runner.record import library_versions
@@ -35,13 +36,20 @@ def cache_compilations() -> None:
             _delete_torn_entries(in_use)
 
 
+def reusing_traces() -> AbstractContextManager[None]:
+    """Within it, this thread loads the traces of our own rules from the cache, or saves them."""
+
+    def locate(made_by: Any) -> Path | None:
+        settings = repr(sorted(jax.config.values.items()))
+        return _file_for((made_by, settings), "traces", ".pickle", ours_only=True)
+
+    return saving_traces(locate)
+
+
 def remembered(compute: Callable[[], pd.DataFrame], made_by: Any) -> pd.DataFrame:
     """`compute()`, or its saved result for the same `made_by`, source and library versions."""
-    identity = identify(made_by)
-    if (folder := _folder()) is None or identity.doubt:
+    if (file := _file_for(made_by, "predictions", ".parquet")) is None:
         return compute()
-    key = identify([identity.digest, *map(source_digest, OURS), library_versions()]).digest
-    file = folder / "predictions" / f"{key}.parquet"
     with suppress(OSError, ValueError):  # missing, or damaged
         return pd.read_parquet(file, page_checksum_verification=True)
     table = compute()
@@ -49,6 +57,17 @@ def remembered(compute: Callable[[], pd.DataFrame], made_by: Any) -> pd.DataFram
         file.parent.mkdir(parents=True, exist_ok=True)
         table.to_parquet(file, write_page_checksum=True)
     return table
+
+
+def _file_for(made_by: Any, kind: str, suffix: str, *, ours_only: bool = False) -> Path | None:
+    """The cache's file for something, or None if the cache is off or could not tell it is stale."""
+    if (folder := _folder()) is None:
+        return None
+    identity = identify(made_by)
+    if identity.doubt or (ours_only and identity.by_user):
+        return None
+    key = identify([identity.digest, *map(source_digest, OURS), library_versions()]).digest
+    return folder / kind / (key + suffix)
 
 
 def _folder() -> Path | None:

@@ -9,7 +9,6 @@ import numpy as np
 
 import fwba_jax
 import theory
-from fwba_jax._io.arrays import contents, read_arrays
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, Finite, OneOf
 from sims._sweep.axes import SYNTHETIC_AXES
@@ -71,6 +70,8 @@ def distribution_from(
 
 
 def read_covariance(path: str) -> np.ndarray:
+    from fwba_jax._io.arrays import contents, read_arrays  # which imports much of SciPy
+
     arrays = read_arrays(Path(path).expanduser())
     if len(arrays) != 1:
         raise ValueError(f"{path} must hold only the covariance. It holds {contents(arrays)}.")

@@ -1,14 +1,19 @@
 """What commands keep on disk between runs."""
 
+import operator
 import subprocess
 import sys
 import zlib
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fwba_jax._jax.traces import Jitted, saving_traces
 from sims._runner import compilation
+from sims._runner.identity import identify
 
 PROGRAM = """
 import jax
@@ -61,3 +66,30 @@ def test_a_prediction_is_reused_unless_it_is_damaged_or_stale(folder, monkeypatc
     assert [calls("a"), calls("a")] == [1, 0]
     monkeypatch.setattr(compilation, "source_digest", lambda package: "edited")
     assert calls("a") == 1
+
+
+def test_a_trace_is_reused_for_the_same_arguments_and_made_again_if_torn(tmp_path):
+    traced = []
+
+    def times(factor, x):
+        traced.append(factor)
+        return factor * x
+
+    def in_a_new_command(*arguments):
+        with saving_traces(lambda made_by: tmp_path / identify(made_by[1:]).digest):
+            return Jitted(partial(times), 1, {})(*arguments).tolist()
+
+    one, two = np.ones(1), np.ones(2)
+    results = [in_a_new_command(*each) for each in [(2, one), (2, one), (3, one), (2, two)]]
+    assert (results, traced) == ([[2], [2], [3], [2, 2]], [2, 3, 2])
+    for file in tmp_path.iterdir():
+        file.write_bytes(file.read_bytes()[:-9])
+    assert ([in_a_new_command(2, one) for _ in range(2)], traced[3:]) == ([[2], [2]], [2])
+
+
+def test_traces_of_the_users_code_are_not_saved(folder):
+    with compilation.reusing_traces():
+        assert Jitted(lambda x: x + 1, 0, {})(1) == 2
+        assert not [*folder.iterdir()]
+        assert Jitted(operator.neg, 0, {})(1) == -1
+        assert len([*folder.glob("traces/*")]) == 1

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import typed
+from tests.released.surface import experiments
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes")
@@ -61,7 +62,7 @@ for module in sys.argv[1:]:
     slow = {"jax", "matplotlib", "sklearn", "scipy.stats"} & {*sys.modules}
     assert not slow, f"{module} imports {slow}"
 """
-    modules = ["figures", "sims.asymmetry_sweep"]
+    modules = ["figures", *(f"sims.{name}" for name in experiments())]
     command = [sys.executable, "-W", "ignore", "-c", program, *modules]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.stderr, done.stdout.count("usage:")) == ("", len(modules))
