@@ -65,7 +65,11 @@ def describe(axis: str, value: str, labels: Mapping[str, str]) -> str:
     """A value's name in a legend or heading, as "n = 100". A method's name stands alone."""
     if axis in ("rule", "mitigation") or value in labels.values():
         return value
-    return f"{labels.get(axis, axis.replace('_', ' '))} = {value}"
+    return f"{short_name(axis, labels)} = {value}"
+
+
+def short_name(axis: str, labels: Mapping[str, str]) -> str:
+    return labels.get(axis, "class" if axis == "label" else axis.replace("_", " "))
 
 
 def measure_label(measure: str, labels: Mapping[str, str]) -> str:

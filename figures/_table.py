@@ -27,7 +27,7 @@ def typeset(
     names = {axis: columns.value_names(summary[axis], labels) for axis in (*axes, *shown)}
     keys = pd.Series(list(zip(*(names[axis] for axis in axes), strict=True)) or [()] * len(summary))
     rows = list(dict.fromkeys(keys))
-    table = pd.DataFrame(rows, columns=[labels.get(a, a.replace("_", " ")) for a in axes])
+    table = pd.DataFrame(rows, columns=[columns.short_name(axis, labels) for axis in axes])
 
     measures, parts = columns.chosen_measures(summary, y), [table]
     for measure in measures:

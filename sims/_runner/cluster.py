@@ -59,7 +59,7 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
     if chunks and not client.nthreads():
         log.warning("The scheduler has no workers yet; waiting for some.")
     waiting, finished = iter(chunks), as_completed(loop=client.loop)
-    settings = callers_settings()
+    settings = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
     running: dict[Any, Chunk] = {}
     try:
         while True:
@@ -77,24 +77,18 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         raise OSError(f"The cluster could not finish a chunk: {error}") from error
 
 
-def callers_settings() -> dict[str, Any]:
-    """scikit-learn's settings, which each thread has for itself; none if it is not imported."""
-    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
-
-
-def run_chunk(work: Any, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
-    """Call a job's work on another thread or machine, under the `callers_settings`."""
-    configured = import_module("sklearn").config_context(**settings) if settings else nullcontext()
-    with configured, reusing_traces():
+def run_chunk(work: Any, seed: int, runs: range) -> pd.DataFrame:
+    with reusing_traces():
         return work(seed, runs)
 
 
 def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
+    """Run a chunk as the caller would, with its scikit-learn `settings` and on one thread."""
     work = _unpack(packed)
-    # One thread for BLAS and OpenMP, as in the caller's process, so that they round the same way.
-    # It is set for each chunk: OpenMP's limit is a thread's own, and a job may load a new library.
-    threadpool_limits(1)
-    return run_chunk(work, seed, runs, settings)
+    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+        # For each chunk, since OpenMP's limit is a thread's own and a job may load a new library.
+        threadpool_limits(1)
+        return run_chunk(work, seed, runs)
 
 
 @lru_cache(maxsize=8)

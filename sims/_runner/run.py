@@ -98,8 +98,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
     workers = worker_count(max((chunk.job.memory for chunk in chunks), default=0))
-    work = partial(cluster.run_chunk, settings=cluster.callers_settings())
-    return as_finished(lambda chunk: work(chunk.job.work, seed, chunk.runs), chunks, workers)
+    return as_finished(lambda c: cluster.run_chunk(c.job.work, seed, c.runs), chunks, workers)
 
 
 def _with_checks(

@@ -28,7 +28,7 @@ def check_axes(
     for axis in dict.fromkeys(axis for point in points.values() for axis in point):
         if axis in mentioned or (synthetic and axis in DATA_AXES):
             continue
-        if axis in PARTS and any(getattr(cell, axis, None) is not None for cell in cells.values()):
+        if axis in PARTS and any(getattr(cell, axis) is not None for cell in cells.values()):
             continue
         nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
         # Beside the axis that it resembles, it is more likely a label for that one.

@@ -9,21 +9,32 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
+import theory
 from sims._runner.experiment import Described, Experiment, Job, Point
+from sims._runner.flags import OneOf
 from sims._runner.owners import owner
-from sims._sweep.axes import distribution_at, has_distribution, mitigation_at, rule_at
+from sims._sweep.axes import PARTS, distribution_at, has_distribution, mitigation_at, rule_at
 from sims._sweep.idle_axes import check_axes
 
-PREDICTED = {"bayes_bias": ".2%", "predicted_bias": ".2%", "predicted_accuracy": ".2%"}
+PREDICTED = dict.fromkeys(("recall", "bayes_bias", "predicted_bias", "predicted_accuracy"), ".2%")
+_BY_CLASS = (
+    "A class's bias is its predicted share less its true one, within the group. With no label, the "
+    "bias of more than two classes is their total variation."
+)
 
 
 class Sweep(Experiment):
     """An experiment whose points set some of the axes of `sims.asymmetry_sweep`.
 
     The axes `distribution`, `rule` and `mitigation` take whatever `fwba_jax.simulate` does.
+
+    The axes `label` and `group` choose the class, and the protected group, whose bias is measured.
+    A point that has neither is split into one for each class and group, if its data has groups or
+    more than two classes. `by = "class"` or `"group"` splits any data, in that way.
     """
 
     shown: ClassVar[Mapping[str, str]] = PREDICTED
+    by: ClassVar[str | None] = None
     needs_weights: ClassVar[bool] = False
     _step_axis = "save_at"  # users' sweeps may well call their step size "step"
 
@@ -44,7 +55,9 @@ class Sweep(Experiment):
         synthetic = type(self).distribution is Sweep.distribution and not any(
             map(has_distribution, points.values())
         )
-        if owner(type(self).__module__) != "us" and len(points) >= len([*self.points()]):
+        # Later stages of --target-se plan only some of the points, which say nothing of an axis.
+        users = owner(type(self).__module__) != "us"
+        if users and len(points) >= len(self._split(list(self.points()))):
             check_axes(type(self), points, cells, synthetic)
         return [self._job(family) for family in fwba_jax.plan(cells, weights=self.needs_weights)]
 
@@ -54,17 +67,22 @@ class Sweep(Experiment):
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         reasons = self._theory["why_not"]
-        return [
+        notes = [
             f"Theory leaves out {count:,} of the {len(reasons):,} cells. {reason}"
             if count < len(reasons)
             else f"Theory has no prediction to draw. {reason}"
             for reason, count in reasons.value_counts(sort=False).items()
             if reason
         ]
+        if any(reason.startswith("Skipped") for reason in reasons):
+            notes.append("Pass --slow-theory for the skipped predictions; no run is repeated.")
+        if "label" in summary and "recall" in summary:
+            notes.append(_BY_CLASS)
+        return notes
 
     def _simulated_points(self) -> list[Point]:
         """The points that get a prediction. A subclass may follow them with points of its own."""
-        return self.points()
+        return list(self.points())
 
     @cached_property
     def _theory(self) -> pd.DataFrame:
@@ -81,7 +99,30 @@ class Sweep(Experiment):
             raise ValueError(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
         method = self.rule_at(point), mitigation_at(point)
         step = point.get(self._step_axis)
-        return fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step)
+        cell = fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step)
+        part = {axis: point[axis] for axis in PARTS if point.get(axis) is not None}
+        # With two classes and no groups, a user's sweep may mean something else by these axes.
+        is_mixture = isinstance(cell.distribution, theory.Mixture)
+        return replace(cell, **part) if part and (is_mixture or self._split_by(cell)) else cell
+
+    def _split(self, points: list[Point]) -> list[Point]:
+        split, simulated = [], len(self._simulated_points())
+        for point in points[:simulated]:
+            plain = self.by is None and isinstance(self.distribution(point), theory.Gaussians)
+            if plain or point.keys() & PARTS or not (by := self._split_by(self._cell(point))):
+                split.append(point)
+                continue
+            axes = PARTS if by == "group" else ["label"]
+            for part in self._cell(point).split(by):
+                split.append(point | {axis: getattr(part, axis) for axis in axes})
+        return split + points[simulated:]
+
+    def _split_by(self, cell: "fwba_jax.Cell") -> str | None:
+        if self.by is not None and "by" not in vars(self):  # else it is a flag of the user's own
+            return OneOf("way to split a sweep's points, by =", ["class", "group"]).pick(self.by)
+        if len(cell._source.group_names) > 1:
+            return "group"
+        return "class" if len(cell._source.labels) > 2 else None
 
     def _job(self, family: Any) -> Job:
         # Another grid may reduce a cell that this one does not, and give it another digest.
