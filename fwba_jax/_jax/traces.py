@@ -4,7 +4,9 @@ JAX's own cache is keyed by the traced program, so it saves compiling but not tr
 training loop takes half a second, during which no other Python thread runs.
 """
 
-import pickle
+import gzip
+import json
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -57,13 +59,43 @@ class Jitted:
         loaded = self._loaded[key]
         return loaded(*dynamic) if loaded else self._plain(*arguments)
 
-    def _load(self, file: Path, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    def _load(self, file: Path, arguments: tuple[Any, ...]) -> Callable[..., Any] | None:
         try:
-            traced = pickle.loads(file.read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):  # missing, or half written
-            traced = jax.export.export(self._plain)(*arguments)
+            text = gzip.decompress(file.read_bytes()).decode()
+        except (OSError, EOFError, zlib.error):  # missing, or damaged
+            text = ""
+        if not text:
+            if not (text := _as_json(jax.export.export(self._plain)(*arguments))):
+                return None
             with suppress(OSError):
                 file.parent.mkdir(parents=True, exist_ok=True)
-                # Its derivative is a closure, which cannot be pickled and is never taken.
-                file.write_bytes(pickle.dumps(replace(traced, _get_vjp=None)))
+                file.write_bytes(gzip.compress(text.encode(), 1))
+        # A new trace goes through JSON too, or JAX's cache would not know the program next time.
+        traced = _from_json(text, arguments[self._static :])
         return jax.jit(traced.call, compiler_options=self._options)
+
+
+def _as_json(traced: jax.export.Exported) -> str:
+    """The program as text, or "" if its result is not an array or tuples of arrays."""
+    results = traced.out_tree.unflatten([f"{a.dtype} {[*a.shape]}" for a in traced.out_avals])
+    if jax.tree.structure(_as_tuples(json.loads(json.dumps(results)))) != traced.out_tree:
+        return ""
+    return json.dumps([traced.mlir_module_serialized.hex(), traced.module_kept_var_idx, results])
+
+
+def _from_json(text: str, arguments: tuple[Any, ...]) -> jax.export.Exported:
+    """Export a stand-in with the same arguments and results, and put the saved program in it."""
+    module, used, results = json.loads(text)
+    zeros = jax.jit(lambda *_: jax.tree.map(_zeros, _as_tuples(results)))
+    saved = {"mlir_module_serialized": bytes.fromhex(module), "module_kept_var_idx": tuple(used)}
+    return replace(jax.export.export(zeros)(*arguments), **saved)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _zeros(description: str) -> jax.Array:
+    """An array as `_as_json` describes it, such as "float32 [2, 3]"."""
+    dtype, shape = description.split(" ", 1)
+    return jax.numpy.zeros(json.loads(shape), dtype)

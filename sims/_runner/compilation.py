@@ -41,7 +41,7 @@ def reusing_traces() -> AbstractContextManager[None]:
 
     def locate(made_by: Any) -> Path | None:
         settings = repr(sorted(jax.config.values.items()))
-        return _file_for((made_by, settings), "traces", ".pickle", ours_only=True)
+        return _file_for((made_by, settings), "traces", ".json.gz", ours_only=True)
 
     return saving_traces(locate)
 

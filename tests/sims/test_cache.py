@@ -1,11 +1,14 @@
 """What commands keep on disk between runs."""
 
+import gzip
+import json
 import operator
 import subprocess
 import sys
 import zlib
 from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -71,13 +74,13 @@ def test_a_prediction_is_reused_unless_it_is_damaged_or_stale(folder, monkeypatc
 def test_a_trace_is_reused_for_the_same_arguments_and_made_again_if_torn(tmp_path):
     traced = []
 
-    def times(factor, x):
+    def times(factor, unused, x):
         traced.append(factor)
-        return factor * x
+        return factor * x, (None, x > 0)
 
-    def in_a_new_command(*arguments):
+    def in_a_new_command(factor, x):
         with saving_traces(lambda made_by: tmp_path / identify(made_by[1:]).digest):
-            return Jitted(partial(times), 1, {})(*arguments).tolist()
+            return Jitted(partial(times), 1, {})(factor, 0, x)[0].tolist()
 
     one, two = np.ones(1), np.ones(2)
     results = [in_a_new_command(*each) for each in [(2, one), (2, one), (3, one), (2, two)]]
@@ -87,9 +90,18 @@ def test_a_trace_is_reused_for_the_same_arguments_and_made_again_if_torn(tmp_pat
     assert ([in_a_new_command(2, one) for _ in range(2)], traced[3:]) == ([[2], [2]], [2])
 
 
-def test_traces_of_the_users_code_are_not_saved(folder):
-    with compilation.reusing_traces():
-        assert Jitted(lambda x: x + 1, 0, {})(1) == 2
-        assert not [*folder.iterdir()]
-        assert Jitted(operator.neg, 0, {})(1) == -1
-        assert len([*folder.glob("traces/*")]) == 1
+def test_a_trace_is_saved_for_our_code_alone_and_for_one_source_and_setting(folder, monkeypatch):
+    def files_after(function):
+        with compilation.reusing_traces():
+            assert Jitted(function, 0, {})(1) == -1
+        return len([*folder.glob("traces/*")])
+
+    assert [files_after(f) for f in (lambda x: -x, operator.neg, operator.neg)] == [0, 1, 1]
+    with jax.default_matmul_precision("bfloat16"):
+        assert files_after(operator.neg) == 2
+    monkeypatch.setattr(compilation, "source_digest", lambda package: "edited")
+    assert files_after(operator.neg) == 3
+    monkeypatch.setattr(compilation, "library_versions", lambda: {"jax": "upgraded"})
+    assert files_after(operator.neg) == 4
+    for file in folder.glob("traces/*"):  # plain data, which no reader could be made to execute
+        assert json.loads(gzip.decompress(file.read_bytes()))[-1] == "int32 []"
