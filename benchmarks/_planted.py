@@ -1,20 +1,23 @@
 """Models whose bias has a known cause, on normal classes."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-CAUSES = (
-    *("offset", "prior", "prior-shift", "class-weight", "threshold"),
-    *("no-skill", "swapped-labels", "none"),
-)
+_OWN_NAMES = "offset", "prior", "prior-shift", "class-weight", "threshold", "no-skill"
+# Each fault that can be planted, and the cause that the audit should name.
+CAUSES = {name: name for name in (*_OWN_NAMES, "swapped-labels", "none", "miscalibration")}
+CAUSES["boosted-weights"] = "class-weight"
 Rows = tuple[np.ndarray, np.ndarray]
 
 
@@ -27,6 +30,11 @@ class Planted(NamedTuple):
     train: Rows
     held_out: Rows
     fresh: Rows
+    train_weight: np.ndarray | None = None
+
+    def fitted(self) -> Any:
+        given = {} if self.train_weight is None else {"sample_weight": self.train_weight}
+        return self.model.fit(*self.train, **given)
 
 
 class Favoring(ClassifierMixin, BaseEstimator):
@@ -66,6 +74,12 @@ def plant(cause: str, rng: np.random.Generator) -> Planted:
             even,
         )
         models = _models_with_a_slow_intercept()
+    elif cause == "miscalibration":
+        prior, models = uneven, _miscalibrated_models(rng, n)
+        means *= 2  # so that the optimal classifier has little bias of its own
+    elif cause == "boosted-weights":
+        prior, rounds = uneven, int(rng.integers(10, 40))
+        models = {"boosted": HistGradientBoostingClassifier(max_iter=rounds, max_depth=3)}
     elif cause == "no-skill":
         means[:] = means[0]
     kind = str(rng.choice(list(models)))
@@ -75,15 +89,11 @@ def plant(cause: str, rng: np.random.Generator) -> Planted:
         y = np.append(np.arange(3 * classes) % classes, rng.choice(classes, count, p=shares))
         return means[y] + rng.standard_normal((len(y), d), np.float32), y
 
-    X, y = draw(n, prior)
+    (X, y), train_weight = draw(n, prior), None
     if cause == "prior-shift":
-        while (
-            np.abs(
-                prior - (shifted := rng.dirichlet(np.full(classes, 2)) * 0.9 + 0.1 / classes)
-            ).sum()
-            < 0.3
-        ):
-            pass
+        shifted = prior
+        while np.abs(prior - shifted).sum() < 0.3:
+            shifted = rng.dirichlet(np.full(classes, 2)) * 0.9 + 0.1 / classes
         prior = shifted
     elif cause == "class-weight":
         weights = np.where(np.arange(classes) == rng.integers(classes), rng.uniform(2, 8), 1)
@@ -92,6 +102,12 @@ def plant(cause: str, rng: np.random.Generator) -> Planted:
             model.set_params(priors=even if balanced else weights * prior / (weights @ prior))
         else:
             model.set_params(class_weight="balanced" if balanced else dict(enumerate(weights)))
+    elif cause == "boosted-weights":
+        weights = prior ** -rng.uniform(0.7, 1.3)
+        if rng.random() < 0.5:
+            model.set_params(class_weight=dict(enumerate(weights)))
+        else:  # as XGBoost's users do for many classes, which leaves no record in the model
+            kind, train_weight = "boosted, sample weights", weights[y]
     elif cause == "threshold" and classes == 2:
         level = 0.5 + rng.choice([-1, 1]) * rng.uniform(0.15, 0.4)
         model = FixedThresholdClassifier(model, threshold=level, response_method="predict_proba")
@@ -100,7 +116,7 @@ def plant(cause: str, rng: np.random.Generator) -> Planted:
     elif cause == "swapped-labels":
         y = np.where(y < 2, 1 - y, y) if rng.random() < 0.5 else (y + 1) % classes
     held_out = draw(int(rng.integers(1000, 4000)), prior)
-    return Planted(model, kind, classes, (X, y), held_out, draw(20_000, prior))
+    return Planted(model, kind, classes, (X, y), held_out, draw(20_000, prior), train_weight)
 
 
 def _usual_models(rng: np.random.Generator) -> dict[str, Any]:
@@ -119,4 +135,13 @@ def _models_with_a_slow_intercept() -> dict[str, Any]:
         "hinge": SGDClassifier(max_iter=10, tol=None, random_state=0),
         "linear SVM": LinearSVC(C=0.1, random_state=0),
         "no intercept": LogisticRegression(fit_intercept=False),
+    }
+
+
+def _miscalibrated_models(rng: np.random.Generator, rows: int) -> dict[str, Any]:
+    """One counts each feature several times, and the other is penalized far too much."""
+    repeat = FunctionTransformer(partial(np.repeat, repeats=int(rng.integers(3, 20)), axis=1))
+    return {
+        "overconfident": make_pipeline(repeat, GaussianNB()),
+        "underconfident": LogisticRegression(C=rng.uniform(0.5, 4) / rows),
     }

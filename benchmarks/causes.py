@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 
 from benchmarks._planted import CAUSES, Planted, plant
 from fwba_jax import Audit, audit
 from fwba_jax._audit.user_model import UnwrappedModel
 from fwba_jax.estimators import DebiasedClassifier
 from fwba_jax.metrics import total_variation
+
+_NOT_REFITTED = "none", "match-groups"  # the fresh rows have no groups
 
 
 def record(model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
@@ -28,13 +31,14 @@ def record(model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, float, floa
     return gaps.max(), float(total_variation(gaps)), np.mean(said == y)
 
 
-def fitted(name: str, case: Planted, found: Audit) -> Any:
-    """A fix, as a user would make it on the audit's advice."""
-    opened = UnwrappedModel.of(case.model)
+def after_fix(name: str, case: Planted, found: Audit) -> tuple[float, float, float]:
+    """The `record` on fresh rows of a fix, made as a user would on the audit's advice."""
+    inner = UnwrappedModel.of(case.model)
+    train, held_out, fresh = ((inner.features(X), y) for X, y in case[3:6])
     if name == "match-prior":
-        return DebiasedClassifier(FrozenEstimator(opened.classifier)).fit(*case.held_out)
+        return record(DebiasedClassifier(FrozenEstimator(inner.classifier)).fit(*held_out), *fresh)
     aim = dict(enumerate(found.target_prior)) if found.target_prior else None
-    return opened.fixes(aim)[name].fit(*case.train)
+    return record(inner.fixes(aim)[name].fit(*train), *fresh)
 
 
 def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
@@ -42,7 +46,10 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
     rng = np.random.default_rng([seed, list(CAUSES).index(cause), number])
     while True:
         case = plant(cause, rng)
-        largest, before, accuracy = record(case.model.fit(*case.train), *case.fresh)
+        largest, before, accuracy = record(case.fitted(), *case.fresh)
+        if cause == "miscalibration":  # it is the cause only if a calibrated model has far less
+            calibrated = LogisticRegression().fit(*case.train)
+            largest *= record(calibrated, *case.fresh)[1] < before / 3
         if largest < 0.003 if cause == "none" else largest >= 0.05:
             break
     groups = None
@@ -57,7 +64,7 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
     tried = [str(found.recommendation)] * (found.recommendation is not None)
     if found.recommendation == "none" and cause != "none":
         tried = [*UnwrappedModel.of(case.model).fixes(), "match-prior"]
-    outcomes = [record(fitted(name, case, found), *case.fresh) for name in tried if name != "none"]
+    outcomes = [after_fix(name, case, found) for name in tried if name not in _NOT_REFITTED]
     passive = found.recommendation == "none"
     return {
         **{"planted": cause, "number": number, "model": case.kind, "classes": case.classes},
@@ -77,12 +84,14 @@ def main(cases: str = "50", seed: str = "0") -> None:
     planted, clean = table[table["planted"] != "none"], table[table["planted"] == "none"]
     for column in ("named", "without train"):
         print(pd.crosstab(table["planted"], table[column]).to_string(), end="\n\n")
-        right = planted[column] == planted["planted"]
+        right = planted[column] == planted["planted"].map(CAUSES)
         wrong = ~right & ~planted[column].isin(["none", "unexplained"])
         print(f"{column}: {right.mean():.1%} right, {wrong.mean():.1%} wrong, of {len(planted)}.\n")
     print(pd.crosstab(table["planted"], table["advice"]).to_string(), end="\n\n")
     print(
-        table[(table["named"] != table["planted"]) | table["missed"] | table["harmed"]].to_string()
+        table[
+            (table["named"] != table["planted"].map(CAUSES)) | table["missed"] | table["harmed"]
+        ].to_string()
     )
     fixes = ~table["advice"].isin(["none", "open"])
     print(

@@ -1,20 +1,26 @@
 """`audit` and `audit_predictions`, the two ways into an audit from Python."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.data import logits_by_label, prepare
+from fwba_jax._audit.commands import python_commands
+from fwba_jax._audit.data import prepare
 from fwba_jax._audit.groups import columns_of
 from fwba_jax._audit.model_facts import ModelFacts
+from fwba_jax._audit.multilabel import audit_labels, has_several_labels
 from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.result import Audit
+from fwba_jax._audit.scores import LabeledLogits, logits_by_label
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned, codes_in, encode
 from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.score_forms import unpack_scores
+from fwba_jax._inputs.scores import Kind
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +41,16 @@ def audit_predictions(
     sample_weight: Any = None,
     train_labels: Any = None,
     train_groups: Any = None,
+    units: Any = None,
+    kind: Kind | None = None,
 ) -> Audit:
     """Audit what any model predicted for held-out rows. Incomplete rows are left out and counted.
 
     Args:
+        y_true: The true labels. A matrix of 0 and 1 means several labels a row.
         y_pred: The predicted labels; or None, for the class with the best score.
-        scores: Probabilities or logits: a column for each class in sorted order, a data frame
-            whose columns are the labels, or for two classes one column. They show the cause.
+        scores: A column for each class in sorted order, a data frame whose columns are the labels,
+            or for two classes one column. They show the cause, and let fixes be tried.
         groups: A column, or a data frame of several, which are then audited each and crossed.
         pos_label: The class that signed figures refer to. It defaults to the label that sorts last,
             or of many classes, the most over-predicted.
@@ -49,6 +58,9 @@ def audit_predictions(
         sample_weight: How many cases each row stands for, as in a survey.
         train_labels, train_groups: Those of the training rows. They show a shifted prior, and
             which groups go with which classes.
+        units: What each row belongs to, such as a patient, if rows of one are not independent.
+        kind: "probabilities", "logits", "log-probabilities" or "losses". It is guessed only where
+            the scores leave no doubt.
 
     >>> result = audit_predictions(["no"] * 50 + ["yes"] * 50, ["no"] * 30 + ["yes"] * 70)
     >>> result.bias, result.favored, result.significant
@@ -58,12 +70,22 @@ def audit_predictions(
         raise Mistake("An audit needs the true labels, and the predicted labels or the scores.")
     if train_groups is not None and (train_labels is None or groups is None):
         raise Mistake("train_groups needs train_labels and groups too.")
-    others = {"scores": scores, "predicted_groups": predicted_groups}
+    scores, is_weighted = unpack_scores(scores), sample_weight is not None
+    others = {"scores": scores, "predicted_groups": predicted_groups, "units": units}
     _check_rows(groups, sample_weight, y_true=y_true, y_pred=y_pred, **others)
-    logits = None if scores is None else logits_by_label(scores, y_true, y_pred, pos_label)
+    if has_several_labels(y_true):
+        if predicted_groups is not None or train_labels is not None:
+            raise Mistake("With several labels a row, leave out predicted_groups and train_labels.")
+        facts = ModelFacts(commands=python_commands("scores", "y_true", kind, is_weighted))
+        rows = groups, pos_label, sample_weight, units
+        return audit_labels(y_true, y_pred, scores, kind, facts, *rows)
+    facts, logits = ModelFacts(train_labels, train_groups), None
+    if scores is not None:
+        read = logits_by_label(scores, y_true, y_pred, kind, pos_label)
+        commands, logits = _commands_for(read, y_true, is_weighted), read.frame
+        facts = replace(facts, notes=read.notes, commands=commands)
     trained = [] if train_labels is None else encode("train_labels", train_labels).names
-    data = prepare(y_true, y_pred, logits, sample_weight, trained)
-    facts = ModelFacts(train_labels, train_groups)
+    data = prepare(y_true, y_pred, logits, sample_weight, trained, units=units)
     return run_audit(data, facts, groups, pos_label, predicted_groups)
 
 
@@ -76,6 +98,7 @@ def audit(
     groups: Any = None,
     pos_label: Any = None,
     sample_weight: Any = None,
+    units: Any = None,
 ) -> Audit:
     """Audit a fitted classifier on the held-out rows `X` and `y`.
 
@@ -96,14 +119,19 @@ def audit(
     is_whole = isinstance(train, tuple | list) and all(part is not None for part in train)
     if train is not None and not (is_whole and len(train) in (2, 3)):
         raise Mistake("train must be the (X, y), or (X, y, groups), that the model was fitted on.")
-    _check_rows(groups, sample_weight, X=X, y=y)
-    predicted, inner = np.asarray(model.predict(X)), UnwrappedModel.of(model)
+    _check_rows(groups, sample_weight, X=X, y=y, units=units)
+    inner, is_weighted = UnwrappedModel.of(model), sample_weight is not None
+    if has_several_labels(y):
+        return _audit_model_of_labels(model, X, y, train, groups, pos_label, sample_weight, units)
+    predicted = np.asarray(model.predict(X))
     check_aligned(y_true=y, y_pred=predicted)
     features, notes = inner.features(X), list[str]()
-    logits = inner.logits(features)
+    method = inner.scoring_method(features)
+    logits = inner.logits(features, method)
     if logits is not None and (codes_in(y, inner.classes) < 0)[encode("y", y).codes >= 0].any():
         logits, notes = None, [Caution("y has a class that the model does not know.")]
-    data = prepare(y, predicted, logits, sample_weight, inner.classes, ("y", "the model's output"))
+    names = "y", "the model's output"
+    data = prepare(y, predicted, logits, sample_weight, inner.classes, names, units)
     training: dict[str, Any] = {"train_counts": inner.train_counts()}
     if train is not None:
         check_aligned(train_X=train[0], train_y=train[1])
@@ -117,9 +145,53 @@ def audit(
             "train_groups": _train_groups(train, X, groups),
             "retrain": partial(inner.retrain, train[:2], features),
         }
-    linear = inner.linear(X, features)
-    facts = ModelFacts(**training, weighting=inner.weighting(), linear=linear, notes=notes)
+    kind: Kind = "probabilities" if method == "predict_proba" else "logits"
+    scores = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
+    facts = ModelFacts(
+        **training,
+        weighting=inner.weighting(),
+        linear=inner.linear(X, features),
+        notes=notes,
+        commands=python_commands(scores, "y", kind, is_weighted),
+        has_probabilities=hasattr(inner.classifier, "predict_proba"),
+    )
     return run_audit(data, facts, groups, pos_label)
+
+
+def _audit_model_of_labels(
+    model: Any, X: Any, y: Any, train: Any, groups: Any, pos_label: Any, weight: Any, units: Any
+) -> Audit:
+    """A model of several labels a row is audited by its predictions and scores alone."""
+    scores, kind, expression = None, None, ""
+    if hasattr(model, "predict_proba"):
+        scores, kind, expression = model.predict_proba(X), "probabilities", "model.predict_proba(X)"
+        if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
+            scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
+            expression = f"np.column_stack([p[:, -1] for p in {expression}])"
+    elif hasattr(model, "decision_function"):
+        scores, kind, expression = (
+            model.decision_function(X),
+            "logits",
+            "model.decision_function(X)",
+        )
+    notes = ["With several labels a row, the model is not trained again."] * (train is not None)
+    if train is not None and _same_rows(X, train[0]):
+        notes.append(_NOT_HELD_OUT)
+    commands = python_commands(expression, "y", kind, weight is not None)  # type: ignore[arg-type]
+    facts, rows = ModelFacts(notes=notes, commands=commands), (groups, pos_label, weight, units)
+    return audit_labels(y, model.predict(X), scores, kind, facts, *rows)  # type: ignore[arg-type]
+
+
+def _commands_for(logits: LabeledLogits, y_true: Any, is_weighted: bool) -> dict[str, str]:
+    """Where a lone score is not that of the last class, `Correction` must be told whose it is."""
+    scores, y, own = "scores", "y_true", logits.frame.columns[-1]
+    if logits.is_top_label:
+        scores = f"np.where(np.asarray(y_pred) == {own!r}, scores, 1 - np.asarray(scores))"
+    labels = encode("y_true", y_true).names
+    in_order = sorted(labels) if all(isinstance(label, str) for label in labels) else labels
+    if logits.is_lone and own != in_order[-1]:
+        y = f"np.asarray(y_true) == {own!r}"
+    return python_commands(scores, y, logits.kind, is_weighted)
 
 
 def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:

@@ -1,24 +1,25 @@
 """Why a model is biased. A cause is named only if undoing it takes a good part of the bias away."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from fwba_jax._audit import skill
+from fwba_jax._audit.calibration_check import CalibrationCheck, check_calibration
 from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import Cause
+from fwba_jax._audit.formatting import names, quoted, signed
 from fwba_jax._audit.intervals import ONE_POINT, paired_change
-from fwba_jax._audit.model_facts import Linear
+from fwba_jax._audit.model_facts import ModelFacts
+from fwba_jax._audit.skill import Skill
 from fwba_jax._correction.centering import class_midpoint_weights
 from fwba_jax._correction.correction import Correction
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import Codes
-from fwba_jax._inputs.weights import effective_rows
 from fwba_jax.metrics import total_variation
 
-_FAIR_PART, _GOOD_PART, _SHIFT_LEVEL = 0.15, 0.25, 0.001
+_FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001
+_GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, whatever else is wrong
 
 
 class Diagnosis(NamedTuple):
@@ -29,14 +30,56 @@ class Diagnosis(NamedTuple):
     part: float = 1
 
 
-def broken_model(data: AuditData) -> Diagnosis | None:
+class Clues(NamedTuple):
+    """All that is known when the cause of a bias is sought.
+
+    Attributes:
+        positive: The class in whose terms a bias between two classes is worded.
+        train_counts: The number of training rows of each class.
+        probes: What the model predicts when trained again: "refit", "centered" or "unweighted".
+        recalibrated: Each row's likeliest class, once the scores are calibrated on other rows.
+    """
+
+    data: AuditData
+    positive: int
+    model: ModelFacts
+    skill: Skill
+    train_counts: np.ndarray | None
+    probes: Mapping[str, Codes]
+    recalibrated: Codes | None
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.data.biases(self.data.predicted)
+
+    @property
+    def trains_steadily(self) -> bool:
+        """False for a linear model with a penalized or unconverged intercept, which may stray."""
+        return self.model.linear is None or self.model.linear.free_intercept
+
+    def after_undoing(
+        self, cause: Cause, how: str, predicted: Codes, weight: np.ndarray | None = None
+    ) -> Diagnosis:
+        """Compare the model's bias with that of what is `predicted` once the cause is undone."""
+        left, now = both = self.data.biases(predicted, weight), self.bias
+        what, sizes = "total bias", [f"{100 * total_variation(each):.1f}" for each in both]
+        if len(now) == 2:
+            what = f"bias toward {quoted(self.data.classes[self.positive])}"
+            sizes = [signed(each[self.positive]) for each in both]
+        said = f"{how}, the {what} is {sizes[0]} points, against {sizes[1]} now."
+        return Diagnosis(cause, said, 1 - _slope(left, now))
+
+
+def broken_model(data: AuditData, skill: Skill) -> Diagnosis | None:
     """Swapped labels or a lack of skill, either of which matters more than any bias."""
-    if (meant := skill.relabeling(data)) is not None:
+    if (meant := skill.relabeling()) is not None:
         moved = [data.classes[code] for code in np.flatnonzero(meant != np.arange(len(meant)))]
         accuracy = np.average(meant[data.predicted] == data.truth, weights=data.weight)
-        said = f"With the predictions {listing(moved, 8)} exchanged, accuracy is {accuracy:.1%}."
+        said = (
+            f"With the predictions {names(moved, 'and', 8)} exchanged, accuracy is {accuracy:.1%}."
+        )
         return Diagnosis("swapped-labels", said)
-    if skill.lacks_skill(data):
+    if skill.is_absent:
         return Diagnosis(
             "no-skill",
             f"Its {'predictions' if data.scores is None else 'scores'} are unrelated to the true "
@@ -50,54 +93,35 @@ def prior_has_shifted(data: AuditData, train_counts: np.ndarray | None) -> bool:
     """Whether the classes' shares differ from those of training, by a chi-squared test."""
     if train_counts is None:
         return False
-    table = np.array([train_counts, data.prior * effective_rows(data.weight)])
+    table = np.array([train_counts, data.prior * data.independent_rows])
     table = table[:, table.any(axis=0)]
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     return chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) < _SHIFT_LEVEL
 
 
-def diagnose(
-    data: AuditData,
-    train_counts: np.ndarray | None,
-    weighting: tuple[str, Any] | None,
-    probes: Mapping[str, Codes],
-    linear: Linear | None,
-    recalibrated: Codes | None,
-) -> Diagnosis:
-    """The cause of a significant bias. What was set or has changed is preferred to what is innate.
-
-    `recalibrated` is each row's likeliest class, once the scores are calibrated on other rows.
-    """
-    deliberate = _threshold(data), _class_weight(data, weighting, train_counts, probes)
-    changes = list(filter(None, (*deliberate, _prior_shift(data, train_counts))))
+def diagnose(clues: Clues) -> Diagnosis:
+    """The cause of a significant bias. A setting or a shift is preferred to what is innate."""
+    deliberate = _threshold(clues), _weight_setting(clues)
+    changes = list(filter(None, (*deliberate, _prior_shift(clues))))
     if changes and (most := max(changes, key=lambda found: found.part)).part >= _FAIR_PART:
         return most
-    if linear and (found := _offset(data, linear, probes, recalibrated)):
+    if found := _offset(clues) or _weights_by_refit(clues):
         return found
-    if recalibrated is None:
+    if clues.recalibrated is None:
         return Diagnosis(
             "unexplained",
             "Predicted labels alone cannot show whether a better threshold would remove this bias, "
             "or whether it is the price of accuracy. The model's scores can.",
         )
     # Beside a threshold or weights that were set, the model's own leaning is hard to tell.
-    if not any(deliberate) and (found := _prior(data, recalibrated)):
-        return found
-    found = _after_undoing(data, "unexplained", "With its scores recalibrated", recalibrated)
-    hint = " Were the classes' shares different in training? The training labels would show."
-    return found._replace(evidence=found.evidence + hint * (train_counts is None))
-
-
-def _after_undoing(
-    data: AuditData, cause: Cause, how: str, predicted: Codes, weight: np.ndarray | None = None
-) -> Diagnosis:
-    """Compare the model's bias with that of what is `predicted` once the cause is undone."""
-    now, left = data.biases(data.predicted), data.biases(predicted, weight)
-    what, sizes = "total bias", (total_variation(left), total_variation(now))
-    if len(now) == 2:
-        what, sizes = f"bias toward {data.classes[now.argmax()]!r}", (left[now.argmax()], now.max())
-    said = f"{how}, the {what} is {100 * sizes[0]:z.1f} points, against {100 * sizes[1]:.1f} now."
-    return Diagnosis(cause, said, 1 - _slope(left, now))
+    if not any(deliberate):
+        check = check_calibration(clues.data)
+        for each in (_miscalibration, _weights_by_scores, _prior):
+            if found := each(clues, check):
+                return found
+    found = clues.after_undoing("unexplained", "With its scores recalibrated", clues.recalibrated)
+    hint = " Training may have had class weights, or other shares: its labels would help to tell."
+    return found._replace(evidence=found.evidence + hint * (clues.train_counts is None))
 
 
 def _slope(values: np.ndarray, against: np.ndarray) -> float:
@@ -111,74 +135,99 @@ def _are_correlated(first: np.ndarray, second: np.ndarray) -> bool:
     return _slope(first, second) > 0 and _slope(first, second) * _slope(second, first) > 0.25
 
 
-def _threshold(data: AuditData) -> Diagnosis | None:
+def _threshold(clues: Clues) -> Diagnosis | None:
     """Are the predictions other than the classes with the best score?"""
+    data = clues.data
     if data.scores is None:
         return None
     follows = data.scores[np.arange(len(data.truth)), data.predicted] == data.scores.max(axis=1)
-    if np.mean(~follows) < ONE_POINT / 2:
+    if np.mean(~follows) < min(ONE_POINT / 2, total_variation(clues.bias) * _GOOD_PART):
         return None
     best = np.where(follows, data.predicted, data.scores.argmax(axis=1))
-    return _after_undoing(data, "threshold", "If it predicted the class with the best score", best)
+    return clues.after_undoing("threshold", "If it predicted the class with the best score", best)
 
 
-def _class_weight(
-    data: AuditData,
-    weighting: tuple[str, Any] | None,
-    train_counts: np.ndarray | None,
-    probes: Mapping[str, Codes],
-) -> Diagnosis | None:
+def _weight_setting(clues: Clues) -> Diagnosis | None:
     """Does a setting such as class_weight favor the classes that are over-predicted?"""
-    if weighting is None:
+    if clues.model.weighting is None:
         return None
-    name, value = weighting
+    (name, value), data, counts = clues.model.weighting, clues.data, clues.train_counts
     if isinstance(value, Mapping):
         weights = np.maximum([value.get(label, 1) for label in data.classes], 1e-9)
     else:  # a prior that it was told to assume; "balanced" and the like assume equal classes
-        prior = data.prior if train_counts is None else train_counts / train_counts.sum()
-        assumed = 1 if isinstance(value, str | bool) or len(value) != len(prior) else value
+        prior = data.prior if counts is None else counts / counts.sum()
+        assumed = value if np.shape(value) == prior.shape else 1
         weights = np.maximum(assumed, 1e-9) / np.maximum(prior, 1e-9)
     if np.ptp(np.log(weights)) < 0.1:
         return None
-    if "unweighted" in probes:
+    if "unweighted" in clues.probes:
         how = f"Trained again without {name}"
-        return _after_undoing(data, "class-weight", how, probes["unweighted"])
-    if not _are_correlated(np.log(weights), data.biases(data.predicted)):
+        return clues.after_undoing("class-weight", how, clues.probes["unweighted"])
+    if not _are_correlated(np.log(weights), clues.bias):
         return None
     return Diagnosis("class-weight", f"Its {name} favors the classes that it over-predicts.", 0.5)
 
 
-def _prior_shift(data: AuditData, train_counts: np.ndarray | None) -> Diagnosis | None:
-    """Would the bias be smaller if these rows had the classes' shares of training?"""
-    if train_counts is None or not prior_has_shifted(data, train_counts):
+def _favors_rare_classes(clues: Clues) -> bool:
+    """Whether it over-predicts classes that are rare both in training and here."""
+    counts, prior = clues.train_counts, clues.data.prior
+    if counts is None or prior_has_shifted(clues.data, counts) or prior.min() > 0.7 * prior.max():
+        return False
+    return clues.trains_steadily and _are_correlated(-prior, clues.bias)
+
+
+def _weights_by_refit(clues: Clues) -> Diagnosis | None:
+    """Weights that were passed to `fit`, and resampled rows, are lost when it is trained again."""
+    if "refit" not in clues.probes or not _favors_rare_classes(clues):
         return None
-    then, now = train_counts / train_counts.sum(), data.prior
-    weight = data.weight * then[data.truth] / now[data.truth]
-    most = int(np.where(len(now) == 2, then - now, np.abs(then - now)).argmax())
+    how = "Trained again with no sample weights or resampling"
+    found = clues.after_undoing("class-weight", how, clues.probes["refit"])
+    return found if found.part >= _MOST else None
+
+
+def _weights_by_scores(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
+    """Without the model: are the scores shifted toward rare classes, as weights shift them?"""
+    if "refit" in clues.probes or not _favors_rare_classes(clues):
+        return None
     how = (
-        f"{data.classes[most]!r} is {then[most]:.1%} of the training rows and {now[most]:.1%} of "
-        "these. At the training shares"
+        "Its scores rate the rarer classes as commoner than they were in training, as after class "
+        "weights or resampling. Shifted back"
     )
-    return _after_undoing(data, "prior-shift", how, data.predicted, weight) if any(weight) else None
+    found = clues.after_undoing("class-weight", how, check.best)
+    return found if found.part >= _MOST and check.excess < _GROSS_EXCESS else None
 
 
-def _offset(
-    data: AuditData, model: Linear, probes: Mapping[str, Codes], recalibrated: Codes | None
-) -> Diagnosis | None:
+def _prior_shift(clues: Clues) -> Diagnosis | None:
+    """Would the bias be smaller if these rows had the classes' shares of training?"""
+    data, counts = clues.data, clues.train_counts
+    if counts is None or not prior_has_shifted(data, counts):
+        return None
+    then, now = counts / counts.sum(), data.prior
+    weight = data.weight * then[data.truth] / now[data.truth]
+    most = clues.positive if len(now) == 2 else int(np.abs(then - now).argmax())
+    how = (
+        f"{quoted(data.classes[most])} is {then[most]:.1%} of the training rows and "
+        f"{now[most]:.1%} of these. At the training shares"
+    )
+    return clues.after_undoing("prior-shift", how, data.predicted, weight) if weight.any() else None
+
+
+def _offset(clues: Clues) -> Diagnosis | None:
     """Does the features' mean push a linear model's scores further than its intercept cancels?"""
-    if data.scores is None or not all(label in model.classes for label in data.classes):
+    data, model, probes = clues.data, clues.model.linear, clues.probes
+    if model is None or data.scores is None or not all(c in model.classes for c in data.classes):
         return None
     if {"centered", "refit"} <= set(probes):
         how = "Trained again on centered features"
-        found = _after_undoing(data, "offset", how, probes["centered"])
+        found = clues.after_undoing("offset", how, probes["centered"])
         # Training again may undo something else, such as weights that the model does not record.
         moved = total_variation(data.shares(probes["refit"]) - data.shares(probes["centered"]))
-        if moved < _GOOD_PART * total_variation(data.biases(data.predicted)):
+        if moved < _GOOD_PART * total_variation(clues.bias):
             return None
-    elif model.free_intercept or recalibrated is None:
+    elif model.free_intercept or clues.recalibrated is None:
         return None
     else:
-        found = _after_undoing(data, "offset", "With the intercept set right", recalibrated)
+        found = clues.after_undoing("offset", "With the intercept set right", clues.recalibrated)
     present, codes = np.unique(data.truth, return_inverse=True)
     places = [model.classes.index(data.classes[code]) for code in present]
     fix = Correction._from_logits(data.scores[:, present], places, codes=codes, weight=data.weight)
@@ -187,16 +236,30 @@ def _offset(
     return found if min(found.part, *explained) >= _GOOD_PART else None
 
 
-def _prior(data: AuditData, recalibrated: Codes) -> Diagnosis | None:
+def _miscalibration(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
+    """Are the scores too extreme or too timid, and does setting that right remove the bias?"""
+    if not (check.is_off and clues.model.has_probabilities and clues.trains_steadily):
+        return None
+    way = "overconfident" if check.excess > 1 else "underconfident"
+    how = f"They are {way}, with log-odds {check.excess:,.1f} times what the rows bear out."
+    found = clues.after_undoing("miscalibration", f"{how} Recalibrated", check.best)
+    tempered = clues.after_undoing("miscalibration", "", check.tempered)
+    # A shift of the prior, or class weights, would also be undone by recalibrating.
+    may_be_shift = clues.train_counts is None and check.excess > 1
+    is_enough = tempered.part >= _MOST * found.part and not may_be_shift
+    return found if found.part >= _MOST and (is_enough or check.excess > _GROSS_EXCESS) else None
+
+
+def _prior(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
     """Does the model lean to the commoner classes, as the most accurate use of its scores would?"""
-    prior, now = data.prior, data.biases(data.predicted)
+    data, now, prior = clues.data, clues.bias, clues.data.prior
     if np.ptp(prior) < 0.05 * prior.max() or not _are_correlated(prior, now):
         return None
-    right = recalibrated == data.truth, data.predicted == data.truth
-    gain, (least_gain, _) = paired_change(*right, data.weight)
+    right, was_right = data.truth == clues.recalibrated, data.truth == data.predicted
+    _, (least_gain, _) = paired_change(right, was_right, data.weight, data.units)
     how = "With its scores cut where they are most accurate"
-    found = _after_undoing(data, "prior", how, recalibrated)
+    found = clues.after_undoing("prior", how, check.best)
     lopsided = total_variation(prior - 1 / np.count_nonzero(prior)) > total_variation(now) / 4
-    if not lopsided or least_gain > ONE_POINT or (found.part > 0.65 and gain > ONE_POINT):
+    if not lopsided or least_gain > ONE_POINT or found.part >= _MOST:
         return None
-    return found if skill.has_clear_skill(data) else None
+    return found if clues.skill.is_clear else None

@@ -1,7 +1,6 @@
 """Audit a model that we train ourselves: every row is predicted by a fit that did not see it."""
 
 import logging
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,8 +18,9 @@ from threadpoolctl import threadpool_limits
 from fwba_jax._audit.data import complete_rows, prepare
 from fwba_jax._audit.model_facts import ModelFacts, Retrained
 from fwba_jax._audit.pipeline import run_audit
+from fwba_jax._audit.quiet import without_warnings
 from fwba_jax._audit.result import Audit
-from fwba_jax._audit.user_model import UnwrappedModel
+from fwba_jax._audit.user_model import UnwrappedModel, fit_with_units
 from fwba_jax._correction.folds import stratified_folds
 from fwba_jax._correction.matching import match_prior
 from fwba_jax._inputs.checks import Mistake
@@ -81,11 +81,13 @@ def audit_by_training(
 ) -> tuple[Audit, str | None]:
     """Cross-validate and audit `model`. If it `saves`, also give the coefficients, as CSV."""
     table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
-    asked = inputs.asked
-    unused = [*ignore, *filter(None, [asked.weights])]
+    asked, units = inputs.asked, None if inputs.units is None else inputs.units[keep]
+    unused = [*ignore, *inputs.chosen["weights"], *inputs.chosen["unit"]]
     skip = {inputs.target, *(column_name(name, list(table.columns)) for name in unused)}
     encoded = features(table, keep, skip, asked.missing, asked.decimal)
-    training = CrossValidation(encoded, inputs.y[keep], f"the column {inputs.target!r}", model)
+    training = CrossValidation(
+        encoded, inputs.y[keep], units, f"the column {inputs.target!r}", model
+    )
     # As a categorical, a group whose rows were all left out is still listed.
     groups = {by: pd.Categorical(column)[keep] for by, column in (inputs.groups or {}).items()}
     weight = None if inputs.weight is None else inputs.weight[keep]
@@ -100,15 +102,20 @@ def audit_by_training(
 class CrossValidation:
     """A linear model's fits to five folds. Classes are numbered as they appear, not by name."""
 
-    def __init__(self, features: Features, y: np.ndarray, target: str, model: str) -> None:
-        self.features, self.y, self.model = features, y, model
+    def __init__(
+        self, features: Features, y: np.ndarray, units: Any, target: str, model: str
+    ) -> None:
+        self.features, self.y, self.units, self.model = features, y, units, model
         self.codes, self.classes = pd.factorize(y)
         if len(self.classes) < 2:
             raise Mistake(f"{target} has only one class, {self.classes[0]!r}; an audit needs two.")
-        if rare := self.classes[np.bincount(self.codes) < _FEWEST_ROWS].tolist():
+        own = self.codes if units is None else np.unique([self.codes, units], axis=1)[0]
+        if rare := self.classes[np.bincount(own) < _FEWEST_ROWS].tolist():
+            what = "rows" if units is None else "units"
             raise Mistake(
-                f"Training needs {_FEWEST_ROWS} rows of each class, and {target} has fewer of "
-                f"{listing(rare, 5)}. Are these typing errors, or is this column not the classes?"
+                f"Training needs {_FEWEST_ROWS} {what} of each class, "
+                f"and {target} has fewer of {listing(rare, 5)}. Are these typing errors, "
+                "or is this column not the classes?"
             )
 
     def audit(self, groups: Any, pos_label: Any, weight: np.ndarray | None) -> Audit:
@@ -124,7 +131,8 @@ class CrossValidation:
             linear = linear._replace(classes=list(self.classes), feature_names=self.features.names)
         notes = [method, *self.features.notes]
         facts = ModelFacts(linear=linear, retrain=self._retrain, notes=notes)
-        return run_audit(prepare(self.y, None, logits, weight), facts, groups, pos_label)
+        data = prepare(self.y, None, logits, weight, units=self.units)
+        return run_audit(data, facts, groups, pos_label)
 
     def _retrain(self, biased: bool, _: object) -> Retrained:
         """Try the fixes and probes in each fold, and join their predictions in the rows' order."""
@@ -132,7 +140,8 @@ class CrossValidation:
         for number, (held_out, model) in enumerate(self._folds, 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
             train = X[~held_out], self.codes[~held_out]
-            each.append(model.retrain(train, model.features(X[held_out]), biased, None))
+            units = None if self.units is None else self.units[~held_out]
+            each.append(model.retrain(train, model.features(X[held_out]), biased, None, units))
         order = np.concatenate([np.flatnonzero(held_out) for held_out, _ in self._folds]).argsort()
 
         def joined(folds: list[Any]) -> dict[str, np.ndarray]:
@@ -147,8 +156,8 @@ class CrossValidation:
         whole, X = UnwrappedModel.of(self._fit_to_all), self.features.X
         classifier = whole.classifier
         if fix := whole.fixes().get(str(audit.recommendation)):
-            with warnings.catch_warnings(action="ignore"):
-                classifier = fix.fit(whole.features(X), self.codes)
+            with without_warnings():
+                classifier = fit_with_units(fix, self.units)(whole.features(X), self.codes)
         coef, intercept = linear_parts(classifier)
         if audit.recommendation == "match-prior":
             offsets = match_prior(self._scores, y=self.codes)
@@ -166,14 +175,17 @@ class CrossValidation:
 
     @cached_property
     def _folds(self) -> list[tuple[np.ndarray, UnwrappedModel]]:
-        folds = stratified_folds(self.codes, None, FOLDS, 1, np.random.default_rng(0))
-        return [(held_out, UnwrappedModel.of(self._fit(~held_out))) for held_out in folds]
+        folds = stratified_folds(self.codes, self.units, FOLDS, 1, np.random.default_rng(0))
+        if any(len(np.unique(self.codes[~rows])) < len(self.classes) for rows in folds):
+            raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
+        return [(rows, UnwrappedModel.of(self._fit(~rows))) for rows in folds if rows.any()]
 
     @cached_property
     def _scores(self) -> np.ndarray:
         scores = np.zeros((len(self.y), len(self.classes)))
         for held_out, model in self._folds:
-            scores[held_out] = model.logits(model.features(self.features.X[held_out]))
+            rows = model.features(self.features.X[held_out])
+            scores[held_out] = model.logits(rows, "decision_function")
         return scores
 
     @cached_property

@@ -1,22 +1,32 @@
 """Turn users' labels, predictions and scores into integer codes, and drop incomplete rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
+from fwba_jax._audit.intervals import unit_sums
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_class_count, codes_in, encode, foreign_labels, sort_key
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.scores import Codes, Scores, as_columns, as_logits, floor_of, kind_of
-from fwba_jax._inputs.weights import ByRow, as_weights
+from fwba_jax._inputs.scores import Codes, Scores, floor_of, floored
+from fwba_jax._inputs.weights import ByRow, as_weights, effective_rows
 
 _MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
+_FEW_UNITS = 20
+
+
+class Unpredicted(NamedTuple):
+    """The labeled rows that have no usable prediction: their places, true classes and weights."""
+
+    rows: Codes
+    truth: Codes
+    weight: ByRow
 
 
 @dataclass(frozen=True)
@@ -24,16 +34,50 @@ class AuditData:
     """The audited rows. `truth` and `predicted` index `classes`, as do the columns of `scores`.
 
     `keep` marks these rows among those that were given, and `missing` counts what the rest lack.
+    `units` numbers the rows that belong together, such as one patient's.
     """
 
     classes: list[Any]
     truth: Codes
     predicted: Codes
     weight: ByRow
+    units: Codes | None
     keep: Bool[np.ndarray, " given"]
     missing: dict[str, int]
+    unpredicted: Unpredicted
     scores: Scores | None
     notes: list[str]
+
+    @classmethod
+    def from_given(
+        cls,
+        classes: list[Any],
+        rows: tuple[Codes, Codes, ByRow, Codes | None],
+        keep: np.ndarray,
+        missing: dict[str, int],
+        scores: Scores | None,
+    ) -> Self:
+        """From the true codes, predicted codes, weights and units of all the given `rows`."""
+        truth, predicted, weight, units = rows
+        if not keep.any():
+            raise Mistake("No row has a label, a prediction and a weight above zero.")
+        weight, units = weight / weight[keep].mean(), None if units is None else units[keep]
+        unseen = np.flatnonzero(~keep & (truth >= 0) & (weight > 0))
+        lacking, weight = Unpredicted(unseen, truth[unseen], weight[unseen]), weight[keep]
+        kept, notes = (truth[keep], predicted[keep], weight, units), _few_units(weight, units)
+        return cls(classes, *kept, keep, missing, lacking, scores, notes)
+
+    @property
+    def unit_count(self) -> int | None:
+        return None if self.units is None else int(np.count_nonzero(np.bincount(self.units)))
+
+    @property
+    def independent_rows(self) -> float:
+        """The effective sample size, if the rows of a unit all say the same."""
+        return effective_rows(unit_sums(self.weight, self.units))
+
+    def units_of(self, rows: np.ndarray) -> Codes | None:
+        return None if self.units is None else self.units[rows]
 
     @property
     def prior(self) -> np.ndarray:
@@ -52,34 +96,6 @@ class AuditData:
         return {name: codes_in(said, self.classes)[self.keep] for name, said in predictions.items()}
 
 
-def logits_by_label(scores: Any, y_true: Any, y_pred: Any, pos_label: Any) -> pd.DataFrame:
-    """A user's scores as logits, in a data frame whose columns are the class labels."""
-    values, classes = as_columns(scores, "scores"), encode("y_true", y_true).names
-    is_named = isinstance(scores, pd.DataFrame) and not isinstance(scores.columns, pd.RangeIndex)
-    if is_named and values.shape[1] > 1:
-        classes = scores.columns.tolist()
-    elif len(classes) != max(values.shape[1], 2):
-        raise Mistake(
-            f"scores must have a column for each of the classes {listing(classes, 10)}, in that "
-            f"order; got {values.shape[1]:,}. Or pass a data frame whose columns are the labels."
-        )
-    kind = kind_of(values)
-    logits = as_logits(values, kind)
-    if values.shape[1] == 1:
-        flipped = pos_label is not None and pos_label == classes[0]
-        said = None if y_pred is None else codes_in(y_pred, classes)
-        if said is not None and {0, 1} <= set(np.unique(said[~np.isnan(values[:, 0])]).tolist()):
-            low, high = (np.nanmean(np.clip(values[said == code], -1e9, 1e9)) for code in (0, 1))
-            flipped = low > high
-        elif y_pred is None and kind == "logits" and np.nanmin(values) * np.nanmax(values) >= 0:
-            raise Mistake(
-                "The scores are not probabilities, and all have one sign, so their threshold is "
-                "not known. Give the predicted labels too."
-            )
-        classes = classes[::-1] if flipped else classes
-    return pd.DataFrame(logits, columns=pd.Index(classes, dtype=object), copy=False)
-
-
 def prepare(
     y_true: Any,
     y_pred: Any,
@@ -87,6 +103,7 @@ def prepare(
     sample_weight: Any = None,
     known_classes: Sequence[Any] = (),
     names: tuple[str, str] = ("y_true", "y_pred"),
+    units: Any = None,
 ) -> AuditData:
     """Code the complete rows. Without `y_pred`, the largest logit is the prediction."""
     truth = encode(names[0], y_true)
@@ -125,17 +142,42 @@ def prepare(
         )
         keep, missing["prediction"] = keep & ~strays, missing["prediction"] + int(strays.sum())
     scores = None if logits is None else _scores_by_code(logits, classes, true[keep], keep)
-    weight = weight[keep] / weight[keep].mean() if keep.any() else weight[keep]
-    return AuditData(classes, true[keep], said[keep], weight, keep, missing, scores, notes)
+    rows = true, said, weight, unit_codes(units)
+    data = AuditData.from_given(classes, rows, keep, missing, scores)
+    return replace(data, notes=notes + data.notes)
 
 
-def complete_rows(absent: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
+def unit_codes(units: Any) -> Codes | None:
+    """A number for each unit. A row that names none is a unit by itself."""
+    if units is None:
+        return None
+    codes, names = encode("units", units)
+    return pd.factorize(np.where(codes < 0, len(names) + np.arange(len(codes)), codes))[0]
+
+
+def _few_units(weight: ByRow, units: Codes | None) -> list[str]:
+    """Refuse a single unit; and if there are few, or a few hold most rows, give a caution."""
+    sizes = unit_sums(weight, units)
+    if units is None or (effective := effective_rows(sizes)) >= _FEW_UNITS:
+        return []
+    if (count := np.count_nonzero(sizes)) < 2:
+        raise Mistake(
+            "Every row is of the same unit, so nothing shows how much chance varies. A unit is "
+            "something like a patient, of which there are many."
+        )
+    unequal = f", so unequal that they count as {effective:.0f}" * bool(effective < 0.8 * count)
+    return [Caution(f"There are only {count:,} units{unequal}. Only a large bias can be seen.")]
+
+
+def complete_rows(
+    absent: Mapping[str, np.ndarray], scope: str = ""
+) -> tuple[np.ndarray, dict[str, int]]:
     """From masks of what each row lacks: the rows that lack nothing, and each mask's count."""
     keep = ~np.any(list(absent.values()), axis=0)
     missing = {name: int(rows.sum()) for name, rows in absent.items()}
     if not keep.any():
         counts = ", ".join(f"{count:,} have no {name}" for name, count in missing.items() if count)
-        raise Mistake(f"No row is complete: {counts}.")
+        raise Mistake(f"No row is complete{scope}: {counts}.")
     return keep, missing
 
 
@@ -167,6 +209,8 @@ def _scores_by_code(logits: pd.DataFrame, classes: list[Any], truth: Codes, keep
             f"There are no scores for the class {listing(unscored, 10)}; they are for "
             f"{listing(logits.columns, 10)}."
         )
-    scores = logits.to_numpy()[np.ix_(keep, places)]
-    scores[:, places < 0] = -np.inf
-    return np.maximum(scores, floor_of(scores), out=scores)
+    scores = logits.to_numpy()
+    if not (keep.all() and np.array_equal(places, range(scores.shape[1]))):  # a copy may be large
+        scores = scores[np.ix_(keep, places)]
+        scores[:, places < 0] = -np.inf
+    return floored(np.ascontiguousarray(scores), floor_of(scores))

@@ -8,11 +8,11 @@ from scipy.special import expit, logit, ndtri
 import theory
 from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import Contribution, Findings
-from fwba_jax._audit.intervals import Z95, Interval
+from fwba_jax._audit.intervals import Z95, Interval, unit_sums
 from fwba_jax._audit.model_facts import Linear
 from fwba_jax._correction.centering import class_midpoint_weights
 from fwba_jax._inputs.scores import Codes
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.weights import ByRow
 from fwba_jax.metrics import asymmetry
 
 _MOST_CONTRIBUTIONS = 12
@@ -35,10 +35,10 @@ def score_fields(
     if more or data.scores is None:
         return found
     margin, prior = data.scores[:, positive] - data.scores[:, other], audit.prior
-    distance, error = _class_distance(data.truth == positive, margin, data.weight)
+    distance, error = _class_distance(data.truth == positive, margin, data)
     # Equally likely values of both estimates carry their uncertainty through the formula.
     z = ndtri((np.arange(99) + 0.5) / 99)
-    prior_error = 1 / np.sqrt(effective_rows(data.weight) * prior * (1 - prior))
+    prior_error = 1 / np.sqrt(data.independent_rows * prior * (1 - prior))
     priors = expit(logit(prior) + z[:, None] * prior_error).clip(1e-12, 1 - 1e-12)
     spread = theory.bayes_bias(priors, np.maximum(distance + z * error, 0))
     return found | {
@@ -68,7 +68,9 @@ def offset_fields(data: AuditData, model: Linear, positive: int) -> dict[str, An
 
     def at_midpoint(values: ByRow) -> tuple[float, Interval]:
         value = float(part @ values / spread)
-        reach = float(Z95 * np.linalg.norm(part * less_class_mean(values)) / spread)
+        reach = float(
+            Z95 * np.linalg.norm(unit_sums(part * less_class_mean(values), data.units)) / spread
+        )
         return value, (value - reach, value + reach)
 
     terms = coef * (part @ X)
@@ -86,18 +88,21 @@ def offset_fields(data: AuditData, model: Linear, positive: int) -> dict[str, An
     }
 
 
-def _class_distance(y: np.ndarray, scores: ByRow, weight: ByRow) -> tuple[float, float]:
+def _class_distance(y: np.ndarray, scores: ByRow, data: AuditData) -> tuple[float, float]:
     """The distance D at which Phi(D / sqrt 2) is the scores' ROC area; and DeLong's error of it."""
+    weight, influence = data.weight, np.zeros(len(y))
 
-    def share_beaten(own: np.ndarray) -> tuple[float, float]:
+    def share_beaten(own: np.ndarray) -> tuple[float, ByRow]:
         order = np.argsort(scores[~own])
         below = np.append(0, weight[~own][order].cumsum()) / weight[~own].sum()
         sides = (np.searchsorted(scores[~own][order], scores[own], s) for s in ("left", "right"))
         beaten, share = sum(below[side] for side in sides) / 2, weight[own] / weight[own].sum()
-        return share @ beaten, share**2 @ (beaten - share @ beaten) ** 2
+        return share @ beaten, share * (beaten - share @ beaten)
 
-    (area, variance), (_, other) = share_beaten(y), share_beaten(~y)
+    area, influence[y] = share_beaten(y)
+    influence[~y] = -share_beaten(~y)[1]
+    error = np.linalg.norm(unit_sums(influence, data.units))
     pairs = float(y.sum()) * (~y).sum()
     z = ndtri((area * pairs + 0.5) / (pairs + 1))
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    return float(np.sqrt(2) * z), float(np.sqrt(2 * (variance + other)) / density)
+    return float(np.sqrt(2) * z), float(np.sqrt(2) * error / density)

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fwba_jax._audit.intervals import Interval
+import numpy as np
+
+from fwba_jax._audit.intervals import LEVEL, Interval
+from fwba_jax.metrics import total_variation
 
 Cause = Literal[
     "offset",
@@ -12,6 +15,7 @@ Cause = Literal[
     "prior-shift",
     "class-weight",
     "threshold",
+    "miscalibration",
     "no-skill",
     "swapped-labels",
     "unexplained",
@@ -29,6 +33,7 @@ class Rates:
     bias: float | None = None
     bias_interval: Interval | None = None
     by: str | None = None  # the column that a group is of
+    recall: float | None = None
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,24 @@ class Flag:
     bias_interval: Interval
 
 
+@dataclass(frozen=True)
+class BlindSpot:
+    """The `share` of all rows or of a `group` with no prediction, and the worst bias possible."""
+
+    label: Any
+    group: Any
+    by: str | None
+    share: float
+    bias: float
+    bias_interval: Interval
+
+
 @dataclass(frozen=True, kw_only=True)
 class Amplification:
-    """How much more tightly the predictions tie some groups to classes than the data does."""
+    """The published metrics for the groups of one column; `p_value` tests for equal biases."""
 
     by: str
+    p_value: float | None = None
     a_to_t: float | None = None
     a_to_t_interval: Interval | None = None
     t_to_a: float | None = None
@@ -67,6 +85,15 @@ class Contribution:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """The bias and the recall of one class, or within one group, under a fix."""
+
+    label: Any
+    bias: float
+    recall: float | None
+
+
+@dataclass(frozen=True)
 class Fix:
     """The bias and accuracy that a mitigation gives on rows that it was not fitted to."""
 
@@ -82,6 +109,12 @@ class Fix:
     recall_interval: Interval | None = None
     precision: float | None = None
     precision_interval: Interval | None = None
+    f1: float | None = None
+    group_bias: float | None = None
+    classes: Sequence[Outcome] = ()
+    groups: Sequence[Outcome] = ()
+    chance_bias: float | None = None
+    command: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -99,12 +132,16 @@ class Findings:
     accuracy: float
     accuracy_interval: Interval
     p_value: float
-    significant: bool
+    significant: bool | None
     favored: Any
     effect: Literal["amplifies", "attenuates"] | None
     classes: list[Rates]
     flags: Sequence[Flag] = ()
     amplification: Sequence[Amplification] = ()
+    multilabel: bool = False
+    units: int | None = None
+    blind_spots: Sequence[BlindSpot] = ()
+    no_verdict: str | None = None
 
     groups: list[Rates] = field(default_factory=list)
     a_to_t: float | None = None
@@ -136,3 +173,26 @@ class Findings:
     def overall_flags(self) -> list[Flag]:
         """The significant biases over all rows, as against those within a group."""
         return [flag for flag in self.flags if flag.by is None]
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
+
+    @property
+    def total_bias(self) -> float:
+        """The total variation between predicted and true shares; or the sum of each label's."""
+        biases = [rates.bias or 0 for rates in self.classes]
+        return float(total_variation(np.array(biases))) * (1 + self.multilabel)
+
+    @property
+    def groups_differ(self) -> bool:
+        """Whether there is a significant bias, and it is clearly not the same in every group."""
+        chances = [each.p_value for each in self.amplification if each.p_value is not None]
+        return bool(self.flags) and any(p * len(chances) < LEVEL for p in chances)
+
+    def toward_positive(self, flag: Flag) -> Flag:
+        """A finding on the other of two classes, restated for the positive one."""
+        if not self.is_binary or flag.label == self.positive:
+            return flag
+        (low, high), shares = flag.bias_interval, (1 - flag.prior, 1 - flag.predicted_rate)
+        return Flag(self.positive, flag.group, flag.by, *shares, -flag.bias, (-high, -low))

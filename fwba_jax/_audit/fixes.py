@@ -1,91 +1,126 @@
-"""Measure what each fix achieves on held-out rows, and decide which to recommend."""
+"""Try the fixes that need only scores, and measure what any fix achieves on held-out rows."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fwba_jax._audit.data import AuditData
-from fwba_jax._audit.findings import Findings, Fix
-from fwba_jax._audit.intervals import ONE_POINT, Z95, Interval, least_size, paired_change, share
+from fwba_jax._audit.findings import Fix, Outcome
+from fwba_jax._audit.groups import Grouping
+from fwba_jax._audit.intervals import Interval, paired_change, share
+from fwba_jax._audit.tally import Tally, defined, significant_biases
+from fwba_jax._correction.held_out import held_out_choices
+from fwba_jax._inputs.labels import Coded
 from fwba_jax._inputs.scores import Codes
-from fwba_jax.metrics import total_variation
 
-# Fixed beforehand. The held-out rows accept or reject each in turn; they never rank them.
-_PREFERENCE = ("debiased", "experts", "parity", "match-prior")
-DELIBERATE_CAUSES = {"class-weight": "class weights", "threshold": "threshold"}
+log = logging.getLogger(__name__)
+
+_SLOW_SCORES = 5_000_000  # entries, from which an audit says what it is doing
 
 
-def recall_class(data: AuditData, positive: int) -> int | None:
-    """The class whose recall is reported: the rarer of two; or None, for the mean over many."""
+class Trial(NamedTuple):
+    """A fix's results, with the counts behind them: over all rows, and for any groups."""
+
+    fix: Fix
+    overall: Tally
+    by_group: Tally | None = None
+    has_biased_groups: bool = False
+
+
+def progress(data: AuditData, step: str) -> Any:
+    """A function that logs how far `step` has come; or None, for scores that take no time."""
+    is_slow = data.scores is not None and data.scores.size > _SLOW_SCORES
+    return (lambda text: log.info("%s. %s.", step, text)) if is_slow else None
+
+
+def corrected(data: AuditData, grouping: Grouping | None = None) -> Codes:
+    """Each row's class under a `Correction` fitted to the other folds, for each group if given."""
+    assert data.scores is not None
+    groups = grouping and Coded(grouping.actual.codes[data.keep], grouping.actual.names)
+    report = progress(data, f"Trying {'match-groups' if grouping else 'match-prior'}")
+    given = data.scores, data.truth, data.weight
+    return held_out_choices(*given, groups=groups, units=data.units, progress=report)
+
+
+def recall_class(data: AuditData, positive: int, was_chosen: bool) -> int | None:
+    """The class whose recall is reported: the user's, or the rarer of two. None means the mean."""
     if len(data.classes) > 2:
         return None
-    return 1 - positive if data.prior[1 - positive] < 0.8 * data.prior[positive] else positive
+    other_is_rare = data.prior[1 - positive] < 0.8 * data.prior[positive]
+    return 1 - positive if other_is_rare and not was_chosen else positive
 
 
-def assess(name: str, data: AuditData, after: Codes, positive: int) -> Fix:
+def assess(
+    name: str,
+    data: AuditData,
+    after: Codes,
+    positive: int,
+    recall_of: int | None,
+    grouping: Grouping | None,
+) -> Trial:
     """Compare the classes that a fix predicts with the truth, and with the model's own."""
-    right, weight, code = after == data.truth, data.weight, recall_class(data, positive)
-    gain = paired_change(right, data.predicted == data.truth, weight)
+    right, weight, units = after == data.truth, data.weight, data.units
+    overall = Tally.from_rows(data, None, after)
 
     def right_among(codes: Codes) -> tuple[float | None, Interval | None]:
-        if code is None:
-            return share(right, weight / np.bincount(codes, weight)[codes])
-        rows = codes == code
-        return share(right[rows], weight[rows]) if rows.any() else (None, None)
+        if recall_of is None:
+            return share(right, weight / np.bincount(codes, weight)[codes], units)
+        rows = codes == recall_of
+        return share(right[rows], weight[rows], data.units_of(rows)) if any(rows) else (None, None)
 
-    return Fix(
+    fix = Fix(
         name,
-        *paired_change(after == positive, data.truth == positive, weight),
-        *share(right, weight),
-        # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
-        *((0.0, (0.0, 0.0)) if name == "none" else gain),
-        float(total_variation(data.biases(after))),
+        *overall.errors.estimate((0, positive)),
+        *accuracy_and_gain(name, right, data.predicted == data.truth, weight, units),
+        overall.mean_bias(),
         *right_among(data.truth),
         *right_among(after),
     )
+    by_group = grouping and Tally.from_rows(data, grouping.actual, after)
+    signed = positive if len(data.classes) == 2 else None
+    return with_outcomes(fix, data.classes, overall, grouping, by_group, signed, recall_of)
 
 
-def effective(fixes: Mapping[str, Fix], data: AuditData, tried: Mapping[str, Codes]) -> list[Fix]:
-    """In order of preference, the fixes that halve the bias, or leave no more than chance would."""
-    found = []
-    for name in (name for name in _PREFERENCE if name in fixes):
-        squares, classes = (data.weight * (tried[name] != data.truth)) ** 2, len(data.classes)
-        variance = sum(np.bincount(codes, squares, classes) for codes in (tried[name], data.truth))
-        chance = total_variation(np.sqrt(2 / np.pi * variance)) / data.weight.sum()
-        left, before = fixes[name].total_variation, fixes["none"].total_variation
-        if left < before and left <= max(before / 2, 1.25 * chance):
-            found.append(fixes[name])
-    return found
+def accuracy_and_gain(
+    name: str, right: np.ndarray, was_right: np.ndarray, weight: np.ndarray, units: Codes | None
+) -> tuple[float, Interval, float, Interval]:
+    """A fix's accuracy and its change from the model's own, each with its interval."""
+    # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
+    gain = (0.0, (0.0, 0.0)) if name == "none" else paired_change(right, was_right, weight, units)
+    return *share(right, weight, units), *gain
 
 
-def keeps_accuracy(fix: Fix) -> bool:
-    """Whether the fix has under about one chance in ten of losing a point of accuracy."""
-    error = (fix.accuracy_change - fix.accuracy_change_interval[0]) / Z95
-    return fix.accuracy_change - 1.3 * error > -ONE_POINT
+def with_outcomes(
+    fix: Fix,
+    classes: Sequence[Any],
+    overall: Tally,
+    grouping: Grouping | None,
+    by_group: Tally | None,
+    positive: int | None = None,
+    recall_of: int | None = None,
+) -> Trial:
+    """Add each class's and each group's bias and recall to a fix.
 
-
-def recommend(audit: Findings, candidates: list[Fix]) -> str | None:
-    """A fix's name; "none" to change nothing; or None if the rows cannot decide, or a user must."""
-    if audit.cause in ("swapped-labels", "no-skill", *DELIBERATE_CAUSES):
-        return None
-    small = all(least_size(flag.bias_interval) <= ONE_POINT for flag in audit.overall_flags)
-    # Against a bias that is slight, or is the price of accuracy, a fix must clearly gain.
-    must_gain, least = small or audit.cause == "prior", ONE_POINT / 2 * (audit.cause != "offset")
-    for fix in candidates:
-        if fix.accuracy_change_interval[0] > least if must_gain else keeps_accuracy(fix):
-            return fix.mitigation
-    lowering = [f for f in audit.fixes if f.total_variation < audit.fixes[0].total_variation]
-    may_gain = any(fix.accuracy_change_interval[1] >= 2 * ONE_POINT for fix in lowering)
-    is_fine = small or (audit.cause == "prior" and not may_gain)
-    return "none" if is_fine and not groups_differ(audit) else None
-
-
-def groups_differ(audit: Findings) -> bool:
-    """Whether some group has a significant bias that is not just that of all the rows."""
-    overall = {rates.label: rates.bias or 0 for rates in audit.classes}
-    is_biased = bool(audit.overall_flags)
-    return any(
-        not (is_biased and flag.bias_interval[0] <= overall[flag.label] <= flag.bias_interval[1])
-        for flag in audit.flags
-        if flag.by is not None
-    )
+    Without `positive` a group's bias is its total, and without `recall_of` its recall is the mean.
+    """
+    each = zip(classes, overall.bias[0].tolist(), map(defined, overall.recall[0]), strict=True)
+    fields: dict[str, Any] = {"classes": [Outcome(*values) for values in each]}
+    if fix.mitigation.startswith("match-"):
+        # Offsets match the shares of these very rows, chance and all, and every fold's do so too.
+        own = by_group if fix.mitigation == "match-groups" and by_group else overall
+        fields["chance_bias"] = own.chance_bias()
+    if grouping is None or by_group is None:
+        return Trial(replace(fix, **fields), overall)
+    bias = by_group.total_bias() if positive is None else by_group.bias[:, positive]
+    mean_recall = np.ma.masked_invalid(by_group.recall).mean(axis=1).filled(np.nan)
+    recall = mean_recall if recall_of is None else by_group.recall[:, recall_of]
+    fields["group_bias"] = by_group.mean_bias()
+    fields["groups"] = [
+        Outcome(grouping.actual.names[group], float(bias[group]), defined(recall[group]))
+        for group in np.flatnonzero(by_group.total.any(axis=1))
+    ]
+    flags = significant_biases(list(classes), overall, [(grouping, by_group)])[1]
+    return Trial(replace(fix, **fields), overall, by_group, any(flag.by for flag in flags))

@@ -38,11 +38,22 @@ def section_text(section: Section, most_rows: int = MOST_ROWS) -> str:
 
 
 def points(value: float) -> str:
-    return f"{100 * abs(value):.1f} points"
+    return f"{100 * abs(value):.{_digits(value)}f} points"
 
 
 def quoted(label: Any) -> str:
     return f'"{shown(label)}"'
+
+
+def names(labels: Sequence[Any], last: str, most: int = 3) -> str:
+    """Labels in a sentence: "a", "b" or "c"; and of more than `most`, how many are left out."""
+    words = [quoted(label) for label in labels[:most]]
+    words += [counted(len(labels) - most, "other")] * (len(labels) > most)
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def shown(label: Any) -> str:
@@ -51,7 +62,7 @@ def shown(label: Any) -> str:
 
 
 def percent(share: float | None, interval: Interval | None = None) -> str:
-    text = "undefined" if share is None else f"{share:.1%}"
+    text = "undefined" if share is None else f"{share:.{_digits(share)}%}"
     return f"{text} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else text
 
 
@@ -59,6 +70,12 @@ def signed(value: float | None, interval: Interval | None = None, unit: float = 
     """A difference with its sign and interval, by default in points: "+2.0 (-0.5 to +4.5)"."""
     if value is None:
         return "undefined"
-    digits = 1 if unit == 100 else 2
-    texts = [f"{unit * number:+z.{digits}f}" for number in (value, *(interval or ()))]
+    numbers = value, *(interval or ())
+    digits = 2 if unit != 100 else _digits(max(map(abs, numbers))) if interval else 1
+    texts = [f"{unit * number:+z.{digits}f}" for number in numbers]
     return "{} ({} to {})".format(*texts) if interval else texts[0]
+
+
+def _digits(share: float) -> int:
+    """The decimals for a percentage: one, or as many as keep a rare class's from being 0.0."""
+    return 1 if not 1e-6 < abs(share) < 0.001 else 2 if abs(share) >= 0.0001 else 4

@@ -1,6 +1,6 @@
 """Users' group columns as groupings: each column on its own, and all of them crossed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
@@ -22,12 +22,19 @@ class Grouping(NamedTuple):
     actual: Coded
     predicted: Coded | None = None
     in_training: Coded | None = None
+    is_binned: bool = False  # whether a column of numbers was cut into quartiles
 
     @property
     def is_sparse(self) -> bool:
         """Whether its groups are too small to say how they are linked to the classes."""
         count = int(np.count_nonzero(np.bincount(self.actual.codes + 1)[1:]))
         return count > _MANY_GROUPS and len(self.actual.codes) < _FEWEST_ROWS_EACH * count
+
+    def sizes(self, keep: np.ndarray) -> list[int]:
+        """The number of each group's rows among those that `keep` marks."""
+        return np.bincount(self.actual.codes[keep] + 1, minlength=len(self.actual.names) + 1)[
+            1:
+        ].tolist()
 
     @property
     def missing(self) -> dict[str, int]:
@@ -59,15 +66,27 @@ def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping
     found, notes = [], list[str]()
     for place, (by, column) in enumerate(columns.items()):
         coded = [encode(by, each) for each in (column, *trained[place : place + 1])]
-        if _is_a_measurement(Grouping(by, coded[0])):
+        if binned := _is_a_measurement(Grouping(by, coded[0])):
             coded = _quartiles(coded)
             notes.append(Caution(f"{by!r} looks like a measurement, so its groups are quartiles."))
-        found.append(Grouping(by if len(columns) > 1 else "group", coded[0], None, *coded[1:]))
+        training_rows = coded[1] if trained else None
+        found.append(
+            Grouping(by if len(columns) > 1 else "group", coded[0], None, training_rows, binned)
+        )
     if len(found) > 1:
         others = [each.in_training for each in found if each.in_training]
         actual, in_training = _crossed([each.actual for each in found]), others and _crossed(others)
-        found.append(Grouping(" & ".join(columns), actual, None, in_training or None))
+        binned = any(each.is_binned for each in found)
+        found.append(Grouping(" & ".join(columns), actual, None, in_training or None, binned))
     return found, notes
+
+
+def grouping_to_fix(found: Sequence[Grouping]) -> tuple[Grouping | None, list[str]]:
+    """The groups that a fix would give their own offsets: all columns crossed. Else why none."""
+    if found and (found[-1].is_binned or found[-1].is_sparse):
+        why = "quartiles of a number" if found[-1].is_binned else "too small"
+        return None, [f"No fix for each group was tried, since the groups are {why}."]
+    return found[-1] if found else None, []
 
 
 def _is_a_measurement(grouping: Grouping) -> bool:

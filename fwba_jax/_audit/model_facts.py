@@ -1,7 +1,7 @@
 """What an audit may know of a model beyond its predictions: its weights and its training."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class ModelFacts:
         train_counts: The number of training rows of each label, if the model recorded them.
         weighting: The name and the value of a setting that weighs the classes.
         retrain: Takes whether there is a bias to fix, and the class shares to aim at, if any.
+        commands: What the user would type to apply each fix of the scores, by the fix's name.
+        has_probabilities: Whether the scores' scale means anything; an SVM's does not.
     """
 
     train_labels: Any = None
@@ -50,3 +52,5 @@ class ModelFacts:
     linear: Linear | None = None
     retrain: Callable[[bool, Mapping[Any, float] | None], Retrained] = lambda *_: Retrained()
     notes: Sequence[str] = ()
+    commands: Mapping[str, str] = field(default_factory=dict)
+    has_probabilities: bool = True

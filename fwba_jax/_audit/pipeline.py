@@ -1,21 +1,24 @@
 """The steps of an audit, in order: measure the bias, try fixes, name the cause, and recommend."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fwba_jax._audit import causes, decomposition, fixes
+from fwba_jax._audit import causes, decomposition, fixes, recommend
 from fwba_jax._audit.data import AuditData
-from fwba_jax._audit.findings import Findings, Fix
-from fwba_jax._audit.groups import columns_of, groupings
+from fwba_jax._audit.findings import Findings
+from fwba_jax._audit.fixes import Trial
+from fwba_jax._audit.groups import Grouping, columns_of, grouping_to_fix, groupings
 from fwba_jax._audit.measure import amplification_fields, measure
 from fwba_jax._audit.model_facts import ModelFacts
 from fwba_jax._audit.result import Audit
-from fwba_jax._correction.held_out import held_out_choices, recalibrated_choices
+from fwba_jax._audit.skill import Skill
+from fwba_jax._correction.held_out import recalibrated_choices
 from fwba_jax._inputs.labels import check_aligned, codes_in
-from fwba_jax._inputs.scores import Codes
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.notes import Caution
 
 _MOST_CLASSES_TO_CORRECT = 2000
 
@@ -23,14 +26,15 @@ _MOST_CLASSES_TO_CORRECT = 2000
 def run_audit(
     data: AuditData, model: ModelFacts, groups: Any, pos_label: Any, predicted_groups: Any = None
 ) -> Audit:
-    """Audit prepared rows. Every way in, from Python or from a file, ends here."""
+    """Audit prepared rows of one label each, whether they came from Python or from a file."""
     trained = {f"train {by}": column for by, column in columns_of(model.train_groups).items()}
     check_aligned(train_labels=model.train_labels, **trained)
     found, group_notes = groupings(groups, predicted_groups, model.train_groups)
     audit = measure(data, found, pos_label)
-    amplification, link_notes = amplification_fields(data, found, model.train_labels)
+    amplification, link_notes = amplification_fields(audit, data, found, model.train_labels)
     positive, counts = data.classes.index(audit.positive), _train_counts(data, model)
-    diagnosis = causes.broken_model(data)
+    skill = Skill(data)
+    diagnosis = causes.broken_model(data, skill)
     biased = not diagnosis and bool(audit.overall_flags)
 
     aim = None
@@ -41,28 +45,78 @@ def run_audit(
     notes = [*model.notes, *data.notes, *group_notes, *link_notes, *retrained.notes]
     audit = replace(audit, notes=notes, target_prior=aim, **amplification)
     scores = data.scores if len(data.classes) <= _MOST_CLASSES_TO_CORRECT else None
-    tried = data.encode_each(retrained.fixes)
-    audit, candidates = _with_fixes(audit, data, tried)
-    if biased and scores is not None and not any(map(fixes.keeps_accuracy, candidates)):
-        tried["match-prior"] = held_out_choices(scores, data.truth, data.weight)
-        audit, candidates = _with_fixes(audit, data, tried)
+    can_correct = scores is not None and not diagnosis and bool(audit.flags)
+    recall_of = fixes.recall_class(data, positive, pos_label is not None)
+    audit, trials = _try_fixes(audit, data, model, retrained.fixes, found, recall_of, can_correct)
 
     linear, recalibrated = model.linear, None
     if linear:
         linear = linear if data.keep.all() else linear._replace(X=linear.X[data.keep])
         audit = replace(audit, **decomposition.offset_fields(data, linear, positive))
     if scores is not None and _says_more_than_labels(scores):
-        recalibrated = recalibrated_choices(scores, data.truth, data.weight)
+        report, given = fixes.progress(data, "Recalibrating"), (scores, data.truth, data.weight)
+        recalibrated = recalibrated_choices(*given, units=data.units, progress=report)
         audit = replace(audit, **decomposition.score_fields(audit, data, recalibrated, positive))
     if biased:
-        probes = data.encode_each(retrained.probes)
-        diagnosis = causes.diagnose(data, counts, model.weighting, probes, linear, recalibrated)
+        probes, facts = data.encode_each(retrained.probes), replace(model, linear=linear)
+        clues = causes.Clues(data, positive, facts, skill, counts, probes, recalibrated)
+        diagnosis = causes.diagnose(clues)
     if diagnosis:
         audit = replace(audit, cause=diagnosis.cause, evidence=diagnosis.evidence)
-    elif audit.significant:
+    return conclude(audit, trials)
+
+
+def conclude(audit: Findings, trials: Mapping[str, Trial]) -> Audit:
+    """The finished audit, with its recommendation."""
+    if audit.significant and not audit.cause:
         evidence = "Over all rows there is no clear bias; it is within the groups."
         audit = replace(audit, cause="unexplained", evidence=evidence)
-    return Audit(**vars(replace(audit, recommendation=fixes.recommend(audit, candidates))))
+    return Audit(**vars(replace(audit, recommendation=recommend.recommend(audit, trials))))
+
+
+def with_trials(
+    audit: Findings, trials: Mapping[str, Trial], commands: Mapping[str, str]
+) -> Findings:
+    """The audit with a row for each fix that was tried, and the command that applies it."""
+    tried = [replace(trial.fix, command=commands.get(name)) for name, trial in trials.items()]
+    return replace(audit, fixes=tried)
+
+
+def _try_fixes(
+    audit: Findings,
+    data: AuditData,
+    model: ModelFacts,
+    retrained: Mapping[str, Any],
+    found: Sequence[Grouping],
+    recall_of: int | None,
+    can_correct: bool,
+) -> tuple[Findings, dict[str, Trial]]:
+    """Measure the retrained models, and the corrections of the scores that may be needed too."""
+    if not retrained and not can_correct:
+        return audit, {}
+    (grouping, notes), commands = grouping_to_fix(found), model.commands
+    trials: dict[str, Trial] = {}
+
+    def assess(name: str, after: np.ndarray) -> None:
+        positive = data.classes.index(audit.positive)
+        trials[name] = fixes.assess(name, data, after, positive, recall_of, grouping)
+
+    for name, after in {"none": data.predicted, **data.encode_each(retrained)}.items():
+        assess(name, after)
+    is_fixed = any(recommend.keeps_accuracy(trial.fix) for trial in recommend.effective(trials))
+    if can_correct and audit.overall_flags and not is_fixed:
+        assess("match-prior", fixes.corrected(data))
+    if can_correct and grouping and "match-groups" in commands:
+        assess("match-groups", fixes.corrected(data, grouping))
+    absent = [rates.label for rates in audit.classes if not rates.rows]
+    if absent and trials.keys() & commands.keys():
+        lack = f"No row is of the class {listing(absent, 8)}"
+        notes, commands = [*notes, Caution(f"{lack}; a fix of the scores needs some of each.")], {}
+    whose = None if recall_of is None else data.classes[recall_of]
+    audit = replace(audit, notes=audit.notes + notes * can_correct)
+    if len(trials) == 1:
+        return audit, {}
+    return with_trials(replace(audit, recall_of=whose), trials, commands), trials
 
 
 def _train_counts(data: AuditData, model: ModelFacts) -> np.ndarray | None:
@@ -77,18 +131,5 @@ def _train_counts(data: AuditData, model: ModelFacts) -> np.ndarray | None:
 
 def _says_more_than_labels(scores: np.ndarray) -> bool:
     """Whether the scores are more than the predicted labels written another way, as 0 and 1."""
-    return len(np.unique(scores[:10_000] - scores[:10_000].max(axis=1, keepdims=True))) > 2
-
-
-def _with_fixes(
-    audit: Findings, data: AuditData, tried: Mapping[str, Codes]
-) -> tuple[Findings, list[Fix]]:
-    """The audit with a row for each fix that was tried, and those that remove the bias."""
-    if not tried:
-        return audit, []
-    positive, tried = data.classes.index(audit.positive), {"none": data.predicted, **tried}
-    assessed = {name: fixes.assess(name, data, codes, positive) for name, codes in tried.items()}
-    code = fixes.recall_class(data, positive)
-    recall_of = None if code is None else data.classes[code]
-    audit = replace(audit, fixes=list(assessed.values()), recall_of=recall_of)
-    return audit, fixes.effective(assessed, data, tried)
+    some = scores[: max(100, 20_000 // scores.shape[1])]
+    return len(np.unique(some - some.max(axis=1, keepdims=True))) > 2

@@ -5,14 +5,18 @@ import textwrap
 from collections.abc import Mapping
 
 from fwba_jax._audit import verdict
+from fwba_jax._audit.advice import advise
 from fwba_jax._audit.findings import Findings
 from fwba_jax._audit.formatting import MOST_ROWS, WIDTH, Section, section_text, shown
 from fwba_jax._audit.sections import sections
 
 
 def text(audit: Findings) -> str:
-    opening = [*verdict.cautions(audit), f"{verdict.headline(audit)} {verdict.advice(audit)}"]
+    main, details, command = advise(audit)
+    opening = [*verdict.cautions(audit), f"{verdict.headline(audit)} {main}", *details]
     blocks = [textwrap.fill(each, WIDTH, break_on_hyphens=False) for each in opening]
+    if command:  # on one line, so that it can be pasted
+        blocks.append(f"To apply it:\n  {shown(command)}")
     return "\n\n".join([*blocks, *map(section_text, sections(audit))])
 
 
@@ -24,10 +28,5 @@ def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> s
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     templates.filters.update(shown=shown, png=lambda bars: base64.b64encode(plot(bars)).decode())
-    return templates.get_template("report.html").render(
-        audits=audits,
-        comparison=comparison,
-        verdict=verdict,
-        sections=sections,
-        most_rows=MOST_ROWS,
-    )
+    templates.globals.update(verdict=verdict, advise=advise, sections=sections, most_rows=MOST_ROWS)
+    return templates.get_template("report.html").render(audits=audits, comparison=comparison)

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fwba_jax._audit import report, verdict
+from fwba_jax._audit import report
+from fwba_jax._audit.advice import advise
 from fwba_jax._audit.findings import Contribution, Findings, Fix, Rates
 from fwba_jax._inputs.names import look_up
 from fwba_jax._io.files import write_atomically
@@ -24,7 +25,9 @@ class Audit(Findings):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, as plain values."""
-        return {"format": FORMAT, **asdict(self), "advice": verdict.advice(self)}
+        main, details, command = advise(self)
+        advice = " ".join([main, *details, *[f"To apply it: {command}"] * bool(command)])
+        return {"format": FORMAT, **asdict(self), "advice": advice, "command": command}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, default=str, allow_nan=False)

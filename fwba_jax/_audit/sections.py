@@ -1,11 +1,12 @@
 """The body of an audit's report: a section for each question that it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fwba_jax._audit.findings import Findings, Flag, Rates
+from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
+from fwba_jax._audit.fix_sections import fix_sections
 from fwba_jax._audit.formatting import Section, percent, quoted, shown, signed
-from fwba_jax._audit.verdict import total_bias
+from fwba_jax._audit.intervals import LEVEL
 from fwba_jax._inputs.notes import Caution
 
 _EFFECTS = {
@@ -16,26 +17,25 @@ _CAUSES = {
     "offset": "The features push every score one way, and the intercept does not cancel it.",
     "prior": "The classes are unequal, and when in doubt it pays to guess a commoner one.",
     "prior-shift": "The model was trained on other shares of the classes than these rows have.",
-    "class-weight": "The model was told to favor some classes.",
+    "class-weight": "The model was trained to favor some classes.",
     "threshold": "The predictions do not simply follow the best score: a threshold was moved.",
+    "miscalibration": "The scores are miscalibrated, so the best score is not the likeliest class.",
     "no-skill": "The model has no skill.",
     "swapped-labels": "The predictions fit the true classes better under other names.",
     "unexplained": "The evidence does not name a cause.",
 }
-_FIXES = {
-    "parity": "Parity drops the weakest features of the side that has more.",
-    "experts": "Experts keeps only the strongest features of each side.",
-    "debiased": "Debiased trains the model again on parts of its data, averages, and resets the "
-    "threshold.",
-    "match-prior": "Match-prior keeps the model, and adds a number to each class's score.",
-}
+_RARE_LABELS = (
+    "A rare label is seldom more likely than not, so a cut at one half gives it too seldom."
+)
+_TERMS = "A point is one row in a hundred. Ranges in brackets are 95% intervals."
 _RATE_COLUMNS = "in the data", "predicted", "bias, points"
 
 
 def sections(audit: Findings) -> list[Section]:
     """The sections that have something to say of this audit."""
     notes = Section("Notes", [shown(n) for n in audit.notes if not isinstance(n, Caution)])
-    found = [make(audit) for make in (_size, _flags, _groups, _cause, _features, _fixes)]
+    found = [make(audit) for make in (_size, _flags, _groups, _cause, _features)]
+    found = [] if audit.no_verdict else [*found, *fix_sections(audit)]
     return [each for each in (*found, notes) if each and (each.paragraphs or each.rows)]
 
 
@@ -56,12 +56,13 @@ def _table_and_chart(audit: Findings, rates: Sequence[Rates], axis: str) -> dict
         rates = sorted(rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0)))
     named = [(_name(audit, r.by, r.label), r) for r in rates]
     bars = [(name, r.bias, r.bias_interval) for name, r in named if r.bias is not None]
-    rows = [(name, f"{r.rows:,}", *_rate_cells(r)) for name, r in named]
+    rows = [(name, f"{r.rows:,}", *_rate_cells(r), percent(r.recall)) for name, r in named]
     return {"rows": rows, "panels": [(bars, axis, 100)] if bars else []}
 
 
 def _size(audit: Findings) -> Section:
-    if len(audit.classes) == 2:
+    kind, total = "label" if audit.multilabel else "class", f"{100 * audit.total_bias:.1f}"
+    if audit.is_binary:
         size = (
             f"{quoted(audit.positive)} is {percent(audit.prior)} of the {audit.rows:,} rows and "
             f"{percent(audit.predicted_rate)} of the predictions: a bias of "
@@ -69,62 +70,99 @@ def _size(audit: Findings) -> Section:
         )
         if audit.effect and audit.overall_flags:
             size += f" {_EFFECTS[audit.effect]}"
+    elif audit.multilabel:
+        has = sum(rates.prior or 0 for rates in audit.classes)
+        gets = sum(rates.predicted_rate or 0 for rates in audit.classes)
+        size = (
+            f"On average the {audit.rows:,} rows have {has:.2f} labels, and are given {gets:.2f}. "
+            f"The total bias, which is the sum of each label's size, is {total} points."
+        )
     else:
         size = (
-            f"The total bias is {100 * total_bias(audit):.1f} points: that many in a hundred of "
-            f"the {audit.rows:,} predictions would have to change for every class to get its share."
+            f"The total bias is {total} points: that many in a hundred of the {audit.rows:,} "
+            "predictions would have to change for every class to get its share."
         )
-    scope = "every class and group" if audit.groups else "every class"
-    chance = "p < 0.001" if audit.p_value < 0.001 else f"p = {audit.p_value:.3f}"
-    test = f"the bias {'is' if audit.significant else 'is not'} beyond chance ({chance})"
-    accuracy = percent(audit.accuracy, audit.accuracy_interval)
+    scope = f"every {kind}{' and group' * bool(audit.groups)}"
+    test = f"the bias {'is' if audit.significant else 'is not'} beyond chance"
+    test = f"Taking {scope} into account, {test} ({_chance(audit.p_value)})."
+    if audit.units:
+        test += f" The evidence is that of {audit.units:,} units, since a unit's rows go together."
+    accuracy = f"Accuracy{', over every row and label,' * audit.multilabel} is"
     return Section(
         "How large is it?",
-        [size, f"Taking {scope} into account, {test}.", f"Accuracy is {accuracy}."],
-        ("class", "rows", *_RATE_COLUMNS),
-        background="Bias here is how often the model predicts a class, less how often the class "
-        "occurs. A point is one row in a hundred. Ranges in brackets are 95% intervals.",
+        [_TERMS, size, test, f"{accuracy} {percent(audit.accuracy, audit.accuracy_interval)}."],
+        (kind, "rows", *_RATE_COLUMNS, "recall"),
+        background=f"Bias here is how often the model predicts a {kind}, less how often it occurs. "
+        f"Recall is the share of a {kind}'s rows that the model finds.",
         **_table_and_chart(audit, audit.classes, "predicted less actual share (points)"),
     )
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def _flags(audit: Findings) -> Section:
     rows = [
         (shown(f.label), _name(audit, f.by, f.group) if f.by else "all rows", *_rate_cells(f))
-        for f in audit.flags
+        for f in map(audit.toward_positive, audit.flags)
         if audit.groups
     ]
     background = (
         "Of many groups, one will look biased by luck. These ranges are widened to allow for that, "
         "and the worst finding comes first."
     )
-    header = "class", "among", *_RATE_COLUMNS
+    header = "label" if audit.multilabel else "class", "among", *_RATE_COLUMNS
     return Section("Where is it beyond chance?", [], header, rows, background)
 
 
 def _groups(audit: Findings) -> Section:
-    said, positive = [], quoted(audit.positive)
-    for each in audit.amplification:
-        by = f" by {shown(each.by)}" * (len(audit.amplification) > 1)
-        if each.a_to_t is not None:
-            size = signed(each.a_to_t, each.a_to_t_interval)
-            said.append(f"Groups{by}: their links to classes are exaggerated by {size} points.")
-        if each.t_to_a is not None:
-            size = signed(each.t_to_a, each.t_to_a_interval)
-            said.append(f"In the predicted groups, those links are exaggerated by {size}.")
+    positive = quoted(audit.positive)
+    said = [" ".join(_compare_groups(audit, each)) for each in audit.amplification]
+    if any(each.a_to_t is not None for each in audit.amplification):
+        said.append("A to T can differ from zero even if every group has the same bias.")
     return Section(
         "Does it differ by group?",
-        said,
-        ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:]),
-        background="A class is linked to a group if it is commoner there than elsewhere. The model "
-        "exaggerates the link if it predicts the class for that group still more often; a "
-        "negative figure means that it plays the link down.",
+        list(filter(None, said)),
+        ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:], "recall"),
+        background="A gap between groups grows or shrinks only if their biases differ. A to T "
+        "(Wang and Russakovsky 2021) is a class's mean bias in the groups, with its sign reversed "
+        "in those where the class is rarer than usual.",
         **_table_and_chart(audit, audit.groups, f"bias toward {positive} (points)"),
     )
 
 
+def _compare_groups(audit: Findings, each: Amplification) -> Iterator[str]:
+    """Sentences on whether one column's groups have the same bias, and on its published metrics."""
+    own = [r for r in audit.groups if r.by == each.by and r.bias is not None]
+    if each.p_value is not None and len(own) > 1:
+        groups = f"By {shown(each.by)}, the" if len(audit.amplification) > 1 else "The"
+        differ = each.p_value * len(audit.amplification) < LEVEL
+        chance = _chance(min(each.p_value * len(audit.amplification), 1))
+        yield f"{groups} groups' biases {'do not clearly ' * (not differ)}differ ({chance})."
+        if not differ:
+            yield "So no gap between groups is shown to have grown."
+        elif len(own) == 2 and audit.is_binary:
+            low, high = sorted(own, key=lambda rates: rates.prior or 0)
+            was, now = (high.prior or 0) - (low.prior or 0), (high.bias or 0) - (low.bias or 0)
+            yield (
+                f"The rate of {quoted(audit.positive)} for {quoted(high.label)}, less that for "
+                f"{quoted(low.label)}, is {signed(was)} points in the data and {signed(was + now)} "
+                "in the predictions."
+            )
+    if each.a_to_t is not None:
+        yield f"The published metric A to T is {signed(each.a_to_t, each.a_to_t_interval)} points."
+    if each.t_to_a is not None:
+        yield f"T to A, for the predicted groups, is {signed(each.t_to_a, each.t_to_a_interval)}."
+
+
 def _cause(audit: Findings) -> Section:
-    paragraphs = [f"{_CAUSES[audit.cause]} {shown(audit.evidence or '')}"] if audit.cause else []
+    cause = (
+        _RARE_LABELS
+        if audit.multilabel and audit.cause == "prior"
+        else _CAUSES.get(str(audit.cause))
+    )
+    paragraphs = [f"{cause} {shown(audit.evidence or '')}"] if cause else []
     if audit.cause == "prior" and audit.bayes_bias is not None:
         paragraphs.append(
             f"Theory gives the most accurate classifier a bias toward {quoted(audit.positive)} of "
@@ -153,36 +191,4 @@ def _features(audit: Findings) -> Section | None:
         "size it should be zero. Each feature that is not zero there adds to it, and the model's "
         "intercept has to cancel them all. Training often stops before it has.",
         [(bars, f"offset toward {quoted(audit.positive)} (standard deviations)", 1)] * bool(bars),
-    )
-
-
-def _fixes(audit: Findings) -> Section | None:
-    if not audit.fixes:
-        return None
-    two, whose = len(audit.classes) == 2, audit.recall_of
-    whose = "the mean over classes" if whose is None else f"those of {quoted(whose)}"
-    paragraphs = [f"Recall and precision are {whose}."]
-    if audit.target_prior and any(fix.mitigation == "debiased" for fix in audit.fixes):
-        paragraphs.append("Debiased was told the classes' shares in these rows, and nothing else.")
-    rows, biases, gains = [], [], []
-    for fix in audit.fixes:
-        name, gain = fix.mitigation, (fix.accuracy_change, fix.accuracy_change_interval)
-        bias = (fix.bias, fix.bias_interval) if two else (fix.total_variation, None)
-        size = signed(*bias) if two else f"{100 * fix.total_variation:.1f}"
-        accuracy = percent(fix.accuracy), signed(*gain) * (name != "none")
-        rows.append((name, size, *accuracy, percent(fix.recall), percent(fix.precision)))
-        biases.append((name, *bias))
-        gains.append((name, *gain))
-    axis = f"bias toward {quoted(audit.positive)}" if two else "total bias"
-    columns = "accuracy", "its change, points", "recall", "precision"
-    return Section(
-        "What would each fix do?",
-        paragraphs,
-        ("fix", "bias, points" if two else "total bias", *columns),
-        rows,
-        " ".join(_FIXES[fix.mitigation] for fix in audit.fixes[1:])
-        + " Recall is the share of a class's rows that are found, and precision the share of its "
-        "predictions that are right. Each fix is measured on rows that it was not fitted to. The "
-        "same rows decide whether it is recommended, so confirm a close result on new data.",
-        [(biases, f"{axis} (points)", 100), (gains, "change in accuracy (points)", 100)],
     )

@@ -10,28 +10,39 @@ _SKILL_Z, _SWAP_Z, _SLIGHT = 2.4, 3.3, 0.18
 _MOST_ENTRIES = 4_000_000
 
 
-def relabeling(data: AuditData) -> np.ndarray | None:
-    """If the labels are clearly swapped, the true class that each predicted class stands for."""
-    by_labels, *by_scores = _associations(data)
-    # Scores also speak for classes that are seldom predicted, unless the predictions overrule them.
-    follows = data.scores is not None and np.mean(data.scores.argmax(1) == data.predicted) > 0.5
-    for each in [by_labels, *(by_scores if follows or not by_labels.has_skill else ())]:
-        if (meant := each.relabeling()) is not None:
-            return meant
-    return None
+class Skill:
+    """How the true labels go with the predicted ones, and with the ranks of any scores."""
 
+    def __init__(self, data: AuditData) -> None:
+        self._data, self._found = data, _associations(data)
 
-def has_clear_skill(data: AuditData) -> bool:
-    found = _associations(data)[-1]
-    return bool(found.correlation > max(2 * _SKILL_Z * found.error, _SLIGHT / 3))
+    def relabeling(self) -> np.ndarray | None:
+        """If the labels are clearly swapped, the true class that each predicted one stands for."""
+        data, found = self._data, self._found
+        # Scores also speak for classes that are seldom predicted, unless predictions overrule them.
+        overruled = data.scores is None or np.mean(data.scores.argmax(1) == data.predicted) <= 0.5
+        works = bool(found) and found[0].has_skill
+        for each in found[:1] if overruled and works else found:
+            if (meant := each.relabeling()) is not None:
+                gain = (meant[data.predicted] == data.truth) * 1 - (data.predicted == data.truth)
+                # A class that is never predicted can make a working model look swapped.
+                if not works or data.weight @ gain >= 0:
+                    return meant
+        return None
 
+    @property
+    def is_clear(self) -> bool:
+        return any(
+            f.correlation > max(2 * _SKILL_Z * f.error, _SLIGHT / 3) for f in self._found[-1:]
+        )
 
-def lacks_skill(data: AuditData) -> bool:
-    """Whether the model shows no skill, on rows enough to rule out all but a slight one."""
-    found = _associations(data)
-    varied = data.scores is not None or data.shares(data.predicted).max() < 0.95
-    slight = found[-1].correlation + 2 * found[-1].error < _SLIGHT
-    return varied and slight and not any(each.has_skill for each in found)
+    @property
+    def is_absent(self) -> bool:
+        """Whether no skill shows, on rows enough to rule out all but a slight one."""
+        data, found = self._data, self._found
+        varied = data.scores is not None or data.shares(data.predicted).max() < 0.95
+        slight = any(each.correlation + 2 * each.error < _SLIGHT for each in found[-1:])
+        return varied and slight and not any(each.has_skill for each in found)
 
 
 class _Association:
@@ -84,13 +95,20 @@ class _Association:
 def _associations(data: AuditData) -> list[_Association]:
     """The true labels' association with the predicted ones, and with the ranks of any scores."""
     classes, n = len(data.classes), len(data.truth)
-    rows = np.random.default_rng(0).permutation(n)[: max(_MOST_ENTRIES // classes, 1000)]
-    if len(np.unique(data.truth[rows])) < 2:
-        rows = np.arange(n)
+    rows, weight = np.random.default_rng(0).permutation(n), data.weight
+    if (
+        data.units is not None
+    ):  # one row stands for each unit, since the tests need independent ones
+        rows = rows[np.sort(np.unique(data.units[rows], return_index=True)[1])]
+        weight = np.bincount(data.units, weight)[data.units]
+    some = rows[: max(_MOST_ENTRIES // classes, 1000)]
+    rows = some if np.ptp(data.truth[some]) else rows
+    if not np.ptp(data.truth[rows]):
+        return []
     strengths = [(data.predicted[rows, None] == np.arange(classes)).astype(float)]
     if data.scores is not None:
         scores = data.scores[rows]
         second, best = np.partition(scores, -2, axis=1)[:, -2:].T[..., None]
         leads = scores - np.where(scores == best, second, best)
         strengths.append(pd.DataFrame(leads).rank().to_numpy())
-    return [_Association(strength, data.truth[rows], data.weight[rows]) for strength in strengths]
+    return [_Association(strength, data.truth[rows], weight[rows]) for strength in strengths]

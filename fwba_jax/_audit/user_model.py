@@ -1,9 +1,9 @@
 """Look inside a user's model, and train it again: to fix it, and to see what made it biased."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,16 +18,19 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
 from fwba_jax._audit.model_facts import Linear, Retrained
+from fwba_jax._audit.quiet import without_warnings
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._model import LinearModel
+from fwba_jax._model import LinearModel, in_column_order
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
 from fwba_jax.estimators._linear import linear_parts
 from fwba_jax.estimators._recentered import fit_recentered
-from fwba_jax.estimators._scores import is_linear, raw_scores
+from fwba_jax.estimators._scores import is_linear, raw_scores, score_method
 
-# Settings that weigh the classes, in scikit-learn, XGBoost and LightGBM, and their neutral values.
+# Settings that weigh the classes, in scikit-learn, XGBoost, LightGBM and CatBoost, and their
+# neutral values.
 _WEIGHTINGS = {
     **dict.fromkeys(("class_weight", "class_prior", "priors", "target_prior")),
+    **dict.fromkeys(("class_weights", "auto_class_weights")),
     **{"fit_prior": True, "scale_pos_weight": 1, "is_unbalance": False},
 }
 _CONVERGED = (
@@ -56,22 +59,24 @@ class UnwrappedModel:
 
     @property
     def classes(self) -> list[Any]:
-        if isinstance(model := self.classifier, LinearModel):
-            return [False, True] if model.classes is None else model.classes.tolist()
-        return np.asarray(getattr(model, "classes_", [])).tolist()
+        return np.asarray(getattr(self.classifier, "classes_", [])).tolist()
 
     def features(self, X: Any) -> Any:
         for step in self.steps:
             X = step.transform(X)
         return X
 
-    def logits(self, features: Any) -> pd.DataFrame | None:
-        """The classifier's scores, with a column for each class; None if it gives none."""
+    def scoring_method(self, features: Any) -> str | None:
+        """The name of the classifier's method that gives a score for each class, if it has one."""
         try:
-            scores = raw_scores(self.classifier, features)
-        except Mistake:
-            return None
-        if scores.shape[1] != len(self.classes):
+            return score_method(self.classifier, features) if self.classes else None
+        except Mistake:  # its predictions may only have overruled its probabilities
+            return "predict_proba" if hasattr(self.classifier, "predict_proba") else None
+
+    def logits(self, features: Any, method: str | None) -> pd.DataFrame | None:
+        """The classifier's scores by that method, with a column for each class."""
+        scores = None if method is None else raw_scores(self.classifier, features, method)
+        if scores is None or scores.shape[1] != len(self.classes):
             return None
         return pd.DataFrame(scores, columns=pd.Index(self.classes, dtype=object))
 
@@ -79,7 +84,8 @@ class UnwrappedModel:
         """The classifier's weights beside these rows' `features`; None if it is not linear."""
         model = self.classifier
         if isinstance(model, LinearModel):
-            coef, intercept = model.coef[None].astype(float), np.reshape(model.intercept, 1)
+            coef, intercept = np.atleast_2d(model.coef).astype(float), np.ravel(model.intercept)
+            X = features = in_column_order(features, model.columns)
         elif is_linear(model):
             coef, intercept = linear_parts(model)
         else:
@@ -95,10 +101,11 @@ class UnwrappedModel:
     def weighting(self) -> tuple[str, Any] | None:
         """The name and value of a setting by which the classifier weighs its classes, if any."""
         for name, value in self._weightings().items():
-            if isinstance(value, int | float) and not isinstance(value, bool):
+            if isinstance(value, Real) and not isinstance(value, bool):
                 odds = value / (1 - value) if name == "target_prior" else value
                 return name, {self.classes[-1]: odds}
-            return name, value
+            is_list = name.endswith("class_weights") and np.ndim(value) == 1
+            return name, dict(zip(self.classes, value, strict=False)) if is_list else value
         return None
 
     def train_counts(self) -> dict[Any, float] | None:
@@ -119,7 +126,12 @@ class UnwrappedModel:
         return fixes | {"debiased": DebiasedClassifier(inner, target_prior=prior)}
 
     def retrain(
-        self, train: tuple[Any, Any], features: Any, biased: bool, aim: Mapping[Any, float] | None
+        self,
+        train: tuple[Any, Any],
+        features: Any,
+        biased: bool,
+        aim: Mapping[Any, float] | None,
+        units: Any = None,
     ) -> Retrained:
         """Fit each fix, and each probe of a cause, to `train`; and predict from `features`."""
         model = self.classifier
@@ -132,8 +144,9 @@ class UnwrappedModel:
         if biased and (weighted := self._weightings()):
             neutral = {name: _WEIGHTINGS[name.rpartition("__")[2]] for name in weighted}
             probes["unweighted"] = self._unfitted().set_params(**neutral).fit
-        if biased and is_linear(model) and not isinstance(model, DebiasedClassifier):
+        if biased and not isinstance(model, DebiasedClassifier):
             probes["refit"] = self._unfitted().fit
+        if "refit" in probes and is_linear(model):
             probes["centered"] = partial(fit_recentered, self._unfitted(), weight=None, even=False)
 
         def predictions(fits: Mapping[str, Callable[[Any, Any], Any]]) -> dict[str, Any]:
@@ -145,13 +158,13 @@ class UnwrappedModel:
                     notes.append(f"{name} could not be tried: {error}")
             return found
 
-        with warnings.catch_warnings(action="ignore"):  # each fit would repeat the user's own
-            fixes = predictions({name: fix.fit for name, fix in self.fixes(aim).items()})
+        with without_warnings():  # each fit would repeat those of the user's own
+            fixes = predictions({k: fit_with_units(v, units) for k, v in self.fixes(aim).items()})
             return Retrained(fixes, predictions(probes), notes)
 
     def _weightings(self) -> dict[str, Any]:
         model = self.classifier
-        settings = model.get_params() if isinstance(model, BaseEstimator) else {}
+        settings = model.get_params() if hasattr(model, "get_params") else {}
         return {
             name: value
             for name, value in settings.items()
@@ -179,6 +192,11 @@ class UnwrappedModel:
             except (AttributeError, ValueError):  # a transformer need not name its output
                 names = None
         return [f"x{j}" for j in range(len(coef.T))] if names is None else list(map(str, names))
+
+
+def fit_with_units(fix: Any, units: Any) -> Callable[[Any, Any], Any]:
+    """The fix's `fit`, which keeps each unit within one fold if the fix makes folds."""
+    return partial(fix.fit, groups=units) if isinstance(fix, DebiasedClassifier) else fix.fit
 
 
 def _transformers(steps: Iterable[tuple[str, Any]]) -> list[Any]:

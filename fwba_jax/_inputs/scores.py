@@ -26,15 +26,6 @@ def as_columns(scores: Any, name: str) -> Columns:
     return values.reshape(len(values), -1)
 
 
-def kind_of(values: Columns) -> Kind:
-    """Guess the kind: probabilities are between 0 and 1, or are percentages that sum to 100."""
-    known = values[~np.isnan(values).any(axis=1)] if np.isnan(values.min()) else values
-    if known.min(initial=0) < 0:
-        return "logits"
-    percent = known.shape[1] > 1 and np.allclose(known.sum(axis=1), 100, atol=2)
-    return "probabilities" if percent or known.max(initial=0) <= 1 + 1e-6 else "logits"
-
-
 def as_logits(values: Columns, kind: Kind) -> Scores:
     """A logit for each class, -inf for a probability of zero. One column is class 1's score."""
     if kind == "losses":

@@ -1,0 +1,55 @@
+"""Compare a model's scores with calibrated ones: are they too extreme, too timid, or shifted?"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fwba_jax._audit.data import AuditData
+from fwba_jax._correction.calibration import calibrate
+from fwba_jax._inputs.scores import Codes
+
+_ROWS_TO_COMPARE = 2000
+_ALWAYS_FIT_INTERCEPTS = (
+    1e6  # as if there were this many rows, so that any intercept is significant
+)
+
+
+class CalibrationCheck(NamedTuple):
+    """What a calibration that is fitted to the audited rows shows.
+
+    Attributes:
+        best: Each row's likeliest class by the calibrated probabilities.
+        tempered: The same if only the scores' confidence is set right, and no class is shifted.
+        excess: How many times as far apart the scores are as calibrated log-probabilities.
+        is_off: Whether `excess` differs from 1 by a wide margin, and by more than chance.
+    """
+
+    best: Codes
+    tempered: Codes
+    excess: float
+    is_off: bool
+
+
+def check_calibration(data: AuditData) -> CalibrationCheck:
+    assert data.scores is not None
+    present, codes = np.unique(data.truth, return_inverse=True)
+    scores = data.scores if len(present) == len(data.classes) else data.scores[:, present]
+    fitted = calibrate(scores, codes, data.weight, _ALWAYS_FIT_INTERCEPTS)
+    chances = fitted.probabilities(scores)
+    best = chances.argmax(axis=1)
+
+    # Compare the spread of the margin between each row's two likeliest classes, raw and calibrated.
+    rows = np.random.default_rng(0).permutation(len(scores))[:_ROWS_TO_COMPARE, None]
+    pair = np.sort(np.argpartition(chances[rows[:, 0]], -2, axis=1)[:, -2:], axis=1)
+    calibrated = np.log(chances[rows, pair].astype(float) + 1e-300) - fitted.intercepts[pair]
+    margins = np.diff([scores[rows, pair], calibrated])[..., 0]
+    raw, wanted = np.ptp(np.quantile(margins, [0.2, 0.8], axis=1), axis=0)
+    excess = float(raw / wanted) if raw > 0 and wanted > 0 else 1.0
+
+    # Evidence is scaled and the prior is not, so this is the same as scaling the prior instead.
+    shift = ((excess - 1) * np.log(data.prior[present])).astype(scores.dtype)
+    errors = data.independent_rows * max(np.mean(best != codes), 1e-9)
+    is_off = abs(np.log(excess)) > max(np.log(1.4), 4 / np.sqrt(errors))
+    return CalibrationCheck(
+        present[best], present[(scores + shift).argmax(1)], excess, bool(is_off)
+    )

@@ -1,0 +1,125 @@
+"""Decide which fix to recommend, and when the choice must be left to the user."""
+
+from collections.abc import Mapping
+
+from fwba_jax._audit.findings import Findings, Fix, Flag, Outcome, Rates
+from fwba_jax._audit.fixes import Trial
+from fwba_jax._audit.intervals import ONE_POINT, Z95, least_size
+from fwba_jax._audit.tally import Tally
+
+DELIBERATE_CAUSES = {"class-weight": "class weights", "threshold": "threshold"}
+NOTABLE_RECALL = 0.05  # a change in recall that is put to the user
+LARGE_RATIO = 0.2  # a bias of this part of a class's own share matters, however few points it is
+
+# Fixed beforehand. The held-out rows accept or reject each in turn; they never rank them.
+_PREFERENCE = ("debiased", "experts", "parity", "match-prior")
+_MOST_UNPREDICTED = 0.05
+
+
+def recommend(audit: Findings, trials: Mapping[str, Trial]) -> str | None:
+    """A fix's name; "none" to change nothing; or None if the rows cannot decide, or a user must."""
+    if audit.cause in ("swapped-labels", "no-skill", *DELIBERATE_CAUSES) or is_blind(audit):
+        return None
+    small = all(_is_negligible(flag) for flag in audit.overall_flags)
+    candidates = [t for t in effective(trials) if _is_worthwhile(audit, t.fix, small)]
+    common, own = next(iter(candidates), None), trials.get("match-groups")
+    groups_need_it = common.has_biased_groups if common else needs_group_fix(audit)
+    if groups_need_it and own and _halves(own.by_group, trials["none"].by_group):
+        as_accurate = not common or own.fix.accuracy > common.fix.accuracy - ONE_POINT
+        if as_accurate and _is_harmless(audit, own.fix):
+            return "match-groups"
+    if common:
+        worsens = groups_need_it and (common.fix.group_bias or 0) > (audit.fixes[0].group_bias or 0)
+        return None if worsens else common.fix.mitigation
+    if groups_need_it or neglected_classes(audit):
+        return None
+    lowering = [f for f in audit.fixes if f.total_variation < audit.fixes[0].total_variation]
+    may_gain = any(fix.accuracy_change_interval[1] >= 2 * ONE_POINT for fix in lowering)
+    return (
+        "none" if small or (audit.cause == "prior" and not (may_gain or audit.multilabel)) else None
+    )
+
+
+def effective(trials: Mapping[str, Trial]) -> list[Trial]:
+    """In order of preference, the fixes for all rows that remove the bias."""
+    tried = [trials[name] for name in _PREFERENCE if name in trials]
+    return [trial for trial in tried if _halves(trial.overall, trials["none"].overall)]
+
+
+def keeps_accuracy(fix: Fix) -> bool:
+    """Whether the fix has under about one chance in ten of losing a point of accuracy."""
+    error = (fix.accuracy_change - fix.accuracy_change_interval[0]) / Z95
+    return fix.accuracy_change - 1.3 * error > -ONE_POINT
+
+
+def is_blind(audit: Findings) -> bool:
+    """Whether the rows that lack a prediction are many, and enough to overturn any finding."""
+    seen = max((least_size(flag.bias_interval) for flag in audit.overall_flags), default=0)
+    unseen = [spot.share for spot in audit.blind_spots if spot.by is None]
+    return max(unseen, default=0) > max(_MOST_UNPREDICTED, seen)
+
+
+def needs_group_fix(audit: Findings) -> bool:
+    """Whether there is a bias that one correction for all rows cannot remove."""
+    return bool(audit.flags) and (audit.groups_differ or not audit.overall_flags)
+
+
+def neglected_classes(audit: Findings) -> list[Rates]:
+    """The classes that are hardly ever predicted; or if rare, under half as often as they occur."""
+
+    def is_neglected(prior: float, predicted: float, is_clear: bool) -> bool:
+        return not predicted or (is_clear and predicted < prior * (0.5 if prior < 0.1 else 0.1))
+
+    return [
+        r
+        for r in audit.classes
+        if r.prior and r.bias_interval
+        if is_neglected(r.prior, r.predicted_rate or 0, r.bias_interval[1] < 0)
+    ]
+
+
+def screened_classes(audit: Findings) -> list[Rates]:
+    """The rare classes that are clearly over-predicted, as a model that screens for them does."""
+    rare = 1 / 3 if audit.is_binary or audit.multilabel else 0.5 / len(audit.classes)
+    over = {flag.label for flag in audit.overall_flags if flag.bias > 0}
+    return [r for r in audit.classes if r.label in over and r.rows and (r.prior or 0) < rare]
+
+
+def lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
+    """The screened classes of which a fix would find notably fewer, and their outcomes."""
+    after = {outcome.label: outcome for outcome in fix.classes}
+    pairs = [(r, after[r.label]) for r in screened_classes(audit) if r.label in after]
+    losses = [((r.recall or 0) - (outcome.recall or 0), r, outcome) for r, outcome in pairs]
+    losses.sort(key=lambda loss: -loss[0])
+    return [(r, outcome) for loss, r, outcome in losses if loss >= NOTABLE_RECALL]
+
+
+def _halves(after: Tally | None, before: Tally | None) -> bool:
+    """Whether a fix halves the bias, or leaves no more than chance would."""
+    assert after is not None
+    assert before is not None
+    left, was = after.mean_bias(), before.mean_bias()
+    return left < was and left <= max(was / 2, 1.25 * after.chance_bias())
+
+
+def _is_negligible(flag: Flag) -> bool:
+    """Whether the bias may be both under a point, and small beside its class's share."""
+    rarer = min(flag.prior, 1 - flag.prior)
+    return least_size(flag.bias_interval) <= min(ONE_POINT, LARGE_RATIO * rarer)
+
+
+def _is_worthwhile(audit: Findings, fix: Fix, bias_is_small: bool) -> bool:
+    """Against a bias that is slight, or is the price of accuracy, a fix must clearly gain."""
+    must_gain = bias_is_small or (audit.cause == "prior" and not audit.multilabel)
+    least = 0 if audit.cause == "offset" else ONE_POINT / 2
+    return _is_harmless(audit, fix) and (not must_gain or fix.accuracy_change_interval[0] > least)
+
+
+def _is_harmless(audit: Findings, fix: Fix) -> bool:
+    """Whether it keeps the accuracy, and the recall of any class that may be screened for."""
+    none = audit.fixes[0]
+    if audit.multilabel:  # most cells are 0, so their accuracy rewards predicting nothing
+        finds_as_many = (fix.recall or 0) > (none.recall or 0) - NOTABLE_RECALL
+        return finds_as_many and (fix.f1 or 0) > (none.f1 or 0) - ONE_POINT
+    # An offset is a fault of training, so nobody chose the class that it favors.
+    return keeps_accuracy(fix) and (audit.cause == "offset" or not lost_recall(audit, fix))
