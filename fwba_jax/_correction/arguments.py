@@ -171,7 +171,8 @@ def fitted_columns(scores: Any, known: list[list[Any]], name: str) -> tuple[Colu
     `known` lists the sets of names that the columns may have. Other columns go by position.
     """
     given = {str(column): column for column in column_names(scores)}
-    for names in ([str(each) for each in option] for option in known if given):
+    options = sorted(known, key=len, reverse=True)  # one of two logits is not their difference
+    for names in ([str(each) for each in option] for option in options if given):
         if names and set(names) <= set(given):
             table = pd.DataFrame(scores)[[given[each] for each in names]]
             extra = [column for text, column in given.items() if text not in names]

@@ -184,7 +184,9 @@ def _guess_by_class(values: Columns, labels: Codes | None, notes: list[str]) -> 
         return "log-probabilities" if totals.max() <= 1 + _SUM_ROUNDING else "logits"
     totals = values.sum(axis=1)
     counted = ~np.isnan(totals) & values.any(axis=1)  # rows with blanks, or of zeros, say nothing
-    for whole in (1, 100):
+    # The top few of a row's percentages hold most of its 100; a few positive logits do not.
+    percent = counted.any() or 50 <= np.median(np.nansum(values, axis=1)) <= 101
+    for whole in (1, 100) if percent else (1,):
         stray = _outside(values, 0, whole) | (counted & ~_sums_to(values, whole))
         if not stray.any():
             return "probabilities"

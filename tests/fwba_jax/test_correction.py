@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy.special import expit, softmax
 
 from fwba_jax import Correction, match_prior
@@ -124,8 +127,8 @@ def test_each_group_gets_its_own_rates_known_or_inferred(classes, tmp_path):
     new, truth, new_groups, new_chances = grouped(30_000, classes, 1)
     fitted = reloaded(Correction.fit(logits, y=y, groups=groups, group_scores=chances), tmp_path)
     common = Correction.fit(logits, y=y).predict(new)
-    for given in ({"groups": new_groups}, {"group_scores": new_chances}):
-        assert worst_group(fitted.predict(new, **given), truth, new_groups) < 0.035
+    for known in ({"groups": new_groups}, {"group_scores": new_chances}):
+        assert worst_group(fitted.predict(new, **known), truth, new_groups) < 0.035
     assert worst_group(common, truth, new_groups) > 0.08
     means = pd.DataFrame(fitted.predict_proba(new, groups=new_groups) - np.eye(classes)[truth])
     assert means.groupby(new_groups).mean().abs().max(axis=None) < 0.025
@@ -244,6 +247,27 @@ def test_a_file_of_format_1_predicts_as_it_did(name):
         saved.adapt(later[saved.columns])
 
 
+@settings(max_examples=25)
+@given(arrays(float, (6, 3), elements=st.sampled_from([-np.inf, -2, 0, 1.5, 1e9])), st.booleans())
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_degenerate_scores_give_finite_results(rows, two):
+    rows[:, 1] = np.maximum(rows[:, 1], -5)
+    logits = np.tile(rows[:, : 3 - two], (50, 1))
+    y, groups = np.arange(300) % (3 - two), np.arange(300) // 150
+    chances = 0.1 + 0.8 * groups
+    fitted = Correction.fit(logits, y=y, groups=groups, group_scores=chances, kind="logits")
+    adapted = fitted.adapt(logits[y > 0], groups=groups[y > 0])
+    assert json.loads(adapted.to_json())  # which refuses what is not finite
+    np.testing.assert_allclose(adapted.predict_proba(logits, groups=groups).sum(axis=1), 1)
+
+
+def test_fitted_to_one_column_it_takes_both():
+    logits, y = scored(200, [0.5, 0.5])
+    fitted = Correction.fit(margin := np.diff(logits)[:, 0], y=NAMES[1:][y])
+    both = pd.DataFrame(logits, columns=NAMES[1:])
+    np.testing.assert_array_equal(fitted.predict(both), fitted.predict(margin))
+
+
 def edits(value):
     """The value with one part replaced by something of another type or size, in every way."""
     yield from ("0.5", {"a": 1}, float("nan"))
@@ -299,8 +323,8 @@ def test_cross_validation_keeps_a_units_rows_together_and_reports_progress():
     mixed = np.where(rng.random(3000) < 0.1, 1 - y, y)
     # Each unit is also a group, whose rates can be learned only from its own rows.
     by_row, by_unit = (
-        held_out_choices(logits, mixed, weight, groups=Coded(units, list(range(30))), **given)
-        for given in ({}, {"units": units, "progress": said.append})
+        held_out_choices(logits, mixed, weight, groups=Coded(units, list(range(30))), **known)
+        for known in ({}, {"units": units, "progress": said.append})
     )
     assert np.mean(by_unit == mixed) < 0.55 < 0.7 < np.mean(by_row == mixed)
     assert len(said) == 5

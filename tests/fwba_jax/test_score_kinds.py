@@ -70,6 +70,7 @@ def test_one_column_gives_the_models_own_predictions(values, given, kind):
         (with_row(100 * CHANCES, 2, -1), {}, "row 3 holds -1, -1"),
         (np.log(ONE), {"truth": IS_FIRST}, "one sign.*--kind"),
         (-np.log(CHANCES), {}, "may be losses.*--kind"),
+        (np.where(np.eye(4)[BEST], LOGITS + 9, np.nan), {}, "may be losses"),  # not percentages
         (1 / CHANCES, {"truth": Y}, "may be losses"),
         (-LOGITS, {"truth": Y}, "worse than chance.*--kind"),
         (1 - ONE, {"truth": IS_FIRST}, "worse than chance"),
