@@ -1,10 +1,18 @@
-"""The main command, checkpoints and the experts search: python -m benchmarks.commands."""
+"""How long commands take: python -m benchmarks.commands [PART ...].
 
+The parts are sweep, help, checkpoints and experts, which run by default, and real-data, which takes
+minutes and needs the data sets.
+"""
+
+import pkgutil
+import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import fwba_jax
 import theory
@@ -12,50 +20,62 @@ from benchmarks import _released
 from benchmarks._measure import Usage, best_of, in_new_process
 from fwba_jax._correction.linear_experts import expert_mask
 
+_ROOT, _RELEASE = Path(__file__).parents[1], "ad95c48"
+_IMPORTS = "import jax, pandas, pyarrow, matplotlib, scipy.special"
+_python = partial(in_new_process, PYTHONDONTWRITEBYTECODE="")
+
 
 def default_sweep(scratch: Path) -> None:
-    """Ours and the first release's take turns, three times."""
-    sources = {"now": Path(__file__).parents[1], "then": _released.unpack(scratch / "released")}
+    """This source and the release's take turns: once with empty caches, then three times warm."""
+    sources = {"now": _ROOT, "then": _released.unpack(scratch / "released", _RELEASE)}
 
-    def sweep(source: str, turn: int, seeds: int = 256) -> Usage:
-        # Only the compilations start cold: the fonts that matplotlib has found stay where they are.
-        return in_new_process(
-            *(
-                "-P",
-                "-m",
-                "sims.asymmetry_sweep",
-                "--seeds",
-                seeds,
-                "--out",
-                tempfile.mkdtemp(dir=scratch),
-            ),
+    def sweep(source: str, *flags: object) -> Usage:
+        return _python(
+            *("-P", "-m", "sims.asymmetry_sweep", "--overwrite", "--out", scratch / source, *flags),
             PYTHONPATH=str(sources[source]),
-            JAX_COMPILATION_CACHE_DIR=str(scratch / f"{source}-{turn}"),
+            JAX_COMPILATION_CACHE_DIR=str(scratch / f"{source}-cache"),
             JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         )
 
-    for name in ("cold", "compilations cached"):
-        usages = [[sweep(source, turn)[:2] for source in sources] for turn in range(3)]
-        (now, memory), (then, _) = np.median(usages, axis=0)
-        print(
-            f"Default sweep, {name}: {now:.1f} s and {memory:.2f} GB; {then:.1f} s at "
-            f"{_released.COMMIT}, which draws no theory; ratio {now / then:.2f}"
-        )
-    usage = sweep("now", 0, 2560)
+    for source in sources:
+        sweep(source, "--dry-run")  # so that Python has compiled both sources
+    now, then = map(sweep, sources)
+    print(
+        f"Default sweep, cold: {now.seconds:.1f} s and {now.gigabytes:.2f} GB; "
+        f"{then.seconds:.1f} s at {_RELEASE}; ratio {now.seconds / then.seconds:.2f}"
+    )
+    turns = [[*map(sweep, sources), _python("-c", _IMPORTS)] for _ in range(3)]
+    warm, before, imports = np.median([[usage.seconds for usage in turn] for turn in turns], axis=0)
+    print(
+        f"Warm: {warm:.1f} s, {warm / imports:.2f} times the {imports:.1f} s of `{_IMPORTS}`; "
+        f"{before:.1f} s and {before / imports:.2f} times at {_RELEASE}"
+    )
+    ours, theirs = (pd.read_csv(scratch / source / "summary.csv") for source in sources)
+    gaps = (ours.select_dtypes("number") - theirs.select_dtypes("number")).abs().max()
+    print(f"The two summaries differ by at most {gaps.max():.1g}, in {gaps.idxmax()}")
+    usage = sweep("now", "--seeds", 2560)
     print(f"With ten times the seeds: {usage.seconds:.1f} s and {usage.gigabytes:.2f} GB")
 
 
+def helps() -> None:
+    modules = [module.name for module in pkgutil.iter_modules([str(_ROOT / "sims")])]
+    commands = ["figures", *(f"sims.{name}" for name in modules if not name.startswith("_"))]
+    seconds = {name: best_of(2, partial(_python, "-m", name, "--help")) for name in commands}
+    slowest = max(seconds, key=seconds.__getitem__)
+    print(f"The slowest --help of {len(commands)}: {seconds[slowest]:.2f} s, {slowest}")
+
+
 def real_data(scratch: Path) -> None:
-    """Once each, with no compilation cached. It takes minutes, and needs the data sets."""
+    """Once each, with no compilation cached."""
     now, then = (
-        in_new_process(
+        _python(
             *("-P", "-m", "sims.real_data", "--out", tempfile.mkdtemp(dir=scratch)),
             PYTHONPATH=str(source),
             JAX_ENABLE_COMPILATION_CACHE="false",
         ).seconds
-        for source in (Path(__file__).parents[1], scratch / "released")
+        for source in (_ROOT, _released.unpack(scratch / "released", _RELEASE))
     )
-    print(f"sims.real_data: {now:.0f} s, {then / now:.1f} times as fast as at {_released.COMMIT}")
+    print(f"sims.real_data: {now:.0f} s, {then / now:.1f} times as fast as at {_RELEASE}")
 
 
 def checkpoints() -> None:
@@ -75,7 +95,12 @@ def experts() -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        default_sweep(Path(folder))
-        real_data(Path(folder))
-    checkpoints()
-    experts()
+        parts: dict[str, Callable[[], None]] = {
+            "sweep": partial(default_sweep, Path(folder)),
+            "help": helps,
+            "checkpoints": checkpoints,
+            "experts": experts,
+            "real-data": partial(real_data, Path(folder)),
+        }
+        for name in sys.argv[1:] or list(parts)[:-1]:
+            parts[name]()

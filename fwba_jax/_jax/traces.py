@@ -65,7 +65,9 @@ class Jitted:
         except (OSError, EOFError, zlib.error):  # missing, or damaged
             text = ""
         if not text:
-            if not (text := _as_json(jax.export.export(self._plain)(*arguments))):
+            with suppress(ValueError, NotImplementedError):  # it calls what cannot be exported
+                text = _as_json(jax.export.export(self._plain)(*arguments))
+            if not text:
                 return None
             with suppress(OSError):
                 file.parent.mkdir(parents=True, exist_ok=True)
