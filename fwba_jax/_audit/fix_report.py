@@ -166,7 +166,8 @@ def _groups_section(outcome: Outcome) -> Section:
     else:
         said = "The bias is the total over all classes, in points; the recall is their mean."
         halves = 1 if correction.per_label else 2  # one class's gain is another's loss
-        columns["bias"] = list(map(_points, *(np.abs(each).sum(axis=1) / halves for each in bias)))
+        totals = map(_points, *(np.abs(each).sum(axis=1) / halves for each in bias))
+        columns["bias"] = [text.replace("+", "") for text in totals]
         columns["recall"] = list(map(_percents, *(map(_mean, each) for each in recall)))
     rows = list(zip(*columns.values(), strict=True))
     return Section("Each group, before and after", [said], list(columns), rows)

@@ -38,7 +38,7 @@ def _find_separator(lines: list[str], expected: Sequence[str]) -> str:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         widths = Counter(len(cells) for cells in rows if len(cells) > 1)
         agreeing = max(widths.values(), default=0)
-        usual, top = agreeing >= len(lines) / 2, rows[:_MOST_TITLES]
+        usual, top = agreeing >= len(rows) / 2, rows[:_MOST_TITLES]
         named = [len(_names_found(expected, cells)) for cells in top if usual == (len(cells) > 1)]
         return max(named, default=0) * (usual or not widths), separator != " " and usual, agreeing
 

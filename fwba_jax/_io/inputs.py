@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code, codes_in, encode
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.notes import Caution
 from fwba_jax._inputs.weights import as_weights
 from fwba_jax._io.cells import to_numpy
 from fwba_jax._io.labels import label_key, labels, match_label, read_labels
@@ -100,6 +103,7 @@ def read_inputs(path: Path, asked: Columns) -> Inputs:
                 inputs.score_of = _lone_scores_class(inputs.score_names[0], asked.classes, classes)
         inputs.fix_command = _fix_command(path, inputs)
         inputs.table.columns.clear()  # a wide table is as large as its scores
+        pa.default_memory_pool().release_unused()
     return inputs
 
 
@@ -167,15 +171,19 @@ def name_scores(inputs: Inputs, known: Sequence[Any]) -> None:
         order = in_label_order(stems, targets, given, "--scores", inputs.table)
         values, classes, names = values[:, order], known, [names[place] for place in order]
     elif partial:
-        classes = nearest_classes(stems, known)
-        if given or not set(known) & set(classes):
-            classes = classes_of(stems, given, [] if given else known)
-            classes = nearest_classes(classes, known, trim=False)
+        classes = classes_of(stems, given, []) if given else stems
+        classes = nearest_classes(classes, known, trim=not given)
         unlisted = [label for label in known if label not in classes]
+        if unlisted and set(classes) - set(known):  # a label may be listed under another name
+            classes_of(stems, given, known)
         values = np.pad(values, [(0, 0), (0, len(unlisted))], constant_values=np.nan)
         classes, names = classes + unlisted, names + list(map(str, unlisted))
     elif len(names) > 1:
         classes = classes_of(stems, given, known)
+        spare = [name for name, label in zip(names, classes, strict=True) if label not in known]
+        if inputs.y is not None and spare and stems != names:
+            note = f"--scores also matched {listing(spare, 5)}, whose class no row has."
+            inputs.table.notes.append(Caution(note))
     elif len(known) > 2 and inputs.predictions:
         values, classes, names = top_label_matrix(inputs, known), known, list(map(str, known))
     inputs.score_names = names

@@ -51,6 +51,9 @@ def apply_table(inputs: Inputs, saved: Correction, record: Record, *, adapts: bo
     values, kind = _fitted_scores(inputs, saved, record, warnings), inputs.kind or saved.kind
     if record.predictions and predicted is not None and values.shape[1] == 1:
         values = np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
+    elif predicted is not None:
+        values, _, notes, _ = read_scores(values, kind, predicted=predicted)
+        inputs.table.notes += notes
     values = (
         read_scores(values, kind, multilabel=several).values if inputs.kind else saved._read(values)
     )
@@ -115,8 +118,9 @@ def _fitted_scores(
     wanted, found = max(readings, key=lambda pair: len(set(pair[0]) & set(pair[1])))
     place = {name: column for column, name in enumerate(found)}
     order = [place.get(name, -1) for name in wanted]
-    if max(order) < 0 and len(names) == count == len(inputs.asked.scores):
-        return values  # under other names, typed in the saved order
+    in_order = len(names) == len(inputs.asked.scores) or names == list(map(str, range(count)))
+    if max(order) < 0 and len(names) == count and in_order:
+        return values  # typed in the saved order under other names, or a list that has none
     if max(order) < 0 or (min(order) < 0 and not partial):
         raise Mistake(
             f"The offsets are for the columns {listing(saved.columns or saved.classes, 10)}; got "

@@ -23,6 +23,10 @@ from fwba_jax._io.scores import class_in_name
 log = logging.getLogger(__name__)
 
 _CELLS_WORTH_PROGRESS = 2_000_000
+_TOP_ONLY = (
+    "Each row scores only its top class, so the fix cannot know the runner-up, and sends every row "
+    "that it moves to the same class. Save every class's score: in a pipeline, top_k=None."
+)
 
 
 def fit_table(inputs: Inputs, prior_words: Sequence[str]) -> Outcome:
@@ -43,6 +47,9 @@ def fit_table(inputs: Inputs, prior_words: Sequence[str]) -> Outcome:
     top_label = reading.top_label or (
         len(inputs.chosen["predictions"]) == 1 and _was_spread(inputs)
     )
+    warnings = [_TOP_ONLY] if not several and _has_only_top_scores(inputs) else []
+    if parts[0].groups and (ungrouped := np.count_nonzero(parts[0].groups.codes < 0)):
+        inputs.table.notes.append(f"Rows with no group get the common offsets: {ungrouped:,}.")
     inputs.scores = inputs.raw_scores = None  # only the logits are needed now
 
     prior = _parse_prior(prior_words, classes, several) if prior_words else None
@@ -75,7 +82,12 @@ def fit_table(inputs: Inputs, prior_words: Sequence[str]) -> Outcome:
         if truth is not None and own.prior.all():
             _cross_validate(rows, own, reweighted=prior is not None, progress=progress)
     correction = replace(correction, group_columns=list(inputs.chosen["group"]))
-    return Outcome(correction, parts, reading.kind, list(correction.caveats), top_label)
+    return Outcome(correction, parts, reading.kind, [*warnings, *correction.caveats], top_label)
+
+
+def _has_only_top_scores(inputs: Inputs) -> bool:
+    first_rows = np.asarray(inputs.scores)[:1000]
+    return first_rows.shape[1] > 2 and np.isfinite(first_rows).sum(axis=1).max() == 1
 
 
 def _was_spread(inputs: Inputs) -> bool:
