@@ -1,6 +1,7 @@
 """Convert columns to and from Arrow, which holds text compactly and keeps lists and maps."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -68,6 +69,15 @@ def to_text(column: Column) -> Column:
     if pa.types.is_map(column.type):
         values = [None if pairs is None else {_as_text(k): v for k, v in pairs} for pairs in values]
     return _text_column(values)
+
+
+def blanked(text: Column, markers: Iterable[str]) -> Column:
+    """A column of text with null in place of these markers."""
+    found = pc.is_in(text, pa.array(markers, pa.string()))
+    # Given a null scalar and a slice of text, some versions of if_else return garbage.
+    return (
+        pc.if_else(found, pa.nulls(len(text), text.type), text) if pc.any(found).as_py() else text
+    )
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.cells import Column, is_number, is_text, to_floats, to_numpy
+from fwba_jax._io.cells import Column, blanked, is_number, is_text, to_floats, to_numpy
 from fwba_jax._io.grid import plain
 from fwba_jax._io.labels import label_key
 
@@ -92,10 +92,7 @@ def _parse_by_mark(
 
 def _parse_plain_decimals(column: Column, absent: set[str], decimal: str | None) -> np.ndarray:
     """Parse a column such as 0.25, 1e-3 in one call; raise `ArrowInvalid` for any other."""
-    column = column.cast(pa.string())
-    blank = pc.is_in(column, pa.array([*absent, *map(str.upper, absent)]))
-    if pc.any(blank).as_py():
-        column = pc.if_else(blank, None, column)
+    column = blanked(column.cast(pa.string()), [*absent, *map(str.upper, absent)])
     proofs = pc.match_substring_regex(column.drop_null().slice(0, 100), _SURELY_DECIMAL)
     if not (decimal or pc.any(proofs).as_py()):
         raise pa.ArrowInvalid("No cell proves that the point is a decimal mark.")

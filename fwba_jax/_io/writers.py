@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.cells import Column, from_values, is_number, to_text
+from fwba_jax._io.cells import Column, blanked, from_values, is_number, to_text
 from fwba_jax._io.files import FORMULA_START, SIGNED_NUMBER
 from fwba_jax._io.options import Layout
 from fwba_jax._io.parquet import INDEX_PREFIX
@@ -61,7 +61,7 @@ def _write_parquet(file: BinaryIO, table: Table, layout: Layout) -> None:
 def _typed(table: Table, name: str, layout: Layout) -> Column:
     """A column of text as integers, floats or booleans, if that loses nothing; else as it is."""
     text = table.columns[name]
-    cells = pc.if_else(pc.is_in(text, pa.array(["", *layout.missing])), None, text)
+    cells = blanked(text, ["", *layout.missing])
 
     def all_match(pattern: str) -> bool:
         parts = cells.slice(0, 20), cells  # most patterns fail at once
@@ -76,7 +76,7 @@ def _typed(table: Table, name: str, layout: Layout) -> Column:
             numbers = numeric_columns({name: cells}, (), layout.decimal, table.separator)[name]
             if name in table.numeric or not _merges_codes(cells, numbers):
                 return pa.chunked_array([pa.array(numbers, from_pandas=True)])
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return blanked(text, [""])
 
 
 def _merges_codes(cells: Column, numbers: np.ndarray) -> bool:

@@ -2,6 +2,8 @@ import csv
 import gzip
 import json
 import shlex
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -51,7 +53,10 @@ SPELLINGS = {
 
 
 @pytest.fixture
-def audit(tmp_path, capsys):
+def audit(tmp_path, capsys, monkeypatch):
+    # Drawing would take most of the time, and the tests of the audit look at the plots.
+    monkeypatch.setitem(sys.modules, "figures._audit", SimpleNamespace(plot=lambda panels: b""))
+
     def run(content, flags, name="data.csv"):
         path = tmp_path / name
         content(path) if callable(content) else path.write_bytes(content.encode())
@@ -260,12 +265,14 @@ def test_weights_training_rows_and_crossed_groups(audit, tmp_path):
     assert result["a_to_t"] == pytest.approx((women - men) / 2)
 
 
-def test_the_gate_as_typed_with_the_file_last(audit, tmp_path):
-    rows = "1,1,a\n" * 60 + "0,1,a\n" * 40 + "0,0,b\n" * 60 + "1,0,b\n" * 40
+def test_the_gate_as_typed_with_the_file_last_on_a_console_that_lacks_its_letters(audit, tmp_path):
+    rows = "1,1,猫\n" * 60 + "0,1,猫\n" * 40 + "0,0,b\n" * 60 + "1,0,b\n" * 40
     flags = "--target y --predictions p --group g"
     assert audit(f"y,p,g\n{rows}", f"--max-bias 0.35 {flags}")["significant"]
-    done = typed(f"fwba audit --max-bias 0.05 {flags} data.csv", tmp_path)
-    assert (done.returncode, "among" in done.stderr) == (1, True)
+    done = typed(
+        f"fwba audit --max-bias 0.05 {flags} data.csv", tmp_path, PYTHONIOENCODING="cp1252"
+    )
+    assert (done.returncode, "among" in done.stderr, "\\u732b" in done.stdout) == (1, True, True)
 
 
 def test_only_an_audits_own_files_are_overwritten(audit, tmp_path, capsys):
@@ -395,12 +402,6 @@ def test_quotes_that_swallow_rows_of_a_large_file_are_named(audit, capsys, monke
     monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 87)
     content = CLEAN.replace(",f,", ',"f,', 2)
     assert "line 2 has a stray" in refusal(capsys, audit, content, COLUMNS)
-
-
-def test_a_console_that_lacks_a_labels_letters(tmp_path):
-    (tmp_path / "t.csv").write_text(pairs("猫,猫", "犬,猫", "犬,犬"), encoding="utf-8")
-    done = typed("fwba audit t.csv --target y --predictions p", tmp_path, PYTHONIOENCODING="cp1252")
-    assert (done.returncode, "\\u732b" in done.stdout) == (0, True), done.stderr
 
 
 def test_help_imports_nothing_slow(tmp_path):
