@@ -56,7 +56,7 @@ def main(flags: Sequence[str]) -> None:
 
     # Imported only now, so that --help and a mistyped flag are answered at once.
     from fwba_jax._audit.table import audit_table
-    from fwba_jax._io.inputs import read_inputs
+    from fwba_jax._io.audit_inputs import read_inputs
 
     trains = not (request.predictions or request.scores or path.suffix.lower() == ".npy")
     if request.out:

@@ -51,6 +51,12 @@ def unpack_cells(cells: Iterable[Any], name: str) -> pd.DataFrame:
     return _join_labelled(rows, name) if labelled else _join_lists(rows, name)
 
 
+def class_of_high_scores(scores: np.ndarray, predicted: np.ndarray, classes: list[Any]) -> Any:
+    """Of two classes, the one that is predicted where the scores are high; None if only one is."""
+    each = [scores[(predicted == code) & ~np.isnan(scores)].clip(-1e9, 1e9) for code in (0, 1)]
+    return classes[int(each[0].mean() <= each[1].mean())] if all(map(len, each)) else None
+
+
 def _is_packed(scores: Any) -> bool:
     """Whether this is a column whose cells hold several scores, and not a plain matrix."""
     is_list = isinstance(scores, list | tuple)

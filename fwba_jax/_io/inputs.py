@@ -1,40 +1,31 @@
 """What the commands take from a file: labels, predictions, scores, groups, weights and units."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import class_code, codes_in, encode
-from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.labels import encode
 from fwba_jax._inputs.weights import as_weights
 from fwba_jax._io.cells import to_numpy
-from fwba_jax._io.labels import label_key, labels, match_label, read_labels
+from fwba_jax._io.chosen import Chosen, read_chosen
+from fwba_jax._io.labels import label_key, labels, read_labels
 from fwba_jax._io.multilabel import in_label_order, indicators, label_names
 from fwba_jax._io.options import MISSING, Columns
-from fwba_jax._io.readers import as_column, read_npy, read_table
+from fwba_jax._io.readers import read_table
 from fwba_jax._io.scores import (
     ScoreColumns,
-    class_in_name,
-    classes_of,
-    nearest_classes,
     numbers,
     score_columns,
     without_common_words,
 )
-from fwba_jax._io.table import Others, Table, column_name, select_columns
+from fwba_jax._io.table import Others, Table, column_name
 
-_FLAGS = ("target", "targets", "predictions", "group", "weights", "unit", "group_scores", "scores")
 _WORDS_THAT_MARK_MISSING = ("NA", "N/A", "null")
-
-Chosen = dict[str, dict[str, str | None]]  # for each flag, what `select_columns` gives
 
 
 @dataclass
@@ -85,61 +76,9 @@ class Inputs:
         return encode("the target", found).names
 
 
-def read_inputs(path: Path, asked: Columns) -> Inputs:
-    """Read what an audit needs: the named columns, or all of them if it must train a model."""
-    scored = bool(asked.scores) or scores_itself(path, asked)
-    trains = not (scored or asked.predictions)
-    if trains and (asked.train or asked.targets):
-        flag = "--train" if asked.train else "--targets"
-        raise Mistake(f"{flag} goes with --predictions or --scores.")
-    inputs = read_columns(path, asked, "features" if trains else "skip")
-    classes = inputs.classes
-    if asked.positive is not None:
-        inputs.positive = classes[class_code(match_label(asked.positive, classes), classes)]
-    if scored:
-        with naming_odd_rows(inputs):
-            name_scores(inputs, classes)
-            if len(inputs.score_names) == 1 and not asked.targets:
-                inputs.score_of = _lone_scores_class(inputs.score_names[0], asked.classes, classes)
-        inputs.fix_command = _fix_command(path, inputs)
-        inputs.table.columns.clear()  # a wide table is as large as its scores
-        pa.default_memory_pool().release_unused()
-    return inputs
-
-
-def _lone_scores_class(name: str, given: Sequence[str], classes: list[Any]) -> Any:
-    if len(classes) != 2:
-        raise Mistake(f"--scores needs a column for each of the {len(classes):,} classes.")
-    return class_in_name(name, given, classes)
-
-
-@contextmanager
-def naming_odd_rows(inputs: Inputs) -> Iterator[None]:
-    """Add to a mistake about the classes the row of a label that occurs once, such as Total."""
-    try:
-        yield
-    except Mistake as error:
-        if inputs.y is None or inputs.asked.targets:
-            raise
-        codes, names = encode("the target", inputs.y)
-        once = np.flatnonzero(np.bincount(codes[codes >= 0]) == 1)
-        if not 0 < len(once) <= 2:
-            raise
-        raise Mistake(
-            f"{error} The label {names[once[0]]!r} is only in data row "
-            f"{np.argmax(codes == once[0]) + 1:,}. If that is a total or a remark, remove the row."
-        ) from None
-
-
-def scores_itself(path: Path, asked: Columns) -> bool:
-    """Whether the file is a matrix of scores, and no flag needs to say which columns they are."""
-    is_matrix = path.suffix.lower() == ".npy" and not asked.predictions
-    return is_matrix and asked.scores in ((), (path.stem,), (path.name,), (str(path),))
-
-
 def read_columns(path: Path, asked: Columns, others: Others) -> Inputs:
     """Read every column that a flag names, but leave the scores' classes to `name_scores`."""
-    table, chosen = _open(path, asked, others)
+    table, chosen = read_chosen(path, asked, others)
     inputs = Inputs(asked, table, chosen, "".join(chosen["target"]))
     if chosen["scores"]:
         inputs.raw_scores = score_columns(table, chosen["scores"], asked)
@@ -159,91 +98,6 @@ def read_columns(path: Path, asked: Columns, others: Others) -> Inputs:
     for name in chosen["unit"]:
         inputs.units = _unit_codes(to_numpy(table.columns[name]), name, inputs)
     return inputs
-
-
-def name_scores(inputs: Inputs, known: Sequence[Any]) -> None:
-    """Set `inputs.scores`, with a column for each class. The `known` classes must all have one."""
-    assert inputs.raw_scores is not None
-    (values, names, stems, partial), given = inputs.raw_scores, inputs.asked.classes
-    classes: Any = names
-    if inputs.asked.targets:
-        targets = dict(zip(inputs.chosen["targets"], known, strict=True))
-        order = in_label_order(stems, targets, given, "--scores", inputs.table)
-        values, classes, names = values[:, order], known, [names[place] for place in order]
-    elif partial:
-        classes = classes_of(stems, given, []) if given else stems
-        classes = nearest_classes(classes, known, trim=not given)
-        unlisted = [label for label in known if label not in classes]
-        if unlisted and set(classes) - set(known):  # a label may be listed under another name
-            classes_of(stems, given, known)
-        values = np.pad(values, [(0, 0), (0, len(unlisted))], constant_values=np.nan)
-        classes, names = classes + unlisted, names + list(map(str, unlisted))
-    elif len(names) > 1:
-        classes = classes_of(stems, given, known)
-        spare = [name for name, label in zip(names, classes, strict=True) if label not in known]
-        if inputs.y is not None and spare and stems != names:
-            note = f"--scores also matched {listing(spare, 5)}, whose class no row has."
-            inputs.table.notes.append(Caution(note))
-    elif len(known) > 2 and inputs.predictions:
-        values, classes, names = top_label_matrix(inputs, known), known, list(map(str, known))
-    inputs.score_names = names
-    inputs.scores = pd.DataFrame(values, columns=pd.Index(classes, object), copy=False)
-
-
-def top_label_matrix(inputs: Inputs, classes: Sequence[Any]) -> np.ndarray:
-    """Put a lone score, the confidence in the prediction, in the predicted class's column."""
-    assert inputs.raw_scores is not None
-    (predicted,) = inputs.predictions.values()
-    score, said = inputs.raw_scores.values[:, 0], codes_in(predicted, classes)
-    if (score < 1 / len(classes) - 0.01).any() or (score > 1.001).any():
-        raise Mistake(
-            f"--scores needs a column for each of the {len(classes):,} classes, or one with the "
-            f"probability of the predicted class, which is between 1/{len(classes)} and 1."
-        )
-    note = f"{inputs.raw_scores.names[0]!r} was read as the confidence in the predicted class."
-    inputs.table.notes.append(note)
-    return np.where(said[:, None] == np.arange(len(classes)), score[:, None], np.nan)
-
-
-def _open(path: Path, asked: Columns, others: Others) -> tuple[Table, Chosen]:
-    """Read the table, add a column for each .npy file that a flag names, and resolve the flags."""
-    typed = {flag: getattr(asked, flag) or [] for flag in _FLAGS}
-    given = {flag: [v] if isinstance(v, str) else list(v) for flag, v in typed.items()}
-    if scores_itself(path, asked):
-        given["scores"] = ["*"]
-    files = {name: Path(name) for names in given.values() for name in names if _is_npy(name)}
-    needed = [name for names in given.values() for name in names if name not in files]
-    table = read_table(path, asked, needed, others if needed else "keep")
-    rows, own = len(next(iter(table.columns.values()))), list(table.columns)
-    added = {name: name if file.stem in own else file.stem for name, file in files.items()}
-    for name, file in files.items():
-        if len(array := read_npy(file)) != rows:
-            raise Mistake(f"{file} has {len(array):,} rows, and {path} has {rows:,}.")
-        table.columns[added[name]] = as_column(array)
-
-    chosen, taken = Chosen(), set[str]()
-    for flag, names in given.items():
-        chosen[flag] = {}
-        for name in names:
-            found = {added[name]: None} if name in added else select_columns([name], own)
-            if flag == "scores" and (twice := chosen[flag].keys() & found):
-                raise Mistake(f"--scores names the column {twice.pop()!r} twice.")
-            # A pattern leaves out the columns that other flags name.
-            chosen[flag] |= {c: stem for c, stem in found.items() if not (stem and c in taken)}
-        taken |= set(chosen[flag])
-        flag_name = f"--{flag.replace('_', '-')}"
-        if names and not chosen[flag]:
-            raise Mistake(f"{flag_name} matches only columns that other flags name.")
-        if isinstance(getattr(asked, flag), str) and len(chosen[flag]) > 1:
-            raise Mistake(f"{flag_name} takes one column, and {names[0]!r} matches several.")
-    truth = {*chosen["target"], *chosen["targets"]}
-    if shared := [name for flag in _FLAGS[2:] for name in chosen[flag] if name in truth]:
-        raise Mistake(f"--target is {shared[0]!r}; the other flags must name other columns.")
-    return table, chosen
-
-
-def _is_npy(name: str) -> bool:
-    return name.lower().endswith(".npy")
 
 
 def _read_labels(inputs: Inputs, trained: Table | None) -> None:
@@ -311,14 +165,3 @@ def _unit_codes(column: np.ndarray, name: str, inputs: Inputs) -> np.ndarray:
         codes[codes < 0] = len(found) + np.arange(alone)
         inputs.table.notes.append(f"Rows with no {name!r} each count as a unit: {alone:,}.")
     return codes
-
-
-def _fix_command(path: Path, inputs: Inputs) -> list[str]:
-    asked = inputs.asked
-    flags = ["target", "targets", "scores", "kind", "classes", "weights", "unit"]
-    if inputs.raw_scores and len(inputs.raw_scores.names) == 1 and not asked.targets:
-        flags.append("predictions")
-        named = class_in_name(inputs.raw_scores.names[0], asked.classes, inputs.classes)
-        if named is None and asked.positive is not None and not asked.predictions:
-            asked = replace(asked, classes=(asked.positive,))
-    return ["fwba", "fix", str(path), *asked.as_flags(*flags)]

@@ -13,9 +13,9 @@ from scipy import io, sparse
 import theory
 from fwba_jax import _cli, sample
 from fwba_jax._io import grid, limits, progress
+from fwba_jax._io.audit_inputs import read_inputs
 from fwba_jax._io.cells import from_values
 from fwba_jax._io.features import features
-from fwba_jax._io.inputs import read_inputs
 from fwba_jax._io.options import MISSING, Columns
 from fwba_jax._io.values import numeric_columns
 from tests.helpers import refusal, typed

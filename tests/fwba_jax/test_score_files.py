@@ -196,6 +196,7 @@ TOP_LABEL = BINARY.assign(pred=(CHANCE > 0.5) * 1, score=np.maximum(CHANCE, 1 - 
     ("table", "flags"),
     [
         (TOP_LABEL, "--predictions pred"),
+        (TOP_LABEL.assign(score=1 - CHANCE), "--predictions pred"),
         (BINARY.assign(score=np.where(CHANCE > 0.97, 1.00001, CHANCE)), ""),
         (BINARY.assign(score=np.log(CHANCE)), "--kind log-probabilities"),
     ],

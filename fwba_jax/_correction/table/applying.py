@@ -14,9 +14,10 @@ from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._io.grid import plain
-from fwba_jax._io.inputs import Inputs, top_label_matrix
+from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.multilabel import in_label_order
 from fwba_jax._io.options import Columns
+from fwba_jax._io.score_classes import top_label_matrix
 from fwba_jax._io.scores import nearest_classes, numbers
 
 

@@ -13,11 +13,13 @@ from fwba_jax._correction.held_out import held_out_choices
 from fwba_jax._correction.shares import class_shares, weighted_to
 from fwba_jax._correction.table.decisions import Outcome, Rows, label_codes, split_rows
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded
+from fwba_jax._inputs.labels import Coded, codes_in
 from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.score_forms import class_of_high_scores
 from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._io.inputs import Inputs, name_scores, naming_odd_rows
+from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.labels import label_key, match_label, match_labels
+from fwba_jax._io.score_classes import name_scores, naming_odd_rows
 from fwba_jax._io.scores import class_in_name
 
 log = logging.getLogger(__name__)
@@ -117,6 +119,11 @@ def _name_classes(inputs: Inputs, prior_words: Sequence[str]) -> tuple[list[Any]
         classes = match_labels(given, known) or [0, 1]
     else:
         own = class_in_name(raw.names[0], given, known)
+        # A confidence is never under a half, and is high whichever class is predicted.
+        if own is None and inputs.predictions and len(known) == 2 and (raw.values < 0.499).any():
+            predicted = codes_in(next(iter(inputs.predictions.values())), known)
+            rising = -raw.values if inputs.kind == "losses" else raw.values
+            own = class_of_high_scores(rising[:, 0], predicted, known)
         classes = known[::-1] if own == known[0] else known
     if len(set(classes)) != 2:
         raise Mistake(f"One column of scores is for two classes; got {listing(classes, 10)}.")

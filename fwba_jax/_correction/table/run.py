@@ -59,6 +59,8 @@ def fix_file(
 
 def _read_whole(path: Path, asked: Columns) -> Inputs:
     inputs = read_columns(path, asked, "keep")
+    if inputs.raw_scores is None:
+        raise Mistake("Name the columns of scores, with --scores.")
     if inputs.table.matrix is not None:
         raise Mistake(f"{path} holds a sparse matrix X, which a table cannot keep. Leave it out.")
     return inputs

@@ -1,0 +1,63 @@
+"""Find the columns that each flag names: by name, by pattern, or as an .npy file."""
+
+from pathlib import Path
+
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.options import Columns
+from fwba_jax._io.readers import as_column, read_npy, read_table
+from fwba_jax._io.table import Others, Table, select_columns
+
+_FLAGS = ("target", "targets", "predictions", "group", "weights", "unit", "group_scores", "scores")
+Chosen = dict[str, dict[str, str | None]]  # for each flag, what `select_columns` gives
+
+
+def read_chosen(path: Path, asked: Columns, others: Others) -> tuple[Table, Chosen]:
+    """Read the table, add a column for each .npy file that a flag names, and resolve the flags."""
+    typed = {flag: getattr(asked, flag) or [] for flag in _FLAGS}
+    given = {flag: [v] if isinstance(v, str) else list(v) for flag, v in typed.items()}
+    if scores_itself(path, asked):
+        given["scores"] = ["*"]
+    files = {name: Path(name) for names in given.values() for name in names if _is_npy(name)}
+    needed = [name for names in given.values() for name in names if name not in files]
+    table = read_table(path, asked, needed, others if needed else "keep")
+    rows, own = len(next(iter(table.columns.values()))), list(table.columns)
+    added = {name: name if file.stem in own else file.stem for name, file in files.items()}
+    for name, file in files.items():
+        if len(array := read_npy(file)) != rows:
+            raise Mistake(f"{file} has {len(array):,} rows, and {path} has {rows:,}.")
+        table.columns[added[name]] = as_column(array)
+
+    return table, _resolve(given, own, added)
+
+
+def _resolve(given: dict[str, list[str]], own: list[str], added: dict[str, str]) -> Chosen:
+    """Match each flag's words to the file's `own` columns, or to those `added` from .npy files."""
+    chosen, taken = Chosen(), set[str]()
+    for flag, names in given.items():
+        chosen[flag] = {}
+        for name in names:
+            found = {added[name]: None} if name in added else select_columns([name], own)
+            if flag == "scores" and (twice := chosen[flag].keys() & found):
+                raise Mistake(f"--scores names the column {twice.pop()!r} twice.")
+            # A pattern leaves out the columns that other flags name.
+            chosen[flag] |= {c: stem for c, stem in found.items() if not (stem and c in taken)}
+        taken |= set(chosen[flag])
+        flag_name = f"--{flag.replace('_', '-')}"
+        if names and not chosen[flag]:
+            raise Mistake(f"{flag_name} matches only columns that other flags name.")
+        if flag in ("target", "weights", "unit") and len(chosen[flag]) > 1:
+            raise Mistake(f"{flag_name} takes one column, and {names[0]!r} matches several.")
+    truth = {*chosen["target"], *chosen["targets"]}
+    if shared := [name for flag in _FLAGS[2:] for name in chosen[flag] if name in truth]:
+        raise Mistake(f"--target is {shared[0]!r}; the other flags must name other columns.")
+    return chosen
+
+
+def _is_npy(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+def scores_itself(path: Path, asked: Columns) -> bool:
+    """Whether the file is a matrix of scores, and no flag needs to say which columns they are."""
+    is_matrix = _is_npy(path.name) and (bool(asked.scores) or all(map(_is_npy, asked.predictions)))
+    return is_matrix and asked.scores in ((), (path.stem,), (path.name,), (str(path),))
