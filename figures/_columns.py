@@ -1,6 +1,7 @@
 """Choose a summary's columns, and name them and their values, for a figure or a table."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -49,13 +50,12 @@ def other_axes(summary: pd.DataFrame, shown: list[str]) -> list[str]:
 def value_names(values: pd.Series, labels: Mapping[str, str]) -> pd.Series:
     """Each value as text, under the user's label if it has one. Different values stay different."""
 
-    def name(value: object) -> str:
-        if values.name in CATEGORIES and pd.isna(value):
-            return "all"
-        whole = style.text(value, most=200)
-        return labels.get(whole, whole)
-
-    names = values.map(name)
+    names = values.map(partial(style.text, most=200))
+    if names.nunique() < values.nunique(dropna=False):  # they differ only in what was left out
+        names = values.map(repr)
+    if values.name in CATEGORIES and "all" not in {*names}:
+        names = names.mask(values.isna(), "all")
+    names = names.map(lambda name: labels.get(name, name))
     if names.nunique() < values.nunique(dropna=False):
         raise Unusable(f"Two values of {values.name} would have one label; give each its own.")
     return names

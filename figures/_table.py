@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from figures import _columns as columns
+from figures._results.folder import Unusable
 from figures._results.summary import axes_of, is_share
 from figures._results.typeset import estimate, latex, markdown
 
@@ -36,6 +37,8 @@ def typeset(
             name = columns.describe(series, value, labels) if series else ""
             name = ", ".join(filter(None, [name, heading * (len(measures) > 1 or not series)]))
             by_row = dict(zip(keys[own.index], own, strict=True))
+            if [by_row[key] for key in keys[own.index]] != list(own):
+                raise Unusable("No axis tells some rows apart; give a column that does as series.")
             parts.append(pd.Series([by_row.get(row, "") for row in rows], name=name))
 
     what = f", of {heading}" if series and len(measures) == 1 else ""

@@ -1,7 +1,7 @@
 """The paper's main figure, and any other grid over synthetic or resampled data."""
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -153,8 +153,8 @@ class AsymmetrySweep(Sweep):
 
     @cached_property
     def _datasets(self) -> dict[str, Any]:
-        where = {"data_dir": self.data_dir, "download": self.download}
-        return {name: fwba_jax.datasets.load(name, **where) for name in self.dataset}
+        load = partial(fwba_jax.datasets.load, data_dir=self.data_dir, download=self.download)
+        return {name: load(name) for name in self.dataset}
 
     @cached_property
     def _covariances(self) -> dict[str, np.ndarray]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import runpy
 import shlex
-import signal
 import subprocess
 import sys
 import textwrap
@@ -43,12 +42,6 @@ def sweep_in_small_chunks(flags, out):
         patch.setattr(plan, "_CALL_NANOSECONDS", 3e7)
         patch.setattr(plan, "_CHUNK_NANOSECONDS", 3e7)
         return run(AsymmetrySweep, flags, out)
-
-
-def interruptible_sweep(flags, out):
-    """A shell's background jobs ignore Ctrl-C, and so would a child of tests run as one."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    sweep_in_small_chunks(flags, out)
 
 
 def errors_apart(a, b):

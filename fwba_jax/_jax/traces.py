@@ -54,8 +54,9 @@ class Jitted:
         key = static, structure, types, jax.config.values["jax_enable_x64"]
         with self._lock:  # threads that need one program then share its compilation
             if key not in self._loaded:
-                file = locate((self._function, static, structure.unflatten(map(repr, types))))
-                self._loaded[key] = file and self._load(file, arguments)
+                shapes = jax.tree.unflatten(structure, map(repr, types))
+                file = locate((self._function, static, shapes))
+                self._loaded[key] = self._load(file, arguments) if file else None
         loaded = self._loaded[key]
         return loaded(*dynamic) if loaded else self._plain(*arguments)
 
@@ -79,8 +80,9 @@ class Jitted:
 
 def _as_json(traced: jax.export.Exported) -> str:
     """The program as text, or "" if its result is not an array or tuples of arrays."""
-    results = traced.out_tree.unflatten([f"{a.dtype} {[*a.shape]}" for a in traced.out_avals])
-    if jax.tree.structure(_as_tuples(json.loads(json.dumps(results)))) != traced.out_tree:
+    structure: Any = traced.out_tree
+    results = structure.unflatten([f"{a.dtype} {[*a.shape]}" for a in traced.out_avals])
+    if structure != jax.tree.structure(_as_tuples(json.loads(json.dumps(results)))):
         return ""
     return json.dumps([traced.mlir_module_serialized.hex(), traced.module_kept_var_idx, results])
 
@@ -89,8 +91,11 @@ def _from_json(text: str, arguments: tuple[Any, ...]) -> jax.export.Exported:
     """Export a stand-in with the same arguments and results, and put the saved program in it."""
     module, used, results = json.loads(text)
     zeros = jax.jit(lambda *_: jax.tree.map(_zeros, _as_tuples(results)))
-    saved = {"mlir_module_serialized": bytes.fromhex(module), "module_kept_var_idx": tuple(used)}
-    return replace(jax.export.export(zeros)(*arguments), **saved)
+    return replace(
+        jax.export.export(zeros)(*arguments),
+        mlir_module_serialized=bytes.fromhex(module),
+        module_kept_var_idx=tuple(used),
+    )
 
 
 def _as_tuples(value: Any) -> Any:

@@ -45,7 +45,7 @@ class Identity:
     Attributes:
         doubt: Why the digest cannot be trusted, if it cannot.
         revised: Whether the value holds one of our methods whose version is past 1.
-        by_user: Whether it holds the user's code or a scikit-learn estimator.
+        by_user: Whether it holds the user's code, another package's, or a scikit-learn estimator.
         words: The strings, arguments and attribute names in the user's code.
     """
 
@@ -130,6 +130,7 @@ class _Hasher:
             case "us":
                 return name + "".join(map(source_digest, OURS if self._strict else ()))
             case "package":
+                self.found.by_user = True
                 return f"{module}.{name}{source_digest(package)}"
         return f"{package}.{name}"
 
@@ -141,21 +142,25 @@ class _Hasher:
         return self._each(code.co_code, code.co_exceptiontable, code.co_consts, names, arguments)
 
     def _function(self, function: FunctionType) -> list[str]:
+        """A library's function counts by its name, and a user's by its code and its globals."""
         module, closure = function.__globals__.get("__name__", ""), _closure(function)
         if owner(module) != "user":
             made_here = closure or "<locals>" in function.__qualname__
             held: list[Any] = [closure, function.__defaults__] if made_here else []
-            held += [function.__kwdefaults__, vars(function)] if made_here and self._strict else []
+            if made_here and owner(module) != "us":
+                held += filter(None, [function.__kwdefaults__, vars(function)])
             return [self._by_name(module, _saved_name(function)), *self._each(*held)]
         self.found.by_user = True
         codes = list(_with_nested(function.__code__))
         names = [name for code in codes for name in code.co_names]
+        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        # A reader may have been imported under another name.
+        names += [str(getattr(f, "__name__", "")) for f in named.values() if callable(f)]
         if (reader := _reader(function, names)) and not self._may_read:
             self._doubt(f"{function.__qualname__} may read files or settings (it uses `{reader}`)")
         imports = imports_of(codes)
         if None in imports:
             self._doubt(f"{function.__qualname__} imports a package of yours as it runs")
-        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
         defaults = function.__defaults__, function.__kwdefaults__
         return self._each(function.__code__, named, closure, imports, defaults, vars(function))
 

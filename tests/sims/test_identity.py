@@ -1,5 +1,6 @@
 import threading
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
 from sims._runner import identity as hashing
 from sims._runner.identity import identify
+from tests.helpers import typed
 from tests.released.surface import MODULES
 
 PRELUDE = """
@@ -63,19 +65,20 @@ SOURCES = [
     "first = [np.float32, np.float64][K - 3](1)\nvalue = lambda: first",
     "value = SVC(C=[1, 1.0][K - 3])",
     "value = functools.partial(lambda first: first, [1, 1.0][K - 3])",
+    "names = {'a', 'b', 'c', str(K)}\nvalue = lambda name: name in names or name in {'d', 'e'}",
     "rng = np.random.default_rng(K)\nvalue = lambda: rng",
 ]
 
 
-def identity(source):
+def identity(source, constant=None):
     namespace = {"__name__": __name__}
-    exec(PRELUDE + source, namespace)
+    exec(PRELUDE + source.replace("K", str(constant)), namespace)
     return identify(namespace["value"])
 
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_constant_counts_wherever_it_is_kept(source):
-    first, again, other = (identity(source.replace("K", constant)) for constant in "334")
+    first, again, other = (identity(source, constant) for constant in "334")
     assert first.digest == again.digest != other.digest
     assert not first.doubt
 
@@ -86,6 +89,17 @@ def test_a_constant_counts_wherever_it_is_kept(source):
 )
 def test_what_is_read_from_outside_is_unknown(body):
     assert identity(f"value = lambda: ({body},\n'w')").doubt
+
+
+def test_a_reader_is_known_under_another_name():
+    assert "`load`" in identity("from numpy import load as get\nvalue = lambda: get('a')").doubt
+
+
+def test_another_process_finds_the_same_digests():
+    """Else no run of a user's script would resume. Sets are ordered differently in each."""
+    program = f"from {__name__} import *; print(*(identity(s, 3).digest for s in SOURCES))"
+    done = typed(f"python -c '{program}'", Path(__file__).parents[2], PYTHONHASHSEED="1")
+    assert done.stdout.split() == [identity(source, 3).digest for source in SOURCES]
 
 
 def test_writing_a_log_is_harmless_and_hidden_state_is_not():

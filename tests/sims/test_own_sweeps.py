@@ -107,19 +107,10 @@ WRAPPED = """
     from dataclasses import replace
     from sims import Sweep, grid, main
 
-    def shifting(by):
-        def wrap(fix):
-            @functools.wraps(fix)
-            def shifted(train, X, y):
-                return replace(fix(train, X, y), intercept=by)
-            return shifted
-        return wrap
+    def shift(train, X, y, by):
+        return replace(train(X, y), intercept=by)
 
-    @functools.partial(functools.update_wrapper, functools.partial(lambda *a: inner(*a)))
-    def fix(train, X, y):
-        pass
-
-    inner = shifting(-1e9)(lambda train, X, y: train(X, y))
+    fix = functools.update_wrapper(functools.partial(shift, by=-1e9), shift)
 
     class Own(Sweep):
         def points(self):

@@ -192,6 +192,14 @@ def test_any_measure_of_joined_folders_under_the_users_labels(folders):
     assert [text.get_text() for text in figure.legends[0].texts] == ["rows = 20", "rows = 40"]
 
 
+def test_a_table_drops_no_row_that_it_cannot_tell_from_another(folders, tmp_path):
+    both = pd.concat(sims.load(f).summary.assign(source=f.name) for f in folders[1:])
+    with pytest.raises(ValueError, match="tells some rows apart"):
+        figures.redraw(both, out=tmp_path / "a.md")
+    figures.redraw(both, y="bias", series="source", out=tmp_path / "a.md")
+    assert (tmp_path / "a.md").read_text().count("±") == 3 + 1
+
+
 def test_runs_are_summarized_for_a_table(folders, tmp_path):
     summary, runs = sims.load(folders[0])
     figures.redraw(runs, out=tmp_path / "a.md")

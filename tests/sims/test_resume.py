@@ -16,7 +16,7 @@ import figures
 import sims
 from sims._runner import folder
 from sims.asymmetry_sweep import AsymmetrySweep
-from tests.helpers import interruptible_sweep, refusal, run, saved_chunks, sweep_in_small_chunks
+from tests.helpers import refusal, run, saved_chunks, sweep_in_small_chunks
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
 
@@ -25,6 +25,12 @@ FLAGS = "--n 100 --weak 16 64 256"
 
 def sweep(out, flags="--seeds 800"):
     return sweep_in_small_chunks(f"{FLAGS} {flags}", out)
+
+
+def interruptible_sweep(flags, out):
+    """A shell's background jobs ignore Ctrl-C, and so would a child of tests run as one."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sweep_in_small_chunks(flags, out)
 
 
 def assert_same_results(one, other):
@@ -58,7 +64,7 @@ def test_killed_at_random_moments_and_then_interrupted(tmp_path, kills):
     flags, out = f"{FLAGS} --seeds {1024 * (kills + 4)}", tmp_path / "killed"
     rng = np.random.default_rng(0)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.helpers"])
+    context.set_forkserver_preload([__name__, "sims._runner.run", "figures._redraw"])
     for attempt in range(kills + 1):
         goal = len(saved_chunks(out)) + rng.integers(3)
         process = context.Process(target=interruptible_sweep, args=(flags, out))
