@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from figures._results.folder import Record, Unusable, cell_digest, read_table, required_record
-from figures._results.summary import as_grid, axes_of, summarize
+from figures._results.summary import as_grid, axes_of, lists_an_axis, summarize
 
 log = logging.getLogger(__name__)
 
@@ -113,12 +113,10 @@ def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
 
 def _settings(folder: _Folder) -> dict[str, Any]:
     """A folder's experiment and flags, but for the flags that only list the values of an axis."""
-    axes = axes_of(folder.summary)
-    values = [set(map(str, folder.summary[axis].dropna())) for axis in axes]
-    ignored = {"seed", "target_se", *axes, *(f"{axis}s" for axis in axes)}
+    grid = folder.summary[axes_of(folder.summary)]
     found = {"experiment": folder.record["experiment"]}
     for name, value in folder.record["config"].items():
-        if name not in ignored and not (isinstance(value, list) and {*map(str, value)} in values):
+        if name not in ("seed", "target_se") and not lists_an_axis(name, value, grid):
             several = isinstance(value, list | dict)
             found[name] = (json.dumps(value) if value else None) if several else value
     return found

@@ -55,3 +55,12 @@ def varying_axes(summary: pd.DataFrame) -> list[str]:
 
 def distinct_rows(table: pd.DataFrame, columns: list[str]) -> int:
     return len(table[list(dict.fromkeys(columns))].drop_duplicates()) if columns else 1
+
+
+def lists_an_axis(flag: str, value: Any, grid: pd.DataFrame) -> bool:
+    """Whether a flag only lists the values of an axis, as --datasets does those of `dataset`."""
+    if flag in grid or flag.removesuffix("s") in grid:
+        return True
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return any({*map(str, value)} == {*map(str, grid[axis].dropna())} for axis in grid)

@@ -19,11 +19,14 @@ def write_outputs(
     summary: pd.DataFrame,
     runs: pd.DataFrame,
     documents: Mapping[str, Any],
+    entries: Mapping[str, Any],
 ) -> None:
-    folder.update(files=sorted({*folder.record["files"], *documents}))
+    """The folder counts as unfinished until run.json has the `entries` that describe its tables."""
+    folder.update(seeds=None, files=sorted({*folder.record["files"], *documents}))
     tables = {"runs.parquet": _with_axes(grid, runs), "summary.csv": summary}
     for name, content in {**tables, **documents}.items():
         folder.write(name, content)
+    folder.update(**entries)
     figures.redraw(folder.path)
 
 

@@ -3,7 +3,6 @@
 import glob
 import hashlib
 import json
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import pandas as pd
 
 from figures._results.folder import FORMAT, Record, read_record
+from figures._results.summary import lists_an_axis
 from sims._runner.digests import digest_inputs
 from sims._runner.experiment import Experiment
 from sims._runner.flags import Options, as_saved
 from sims._runner.identity import is_default
-from sims._runner.owners import owner
 
 _LIBRARIES = ("fwba-jax", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
 
@@ -49,12 +49,10 @@ class Leeway(NamedTuple):
     lists: set[str]
 
 
-def leeway_of(experiment: Any, axes: Collection[str]) -> Leeway:
-    values = {f.name: getattr(experiment, f.name) for f in fields(experiment)}
-    defaults = {f.name for f in fields(experiment) if is_default(values[f.name], f.default)}
-    # The digest of a user's job covers all that it holds, so any of their lists is safe to change.
-    theirs = owner(type(experiment).__module__) != "us"
-    return Leeway(defaults, {name for name in values if theirs or {name, name[:-1]} & {*axes}})
+def leeway_of(experiment: Any, grid: pd.DataFrame) -> Leeway:
+    flags = {f.name: getattr(experiment, f.name) for f in fields(experiment)}
+    defaults = {f.name for f in fields(experiment) if is_default(flags[f.name], f.default)}
+    return Leeway(defaults, {name for name in flags if lists_an_axis(name, flags[name], grid)})
 
 
 def default_folder(record: Record, leeway: Leeway) -> Path:

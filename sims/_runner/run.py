@@ -15,11 +15,11 @@ from figures._results.summary import summarize
 from fwba_jax._inputs.memory import ROW_BYTES, check_fits
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display, format_1, sizing
+from sims._runner.cell_digests import identify_cells
 from sims._runner.checks import check_shown, checked_jobs, checked_points, checked_rows
 from sims._runner.experiment import Experiment, Job, Point
 from sims._runner.flags import Options, check_flags
 from sims._runner.folder import OUTPUTS, Folder, open_folder
-from sims._runner.identities import identify_cells
 from sims._runner.ledger import Chunk, Ledger, Wanted
 from sims._runner.outputs import write_outputs
 from sims._runner.record import default_folder, describe, leeway_of
@@ -57,7 +57,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         _print_plan(grid[: len(asked)], jobs, seeds, options)
         return None
 
-    record, leeway = describe(experiment, options), leeway_of(experiment, grid.columns)
+    record, leeway = describe(experiment, options), leeway_of(experiment, grid)
     digests, recipes, unchanged = identify_cells(experiment, points, jobs, record)
     if options.slow_theory:  # only now, since it is no part of what a run is
         vars(experiment)["_slow_theory"] = True
@@ -85,12 +85,10 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         runs = with_changes(filler.ledger.table(wanted), references)
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
-        write_outputs(folder, grid, summary, runs, experiment.documents(summary, runs))
-        folder.update(
-            seeds=seeds,
-            made_by=[digests.get(cell) for cell in grid.index],
-            recipes=[recipes.get(cell) for cell in grid.index],
-        )
+        cell_digests = {"made_by": digests, "recipes": recipes}
+        entries = {name: [*map(by_cell.get, grid.index)] for name, by_cell in cell_digests.items()}
+        documents = experiment.documents(summary, runs)
+        write_outputs(folder, grid, summary, runs, documents, {"seeds": seeds, **entries})
     remarks = name_failures(grid, runs) + experiment.remarks(summary)
     files = [*OUTPUTS, *folder.record["files"]]
     return Results(path, experiment.table(summary, runs), remarks, files)

@@ -236,6 +236,20 @@ def test_a_new_flag_does_not_orphan_a_folder(copy, computed, flag):
     assert (len(list(copy.glob("results/*"))), computed) == (1, [])
 
 
+def test_only_a_list_of_an_axis_values_extends_a_folder(tmp_path, monkeypatch):
+    class Own(Sweep):
+        sizes: tuple[int, ...] = (20,)
+        layers: tuple[int, ...] = (8,)
+
+        def points(self):
+            return grid(n=self.sizes, weak=sum(self.layers) + 1, rule="naive-bayes")
+
+    monkeypatch.chdir(tmp_path)
+    for flags, folders in [("", 1), ("--sizes 20 30", 1), ("--sizes 20 30 --layers 8 4", 2)]:
+        sims.main(Own, f"{flags} --seeds 2".split())
+        assert len([*tmp_path.glob("results/*")]) == folders
+
+
 def sweep_of(points, **members):
     members |= {"name": "own", "points": lambda self: points}
     return dataclass(frozen=True)(type("Own", (Sweep,), members | {"__module__": __name__}))
