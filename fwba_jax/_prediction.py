@@ -1,37 +1,67 @@
 """Translate a learning rule into a question for `theory`, which knows nothing of JAX or rules."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import check_count
-from theory._dynamics.paths import Path, Training, predict_paths
+from theory._distribution import as_mixture
+from theory._dynamics.paths import predict_paths
+from theory._dynamics.resolution import MOST_SLICES
+from theory._dynamics.training import Optimizer, Training
+from theory._dynamics.trajectory import Path
+
+_TRIAL_STEPS = 64
 
 
-def predict_descent(rule: Any, distribution: theory.Gaussians, n: int) -> theory.Performance:
-    """The mean bias and accuracy of a `Descent` at the end of training."""
+def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
+    """The mean performance of a `Descent` at the end of training."""
     check_count("n", n, least=1)
-    (path,) = descent_paths(rule, [distribution], n, [rule.epochs * n])
-    _, bias, accuracy, _ = path.trusted()
-    return theory.Performance(float(bias[0]), float(accuracy[0]))
+    return descent_paths(rule, [for_theory(distribution)], n, [rule._steps(n)])[0].final()
+
+
+def for_theory(distribution: Any) -> theory.Gaussians | theory.Mixture:
+    """The same distribution as a value that `theory` takes, or else `NoPrediction`."""
+    if not hasattr(distribution, "_source"):
+        return distribution
+    inner = getattr(distribution, "distribution", None)
+    if hasattr(distribution, "flip") and isinstance(inner, theory.Gaussians | theory.Mixture):
+        return _with_label_noise(as_mixture(inner), distribution._flips)
+    raise theory.NoPrediction(
+        "Theory covers only independent normal features: theory.Gaussians and theory.Mixture, with "
+        "or without LabelNoise."
+    )
+
+
+def _with_label_noise(clean: theory.Mixture, flips: tuple[float, float]) -> theory.Mixture:
+    """Split each component of two classes into the rows that keep their label and the rest."""
+    parts = [
+        (share * chance, means, variances, clean.classes[label ^ flipped], group)
+        for share, means, variances, label, group in zip(
+            clean.shares,
+            clean.means,
+            clean.variances,
+            clean._labels,
+            clean.groups or [0] * len(clean.shares),
+            strict=True,
+        )
+        for flipped, chance in enumerate([1 - flips[label], flips[label]])
+        if chance
+    ]
+    shares, means, variances, labels, groups = zip(*parts, strict=True)
+    return theory.Mixture(shares, clean.counts, means, variances, labels=labels, groups=groups)
 
 
 def descent_paths(
-    rule: Any, distributions: Sequence[theory.Gaussians], n: int, steps: Sequence[int]
+    rule: Any, distributions: Sequence[Any], n: int, steps: Sequence[int], *, slow: bool = True
 ) -> list[Path]:
     """For each distribution, what theory predicts of a `Descent` after each number of `steps`."""
-    l1 = rule.penalty == "l1" and rule.alpha
-    if rule.optimizer or rule.batch_size != 1 or rule.averaged or l1:
-        reason = (
-            "Of the gradient rules, theory covers plain steps on one row at a time, with no "
-            "averaging or L1 penalty."
-        )
-        return [Path.refused(steps, reason)] * len(distributions)
     named = getattr(rule.loss, "__module__", "") == losses.__name__
     schedule = rule.learning_rate
     training = Training(
@@ -41,10 +71,106 @@ def descent_paths(
         partial(_in_float64, schedule) if callable(schedule) else schedule,
         rule.alpha if rule.penalty == "l2" else 0,
         rule.intercept_rate,
+        min(rule.batch_size or n, n),
+        rule.averaged,
+        rule.multiclass == "softmax",
     )
-    return predict_paths(distributions, training, steps)
+    l1 = rule.alpha if rule.penalty == "l1" else 0
+    if rule.optimizer or l1:
+        rates = np.zeros(MOST_SLICES, np.float32)  # one length, so that JAX compiles once
+        taken = np.arange(min(training.steps, MOST_SLICES))
+        rates[taken] = _in_float64(schedule, taken) if callable(schedule) else schedule
+        step = partial(_step, rule.optimizer, rates, rule.intercept_rate)
+        training = training._replace(optimizer=partial(_with_l1, step, rates * l1) if l1 else step)
+    return predict_paths(distributions, training, steps, slow=slow)
 
 
 def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
     with jax.enable_x64(True):
         return np.asarray(function(values))
+
+
+def _step(
+    optimizer: Any,
+    rates: np.ndarray,
+    intercept_rate: float,
+    now: int,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    state: Any,
+) -> tuple[np.ndarray, Any]:
+    """Advance theory's sampled weights by an optax optimizer, or by a plain step if it is None."""
+    if optimizer is None:
+        updates = -rates[now] * gradient
+    else:
+        if state is None:
+            _check_treats_weights_alone(optimizer, (max(len(weights), 3), *weights.shape[1:]))
+            state = _start(optimizer, rates, weights)
+        updates, state = _update(optimizer, rates, weights, gradient, state)
+        updates = np.array(updates)
+    updates[-1] *= intercept_rate
+    return weights + updates, state
+
+
+def _with_l1(
+    step: Optimizer, dues: np.ndarray, now: int, weights: Any, gradient: Any, state: Any
+) -> tuple[np.ndarray, Any]:
+    """Take a step, then pull each weight toward zero by the penalty that it still owes."""
+    inner, paid = state or (None, 0)
+    weights, inner = step(now, weights, gradient, inner)
+    signs = np.sign(weights)
+    pulled = signs * np.maximum(0, np.abs(weights) - dues[: now + 1].sum() - signs * paid)
+    pulled[-1] = weights[-1]
+    return pulled, (inner, paid + pulled - weights)
+
+
+def _as_model(array: Any) -> tuple[Any, Any]:
+    """One sample's blocks, as the weights and intercept that the engine gives an optimizer."""
+    return (array[:-1].T, array[-1]) if array.shape[1] > 1 else (array[:-1, 0], array[-1, 0])
+
+
+def _start(optimizer: Any, rates: np.ndarray, weights: np.ndarray) -> Any:
+    """The optimizer's first state, repeated on a last axis for each sample."""
+    state = optimizer(lambda t: rates[t]).init(jax.device_put(_as_model(weights[..., 0])))
+    return jax.tree.map(lambda a: np.repeat(np.asarray(a)[..., None], weights.shape[-1], -1), state)
+
+
+@partial(jax.jit, static_argnums=0)
+def _update(optimizer: Any, rates: Any, weights: Any, gradient: Any, state: Any) -> Any:
+    update = optimizer(lambda t: rates[t]).update
+
+    def of_sample(weights: jax.Array, gradient: jax.Array, state: Any) -> Any:
+        (w, b), state = update(_as_model(gradient), state, _as_model(weights))
+        return jnp.vstack([w.T.reshape(len(weights) - 1, -1), b.reshape(1, -1)]), state
+
+    return jax.vmap(of_sample, in_axes=-1, out_axes=-1)(weights, gradient, state)
+
+
+@lru_cache(maxsize=64)
+def _check_treats_weights_alone(optimizer: Any, shape: tuple[int, ...]) -> None:
+    """Refuse an optimizer whose step for one weight depends on the others, or on its position.
+
+    Each sample of the first half has a twin in the second, with the same gradients for one weight
+    and one intercept. The twin's other gradients have another scale, and that weight another place.
+    The arrays have the `shape` of theory's own, so that JAX compiles one program for both.
+    """
+    rng, half = np.random.default_rng(0), shape[-1] // 2
+    scales = 10 ** rng.uniform(-6, 6, shape[-1])
+    rates, weights = np.full(MOST_SLICES, 0.01, np.float32), np.zeros(shape, np.float32)
+    try:
+        state = _start(optimizer, rates, weights)
+    except TypeError as error:  # as when its state holds a random key
+        raise theory.NoPrediction(
+            f"Theory cannot run this optimizer on samples: {error}"
+        ) from error
+    for _ in range(_TRIAL_STEPS):
+        gradient = (rng.uniform(-1, 2, shape) * scales).astype(np.float32)
+        gradient[-2, -1, half:], gradient[-1, 0, half:] = gradient[[0, -1], 0, :half]
+        updates, state = _update(optimizer, rates, weights, gradient, state)
+        weights = weights + np.asarray(updates)
+    first, second = weights[[0, -1], 0, :half], weights[[-2, -1], [-1, 0], half:]
+    if not np.allclose(first, second, rtol=1e-3, atol=0):
+        raise theory.NoPrediction(
+            "Theory covers optimizers that treat each weight alone. In a trial, this one's step "
+            "for a weight depended on the others or on chance, as with clipping by the global norm."
+        )

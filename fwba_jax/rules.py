@@ -109,7 +109,7 @@ class Descent:
     def commutes_with_rotations(self) -> bool:
         return self.penalty != "l1" and (self.optimizer is None or self.isotropic_optimizer)
 
-    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+    def predict(self, distribution: Any, n: int) -> theory.Performance:
         """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
         return _prediction.predict_descent(self, distribution, n)
 
@@ -132,13 +132,14 @@ class Ridge:
         check_positive("The ridge strength lam", self.lam)
         check_positive("lam_b", self.lam_b, or_zero=True)
 
-    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+    def predict(self, distribution: Any, n: int) -> theory.Performance:
         """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
-        return theory.predict_ridge(distribution, n, lam=self.lam, lam_b=self.lam_b)
+        data = _prediction.for_theory(distribution)
+        return theory.predict_ridge(data, n, lam=self.lam, lam_b=self.lam_b)
 
 
 class _Unpredicted:
-    def predict(self, distribution: theory.Gaussians, n: int) -> theory.Performance:
+    def predict(self, distribution: Any, n: int) -> theory.Performance:
         """Raise `theory.NoPrediction`, since no theory covers this rule."""
         raise theory.NoPrediction(f"Theory does not cover {_name(self)}.")
 

@@ -7,7 +7,7 @@ from ._checks import NoPrediction as NoPrediction
 from ._distribution import Gaussians as Gaussians
 from ._distribution import Group as Group
 from ._distribution import synthetic as synthetic
-from ._dynamics.paths import Trajectory as Trajectory
+from ._dynamics.trajectory import Trajectory as Trajectory
 from ._limits import is_symmetric as is_symmetric
 from ._limits import wide_limit as wide_limit
 from ._linear import Performance as Performance

@@ -36,9 +36,9 @@ def prediction_rates(means: Floats, covariances: Floats, points: int) -> Floats:
     if outputs == 1:
         z = _standardize(means[..., 0], covariances[..., 0, 0], wins_ties=False)
         return ndtr(np.stack([-z, z], axis=-1))
-    finite = np.isfinite(covariances).all(axis=(-2, -1))
+    finite = np.asarray(np.isfinite(covariances).all(axis=(-2, -1)))
     covariances = np.where(finite[..., None, None], covariances, 0)
-    finite = (finite & np.isfinite(means.max(axis=-1)))[..., None]
+    finite = np.expand_dims(finite & np.isfinite(means.max(axis=-1)), -1)
     means = np.where(finite, np.maximum(means, -1e300), 0)
     rates = _of_three(means, covariances) if outputs == 3 else _of_many(means, covariances, points)
     return np.where(finite, rates, np.nan)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from theory._checks import Mistake, NoPrediction, check_count, check_finite
-
-Floats = NDArray[np.float64]
+from theory._matrices import Floats, mix
 
 
 class Moments(NamedTuple):
@@ -141,6 +140,29 @@ class Mixture:
     def _outputs(self) -> int:
         """The number of scores of a linear classifier: two classes need only one."""
         return 1 if len(self.classes) == 2 else len(self.classes)
+
+
+class Blocks(NamedTuple):
+    """The distinct blocks of features, and last the intercept: one feature that is always 1."""
+
+    counts: Floats
+    means: Floats  # by block and component
+    variances: Floats  # by block and component
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Blocks":
+        counts, means, variances = mixture._moments
+        distinct, block = np.unique(np.vstack([means, variances]).T, axis=0, return_inverse=True)
+        means, variances = np.hsplit(np.vstack([distinct, np.repeat([1, 0], len(means))]), 2)
+        return cls(np.append(np.bincount(block, counts), 1), means, variances)
+
+    @staticmethod
+    def couple(means: Floats, by_component: Floats, by_block: Floats) -> Floats:
+        """The matrix over blocks and outputs: sum_c (mu_c mu_c') x by_component[c] + by_block."""
+        count, size, _ = by_block.shape
+        pairs = mix((means[:, None] * means).reshape(count**2, -1), by_component)
+        pairs[:: count + 1] += by_block
+        return pairs.reshape(count, count, size, size).swapaxes(1, 2).reshape(count * size, -1)
 
 
 def _numbers(name: str, values: Any) -> Floats:

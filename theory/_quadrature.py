@@ -49,11 +49,15 @@ def _proximal(before: Floats, response: Floats) -> Floats:
     return np.where(mirrored, -after, after)
 
 
-@lru_cache(maxsize=16)
-def lattice(count: int, dimensions: int) -> Floats:
-    """Evenly spread points in the unit cube: a tent-folded rank-1 lattice of prime `count`."""
+@lru_cache(maxsize=32)
+def lattice(count: int, dimensions: int, tried: int = 512) -> Floats:
+    """Evenly spread points in the unit cube: a tent-folded rank-1 lattice.
+
+    Each coordinate takes the best of `tried` generators, given those before it.
+    """
     rng = np.random.default_rng(0)
-    generators = 1 + rng.permutation(count // 2)[: max(2 * dimensions, min(512, 2**22 // count))]
+    generators = 1 + rng.permutation(count // 2)
+    generators = generators[np.gcd(generators, count) == 1][: max(tried, 2 * dimensions)]
     candidates = generators[:, None] * np.arange(count) % count / count
     cost = 2 * np.pi**2 * (candidates**2 - candidates + 1 / 6)
     product = np.ones(count)
@@ -67,7 +71,7 @@ def lattice(count: int, dimensions: int) -> Floats:
     return 1 - np.abs(2 * ((candidates[chosen] + (shifts + 0.25) / count) % 1) - 1)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def normal_points(count: int, dimensions: int) -> Floats:
     """Evenly spread standard normal points, as columns. The first rows are the most even."""
-    return ndtri(lattice(count, dimensions))
+    return ndtri(lattice(count, dimensions, 48))

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from theory._checks import Mistake, NoPrediction, check_count, check_positive
-from theory._distribution import Gaussians
-from theory._dynamics.paths import Training, Trajectory, predict_paths
+from theory._distribution import Gaussians, Mixture, as_mixture
+from theory._dynamics.paths import predict_paths
+from theory._dynamics.training import Training
+from theory._dynamics.trajectory import Trajectory
 from theory._linear import Performance
 
 _ONE_PASS_FEATURES, _ONE_PASS_RATE, _ONE_PASS_STEPS = 16, 0.3, 100_000
 
 
 def predict_sgd(
-    distribution: Gaussians,
+    distribution: Gaussians | Mixture,
     n: int,
     *,
     loss: str | Callable[[Any], Any] = "logistic",
@@ -22,6 +24,9 @@ def predict_sgd(
     alpha: float = 1e-4,
     epochs: int = 5,
     intercept_rate: float = 1.0,
+    batch_size: int | None = 1,
+    averaged: bool = False,
+    multiclass: str = "ovr",
     save_at: Sequence[int] | None = None,
 ) -> Trajectory:
     """Predict the mean bias, accuracy and intercept of SGD, reshuffled each epoch, as it trains.
@@ -36,6 +41,9 @@ def predict_sgd(
         learning_rate: A constant, or a function from an array of step numbers to their sizes. By
             default 10,000 / (1,000 + t).
         intercept_rate: A factor on the intercept's step.
+        batch_size: Rows whose gradients are averaged in a step; None takes them all.
+        averaged: Report the mean of the weights over the second half of the steps so far.
+        multiclass: With over two classes, "ovr" for one against the rest, or "softmax".
         save_at: The numbers of steps to report; by default the end of each epoch. Where theory does
             not hold at an earlier one, its values are NaN.
 
@@ -54,17 +62,28 @@ def predict_sgd(
     schedule = _papers_schedule if learning_rate is None else learning_rate
     if not callable(schedule):
         check_positive("learning_rate", schedule)
-    steps = range(n, n * epochs + 1, n) if save_at is None else np.ravel(save_at).tolist()
+    batch_size = n if batch_size is None else batch_size
+    check_count("batch_size", batch_size, least=1)
+    softmax = multiclass == "softmax"
+    if multiclass != "ovr" and not (softmax and loss == "logistic"):
+        raise Mistake(
+            'multiclass must be "ovr", or "softmax" with the logistic loss; got '
+            f"{multiclass!r} with {loss!r}."
+        )
+    training = Training(
+        n, epochs, loss, schedule, alpha, intercept_rate, min(batch_size, n), averaged, softmax
+    )
+    ends = range(training.epoch_steps, training.steps + 1, training.epoch_steps)
+    steps = ends if save_at is None else np.ravel(save_at).tolist()
     if not steps:
         raise Mistake("save_at is empty; give at least one number of steps.")
     for step in steps:
-        check_count("A step to save at", step, most=n * epochs)
-    training = Training(n, epochs, loss, schedule, alpha, intercept_rate)
-    return predict_paths([distribution], training, steps)[0].trusted()
+        check_count("A step to save at", step, most=training.steps)
+    return predict_paths([distribution], training, steps)[0].trajectory()
 
 
 def predict_one_pass(
-    distribution: Gaussians, n: int, *, learning_rate: float = 0.01
+    distribution: Gaussians | Mixture, n: int, *, learning_rate: float = 0.01
 ) -> Performance:
     """`predict_sgd` for one pass at a constant step with no penalty, after each of 0 to `n` points.
 
@@ -79,15 +98,15 @@ def predict_one_pass(
     """
     check_count("n", n, least=1)
     check_positive("learning_rate", learning_rate)
-    few = distribution.features < _ONE_PASS_FEATURES
+    few = as_mixture(distribution).features < _ONE_PASS_FEATURES
     if few or learning_rate > _ONE_PASS_RATE or n > _ONE_PASS_STEPS:
         raise NoPrediction(
             f"The one-pass prediction needs at least {_ONE_PASS_FEATURES} features, a step of at "
             f"most {_ONE_PASS_RATE} and n of at most {_ONE_PASS_STEPS:,}. See predict_sgd."
         )
     training = Training(n, 1, "logistic", learning_rate, 0, 1)
-    path = predict_paths([distribution], training, range(n + 1))[0].trusted()
-    return Performance(path.bias, path.accuracy)
+    path = predict_paths([distribution], training, range(n + 1))[0].trajectory()
+    return Performance(path.bias, path.accuracy, confusion=path.confusion)
 
 
 def _papers_schedule(t: Any) -> Any:

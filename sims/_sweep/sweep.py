@@ -89,7 +89,8 @@ class Sweep(Experiment):
         from sims._runner.compilation import remembered  # which imports JAX
 
         cells = [self._cell(point) for point in self._split(self._simulated_points())]
-        return remembered(partial(fwba_jax.predict, cells), cells)
+        slow = self._slow_theory
+        return remembered(partial(fwba_jax.predict, cells, slow=slow), (cells, slow))
 
     def _precompute(self) -> object:
         return self._theory

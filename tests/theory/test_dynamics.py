@@ -9,7 +9,7 @@ import theory
 from fwba_jax import Cell, losses, predict, simulate
 from fwba_jax.rules import RULES, Descent
 from theory import Gaussians, Group, synthetic
-from theory._dynamics import paths
+from theory._dynamics.two_class import paths
 
 DATA = synthetic(weak=64)
 
@@ -82,7 +82,9 @@ def test_many_rows_on_few_features():
 def test_finer_slices_change_little(monkeypatch):
     cells = [Cell(synthetic(weak=weak), 1000) for weak in (16, 64, 256)]
     usual, cut = predict(cells).predicted_bias, paths.cut
-    monkeypatch.setattr(paths, "cut", lambda n, e, s, count, stops: cut(n, e, s, 4 * count, stops))
+    monkeypatch.setattr(
+        paths, "cut", lambda training, count, stops: cut(training, 4 * count, stops)
+    )
     assert 0 < (predict(cells).predicted_bias - usual).abs().max() < 0.002
 
 
@@ -113,8 +115,7 @@ def test_a_prediction_does_not_depend_on_those_beside_it():
         (RULES["sgd"], synthetic(prior=0.95), 100, "rows of each class"),
         (RULES["sgd-squared-hinge"], DATA, 100, "overshoot"),
         (Descent(loss=lambda margin: jnp.exp(-margin)), DATA, 100, "overshoot"),
-        (Descent(epochs=500), DATA, 100, "25 epochs"),
-        (RULES["sgd-averaged"], DATA, 100, "averaging"),
+        (Descent(epochs=5000), DATA, 100, "1,024 epochs"),
     ],
 )
 def test_where_it_does_not_hold_it_refuses(rule, data, n, message):

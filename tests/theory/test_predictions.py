@@ -11,8 +11,8 @@ import fwba_jax
 import theory
 from fwba_jax.rules import RULES
 from tests.helpers import PenalizedIntercept
-from theory import _ridge
 from theory._quadrature import margins
+from theory._ridge import two_class
 
 SETTINGS = [
     {"weak": 16, "prior": 0.8},
@@ -136,12 +136,10 @@ def test_requests_out_of_range_are_refused():
         theory.predict_one_pass(theory.synthetic(weak=4), 100)
     with pytest.raises(theory.NoPrediction, match="step"):
         theory.predict_one_pass(theory.synthetic(), 100, learning_rate=10)
-    with pytest.raises(theory.NoPrediction, match="plain steps"):
-        RULES["adam"].predict(theory.synthetic(), 100)
 
 
 def test_a_solver_that_fails_says_so(monkeypatch):
-    monkeypatch.setattr(_ridge, "_residuals", lambda states, **_: np.cosh(states))
+    monkeypatch.setattr(two_class, "_residuals", lambda states, **_: np.cosh(states))
     with pytest.raises(theory.NoPrediction, match="could not be solved"):
         theory.predict_ridge(theory.synthetic(), 100)
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from theory._checks import Mistake, NoPrediction
 from theory._distribution import Floats
@@ -23,7 +22,9 @@ class Loss(NamedTuple):
 
 _SMOOTH = np.array([-30, -14, -7, -3, 0, 3, 7, 14, 30.0])
 _NAMED = {
-    "logistic": Loss(lambda margin: expit(-margin), 14, _SMOOTH, blur=0.1),
+    "logistic": Loss(
+        lambda margin: 1 / (1 + np.exp(np.minimum(margin, 700))), 14, _SMOOTH, blur=0.1
+    ),
     "hinge": Loss(lambda margin: 1.0 * (margin <= 1), 1, np.array([1.0])),
     "perceptron": Loss(lambda margin: 1.0 * (margin <= 0), 0, np.array([0.0])),
     "modified_huber": Loss(lambda margin: np.clip(2 - 2 * margin, 0, 4), 1, np.array([-1, 1.0])),

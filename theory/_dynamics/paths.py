@@ -1,118 +1,98 @@
-"""Predicted trajectories of SGD, each accepted only if a coarser solution agrees with it."""
+"""Predicted trajectories of gradient descent, each accepted only if a coarser solution agrees."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from theory import _confusion
 from theory._checks import NoPrediction
-from theory._distribution import Floats, Gaussians
-from theory._dynamics import validity
+from theory._distribution import Gaussians, Mixture, as_gaussians, as_mixture
+from theory._dynamics import resolution, validity
 from theory._dynamics.losses import Loss, loss_of
-from theory._dynamics.slices import cut
-from theory._dynamics.solve import Solution, Training
-from theory._dynamics.weights import Kinds
-from theory._linear import from_scores
+from theory._dynamics.solve import Solution
+from theory._dynamics.training import Training
+from theory._dynamics.trajectory import MOST_STOPS, Path, Trajectory, interpolate
+from theory._dynamics.two_class import paths as two_class
 
-_AGREEMENT = 0.004  # between two solutions, of which the finer has under half the error
-_LEVELS = 4  # each has twice the slices and sampled rows of the one before
-_ROWS = (509, 1021, 2039, 4093, 8191)
-_MOST_STOPS = 64  # past these, steps are read off between the slices' edges
-_BYTES_AT_ONCE = 1e8
+__all__ = ["Trajectory", "predict_paths"]  # pickles look for Trajectory here
 
-
-class Trajectory(NamedTuple):
-    """The mean bias, accuracy and intercept after each number of steps."""
-
-    step: Any
-    bias: Any
-    accuracy: Any
-    intercept: Any
-
-
-class Path(NamedTuple):
-    """A trajectory that is NaN at the steps for which `why_not` has a reason."""
-
-    trajectory: Trajectory
-    why_not: np.ndarray
-
-    @classmethod
-    def refused(cls, steps: Sequence[int], reason: str) -> "Path":
-        trajectory = Trajectory(np.array(steps), *np.full((3, len(steps)), np.nan))
-        return cls(trajectory, np.full(len(steps), reason, object))
-
-    def trusted(self) -> Trajectory:
-        if reason := self.why_not[self.trajectory.step.argmax()]:
-            raise NoPrediction(reason)
-        return self.trajectory
+# Between two solutions, of which the finer has under half the error.
+_BIAS_AGREEMENT, _MIXTURE_AGREEMENT, _ACCURACY_AGREEMENT = 0.005, 0.008, 0.012
+_TABLE_POINTS = 16381
 
 
 def predict_paths(
-    distributions: Sequence[Gaussians], training: Training, steps: Sequence[int]
+    distributions: Sequence[Gaussians | Mixture],
+    training: Training,
+    steps: Sequence[int],
+    *,
+    slow: bool = True,
 ) -> list[Path]:
-    """Each distribution's trajectory. They are solved together only because that is faster."""
+    """Each distribution's predictions after `steps`. Unless `slow`, costly ones are skipped."""
     paths: dict[int, Path] = {}
-    by_count: dict[int, dict[int, Kinds]] = defaultdict(dict)
+    simple: dict[int, Gaussians] = {}
     try:
         loss = loss_of(training.loss)
     except NoPrediction as error:
-        return [Path.refused(steps, str(error))] * len(distributions)
-    epochs = min(training.epochs, validity.MOST_EPOCHS)
-    largest = cut(training.n, epochs, training.schedule, 8, ()).rates.max()
+        return [Path.refused(as_mixture(each), steps, str(error)) for each in distributions]
     for place, distribution in enumerate(distributions):
+        mixture = as_mixture(distribution)
         try:
-            kinds = Kinds.of(distribution)
-            validity.check(kinds, training, loss, largest)
-            by_count[len(kinds.counts)][place] = kinds
+            validity.check(mixture, training, loss)
+            if two_class.covers(training) and (gaussians := as_gaussians(distribution)):
+                simple[place] = gaussians
+            else:
+                paths[place] = _refine_until_stable(mixture, training, loss, np.array(steps), slow)
         except NoPrediction as error:
-            paths[place] = Path.refused(steps, str(error))
-    for alike in by_count.values():
-        paths |= _refine_until_stable(alike, training, loss, np.array(steps))
+            paths[place] = Path.refused(mixture, steps, str(error))
+    paths |= two_class.predict_paths(simple, training, loss, np.array(steps))
     return [paths[place] for place in range(len(distributions))]
 
 
 def _refine_until_stable(
-    waiting: dict[int, Kinds], training: Training, loss: Loss, steps: np.ndarray
-) -> dict[int, Path]:
-    paths, coarse = {}, _solve_at_level(waiting, training, loss, steps, 0)
-    for level in range(1, _LEVELS):
-        fine, unsettled = _solve_at_level(waiting, training, loss, steps, level), {}
-        for place, (values, differ) in fine.items():
-            apart = ~(np.abs(values - coarse[place][0])[:2].max(axis=0) <= _AGREEMENT)
-            why_not = np.full(len(steps), "", object)
-            why_not[apart], why_not[differ] = validity.UNSOLVED, validity.RUNS_DIFFER
-            values = np.where(apart | differ, np.nan, values)
-            paths[place] = Path(Trajectory(steps, *values), why_not)
-            if (apart & ~differ).any():
-                unsettled[place] = waiting[place]
-        waiting, coarse = unsettled, fine
-    return paths
+    mixture: Mixture, training: Training, loss: Loss, steps: np.ndarray, slow: bool
+) -> Path:
+    stops = np.unique(steps)
+    if len(stops) > MOST_STOPS and not training.optimizer:
+        stops = np.unique(stops[np.linspace(0, len(stops) - 1, MOST_STOPS).round().astype(int)])
+    coarsest, *finer = resolution.affordable(mixture, training, stops, slow=slow)
+    path = _solve(mixture, training, loss, coarsest, stops)
+    for each in finer:
+        coarse, path = path, _solve(mixture, training, loss, each, stops)
+        gap = path.tables - coarse.tables
+        biases = (gap.sum(axis=2) - gap.sum(axis=3)) / np.bincount(
+            mixture._groups, mixture._shares
+        )[:, None]
+        agree = np.abs(biases).max(axis=(1, 2)) <= (
+            _BIAS_AGREEMENT if biases[0].size == 2 else _MIXTURE_AGREEMENT
+        )
+        agree &= np.abs(np.einsum("sgkk->s", gap)) <= _ACCURACY_AGREEMENT
+        unsettled = ~agree & (path.why_not == "")
+        path.why_not[unsettled] = validity.UNSOLVED
+        if not unsettled[stops >= stops[-1] // 2].any():
+            break
+    # A step between two stops holds only if both do.
+    after, before = np.searchsorted(stops, steps), np.searchsorted(stops, steps, "right") - 1
+    why_not = np.where(path.why_not[after] == "", path.why_not[before], path.why_not[after])
+    tables, intercepts = (interpolate(steps, stops, a) for a in (path.tables, path.intercepts))
+    return Path(steps, tables, intercepts, why_not)
 
 
-def _solve_at_level(
-    cells: dict[int, Kinds], training: Training, loss: Loss, steps: np.ndarray, level: int
-) -> dict[int, tuple[Floats, np.ndarray]]:
-    """Solve at one resolution: bias, accuracy and intercept, and where runs differ too much."""
-    if not cells:
-        return {}
-    stops = steps.tolist() if training.epochs > 1 and len(steps) <= _MOST_STOPS else ()
-    # One pass needs no sampled rows, so fine slices cost little.
-    per_epoch = 16 if training.epochs == 1 else 4 if len(steps) <= _MOST_STOPS else 8
-    slices = cut(training.n, training.epochs, training.schedule, per_epoch << level, stops)
-    rows = _ROWS[level + (training.epochs > 5)]
-    kinds = len(next(iter(cells.values())).counts)
-    each = 16 * (kinds + 4) * len(slices.edges) ** 2 + 20 * rows * training.epochs**2
-    at_once, places, found = int(np.clip(_BYTES_AT_ONCE // each, 1, 16)), list(cells), {}
-    for first in range(0, len(places), at_once):
-        batch = places[first : first + at_once]
-        stacked = Kinds(*map(np.array, zip(*(cells[place] for place in batch), strict=True)))
-        solution = Solution(stacked, training, loss, slices, rows)
-        margins, spreads = solution.margins.T, np.sqrt(solution.variances.T)
-        measures = from_scores(solution.kinds.shares[:, 1:], -margins[0], margins[1], *spreads)
-        differ = validity.runs_differ(solution).T
-        by_cell = np.stack([*measures, solution.intercept.T, differ], axis=1)
-        for place, lines in zip(batch, by_cell, strict=True):
-            values = np.array([np.interp(steps, slices.edges, line) for line in lines])
-            found[place] = values[:3], values[3] > 0
-    return found
+def _solve(
+    mixture: Mixture,
+    training: Training,
+    loss: Loss,
+    level: resolution.Resolution,
+    stops: np.ndarray,
+) -> Path:
+    try:
+        with np.errstate(all="ignore"):  # a solution that overflows is refused
+            solution = Solution(mixture, training, loss, level)
+            means, covariances, intercepts = map(
+                np.array, zip(*map(solution.model, stops), strict=True)
+            )
+            tables = _confusion.from_scores(mixture, means, covariances, _TABLE_POINTS)
+            doubts = [validity.doubt(mixture, training, solution.history, stop) for stop in stops]
+            return Path(stops, tables, intercepts, np.array(doubts, object))
+    except np.linalg.LinAlgError:
+        return Path.refused(mixture, stops.tolist(), "")

@@ -1,125 +1,182 @@
-"""Averages of the loss's slope over training rows, allowing for each row's earlier visits.
+"""Averages of the loss's gradient over sampled training rows, allowing for their earlier visits.
 
-Scores here are margins. The classes of all the distributions being solved lie along one axis, y.
+Rows come in cohorts, whose members are visited in the same slice of each epoch and so share the
+covariance of their scores. Arrays have the axes component, cohort, output and row. An axis over
+earlier visits or slices holds every output of each.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from theory._distribution import Floats
-from theory._dynamics.losses import Loss
-from theory._dynamics.slices import Slices
-from theory._quadrature import lattice, panels
+from theory._dynamics.training import Slices, Training
+from theory._matrices import extend_factor
+from theory._mixture import Floats
+from theory._quadrature import normal_points
 
-_GAUSSIAN_EDGES = np.array([-8, -5.5, -3.5, -2, -1, 0, 1, 2, 3.5, 6])
-_ROOT_2_PI = (2 * np.pi) ** 0.5
-_JITTER = 1e-3  # the share of a score's variance kept independent of its earlier values
+_JITTER = 1e-3
+_NOISE_ROWS = 96  # of each cohort are enough to draw the noise of the mean gradient
 
 
-class Averages(NamedTuple):
-    """Averages of the pull f now: E[f], and for each slice t, -E[df / dh(t)] and r E[f f(t)]."""
+class Gradient(NamedTuple):
+    """A slice's averages of the pull f, minus the loss's slope: a row for each component."""
 
-    pull: Floats
-    curvature: Floats
-    products: Floats
+    mean: Floats  # F
+    curvature: Floats  # Gamma: minus its response to the scores at each slice so far
+    covariance: Floats  # U: the covariance of its noise with that of each slice so far
+    noise: Floats  # draws of that noise, one for each sampled run
+    count_noise: Floats  # the same draws for a pull of 1
+    active: float  # the effective number of rows that pull in one batch
 
 
-def unseen_averages(loss: Loss, means: Floats, spreads: Floats) -> Floats:
-    """E[f], -E[f'] and E[f^2] of the pull f on a row never seen, whose margin is normal.
+class Cohorts(NamedTuple):
+    """The cohorts that slice s visits: places `starts[s]` to `stops[s]` of its epoch's order."""
 
-    The first axis holds nearly equal means and spreads, which share one set of nodes.
-    """
-    edges = means[0, ..., None] + spreads[0, ..., None] * _GAUSSIAN_EDGES
-    nodes, widths = panels(edges, loss.bends, 4)
-    z = (nodes - means[..., None]) / spreads[..., None]
-    weights, pull = np.exp(-0.5 * z * z) * widths, loss.pull(nodes)
-    sums = np.vecdot(weights, pull), -np.vecdot(weights * z, pull) / spreads
-    return np.array([*sums, np.vecdot(weights, pull**2)]) / weights.sum(-1)
+    starts: np.ndarray
+    stops: np.ndarray
+    total: int
+    usual: int  # the number in a slice of the usual size
+
+    @classmethod
+    def of(cls, training: Training, slices: Slices, usual: int, per_epoch: int) -> "Cohorts":
+        """Deal cohorts to slices in proportion to their rows."""
+        full, short = divmod(training.n, training.batch_size)
+        ratio = short / training.batch_size * min(1, per_epoch / full)
+        if full == 1 and not short:
+            usual = 1
+        # The rows of a short batch leave larger marks, so their share must come out nearly right.
+        while full <= per_epoch and abs(round(usual * ratio) - usual * ratio) > usual * ratio / 6:
+            usual += 1
+        in_full = usual * min(full, per_epoch)
+        total, first = in_full + round(usual * ratio), slices.edges[:-1] % training.epoch_steps
+        last = first + slices.sizes
+        starts, stops = (np.round(at / full * in_full).astype(int) for at in (first, last))
+        return cls(starts, np.where(last == training.epoch_steps, total, stops), total, usual)
 
 
 class Rows:
-    """A quasi-random sample of training rows, each visited at one random time in every epoch.
-
-    A row's scores are the effect of its own visits plus `factor @ normals`, where `factor` is the
-    Cholesky factor of their covariance. Its inverse is kept, and grows by a line each epoch.
-    """
+    """A sample of each component's training rows, followed through every epoch."""
 
     def __init__(
-        self, loss: Loss, slices: Slices, n: int, epochs: int, classes: int, count: int
+        self,
+        training: Training,
+        slices: Slices,
+        cohorts: Cohorts,
+        shares: Floats,
+        pull: Callable[[np.ndarray], np.ndarray],
+        shape: tuple[int, int, int],
+        rng: np.random.Generator,
     ) -> None:
-        self._loss, points = loss, lattice(count, 2 * epochs)
-        steps = (np.arange(epochs)[:, None] + points[1::2]) * n
-        self._visits = np.searchsorted(slices.edges, steps, "right") - 1
-        self._rates = slices.rates[self._visits]
-        self._uniforms, self._normals = points[::2], ndtri(points[::2])
-        self._inverse = np.zeros((epochs, epochs, classes, count))
-        # For each visit: its step times its pull; and the scores times their inverse covariance.
-        self._pushes, self._whitened = np.zeros((2, epochs, classes, count))
-        self._epoch = 0
-
-    def first_visit(self, now: int, means: Floats, variances: Floats) -> None:
-        """Record the rows that this slice of the first epoch visits."""
-        if len(own := np.flatnonzero(self._visits[0] == now)):
-            self._record(0, own, means[:, None], self._unexplained(variances[:, None], 0))
+        """`shape` counts the outputs, a component's rows in one slice, and the sampled runs."""
+        outputs, rows, runs = shape
+        self._training, self._cohorts, self._pull, self._rng = training, cohorts, pull, rng
+        self._shares, self._size = shares, max(16, rows // cohorts.usual)
+        self._epochs = slices.edges[:-1] // training.epoch_steps
+        self._counts = np.diff(training.rows_before(slices.edges))
+        # With an optimizer, U is factorized, and this keeps it a Gram matrix despite rounding.
+        density = (cohorts.stops - cohorts.starts) / self._counts
+        self._density = np.sqrt(density) if training.optimizer else np.ones(len(density))
+        self._orders = rng.permuted(np.tile(np.arange(cohorts.total), (training.epochs, 1)), axis=1)
+        self._visits = np.zeros((cohorts.total, training.epochs), int)
+        lead, width = (len(shares), cohorts.total), (training.epochs - 1) * outputs
+        self._inverse = np.zeros((*lead, width, width))
+        self._normals, self._pulls = np.zeros((2, *lead, width, self._size), np.float32)
+        self._signs = self._draw_signs((*lead, runs))
+        self._mixing = rng.standard_normal((min(self._size, _NOISE_ROWS), runs), np.float32)
+        self._mixing /= np.sqrt((self._mixing**2).sum(axis=0))
 
     def visit(
-        self, epoch: int, now: int, means: Floats, covariance: Floats, response: Floats
-    ) -> Averages:
-        """Record the rows that this slice of a later epoch visits, and average over all.
+        self, now: int, means: Floats, covariance: Floats, response: Floats, growth: float
+    ) -> Gradient:
+        """Average over the rows of slice `now`, and record their visit.
 
-        `covariance` and `response` are those of the present score with each slice so far.
+        `covariance` and `response` are those of an unseen row's scores with each slice so far.
+        The scores are expected to be `growth` times as large in the middle of the slice.
         """
-        past, inverse = self._visits[:epoch], self._inverse[:epoch, :epoch]
-        if epoch > self._epoch:
-            self._epoch = epoch
-            self._whitened = np.einsum("jlyp,jp->lyp", inverse, self._normals[:epoch])
-        line = np.einsum("jlyp,ylp->jyp", inverse, covariance.take(past, axis=1))
-        novel = self._unexplained(covariance[:, now, None], np.einsum("jyp,jyp->yp", line, line))
-        center = means[:, None] + np.einsum("jyp,jp->yp", line, self._normals[:epoch])
-        center += np.einsum("ylp,lyp->yp", response.take(past, axis=1), self._pushes[:epoch])
-        regression = np.einsum("jyp,jlyp->lyp", line, inverse)
+        epoch, (components, outputs) = self._epochs[now], means.shape
+        chosen, own = self._choose(now)
+        past, width = self._visits[chosen, :epoch], epoch * outputs
+        columns = (past[..., None] * outputs + np.arange(outputs)).reshape(len(chosen), width)
+        inverse = self._inverse[:, _as_index(chosen), :width, :width]
+        normals, pulls = (a[:, _as_index(chosen), :width] for a in (self._normals, self._pulls))
+        cross, present = covariance[..., columns].swapaxes(1, 2), covariance[:, None, :, -outputs:]
+        factor = extend_factor(inverse, cross, present, _JITTER)
+        per_row = 1 / self._counts[columns // outputs][:, None]
+        marks = (response[..., columns].swapaxes(1, 2) * per_row).astype(np.float32) @ pulls
 
-        own = np.flatnonzero(self._visits[epoch] == now)
-        self._record(epoch, own, center[:, own], novel[:, own])
-        self._inverse[epoch, :epoch][..., own] = -regression[..., own] / novel[:, own]
-        return self._averages(epoch, now, center, novel, regression)
+        z = self._draw_normals((components, len(chosen), outputs, self._size))
+        fresh = factor.own.astype(np.float32) @ z
+        scores = factor.line.astype(np.float32) @ normals + fresh
+        scores += marks + means[:, None, :, None].astype(np.float32)
+        pull, mirrored = self._pull(growth * scores), self._pull(growth * (scores - 2 * fresh))
+        if epoch + 1 < self._training.epochs:
+            mine, here = chosen[own], slice(width, width + outputs)
+            self._visits[mine, epoch] = now
+            self._inverse[:, mine, here, : width + outputs] = factor.inverse_line[:, own]
+            self._normals[:, mine, here], self._pulls[:, mine, here] = z[:, own], pull[:, own]
 
-    def _unexplained(self, variance: Floats, explained: Floats | float) -> Floats:
-        """The standard deviation of a row's score, given its scores at earlier visits."""
-        floor = _JITTER * variance + self._loss.blur**2 + 1e-300
-        return np.sqrt(np.maximum(variance - explained, 0) + floor)
+        # Stein's lemma gives derivatives as correlations with the normals, so any loss will do.
+        # Mirroring the new normals separates their effect from that of the earlier ones.
+        slope = ((pull - mirrored) @ z.mT / 2) @ factor.own_inverse
+        even = (pull + mirrored) / 2
+        even -= even.mean(axis=-1, keepdims=True)
+        slopes = (even @ normals.mT) @ inverse * (1 + 1 / self._size) - slope @ factor.regression
+        products = pull @ pulls.mT * per_row
+        products *= self._density[now] / self._density[columns // outputs][:, None]
+        lines = np.zeros((2, components, outputs, (now + 1) * outputs))
+        for cohort, where in enumerate(columns):
+            lines[..., where] += [-slopes[:, cohort], products[:, cohort]]
+        lines[0, ..., -outputs:] = -slope.sum(axis=1)
+        lines[1, ..., -outputs:] = (pull @ pull.mT).sum(axis=1, dtype=float) / self._counts[now]
+        lines *= self._shares[:, None, None] / (len(chosen) * self._size)
+        mean = self._shares[:, None] * pull.mean(axis=(1, 3), dtype=float)
+        noise, count_noise = self._draw_noise(now, chosen, own, pull)
+        return Gradient(mean, lines[0], lines[1], noise, count_noise, self._active(pull))
 
-    def _record(self, epoch: int, own: np.ndarray, center: Floats, spread: Floats) -> None:
-        pulls = self._loss.pull(center + spread * self._normals[epoch, own])
-        self._pushes[epoch][:, own] = self._rates[epoch, own] * pulls
-        self._inverse[epoch, epoch][:, own] = 1 / spread
+    def _choose(self, now: int) -> tuple[np.ndarray, slice]:
+        """The cohorts to average over, and which of them the slice really visits.
 
-    def _averages(
-        self, epoch: int, now: int, center: Floats, novel: Floats, regression: Floats
-    ) -> Averages:
-        # Only scores under the loss's reach pull, so draw from those and weight by their chance.
-        limit = np.clip((self._loss.reach - center) / novel, -30, 30)
-        chance = ndtr(limit)
-        z = ndtri(chance * self._uniforms[epoch])
-        pull = self._loss.pull(center + novel * z)
-        weighted = chance * pull
-        # Stein's lemma gives derivatives as correlations with the scores, so any loss will do. That
-        # of a constant pull is known, which leaves only the difference from it to the points.
-        usual = self._loss.pull(center + novel * np.minimum(limit - 0.5, 0))
-        slope = chance * (pull - usual) * z - usual * np.exp(-0.5 * limit**2) / _ROOT_2_PI
-        slope /= novel
-        mean = weighted.mean(axis=1, keepdims=True)
+        A small slice borrows its neighbors' cohorts, and does not record their visit.
+        """
+        starts, stops, total, usual = self._cohorts
+        count = max(stops[now] - starts[now], 1 if self._training.optimizer else usual)
+        first = min(starts[now], total - count)
+        chosen = self._orders[self._epochs[now], first : first + count]
+        return chosen, slice(starts[now] - first, stops[now] - first)
 
-        classes, count = center.shape
-        places = (self._visits[:epoch, None] + (now + 1) * np.arange(classes)[:, None]).ravel()
-        curvature, products = (
-            np.bincount(places, values.ravel(), classes * (now + 1)).reshape(classes, -1)
-            for values in (
-                regression * slope - self._whitened * (weighted - mean),
-                self._pushes[:epoch] * weighted,
-            )
+    def _draw_normals(self, shape: tuple[int, int, int, int]) -> np.ndarray:
+        """Evenly spread normals for each component, dealt to its rows in a random order."""
+        components, cohorts, outputs, size = shape
+        points = normal_points(cohorts * size, outputs)[::-1].astype(np.float32)
+        drawn = np.array(
+            [points.take(self._rng.permutation(cohorts * size), 1) for _ in range(components)]
         )
-        curvature[:, now], products[:, now] = -slope.sum(axis=1), np.vecdot(weighted, pull)
-        return Averages(mean[:, 0], curvature / count, products / count)
+        drawn *= self._draw_signs((components, outputs, 1))
+        return drawn.reshape(components, outputs, cohorts, size).swapaxes(1, 2)
+
+    def _draw_signs(self, shape: tuple[int, ...]) -> np.ndarray:
+        return 2 * self._rng.integers(2, size=shape, dtype=np.int8) - 1
+
+    def _draw_noise(
+        self, now: int, chosen: np.ndarray, own: slice, pull: np.ndarray
+    ) -> tuple[Floats, Floats]:
+        """Sums of the pulls with random coefficients, which a row keeps from epoch to epoch."""
+        signs = self._draw_signs((len(pull), len(chosen), self._signs.shape[-1]))
+        signs[:, own] = self._signs[:, chosen[own]]
+        scale = np.sqrt(self._shares / (self._counts[now] * len(chosen)))[:, None]
+        sums = (pull[..., : len(self._mixing)] @ self._mixing * signs[:, :, None]).sum(axis=1)
+        return scale[:, None] * sums, scale * signs.sum(axis=1) * self._mixing.sum(axis=0)
+
+    def _active(self, pull: np.ndarray) -> float:
+        squares = np.einsum("cjkm,cjkm->cjm", pull, pull).reshape(len(pull), -1).astype(float)
+        second, fourth = (
+            self._shares @ squares.mean(axis=1),
+            self._shares @ (squares**2).mean(axis=1),
+        )
+        return self._training.batch_size * second**2 / (fourth + 1e-300)
+
+
+def _as_index(cohorts: np.ndarray) -> np.ndarray | slice:
+    """An index that copies nothing when there is one cohort, as with full batches."""
+    return slice(cohorts[0], cohorts[0] + 1) if len(cohorts) == 1 else cohorts

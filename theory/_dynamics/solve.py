@@ -1,167 +1,160 @@
-"""The mean-field equations of SGD for two classes, solved forward in time, slice by slice."""
+"""The mean-field equations of gradient descent on a mixture, solved forward in time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from theory._distribution import SIGNS, Floats
-from theory._dynamics import fluctuations, weights
 from theory._dynamics.losses import Loss
-from theory._dynamics.rows import Averages, Rows, unseen_averages
-from theory._dynamics.slices import Schedule, Slices
-from theory._dynamics.weights import Kinds
-
-# Finite-difference steps in the four unknowns: each class's mean margin and its spread.
-_NUDGE = 1e-5
-_NUDGES = _NUDGE * np.vstack([np.zeros(4), np.eye(4)]).reshape(5, 2, 2).swapaxes(0, 1)[:, :, None]
-
-
-class Training(NamedTuple):
-    n: int
-    epochs: int
-    loss: Any  # a name, or a function of the margin
-    schedule: Schedule
-    alpha: float
-    intercept_rate: float
+from theory._dynamics.resolution import Resolution
+from theory._dynamics.rows import Gradient, Rows
+from theory._dynamics.runs import Runs
+from theory._dynamics.training import Training
+from theory._dynamics.weights import Moment, PlainWeights, SampledWeights
+from theory._matrices import mix
+from theory._mixture import Blocks, Floats, Mixture
 
 
-class _SliceEnd(NamedTuple):
-    margins: Floats
-    variances: Floats
-    intercept: Floats
-    force: Floats
-    weights: weights.Outcome
-    fluctuations: fluctuations.Outcome
+class History(NamedTuple):
+    """What the checks of validity need, after each slice."""
+
+    step: np.ndarray
+    means: Floats  # of a new row's scores, by component and output
+    variances: Floats  # of those scores
+    between_runs: Floats  # the part of `variances` that is the mean's, between runs
+    active: Any  # the effective number of rows that have a gradient, in a batch
+    saturation: Any  # how far the optimizer's step is from linear
+    unevenness: Any  # the relative variance of `variances` between runs
 
 
 class Solution:
-    """The mean margins, their variances and the intercept, by slice edge, distribution and class.
-
-    A distribution whose equations cannot be solved has NaN from then on.
-    """
+    """The mean and covariance of a new row's scores, at every edge of the slices."""
 
     def __init__(
-        self, kinds: Kinds, training: Training, loss: Loss, slices: Slices, rows: int
+        self, mixture: Mixture, training: Training, loss: Loss, resolution: Resolution
     ) -> None:
-        self.kinds, self.training, self.loss, self.slices = kinds, training, loss, slices
-        moments, cells = len(slices.edges), len(kinds.shares)
-        self.margins, self.variances, self._forces = np.zeros((3, moments, cells, 2))
-        self.intercept = np.zeros((moments, cells))
-        self.between_runs = np.zeros((moments, cells, 2, 2))  # the mean margins' covariance
-        self._weights = weights.Weights(kinds, moments)
-        self._fluctuations = fluctuations.Fluctuations(kinds, training.intercept_rate, moments)
-        self.lever = self._fluctuations.lever
-        if training.epochs > 1:
-            self._rows = Rows(loss, slices, training.n, training.epochs, 2 * cells, rows)
-        with np.errstate(all="ignore"):
-            for now in range(moments - 1):
-                self._advance(now)
+        slices, cohorts, count, runs, pairs, seed = resolution
+        self._blocks = blocks = Blocks.of(mixture)
+        self._outputs = outputs = mixture._outputs
+        self._training, self._shares, self.slices = training, mixture._shares, slices
+        pull, rng = _pull_of(mixture, loss, training.softmax), np.random.default_rng(seed)
+        self._rows = Rows(
+            training, slices, cohorts, self._shares, pull, (outputs, count, runs), rng
+        )
+        self._runs = Runs(blocks, training, slices, outputs, runs)
+        self._weights = (
+            SampledWeights(blocks, training, outputs, pairs, rng)
+            if training.optimizer
+            else PlainWeights(blocks, training, slices, outputs)
+        )
+        # C and R: how the present scores covary with earlier ones, and respond to a row's gradient.
+        self._covariance = self._response = np.zeros((len(self._shares), outputs, outputs))
+        self._covariances = [self._covariance]
+        self._noises, self._active = np.zeros((2, len(slices.sizes)))
+        records = [self._advance(now) for now in range(len(slices.sizes))]
+        self.history = History(*map(np.array, zip(*records, strict=True)))
 
-    def _advance(self, now: int) -> None:
-        """Take one slice. The weights can relax many times within it, so the averages of an unseen
-        row are solved for implicitly; what earlier visits add to them is held fixed."""
-        size, rate = self.slices.sizes[now], self.slices.rates[now]
-        weight = size * rate * self.kinds.shares
-        noise_step = self.slices.squares[now] / rate if rate else 0.0
-        start = np.array([self.margins[now], np.sqrt(self.variances[now])])
-        moved = bool(self.slices.rates[:now].any())
-        if moved:
-            new = unseen_averages(self.loss, *(start[:, None] + _NUDGES * start[1]))
+    def _advance(self, now: int) -> History:
+        """Take one slice: the rows give a gradient, and the weights give new scores."""
+        outputs, runs, growth = self._outputs, self._runs, self._growth(now)
+        means = runs.scores[:, now * outputs : (now + 1) * outputs, 0]
+        gradient = self._rows.visit(now, means, self._covariance, self._response, growth)
+        # One against the rest, outputs do not affect each other; any such estimate is noise.
+        coupled = 1 if self._training.softmax else np.tile(np.eye(outputs), now + 1)
+        gradient.curvature[:] *= coupled
+        # The implicit step will allow for the change of the scores, so take their growth back out.
+        curvature = gradient.curvature[..., -outputs:]
+        curvature /= growth
+        gradient.mean[:] += (growth - 1) * np.vecdot(curvature, means[:, None])
+        moment = self._weights.advance(now, gradient, runs.push(gradient))
+        moment.response[:] *= coupled
+        runs.advance(now, gradient, moment)
+
+        width = (now + 2) * outputs
+        weights, scores = runs.means[:, :width], runs.scores[:, :width]
+        products = moment.scatter + weights[:, -outputs:, None] * weights[:, None]
+        between_runs = scores[:, -outputs:, 1:] @ scores[..., 1:].mT / (scores.shape[-1] - 1)
+        noise = self._blocks.variances.T * self._blocks.counts
+        self._covariance = mix(noise, products) + between_runs
+        self._response = mix(noise, moment.response)
+        kept = width if self._training.averaged else outputs
+        self._covariances.append(self._covariance[..., -kept:].copy())
+        own, theirs = (
+            np.einsum("ckk->ck", a[..., -outputs:]) for a in (self._covariance, between_runs)
+        )
+        unevenness = self._unevenness(now, gradient, moment) / (self._shares @ own.sum(axis=1)) ** 2
+        saturation = self._weights.saturation
+        return History(
+            self.slices.edges[now + 1],
+            scores[:, -outputs:, 0],
+            own,
+            theirs,
+            gradient.active,
+            saturation,
+            unevenness,
+        )
+
+    def _growth(self, now: int) -> float:
+        """How much larger the scores will be in the middle of a slice, from their trend so far."""
+        sizes = self.slices.sizes
+        if now < 2 or sizes[now] == 1:
+            return 1.0
+        before, after = (
+            np.einsum("ckk->", c[..., -self._outputs :]) for c in self._covariances[-2:]
+        )
+        change = np.log(after / before) / 2 if before else 0.0
+        return float(np.exp(np.clip(change * (sizes[now] - 1) / 2 / sizes[now - 1], -0.2, 0.2)))
+
+    def _unevenness(self, now: int, gradient: Gradient, moment: Moment) -> float:
+        """How much the scores' variance varies between runs; each active row adds a part to it."""
+        self._noises[now] = np.einsum("ckk->", gradient.covariance[..., -self._outputs :])
+        self._active[now] = gradient.active * self.slices.sizes[now]
+        reach = self._blocks.counts * (self._blocks.variances @ self._shares) ** 2
+        kept = (reach @ (moment.response**2).sum(axis=1)).reshape(now + 1, -1).mean(axis=1)
+        return ((kept * self._noises[: now + 1]) ** 2 / (self._active[: now + 1] + 1e-300)).sum()
+
+    def model(self, step: int) -> tuple[Floats, Floats, Floats]:
+        """The scores' means and covariances, and the intercept, after `step` steps.
+
+        An averaged model is the mean over the second half of those steps.
+        """
+        edges, outputs = self.slices.edges, self._outputs
+        last = int(np.searchsorted(edges, step))
+        shares = np.zeros(last + 1)
+        if self._training.averaged and step:
+            sizes = self.slices.sizes[:last] * (edges[:last] >= step // 2)
+            shares[1:] += (sizes + (sizes > 0)) / 2
+            shares[:-1] += (sizes - (sizes > 0)) / 2
+            shares /= shares.sum()
+            covariance = self._mean_covariance(shares)
         else:
-            pull = self.loss.pull(start[0])
-            new = np.array([pull, 0 * pull, pull**2])[:, None]
-        activity, fixed = self._begin(now, weight, new[:, 0])
+            shares[last], covariance = 1, self._covariances[last][..., -outputs:]
+        width = (last + 1) * outputs
+        means = shares @ self._runs.scores[:, :width, 0].reshape(len(covariance), -1, outputs)
+        return means, covariance, shares @ self._runs.means[-1, :width].reshape(-1, outputs)
 
-        def end(averages: Floats) -> _SliceEnd:
-            force, curvature, square = weight * (activity * averages + fixed[:, None])
-            square = noise_step * np.maximum(square, 0)
-            decay, noise = np.einsum("aicy,cky->aick", [curvature, square], self.kinds.variances)
-            decay += size * rate * self.training.alpha
-            ours = self._weights.outcome(size, force, decay / size, noise)
-            pushes = square[..., None] * np.eye(2) - force[..., None] * force[..., None, :] / size
-            runs = self._fluctuations.outcome(curvature, decay, pushes, ours.added)
-            intercept = self.intercept[now] + self.training.intercept_rate * force @ SIGNS
-            margins = ours.margins + intercept[..., None] * SIGNS
-            variances = ours.variances + np.maximum(np.einsum("icyy->icy", runs.covariance), 0)
-            return _SliceEnd(margins, variances, intercept, force, ours, runs)
-
-        if size > 1 and moved:
-            curvature = weight * activity * new[1, 0]
-            stiffness = np.einsum("cy,cky->ck", curvature, self.kinds.variances).max(axis=1)
-            stiffness += np.einsum("cy,cyy->c", curvature, self.lever)
-            late = (1 - 1 / size) * _mean_progress(stiffness)
-            new = _solve_implicit_step(self.loss, end, start, new, late[:, None])
-        last = end(new[:, :1])
-        self._weights.end(last.weights)
-        self._fluctuations.end(last.fluctuations)
-        self.margins[now + 1], self.variances[now + 1] = last.margins[0], last.variances[0]
-        self._forces[now], self.intercept[now + 1] = last.force[0], last.intercept[0]
-        self.between_runs[now + 1] = last.fluctuations.covariance[0]
-
-    def _begin(self, now: int, weight: Floats, new: Floats) -> tuple[Floats, Floats]:
-        """Start a slice. Training rows' averages are `activity` x an unseen row's + `fixed`."""
-        activity, fixed = np.ones_like(weight), np.zeros_like(new)
-        curvature, products = np.zeros((2, *weight.shape, now + 1))
-        pushes = np.zeros((now + 1, *self.lever.shape))
-        if seen := self._revisit_averages(now):
-            activity = np.clip(seen.pull / (new[0] + 1e-300), 0, 1)
-            fixed[::2] = [seen.pull, seen.products[..., now]] - activity * new[::2]
-            curvature, products = (weight[..., None] * part for part in seen[1:])
-            curvature[..., now] -= weight * activity * new[1]
-            products[..., now] = 0
-            # Every epoch has the same n rows, so their pushes covary by less than their product.
-            epoch_of = self.slices.edges // self.training.n
-            before = np.searchsorted(epoch_of, epoch_of[now])
-            pushes = np.moveaxis(products, -1, 0)[..., None] * np.eye(2)
-            force = (weight * seen.pull)[..., None] / self.training.n
-            pushes[:before] -= force * self._forces[:before, :, None]
-        memory, noise = self.kinds.variances @ curvature, self.kinds.variances @ products
-        self._weights.begin(now, memory, noise)
-        self._fluctuations.begin(now, curvature, memory, pushes, noise)
-        return activity, fixed
-
-    def _revisit_averages(self, now: int) -> Averages | None:
-        epoch, margins = self.slices.edges[now] // self.training.n, self.margins[now].ravel()
-        if not epoch:
-            if self.training.epochs > 1:
-                self._rows.first_visit(now, margins, self.variances[now].ravel())
-            return None
-        parts = np.add(self._weights.of_scores(now), self._fluctuations.of_scores(now))
-        seen = self._rows.visit(epoch, now, margins, *parts.reshape(2, -1, now + 1))
-        return Averages(*(part.reshape(-1, 2, *part.shape[1:]) for part in seen))
+    def _mean_covariance(self, shares: Floats) -> Floats:
+        """The covariance of the scores' average over the edges, weighted by `shares`."""
+        half = np.zeros_like(self._covariances[0])
+        for edge in np.flatnonzero(shares):
+            line = self._covariances[edge].reshape(*half.shape[:2], edge + 1, -1)
+            half += shares[edge] * (np.append(shares[:edge], shares[edge] / 2) @ line)
+        return half + half.mT
 
 
-def _solve_implicit_step(
-    loss: Loss, end: Callable[[Floats], _SliceEnd], start: Floats, averages: Floats, late: Floats
-) -> Floats:
-    """An unseen row's averages over a slice, consistent with the weights that they lead to.
+def _pull_of(mixture: Mixture, loss: Loss, softmax: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """Minus the loss's gradient, from scores by component, cohort, output and row."""
+    wanted = np.eye(len(mixture.classes), dtype=np.float32)[mixture._labels, -mixture._outputs :]
+    wanted = wanted[:, None, :, None]
 
-    They are taken the fraction `late` of the way through the slice, and found by Newton's method.
-    """
-    state = start
-    for _ in range(60):
-        margins, variances, *_ = end(averages)
-        spreads = np.sqrt(late * variances + (1 - late) * start[1] ** 2)
-        target = np.array([late * margins + (1 - late) * start[0], spreads])
-        misses = (state[:, None] - target) / state[1] + _NUDGES
-        misses = misses.transpose(2, 0, 3, 1).reshape(-1, 4, 5)
-        lost = ~(np.abs(misses).max(axis=(1, 2)) < 1e8)
-        misses[lost] = np.eye(4, 5, 1)
-        step = np.linalg.solve(misses[..., 1:] - misses[..., :1], -misses[..., :1])[..., 0]
-        move = _NUDGE * step.reshape(-1, 2, 2).swapaxes(0, 1)
-        # The tail changes fastest far from the boundary, until no row of the class pulls at all.
-        felt = np.abs(move[0]) * (1 + np.abs(state[0] / state[1])) * (averages[0, 0] > 1e-9)
-        length = np.maximum(felt / 3, 2 * np.abs(move[1])).max(axis=1, keepdims=True)
-        if (length < 0.1).all():
-            break
-        state = np.where(length < 0.1, state, state + move * state[1] / np.maximum(1, length))
-        averages = unseen_averages(loss, *(state[:, None] + _NUDGES * state[1]))
-    changes = np.einsum("aicy,ci->acy", averages[:, 1:] - averages[:, :1], step)
-    return np.where(lost[:, None] | (length >= 0.1), np.nan, averages[:, 0] + changes)[:, None]
+    def by_softmax(scores: np.ndarray) -> np.ndarray:
+        # The floor keeps subnormal numbers, which are very slow, out of the products.
+        chances = np.exp(np.maximum(scores - scores.max(axis=2, keepdims=True), -30))
+        return wanted - chances / chances.sum(axis=2, keepdims=True)
 
+    def against_the_rest(scores: np.ndarray) -> np.ndarray:
+        signs = 2 * wanted - 1
+        margins = np.minimum(signs * scores, np.float32(loss.reach + 16))
+        return signs * loss.pull(margins).astype(np.float32, copy=False)
 
-def _mean_progress(stiffness: Floats) -> Floats:
-    """How far an exponential decay has gone on average, as a share of its whole change."""
-    stiffness = np.maximum(stiffness, 1e-3)
-    return -1 / np.expm1(-stiffness) - 1 / stiffness
+    return by_softmax if softmax and mixture._outputs > 1 else against_the_rest

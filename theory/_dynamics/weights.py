@@ -1,110 +1,127 @@
-"""The mean, variance and linear response of the weights, advanced one slice of steps at a time.
+"""How one weight of each block of features responds to a gradient, and how far noise scatters it.
 
-Array axes: i a trial state of the implicit solve, c the distribution, k the kind of feature, y and
-z the class, t the slice. A kind's mean weights are sum_z A_z s_z mu_z, with s_z the class's sign.
+Plain steps are linear, and are solved exactly. Any other optimizer is run on sampled weights. In
+both, an axis over slices holds every output of each, and the last block is the intercept.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from theory._checks import NoPrediction
-from theory._distribution import SIGNS, Floats, Gaussians, by_block, class_shares
+from theory._dynamics.rows import Gradient
+from theory._dynamics.training import Slices, Training
+from theory._matrices import extend_factor, mix, relax
+from theory._mixture import Blocks, Floats
 
-_MOST_KINDS = 24
+_JITTER = 1e-4
 
 
-class Kinds(NamedTuple):
-    """A distribution with its features sorted into kinds: those of equal variances."""
+class Moment(NamedTuple):
+    """One weight of each block after a slice."""
 
-    shares: Floats  # of each class
-    counts: Floats
-    variances: Floats  # by kind and class
-    overlaps: Floats  # by kind: the dot products of the class means, each times its class's sign
+    response: Floats  # G: to the gradient at each slice so far
+    scatter: Floats  # its covariance with itself at each edge so far
+    mean: Floats | None = None  # if it does not follow from the response
 
-    @classmethod
-    def of(cls, distribution: Gaussians) -> "Kinds":
-        """Sort the features by variance, merging near variances if there are over 24 kinds."""
-        counts, means, variances = by_block(distribution)
 
-        def binned(width: float) -> np.ndarray:
-            bins = np.log(variances) // width
-            return np.unique(bins[0] + 1j * bins[1], return_inverse=True)[1]
+class PlainWeights:
+    """Weights under plain steps. Blocks of equal variances behave alike, and are solved once."""
 
-        width = 1e-9
-        while (kind := binned(width)).max() >= _MOST_KINDS:
-            width = max(0.05, 1.2 * width)
-        if width > 0.7:
-            raise NoPrediction("The features' variances are too diverse for the theory of SGD.")
-        totals, signed = np.bincount(kind, counts), SIGNS[:, None] * means
-        return cls(
-            class_shares(distribution),
-            totals.astype(float),
-            np.transpose([np.bincount(kind, counts * each) / totals for each in variances]),
-            np.transpose([[np.bincount(kind, counts * a * b) for a in signed] for b in signed]),
+    saturation = 0.0
+
+    def __init__(self, blocks: Blocks, training: Training, slices: Slices, outputs: int) -> None:
+        self._variances, self._kind = np.unique(blocks.variances, axis=0, return_inverse=True)
+        self._slices, intercept = slices, self._variances.sum(axis=1)[:, None, None] == 0
+        self._alpha = np.where(intercept, 0, training.alpha)
+        self._rate = np.where(intercept, training.intercept_rate, 1)
+        width = len(slices.edges) * outputs
+        self._response, self._noise = np.zeros((2, len(self._variances), width, width))
+
+    def advance(self, now: int, gradient: Gradient, pushes: Floats) -> Moment:
+        """Take one slice. `pushes` does not affect a linear response."""
+        outputs, width = gradient.curvature.shape[1:]
+        here, size, rate = slice(width - outputs, width), *(a[now] for a in self._slices[1:3])
+        memory, noise = (mix(self._variances, a) for a in (gradient.curvature, gradient.covariance))
+        memory[..., here] += self._alpha * np.eye(outputs)
+        step, own_noise = size * rate * self._rate * np.eye(outputs), noise[..., here]
+        if size > 1 and rate:
+            gain, boost = relax(step @ memory[..., here], size)
+            step = step @ gain
+            own_noise[:] = boost @ own_noise @ boost * (self._slices.squares[now] / rate**2)
+        self._noise[:, here, :width], self._noise[:, :width, here] = noise, noise.mT
+        past = self._response[:, :width, :width]
+        response = past[:, here] - step @ (memory @ past)
+        response[..., here] = step
+        self._response[:, width : width + outputs, :width] = response
+        scatter = response @ self._noise[:, :width, :width]
+        scatter = scatter @ self._response[:, : width + outputs, :width].mT
+        return Moment(response[self._kind], scatter[self._kind])
+
+
+class SampledWeights:
+    """A sample of each block's weights, advanced by the optimizer itself.
+
+    Their noise comes in opposite pairs and is exactly uncorrelated where it should be, so a linear
+    optimizer, such as momentum, has no sampling error.
+    """
+
+    def __init__(
+        self, blocks: Blocks, training: Training, outputs: int, pairs: int, rng: np.random.Generator
+    ) -> None:
+        assert training.optimizer
+        self._blocks, self._optimizer, self._state = blocks, training.optimizer, None
+        self._alpha = np.append(np.full(len(blocks.counts) - 1, training.alpha), 0)[:, None, None]
+        width = training.steps * outputs
+        normals = rng.standard_normal((width, pairs))
+        factor = np.linalg.cholesky(normals @ normals.T / pairs)
+        self._normals = (np.linalg.inv(factor) @ normals).astype(np.float32)
+        self._inverse = np.zeros((len(blocks.counts), width, width))
+        self._means = np.zeros((len(blocks.counts), width + outputs, 1))
+        self._deviations = np.zeros((len(blocks.counts), width + outputs, 2 * pairs), np.float32)
+        self._weights = self._deviations[:, :outputs].copy()
+        self.saturation = 0.0
+
+    def advance(self, now: int, gradient: Gradient, pushes: Floats) -> Moment:
+        """Take one step. `pushes` is the gradient's part along the means, as `Runs` gives it."""
+        outputs, width = gradient.curvature.shape[1:]
+        before, pairs = width - outputs, self._normals.shape[1]
+        memory, noise = (mix(self._blocks.variances, a) for a in gradient[1:3])
+        noise += pushes[:, -outputs:, 1:] @ pushes[..., 1:].mT / (pushes.shape[-1] - 1)
+        inverse = self._inverse[:, :width, :width]
+        factor = extend_factor(
+            inverse[:, :before, :before], noise[..., :before], noise[..., before:], _JITTER
         )
+        inverse[:, before:] = factor.inverse_line
+        line = np.concatenate([factor.line, factor.own], axis=-1, dtype=np.float32)
+        drawn = (line.reshape(-1, width) @ self._normals[:width]).reshape(-1, outputs, pairs)
 
+        slope = np.zeros_like(self._weights)
+        slope[:-1] = memory[:-1].astype(np.float32) @ self._deviations[:-1, :width]
+        slope += memory @ self._means[:, :width] - pushes[:, before:, :1]
+        slope += self._alpha * self._weights - np.concatenate([drawn, -drawn], axis=-1)
+        weights, state = self._optimizer(now, self._weights, slope, self._state)
+        if not now % (1 if now < 4 else 4 if now < 64 else 13):
+            self.saturation = self._measure_saturation(now, slope, weights)
+        self._weights, self._state = weights, state
 
-class Outcome(NamedTuple):
-    """The weights' statistics at the end of a slice of steps."""
+        mean = self._weights.mean(axis=-1, keepdims=True, dtype=float)
+        self._means[:, width : width + outputs] = mean
+        self._deviations[:, width : width + outputs] = self._weights - mean
+        deviations = self._deviations[:, width : width + outputs]
+        odd = (deviations[..., :pairs] - deviations[..., pairs:]).reshape(-1, pairs)
+        response = (odd @ self._normals[:width].T).reshape(-1, outputs, width) @ inverse
+        scatter = np.zeros((len(mean), outputs, width + outputs))  # the intercept has no noise
+        scatter[:-1] = deviations[:-1] @ self._deviations[:-1, : width + outputs].mT
+        return Moment(response / (2 * pairs), scatter / (2 * pairs), mean[..., 0])
 
-    margins: Floats  # less the intercept
-    variances: Floats  # of the scores
-    amounts: Floats  # the coefficients A
-    scatter: Floats  # a weight's variance
-    kept: Floats  # the share of a weight that survives the slice's decay
-    gain: Floats  # the share that survives of a gradient spread over the slice
-    added: Floats  # the variance that the slice's own noise leaves
-
-
-class Weights:
-    def __init__(self, kinds: Kinds, moments: int) -> None:
-        self._kinds, shape = kinds, (*kinds.counts.shape, moments)
-        self._noise_total = kinds.counts[..., None] * kinds.variances
-        self._amounts = np.zeros((*shape, 2))
-        self._response = np.zeros((*shape, moments))  # G: to a unit step at an earlier slice
-        self._noise = np.zeros((*shape, moments))  # the covariance of one weight's gradient noise
-        self._scatter = np.zeros(shape)  # a weight's covariance now with each moment so far
-
-    def of_scores(self, now: int) -> tuple[Floats, Floats]:
-        """How each class's present score covaries with, and responds to, each earlier slice."""
-        amounts, reach = self._amounts[:, :, : now + 1], self._noise_total.mT
-        signal = (amounts @ (self._kinds.overlaps @ amounts[:, :, now, :, None]))[..., 0]
-        covariance = self._kinds.variances.mT @ signal + reach @ self._scatter[..., : now + 1]
-        return covariance, reach @ self._response[:, :, now, : now + 1]
-
-    def begin(self, now: int, memory: Floats, noise: Floats) -> None:
-        """Start a slice, given its memory kernel D and its noise's covariance with earlier ones."""
-        upto = slice(now + 1)
-        self._now, response = now, self._response[..., upto, upto]
-        self._noise[..., now, upto] = self._noise[..., upto, now] = noise
-        self._drift = -(memory[..., None, :] @ self._amounts[:, :, upto])[..., 0, :]
-        # How the weight now, and its next update, follow from each slice's noise.
-        self._past = np.concatenate([response[..., now:, :], -memory[..., None, :] @ response], -2)
-        self._past[..., 1, now] = 1
-        self._moments = self._past @ self._noise[..., upto, upto] @ self._past.mT
-
-    def outcome(self, size: float, force: Floats, decay: Floats, noise: Floats) -> Outcome:
-        """The weights after `size` steps that each add noise and shrink them by `decay`."""
-        decay = np.minimum(decay + 1e-13, 1 - 1e-9) if size > 1 else decay + 1e-13
-        lost = -np.expm1(size * np.log1p(-decay)) if size > 1 else decay
-        kept, gain = 1 - lost, lost / (size * decay)
-        added = noise * gain * (2 - lost) / (2 - decay) if size > 1 else noise
-        amounts = kept[..., None] * self._amounts[:, :, self._now]
-        amounts += gain[..., None] * (force[..., None, :] + self._drift)
-        scatter = gain * (2 * kept * self._moments[..., 0, 1] + gain * self._moments[..., 1, 1])
-        scatter = np.maximum(scatter + kept**2 * self._scatter[..., self._now] + added, 0)
-        margins = np.einsum("ckyz,ickz->icky", self._kinds.overlaps, amounts)
-        variances = np.einsum("ick,cky->icy", np.vecdot(margins, amounts), self._kinds.variances)
-        variances += np.einsum("ick,cky->icy", scatter, self._noise_total)
-        return Outcome(margins.sum(axis=2), variances, amounts, scatter, kept, gain, added)
-
-    def end(self, outcome: Outcome) -> None:
-        now, upto = self._now, slice(self._now + 1)
-        _, _, amounts, scatter, kept, gain, added = (part[0] for part in outcome)
-        self._noise[..., now, now] = added / gain**2
-        after = kept[..., None] * self._past[..., 0, :] + gain[..., None] * self._past[..., 1, :]
-        self._amounts[:, :, now + 1], self._response[:, :, now + 1, upto] = amounts, after
-        spread = self._noise[..., upto, upto] @ after[..., None]
-        self._scatter[..., upto] = (self._response[..., upto, upto] @ spread)[..., 0]
-        self._scatter[..., now + 1] = scatter
+    def _measure_saturation(self, now: int, slope: np.ndarray, usual: np.ndarray) -> float:
+        """How far a step is from linear in its gradient: 0 for momentum, 1 for sign descent."""
+        idle, double = (
+            self._optimizer(now, self._weights, a * slope, self._state)[0] for a in (0, 2)
+        )
+        noise = self._blocks.counts * self._blocks.variances.mean(axis=1)
+        first, second = (
+            noise @ np.abs(a - b).sum(axis=(1, 2)) for a, b in ((usual, idle), (double, usual))
+        )
+        rounding = 1e-4 * noise @ np.abs(usual).sum(axis=(1, 2)) + 1e-300
+        return abs(first - second) / (max(first, second) + rounding)

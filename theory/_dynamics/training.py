@@ -1,4 +1,4 @@
-"""Division of training into slices: runs of consecutive steps that the solver takes as one."""
+"""How a model is trained, and the division of its steps into slices that a solver takes as one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,8 +10,39 @@ from theory._checks import Mistake
 from theory._distribution import Floats
 
 Schedule = float | Callable[[NDArray[np.int64]], Any]
+# From the step's number, the weights, their gradient and its own state (at first None) to the next
+# weights and state. The axes are block, output and sample; the last block is the intercept.
+Optimizer = Callable[[int, Any, Any, Any], tuple[Any, Any]]
 
 _MOST_SAMPLES = 2048  # of the schedule, in one slice
+
+
+class Training(NamedTuple):
+    """Gradient descent from zero on `n` rows, reshuffled each epoch."""
+
+    n: int
+    epochs: int
+    loss: Any  # a name, or a function of the margin
+    schedule: Schedule
+    alpha: float
+    intercept_rate: float
+    batch_size: int = 1  # at most n
+    averaged: bool = False
+    softmax: bool = False
+    optimizer: Optimizer | None = None  # it applies the schedule and intercept_rate itself
+
+    @property
+    def epoch_steps(self) -> int:
+        return -(-self.n // self.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.epoch_steps
+
+    def rows_before(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        """How many rows have been visited after each number of steps."""
+        epochs, within = np.divmod(steps, self.epoch_steps)
+        return epochs * self.n + within * self.batch_size
 
 
 class Slices(NamedTuple):
@@ -23,14 +54,17 @@ class Slices(NamedTuple):
     squares: Floats  # the mean squared step
 
 
-def cut(n: int, epochs: int, schedule: Schedule, per_epoch: int, stops: Sequence[int]) -> Slices:
+def cut(training: Training, per_epoch: int, stops: Sequence[int] = ()) -> Slices:
     """Cut each epoch into about `per_epoch` slices, and also at `stops`. The first are shortest."""
+    n, epochs, schedule = training.epoch_steps, training.epochs, training.schedule
     edges = [0]
     while edges[-1] < n:
         edges.append(min(n, edges[-1] + max(1, round(min(3 * edges[-1], n) / per_epoch))))
     later = np.unique(np.linspace(0, n, per_epoch + 1)[1:].round().astype(int))
     all_edges = np.concatenate([edges, *(epoch * n + later for epoch in range(1, epochs))])
     all_edges = np.union1d(all_edges, np.asarray(stops, np.int64))
+    if training.n % training.batch_size:  # a short last batch is noisier than the others
+        all_edges = np.union1d(all_edges, np.arange(1, epochs + 1) * n - 1)
     slices = _with_rates(all_edges, schedule)
     if slices.squares[-1] < 1.04 * slices.rates[-1] ** 2:
         return slices

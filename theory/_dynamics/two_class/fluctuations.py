@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from theory._distribution import SIGNS, Floats
-from theory._dynamics.weights import Kinds
+from theory._dynamics.two_class.weights import Kinds
 
 
 class Outcome(NamedTuple):

@@ -1,91 +1,22 @@
-"""The converged ridge-penalized logistic fit, from the replica equations for Gaussian mixtures."""
+"""The ridge equations for two classes: six unknowns, solved precisely by Newton's method."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
-from theory._bayes import bayes_bias
-from theory._checks import NoPrediction, check_count, check_positive, check_share
 from theory._distribution import SIGNS, Floats, Gaussians, by_block, class_shares
 from theory._linear import Performance, from_scores
 from theory._quadrature import margins
-
-# The equations treat the class sizes as fixed, which fails when a class has only a few rows.
-MIN_CLASS_ROWS = 15
-MAX_SAMPLES = 10**9
+from theory._ridge.solve import unsolved
 
 
-def predict_ridge(
-    distribution: Gaussians, n: int, *, lam: float = 1.0, lam_b: float = 0.0
-) -> Performance:
-    """Predict the mean bias and accuracy of the converged logistic fit to `n` points.
-
-    The fit minimizes sum_i loss(y_i, w.x_i + b) + lam/2 |w|^2 + lam_b/2 b^2, so `lam_b=0` leaves
-    the intercept free. The equations are in docs/theory.md.
-
-    Raises:
-        NoPrediction: if a class expects under 15 rows, or the equations cannot be solved.
-
-    >>> from theory import synthetic
-    >>> round(predict_ridge(synthetic(weak=1000), n=100, lam_b=1).bias, 3)
-    0.243
-    """
-    check_count("n", n, least=1)
-    check_positive("lam", lam)
-    check_positive("lam_b", lam_b, or_zero=True)
-    if n < fewest_rows(distribution):
-        raise NoPrediction(
-            f"The ridge prediction needs about {MIN_CLASS_ROWS} rows of each class: at this prior, "
-            f"n of {fewest_rows(distribution)} or more."
-        )
-    if np.array_equal(*by_block(distribution).means):
-        raise NoPrediction("The ridge prediction needs class means that differ.")
+def predict(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Performance:
+    """The mean performance of the fit to `n` rows."""
     with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
         means, variances, _ = _unpack(_solve_by_continuation(distribution, n, lam, lam_b))
     return from_scores(distribution.prior, *means, *np.sqrt(variances))
-
-
-def samples_needed(
-    distribution: Gaussians, bias: float, *, lam: float = 1.0, lam_b: float = 0.0
-) -> int:
-    """The n from which the ridge fit's predicted |bias| stays at or under `bias`.
-
-    The bias can cross zero on its way, so the search comes down from a billion samples in factors
-    of two and bisects the last crossing. If there is none, the answer is the smallest n that
-    `predict_ridge` covers.
-
-    Raises:
-        NoPrediction: if a billion samples are not enough.
-
-    >>> from theory import synthetic
-    >>> samples_needed(synthetic(weak=64), bias=0.05, lam_b=1)
-    255
-    """
-    check_share("bias", bias)
-
-    def enough(n: int) -> bool:
-        return bool(abs(predict_ridge(distribution, n, lam=lam, lam_b=lam_b).bias) <= bias)
-
-    if not enough(MAX_SAMPLES):
-        floor = bayes_bias(distribution.prior, distribution.distance)
-        raise NoPrediction(
-            f"{MAX_SAMPLES:,} samples do not bring the bias under {bias:g}. With unlimited data it "
-            f"is the Bayes-optimal classifier's, {floor:.4g}."
-        )
-    fewest = fewest_rows(distribution)
-    high = low = MAX_SAMPLES
-    while enough(low):
-        if low <= fewest:
-            return fewest
-        high, low = low, max(low // 2, fewest)
-    return low + bisect_left(range(low, high), True, key=enough)
-
-
-def fewest_rows(distribution: Gaussians) -> int:
-    return int(np.ceil(MIN_CLASS_ROWS / class_shares(distribution).min() - 1e-9))
 
 
 def _unpack(state: Floats) -> tuple[Floats, Floats, Floats]:
@@ -162,10 +93,7 @@ def _solve_by_continuation(distribution: Gaussians, n: int, lam: float, lam_b: f
             solved, drift, stride = further, (further - solved) / step, stride * 1.5
     solved = solve(solved, goal, 1e-8) if solved is not None and level <= goal else None
     if solved is None:
-        raise NoPrediction(
-            f"The ridge equations could not be solved at lam={lam:g}, n={n}. "
-            "A larger lam, or features on a smaller scale, makes them better conditioned."
-        )
+        raise unsolved(n, lam)
     return solved
 
 
