@@ -9,13 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from fwba_jax._correction import arguments, storage
-from fwba_jax._correction.groups import (
-    GroupOffsets,
-)
+from fwba_jax._correction.groups import GroupOffsets
 from fwba_jax._correction.logit_correction import LogitCorrection
-from fwba_jax._correction.shares import (
-    class_shares,
-)
+from fwba_jax._correction.shares import class_shares
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned
 from fwba_jax._inputs.names import listing
@@ -94,7 +90,8 @@ class Correction(LogitCorrection):
         given["weight"] = arguments.aligned_weights(sample_weight, scores)
         several = arguments.label_matrix(y, names, values.shape[1])
         classes, codes = several or arguments.classes_and_codes(names, values.shape[1], y)
-        values, kind, notes, _ = read_scores(values, kind, truth=codes, multilabel=bool(several))
+        reading = read_scores(values, kind, truth=codes, multilabel=bool(several))
+        values, kind, notes, _ = reading
         columns = [str(name) for name in names or classes[-values.shape[1] :]]
         given |= {"kind": kind, "calibrated": True}
         if several:
@@ -111,7 +108,7 @@ class Correction(LogitCorrection):
                 logits, classes, codes=codes, shares=shares, columns=columns, **given
             )
         _warn([*(note for note in notes if isinstance(note, Caution)), *fitted.caveats])
-        return fitted
+        return replace(fitted, _percentages=reading.were_percentages)
 
     def predict(self, scores: Any, *, groups: Any = None, group_scores: Any = None) -> np.ndarray:
         """Each row's class; with several labels a row, a matrix of 0 and 1.
@@ -158,8 +155,7 @@ class Correction(LogitCorrection):
         given["weight"] = arguments.aligned_weights(sample_weight, scores)
         new = [part._adapt(logits, **given) for part, logits in parts]
         if self.per_label:
-            joined = self._of_labels(new, self.classes, self.kind, self.columns)
-            new = [replace(joined, group_columns=self.group_columns)]
+            new = [self._with_labels(new)]
         _warn([*notes, *new[0].caveats])
         return new[0]
 
@@ -217,6 +213,17 @@ class Correction(LogitCorrection):
             _in_unit_range=all(part._in_unit_range for part in parts),
         )
 
+    def _with_labels(self, parts: Sequence[Self]) -> Self:
+        """This correction for several labels a row, with a new correction for each label."""
+        joined = self._of_labels(parts, self.classes, self.kind, self.columns)
+        return replace(joined, group_columns=self.group_columns, _percentages=self._percentages)
+
+    def _rescale(self, values: Columns) -> Columns:
+        """Later scores, divided by 100 if the fitted ones were percentages."""
+        if self._percentages and resemble_probabilities(values):
+            raise Mistake("The offsets are for percentages, and these scores are at most 1.")
+        return values / 100 if self._percentages else values
+
     def _read(self, values: Columns) -> Columns:
         """Later scores, checked against the kind that was fitted."""
         if self.kind == "logits" and not self._in_unit_range and resemble_probabilities(values):
@@ -238,7 +245,7 @@ class Correction(LogitCorrection):
             )
         if given["groups"]:
             notes.append(self._unseen_groups(given["groups"]))
-        values = self._read(values)
+        values = self._read(self._rescale(values))
         if self.per_label and values.shape[1] != len(self.per_label):
             raise Mistake(f"scores must have a column for each of {listing(self.classes)}.")
         columns = np.hsplit(values, len(self.per_label) or 1)

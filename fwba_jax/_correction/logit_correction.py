@@ -71,6 +71,8 @@ class LogitCorrection:
     _rows: float = field(default=300, repr=False)
     # Whether it was fitted to logits that lie between 0 and 1, such as similarities.
     _in_unit_range: bool = field(default=False, repr=False)
+    # Whether it was fitted to percentages, which a few later rows could not show.
+    _percentages: bool = field(default=False, repr=False)
 
     @property
     def groups(self) -> list[Any]:

@@ -72,6 +72,7 @@ def _correction(saved: Fields) -> Fields:
         "caveats": tuple(_names(saved, "caveats", str)),
         "group_columns": _names(saved, "group_columns", str),
         "_in_unit_range": saved.get("in_unit_range") is True,
+        "_percentages": saved.get("percentages") is True,
     }
     if "prior_interval" in saved:
         fields["prior_interval"] = _numbers(saved, "prior_interval", count, 2)

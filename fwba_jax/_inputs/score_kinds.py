@@ -17,6 +17,7 @@ _ASK = (
     "or losses, where lower is better."
 )
 _TOP_LABEL = "The scores, never under 0.5, were read as the confidence in the predicted label."
+_PERCENTAGES = "The scores were read as percentages."
 _ROUNDING = 1e-3  # how far a printed probability may lie outside 0 to 1
 _SUM_ROUNDING = 0.05  # and how far a row of them may sum from 1
 _FEW = 0.05  # the share of rows that may be placeholders among probabilities
@@ -34,6 +35,10 @@ class Reading(NamedTuple):
     kind: Kind
     notes: list[str]
     top_label: bool = False
+
+    @property
+    def were_percentages(self) -> bool:
+        return _PERCENTAGES in self.notes
 
 
 def read_scores(
@@ -62,7 +67,7 @@ def read_scores(
         kind = _guess_alone(values, predicted)
     else:
         kind = _guess_by_class(values, predicted if truth is None else truth, notes)
-    values = _within_range(values, kind, alone)
+    values = _within_range(values, kind, alone, notes)
     if not alone:
         values = _fill_blanks(values, kind, notes)
     elif kind == "probabilities" and not multilabel:
@@ -249,7 +254,7 @@ def _refuse_row(values: Columns, stray: np.ndarray, kind: str = "probabilities")
     )
 
 
-def _within_range(values: Columns, kind: Kind, alone: bool) -> Columns:
+def _within_range(values: Columns, kind: Kind, alone: bool, notes: list[str]) -> Columns:
     """Refuse what `kind` cannot hold. Percentages, and rounding past 0 or 1, are mended."""
     if kind == "logits" or (kind == "losses" and not alone):
         return values
@@ -259,6 +264,7 @@ def _within_range(values: Columns, kind: Kind, alone: bool) -> Columns:
         percent = np.nanmax(values) > 10 if alone else not (np.abs(values.sum(1) - 100) > 5).any()
         if over.any() and percent and not _are_few(over):
             values = values / 100
+            notes.append(_PERCENTAGES)
     if (stray := _outside(values, low, high)).any():
         _refuse_row(values, stray, kind)
     inside = np.nanmin(values) >= low and np.nanmax(values) <= high

@@ -397,3 +397,17 @@ def test_a_new_class_or_score_column_is_named(fix, capsys, flag):
     said = printed(capsys)
     assert "never seen the class 'fox'" in said
     assert f"never seen '{prefix}fox', which is ignored" in said
+
+
+def test_offsets_for_percentages_remember_the_scale(fix, capsys):
+    table = pd.DataFrame({"percent": 100 * expit(LOGITS[:, 1] - 9), "label": (Y == 1) * 1})
+    table.loc[1, "percent"] = 90
+    expected = fix(table, "--scores percent --target label --kind probabilities")["corrected"]
+    low = table[table["percent"] < 1].head(20)
+    assert set(expected[low.index]) == {"0", "1"}
+    later = fix(low[["percent"]], "--offsets out.offsets.json", out="later.csv")
+    assert later["corrected"].tolist() == expected[low.index].tolist()
+    fitted = Correction.fit(table["percent"], y=table["label"], kind="probabilities")
+    assert fitted.predict(low["percent"]).tolist() == expected[low.index].astype(int).tolist()
+    with pytest.raises(ValueError, match="for percentages"):
+        fitted.predict(table["percent"] / 100)

@@ -50,6 +50,7 @@ def apply_table(inputs: Inputs, saved: Correction, record: Record, *, adapts: bo
     said = None if several else next(iter(inputs.predictions.values()), None)
     predicted = label_codes(said, saved.classes)[0]
     values, kind = _fitted_scores(inputs, saved, record, warnings), inputs.kind or saved.kind
+    values = values if inputs.kind else saved._rescale(values)
     if record.predictions and predicted is not None and values.shape[1] == 1:
         values = np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
     elif predicted is not None:
@@ -71,12 +72,7 @@ def apply_table(inputs: Inputs, saved: Correction, record: Record, *, adapts: bo
             own._adapt(rows.logits, **rows.membership, weight=rows.weight)
             for own, rows in zip(each, parts, strict=True)
         ]
-        joined = (
-            Correction._of_labels(each, saved.classes, saved.kind, saved.columns)
-            if several
-            else each[0]
-        )
-        saved = replace(joined, group_columns=saved.group_columns)
+        saved = saved._with_labels(each) if several else each[0]
         warnings += saved.caveats
     moved = {}
     for label, own, rows in zip(saved.classes, each, parts, strict=several):

@@ -83,7 +83,11 @@ def fit_table(inputs: Inputs, prior_words: Sequence[str]) -> Outcome:
         rows.decide(own)
         if truth is not None and own.prior.all():
             _cross_validate(rows, own, reweighted=prior is not None, progress=progress)
-    correction = replace(correction, group_columns=list(inputs.chosen["group"]))
+    correction = replace(
+        correction,
+        group_columns=list(inputs.chosen["group"]),
+        _percentages=reading.were_percentages,
+    )
     return Outcome(correction, parts, reading.kind, [*warnings, *correction.caveats], top_label)
 
 
