@@ -117,7 +117,7 @@ def _curves(ax: Axes, lines: list[pd.DataFrame], x: str, measure: str, *, ordere
     bayes, unit = f"bayes_{measure}", 100 if is_share(measure) else 1
     style.curves(ax, lines, x, measure, ordered=ordered, unit=unit)
     if bayes in lines[0]:
-        shared = len(lines) == 1 or pd.concat(lines).groupby(x)[bayes].std().max() < 1e-9
+        shared = not (pd.concat(lines).groupby(x)[bayes].std() > 1e-9).any()
         for table, color in zip(lines, style.colors(len(lines), ordered=ordered), strict=True):
             optimum, shade = table.sort_values(x), style.GRAY if shared else color
             ax.plot(optimum[x], unit * optimum[bayes], "--", color=shade, linewidth=1, zorder=1)

@@ -27,7 +27,8 @@ def typeset(
     axes = axes or [axis for axis in axes_of(summary) if axis != series][:1]
     names = {axis: columns.value_names(summary[axis], labels) for axis in (*axes, *shown)}
     keys = pd.Series(list(zip(*(names[axis] for axis in axes), strict=True)) or [()] * len(summary))
-    rows = list(dict.fromkeys(keys))
+    ranks = [{name: rank for rank, name in enumerate(names[axis].unique())} for axis in axes]
+    rows = sorted({*keys}, key=lambda row: [*map(dict.get, ranks, row)])
     table = pd.DataFrame(rows, columns=[columns.short_name(axis, labels) for axis in axes])
 
     measures, parts = columns.chosen_measures(summary, y), [table]

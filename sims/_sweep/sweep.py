@@ -17,6 +17,7 @@ from sims._sweep.axes import PARTS, distribution_at, has_distribution, mitigatio
 from sims._sweep.idle_axes import check_axes
 
 PREDICTED = dict.fromkeys(("recall", "bayes_bias", "predicted_bias", "predicted_accuracy"), ".2%")
+_SKIPPED = "Their predictions are slow: pass --slow-theory for them, which repeats no run."
 _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
     "bias of more than two classes is their total variation."
@@ -66,7 +67,7 @@ class Sweep(Experiment):
         return summary.join(self._theory.drop(columns=unused))
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        reasons = self._theory["why_not"]
+        reasons = self._theory["why_not"].replace(r"^Skipped.*", _SKIPPED, regex=True)
         notes = [
             f"Theory leaves out {count:,} of the {len(reasons):,} cells. {reason}"
             if count < len(reasons)
@@ -74,8 +75,6 @@ class Sweep(Experiment):
             for reason, count in reasons.value_counts(sort=False).items()
             if reason
         ]
-        if any(reason.startswith("Skipped") for reason in reasons):
-            notes.append("Pass --slow-theory for the skipped predictions; no run is repeated.")
         if "label" in summary and "recall" in summary:
             notes.append(_BY_CLASS)
         return notes

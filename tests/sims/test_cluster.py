@@ -47,7 +47,7 @@ class Own(Sweep):
         return 5
 
     def draw(self, rng, n):
-        y = rng.random(n) < 0.5
+        y = rng.integers(3, size=n)
         return rng.poisson(1 + y[:, None], (n, self.width)), y
 
     def points(self):
@@ -102,7 +102,7 @@ def test_a_users_script_runs_on_a_cluster_and_resumes_without_it(
     assert done.returncode == 0, done.stderr
     monkeypatch.syspath_prepend(tmp_path)
     resumed = run_script(SCRIPT, tmp_path, "--seeds 3 --out a")
-    assert "already holds 8 runs" in caplog.text
+    assert "already holds 24 runs" in caplog.text
     pd.testing.assert_frame_equal(resumed, run_script(SCRIPT, tmp_path, "--seeds 3 --out b"))
 
 

@@ -94,6 +94,23 @@ def test_unequal_variances_from_a_flag_and_from_a_file(tmp_path):
     assert np.isnan(flag.bayes_bias)
 
 
+def test_slow_predictions_are_skipped_until_they_are_asked_for(
+    tmp_path, monkeypatch, capsys, computed
+):
+    class Own(sims.Sweep):
+        def points(self):
+            return sims.grid(n=128, weak=64, rule="momentum", epochs=4, save_at=(4, 16))
+
+    monkeypatch.setattr("theory._dynamics.resolution._QUICK_SECONDS", 0)
+    monkeypatch.setattr("sims._runner.compilation.source_digest", lambda package: "patched")
+    assert run(Own, "--seeds 128", tmp_path).predicted_bias.isna().all()
+    assert capsys.readouterr().out.count("--slow-theory") == 1
+    computed.clear()
+    summary = run(Own, "--seeds 128 --slow-theory", tmp_path)
+    assert ((summary.predicted_bias - summary.bias).abs() < 0.005 + 3 * summary.bias_se).all()
+    assert computed == []
+
+
 def test_runs_that_diverge_are_counted_and_named(tmp_path, capsys):
     summary = sweep("--n 30 --weak 16 --learning-rate 0.1 1e38 --penalty none --seeds 2", tmp_path)
     assert (summary.failed.tolist(), summary.bias.isna().tolist()) == ([0, 2], [False, True])
