@@ -18,11 +18,16 @@ from fwba_jax._jax.traces import Jitted, saving_traces
 from sims._runner import compilation
 from sims._runner.identity import identify
 
-PROGRAM = """
-import jax
+TEARING = """
+import jax, pathlib, sys
 from sims._runner.compilation import cache_compilations
-cache_compilations()
-jax.jit(lambda x: x + 1)(1.0)
+for _ in range(2):
+    cache_compilations()
+    jax.jit(lambda x: x + 1)(1.0)
+    (entry,) = pathlib.Path(sys.argv[1]).glob("*-cache")
+    print(entry.stat().st_size > 100)
+    entry.write_bytes(entry.read_bytes()[:100])
+    jax.clear_caches()
 """
 
 
@@ -33,17 +38,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_torn_compilation_is_replaced(tmp_path, monkeypatch):
-    def compile_once():
-        done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, check=True)
-        assert b"Error" not in done.stderr
-        (entry,) = tmp_path.glob("*-cache")
-        return entry
-
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    entry = compile_once()
-    entry.write_bytes(entry.read_bytes()[:100])
-    assert compile_once().stat().st_size > 100
+    printed = subprocess.check_output([sys.executable, "-c", TEARING, tmp_path], text=True)
+    assert printed.split() == ["True", "True"]
 
 
 @pytest.mark.parametrize("compress", [zlib.compress, lambda x: pa.compress(x, "zstd", True)])

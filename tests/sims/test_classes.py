@@ -9,11 +9,13 @@ import sims
 import theory
 from fwba_jax import simulate
 from fwba_jax.distributions import Sampler
+from fwba_jax.rules import Ridge
 from sims import Sweep, grid
 from tests.helpers import refusal, run
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
 
+STIFF = Ridge(lam=1000)  # so that the commoner classes are over-predicted
 TREES = theory.Mixture([0.5, 0.3, 0.2], [60, 30, 10], np.eye(3), 10, labels=["ash", "elm", "oak"])
 SCENES = theory.Mixture(
     [0.35, 0.15, 0.15, 0.35],
@@ -32,16 +34,16 @@ def sweep_of(points, **members):
 
 @pytest.mark.parametrize(("data", "axes"), [(TREES, ["label"]), (SCENES, ["group", "label"])])
 def test_each_class_and_group_has_its_runs_and_its_theory(tmp_path, caplog, data, axes):
-    kind = sweep_of(grid(distribution=data, n=200, rule="lbfgs"))
+    kind = sweep_of(grid(distribution=data, n=200, rule=STIFF))
     run(kind, "--seeds 16", tmp_path)
     summary = run(kind, "--seeds 48", tmp_path).set_index(axes)
     assert f"already holds {16 * len(summary)} runs" in caplog.text
-    runs = simulate(data, 200, rule="lbfgs", seeds=48, by="group" if "group" in axes else "class")
+    runs = simulate(data, 200, rule=STIFF, seeds=48, by="group" if "group" in axes else "class")
     measures = ["bias", "accuracy", "share", "recall"]
     pd.testing.assert_frame_equal(
         summary[measures], runs.groupby(axes)[measures].mean(), atol=1e-5, check_index_type=False
     )
-    assert summary.bias.abs().max() > 0.01
+    assert summary.bias.abs().max() > 0.03
     assert ((summary.predicted_bias - summary.bias).abs() < 0.005 + 3 * summary.bias_se).all()
 
 

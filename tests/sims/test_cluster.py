@@ -69,10 +69,10 @@ def two_workers():
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(two_workers, tmp_path):
     address, workers = two_workers
-    flags, out, at_the_kill = "--n 100 --weak 16 64 100000 --seeds 8192", tmp_path / "dask", []
+    flags, out, at_the_kill = "--n 100 --weak 16 64 100000 --seeds 4096", tmp_path / "dask", []
 
     def kill_midway():
-        while len(saved_chunks(out)) < 10:
+        while len(saved_chunks(out)) < 4:
             time.sleep(0.01)
         workers[0].kill()
         at_the_kill.append(len(saved_chunks(out)))

@@ -238,11 +238,11 @@ def test_a_new_flag_does_not_orphan_a_folder(copy, computed, flag):
 
 def test_only_a_list_of_an_axis_values_extends_a_folder(tmp_path, monkeypatch):
     class Own(Sweep):
-        sizes: tuple[int, ...] = (20,)
+        sizes: tuple[int, ...] = (30,)
         layers: tuple[int, ...] = (8,)
 
         def points(self):
-            return grid(n=self.sizes, weak=sum(self.layers) + 1, rule="naive-bayes")
+            return grid(n=self.sizes, weak=16, prior=sum(self.layers) / 20)
 
     monkeypatch.chdir(tmp_path)
     for flags, folders in [("", 1), ("--sizes 20 30", 1), ("--sizes 20 30 --layers 8 4", 2)]:
