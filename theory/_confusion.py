@@ -1,5 +1,7 @@
 """The table P[group, true, predicted] of a classifier whose scores are normal in each component."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtr, owens_t
 
@@ -11,15 +13,17 @@ _ENTRIES_AT_ONCE = 200_000
 _FAR = 40.0  # deviations beyond which a normal has no mass in float64
 
 
-def from_scores(mixture: Mixture, means: Floats, covariances: Floats, points: int = 4093) -> Floats:
+def from_scores(
+    mixture: Mixture, means: Floats, covariances: Floats, points: int = 4093, count: Any = None
+) -> Floats:
     """The table for scores of `means[..., component, output]` and `covariances`.
 
     One output means two classes, of which a positive score predicts the second. Otherwise the
     highest score wins, and the first of those that tie. Up to three classes it is exact, and beyond
     it counts a prime number of lattice `points`. Scores that are not finite give NaN, except that
-    a mean of minus infinity is a class that is never predicted.
+    a mean of minus infinity is a class that is never predicted. `count` replaces `count_wins`.
     """
-    return from_rates(mixture, prediction_rates(means, covariances, points))
+    return from_rates(mixture, prediction_rates(means, covariances, points, count))
 
 
 def from_rates(mixture: Mixture, rates: Floats) -> Floats:
@@ -29,7 +33,7 @@ def from_rates(mixture: Mixture, rates: Floats) -> Floats:
     return cells @ rates[..., None, :, :]
 
 
-def prediction_rates(means: Floats, covariances: Floats, points: int) -> Floats:
+def prediction_rates(means: Floats, covariances: Floats, points: int, count: Any = None) -> Floats:
     """The chance that each class is predicted, for normal scores on the last axis."""
     means, covariances = np.asarray(means, float), np.asarray(covariances, float)
     outputs = means.shape[-1]
@@ -40,8 +44,9 @@ def prediction_rates(means: Floats, covariances: Floats, points: int) -> Floats:
     covariances = np.where(finite[..., None, None], covariances, 0)
     finite = np.expand_dims(finite & np.isfinite(means.max(axis=-1)), -1)
     means = np.where(finite, np.maximum(means, -1e300), 0)
-    rates = _of_three(means, covariances) if outputs == 3 else _of_many(means, covariances, points)
-    return np.where(finite, rates, np.nan)
+    if outputs == 3:
+        return np.where(finite, _of_three(means, covariances), np.nan)
+    return np.where(finite, _of_many(means, covariances, points, count or count_wins), np.nan)
 
 
 def _standardize(mean: Floats, variance: Floats, *, wins_ties: np.ndarray | bool) -> Floats:
@@ -66,7 +71,7 @@ def _of_three(means: Floats, covariances: Floats) -> Floats:
     return np.clip(halves.sum(axis=-1) - (z.prod(axis=-1) < 0) / 2, 0, 1)
 
 
-def _of_many(means: Floats, covariances: Floats, points: int) -> Floats:
+def _of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Floats:
     """Each class's share of the lattice points at which its score is the highest."""
     outputs = means.shape[-1]
     centering = np.eye(outputs) - 1 / outputs  # what all scores share decides nothing
@@ -77,13 +82,20 @@ def _of_many(means: Floats, covariances: Floats, points: int) -> Floats:
         behind = np.maximum((means - means.max(axis=-1, keepdims=True)) / scale, -_FAR)
     behind -= 1e-5 * np.arange(outputs)  # ties go to the first
     factors = axes[..., :0:-1] * (deviations / scale)[..., None, :]
+    wins = count(factors, behind, normal_points(points, outputs - 1))
+    return wins / wins.sum(axis=-1, keepdims=True)
+
+
+def count_wins(factors: Floats, behind: Floats, normals: Floats) -> Floats:
+    """For how many columns of `normals` each entry of `factors @ normals + behind` is highest."""
+    outputs, points = behind.shape[-1], normals.shape[1]
     factors = np.broadcast_to(factors, (*behind.shape, outputs - 1))
     affine = np.concatenate([factors, behind[..., None]], axis=-1, dtype=np.float32)
     affine = affine.reshape(-1, outputs, outputs)
-    normals = np.vstack([normal_points(points, outputs - 1), np.ones(points)], dtype=np.float32)
+    normals = np.vstack([normals, np.ones(points)], dtype=np.float32)
     wins, at_once = np.empty(affine.shape[:2]), max(1, _ENTRIES_AT_ONCE // (outputs * points))
     for first in range(0, len(affine), at_once):
         scores = affine[first : first + at_once] @ normals
         highest = np.packbits(scores == scores.max(axis=1, keepdims=True), axis=-1)
         wins[first : first + at_once] = np.bitwise_count(highest).sum(axis=-1)
-    return (wins / wins.sum(axis=-1, keepdims=True)).reshape(behind.shape)
+    return wins.reshape(behind.shape)

@@ -62,6 +62,12 @@ def map_batch(function: Callable[..., Any], *batched: Any, first: Any = None) ->
     return map_batch(if_wanted, jnp.arange(len(jax.tree.leaves(batched)[0])), *batched)
 
 
+def vector_sums(vectors: list[jax.Array]) -> jax.Array:
+    """Sum each of `vectors`, in one loop that computes their entries and never stores them."""
+    zeros = [jnp.zeros((), vector.dtype) for vector in vectors]
+    return jnp.stack(jax.lax.reduce(vectors, zeros, lambda a, b: [*map(jax.lax.add, a, b)], (0,)))
+
+
 class Program:
     """A jitted function with `static` static arguments, whose inner loops are fused if possible.
 

@@ -11,11 +11,12 @@ import pandas as pd
 
 from fwba_jax._jax.keys import cut
 from fwba_jax._simulation.cell import Cell
-from fwba_jax._simulation.measure import measure, read_table
+from fwba_jax._simulation.measure import measure
 from fwba_jax._simulation.train import train
 from fwba_jax._training.fits import Batch
 from fwba_jax._training.trainers import trainer_of
 from fwba_jax.distributions._base import Distribution
+from fwba_jax.metrics._table import read_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,7 @@ from scipy import sparse
 from fwba_jax._model import GroupedLinearModel, LinearModel
 from fwba_jax._simulation.train import Fitted
 from fwba_jax._training.fits import Batch
-from fwba_jax.distributions._base import Table
-from fwba_jax.metrics._table import total_variation
+from fwba_jax.metrics._table import Table
 
 # For each part of a test set: each row's predicted class by each model, and the rows' shares.
 Predictions = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -55,32 +54,6 @@ def measure(
         for table, (_, place, group) in zip(np.asarray(found), own, strict=True):
             tables[run, place, group] = table[group]
     return tables, {"converged": converged, "coef": coef, "intercept": intercept}
-
-
-def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
-    """The bias, accuracy, share and recall of the class `label` within `group`, given by index.
-
-    With no group they are over all rows. With no label they are of class 1; or if there are more
-    than two classes, the bias is the total variation, and there is no share or recall.
-    """
-    with np.errstate(invalid="ignore"):  # NaN for a group or a class with no rows
-        joint = table.sum(axis=-3) if group is None else table[..., group, :, :]
-        joint = joint if group is None else joint / joint.sum(axis=(-2, -1), keepdims=True)
-        # Working from the errors alone keeps very small ones accurate.
-        errors = joint * (1 - np.eye(joint.shape[-1]))
-        bias, accuracy = errors.sum(axis=-2) - errors.sum(axis=-1), 1 - errors.sum(axis=(-2, -1))
-        if label is None and joint.shape[-1] > 2:
-            none = np.nan * accuracy
-            return {
-                "bias": total_variation(bias),
-                "accuracy": accuracy,
-                "share": none,
-                "recall": none,
-            }
-        label = 1 if label is None else label
-        share = joint[..., label, :].sum(axis=-1)
-        recall = joint[..., label, label] / share
-    return {"bias": bias.take(label, -1), "accuracy": accuracy, "share": share, "recall": recall}
 
 
 def _by_group(models: Any) -> list[tuple[Any, Any]]:

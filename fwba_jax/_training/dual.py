@@ -55,13 +55,13 @@ def svm(
         return *lax.while_loop(lambda state: state[3] < len(a), next_move, start)[:3], count + 1
 
     # What solved a narrower problem is too large for this one, so first find its best multiple.
-    a = a * jnp.where(a.any(), jnp.clip(sign @ a / (a @ dot(K, a)), 0, 1), 0)
+    a = a * jnp.where(a.any(), jnp.clip(sign @ a / (a @ dot(a, K)), 0, 1), 0)
     a, _, b, _ = lax.while_loop(
         lambda state: (violation(*state[:3]) > SVM_TOLERANCE / 2) & (state[3] < _MOST_SWEEPS),
         sweep,
-        (a, sign - dot(K, a), b, 0),
+        (a, sign - dot(a, K), b, 0),
     )
     rounding = 1e-15 * diagonal.max() * jnp.abs(a).sum()
     # With no row on the margin, a range of intercepts is optimal, and libsvm's choice is the rule.
     unique = ((least < a) & (a < most)).sum() > 1
-    return a, b, unique & (violation(a, sign - dot(K, a), b) + rounding <= SVM_TOLERANCE)
+    return a, b, unique & (violation(a, sign - dot(a, K), b) + rounding <= SVM_TOLERANCE)

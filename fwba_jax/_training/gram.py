@@ -17,7 +17,7 @@ from jaxtyping import Float
 from fwba_jax._jax.device import Program, dot, map_batch, on_cpu
 from fwba_jax._jax.keys import cut
 from fwba_jax._jax.scratch import Scratch
-from fwba_jax._model import LinearModel
+from fwba_jax._model import Frame, LinearModel
 from fwba_jax._training import dual, newton
 from fwba_jax._training.fits import Fits, round_up
 from fwba_jax.rules import SVM, Ridge
@@ -62,17 +62,16 @@ def _fill(
 ) -> Float[np.ndarray, " d"]:
     """Copy one fit's rows and signs into padded buffers, centered if `free`; return the center."""
     use, count = fits.use[run, fit], fits.use[run, fit].sum()
-    X[:count], X[count:] = fits.X[run] if use.all() else fits.X[run, use], 0
+    rows, X[count:] = fits.X[run] if use.all() else fits.X[run, use], 0
     sign[:count], sign[count:] = np.where(fits.y[run, use], 1, -1), 0
+    frame = fits.frames[run, fit] if fits.frames else Frame(np.zeros(X.shape[1]), np.ones(1))
+    # A free intercept makes the origin ours to choose, and one near the mean keeps K small.
+    shares = np.full(count, 1 / max(count, 1), np.result_type(rows, np.float32))
+    origin = shares @ rows if free else frame.origin
+    np.subtract(rows, origin.astype(float), out=X[:count])
     if fits.frames:
-        X[:count] -= fits.frames.origin[run, fit]
-        X[:count] *= fits.frames.stretch[run, fit]
-    if not free:
-        return np.zeros(X.shape[1])
-    # A free intercept makes the origin ours to choose, and the mean keeps K small.
-    center = np.abs(sign) @ X / max(count, 1)
-    X[:count] -= center
-    return center
+        X[:count] *= frame.stretch
+    return (origin - frame.origin.astype(float)) * frame.stretch
 
 
 def _fill_grams(grams: np.ndarray, X: np.ndarray, widths: Sequence[int]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from fwba_jax._jax.device import dot, on_cpu
+from fwba_jax._jax.device import dot, on_cpu, vector_sums
 from fwba_jax._jax.keys import cut
 from fwba_jax._training import plain
 from fwba_jax._training.plain import Method, Parameters, Problem
@@ -117,7 +117,7 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
         def update() -> _Band:
             push = -rate * plain.weighted(problem, row, plain.slope(method, scores, y[row]))
             move = push[:, None] * X[row, :span][None]
-            if widths[0] < span:
+            if widths[0] < span and method.outputs == 1:  # many classes train on every column
                 inside = np.arange(span)[None] < np.array(widths)[:, None]
                 move = jnp.where(inside, move, 0)
             paid = average and _add_owed(average, weights.w, restarts)
@@ -143,9 +143,7 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
 def _dots(w: Float[Array, "lanes d"], x: Float[Array, " d"]) -> Float[Array, " lanes"]:
     if not on_cpu() or len(w) > _MOST_SUMS:
         return dot(w, x)
-    # One loop with a sum for each lane reads the row where it is. A product would copy it first.
-    products, zeros = [lane * x for lane in w], [jnp.zeros((), x.dtype)] * len(w)
-    return jnp.stack(lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), (0,)))
+    return vector_sums([lane * x for lane in w])  # a product would first copy the row
 
 
 def _has_slope(method: Method, scores: Array, y: Array) -> Array:

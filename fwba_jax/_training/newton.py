@@ -3,7 +3,7 @@
 The weights are X'a, so a vector of n numbers stands for each vector of weights, and u.Kv is the
 inner product of two. K is divided by the penalty, which is then 1. Nothing is factored: a step
 needs only products with K, and so compiles into one routine. The intercept is eliminated from each
-step, which also centers it.
+step, which also centers it. K is symmetric, and XLA multiplies by it faster from the left.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def ridge(
     is a millionth of the terms that it sums, and bounds the weights' relative error by 1e-4.
     """
     used, trace = jnp.abs(sign), jnp.diagonal(K) @ jnp.abs(sign)
-    spread = (trace - used @ dot(K, used) / used.sum()) / used.sum()
+    spread = (trace - used @ dot(used, K) / used.sum()) / used.sum()
 
     def step(state: Any) -> Any:
         point, count, _ = state
@@ -45,7 +45,7 @@ def ridge(
         bend, force = chance * (1 - chance), chance @ chance
         stiffness, pull = bend.sum() + lam_b, sign @ chance - lam_b * point.b
         residual = sign * chance - bend * pull / stiffness - point.a
-        image = dot(K, residual)
+        image = dot(residual, K)
         size = residual @ image
         goal = jnp.minimum(
             TOLERANCE**2 * force * spread, _WEIGHT_TOLERANCE**2 * (point.a @ point.scores)
@@ -66,7 +66,7 @@ def ridge(
         return lax.cond(settled, lambda: point, onward), count + 1, settled
 
     # What solved a narrower problem is too large for this one, so first find its best multiple.
-    start = _Point(a, dot(K, a), b)
+    start = _Point(a, dot(a, K), b)
     start = _line_search(sign, lam_b, jax.tree.map(jnp.zeros_like, start), start)
     point, _, settled = lax.while_loop(
         lambda state: ~state[2] & (state[1] < _MOST_STEPS), step, (start, 0, jnp.array(False))
@@ -84,7 +84,7 @@ def _direction(
         bent = way + bend * (way_image - bend @ way_image / stiffness)
         length = size / (way_image @ bent)
         residual = residual - length * bent
-        image = dot(K, residual)
+        image = dot(residual, K)
         left = residual @ image
         moved = move + length * way, scores + length * way_image
         turned = residual + left / size * way, image + left / size * way_image

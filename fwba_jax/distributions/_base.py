@@ -14,9 +14,8 @@ from jaxtyping import Bool, Float
 from fwba_jax._inputs.training_set import as_array
 from fwba_jax._jax.device import Program, dot, map_batch, on_cpu, runs_per_call
 from fwba_jax._jax.keys import Keys, cut, spawned_keys
+from fwba_jax.metrics._table import Table
 
-# The share of all data that is in each group and has each true and each predicted class.
-Table = Float[np.ndarray, "*batch groups true predicted"]
 # A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
 Recipe = Callable[[Keys, int], Any]
 

@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from fwba_jax._model import LinearModel
 from fwba_jax.distributions._base import Table
+from fwba_jax.distributions._wins import count_wins
 from theory import Gaussians, Mixture
 from theory._confusion import from_scores
 from theory._distribution import as_mixture
@@ -47,7 +48,7 @@ def linear_table(
         parts = [moments(flat[first : first + at_once]) for first in range(0, len(flat), at_once)]
         size, centers, spreads = (np.concatenate(p, dtype=float) for p in zip(*parts, strict=True))
         intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
-        tables = from_scores(mixture, centers + intercept / size, spreads)
+        tables = from_scores(mixture, centers + intercept / size, spreads, count=count_wins)
     tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
     return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
 
