@@ -16,7 +16,7 @@ from benchmarks import _peer, _released
 from benchmarks._measure import in_new_process, timed
 
 COUNTS = range(64, 1025, 64)
-ROUNDS = 3
+ROUNDS, LAST_RELEASE = 3, "ad95c48"
 _WORKLOADS = """
 import timeit, fwba_jax, theory
 many, one = [theory.synthetic(weak=w) for w in range(64, 1025, 64)], theory.synthetic(weak=10**5)
@@ -53,10 +53,10 @@ def compare(name: str, n: int, counts: Sequence[int], seeds: int, peer_seeds: in
     )
 
 
-def against_the_first_release() -> None:
-    """A process for each, which take turns."""
+def against_the_last_release() -> None:
+    """Time the three workloads on this source and on the release's, in turns."""
     with tempfile.TemporaryDirectory() as folder:
-        sources = Path(__file__).parents[1], _released.unpack(Path(folder) / "released")
+        sources = Path(__file__).parents[1], _released.unpack(Path(folder), LAST_RELEASE)
         times = [
             [
                 in_new_process("-P", "-c", _WORKLOADS, PYTHONPATH=str(s)).output.split()
@@ -68,7 +68,7 @@ def against_the_first_release() -> None:
     for name, ratios in zip("ABC", (then / now).T, strict=True):
         print(
             f"{name} is {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
-            f"times as fast as at {_released.COMMIT}."
+            f"times as fast as at {LAST_RELEASE}."
         )
 
 
@@ -80,7 +80,7 @@ def main() -> None:
     runs = [partial(engine, 100, [weak], 8192) for weak in (10**5, 10**7)]
     narrow, wide = np.median([[timed(run)[0] for run in runs] for _ in range(9)], axis=0)
     print(f"C with 10,000,000 weak features takes {wide / narrow:.2f} times as long.")
-    against_the_first_release()
+    against_the_last_release()
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def engine(n: int, seeds: int, **method: Any) -> np.ndarray:
 
 
 def sized(work: Callable[[int], np.ndarray], seconds: float) -> int:
-    """The seeds, a power of two, that keep `work` busy for about so long once it has compiled."""
+    """Find a number of seeds that keeps `work` busy for about `seconds`, once it has compiled."""
     work(seeds := 4 * cpu_count())
     while timed(partial(work, seeds))[0] < seconds / 2:
         seeds *= 2
@@ -38,7 +38,7 @@ def sized(work: Callable[[int], np.ndarray], seconds: float) -> int:
 
 
 def in_turns(*works: Callable[[int], np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The first's time for a seed over the second's in each round, and their results."""
+    """Time two workloads in turns; give each round's ratio of their times a seed, and results."""
     seeds = [sized(work, 1.5) for work in works]
     rounds = [
         [timed(partial(w, s)) for w, s in zip(works, seeds, strict=True)] for _ in range(ROUNDS)

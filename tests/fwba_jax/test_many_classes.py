@@ -303,3 +303,20 @@ def test_a_samplers_rare_label_is_an_error_until_it_is_declared():
 def test_mistakes(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("variances", [5, [[2], [9], [5], [5], [5]]], ids=["shared", "unequal"])
+def test_five_classes_are_measured_as_theory_measures_them(variances):
+    mixture = theory.Mixture([0.4, 0.3, 0.1, 0.1, 0.1], [9, 7, 5, 3, 1], np.eye(5), variances)
+    runs = simulate(mixture, 20, rule="naive-bayes", seeds=11, by="class", weights=True)
+    assert min(np.min(intercept) for intercept in runs.intercept) < -1e20  # a class was absent
+    for run, own in runs.groupby("run"):
+        expected = theory.performance(mixture, own.coef[run], own.intercept[run])
+        np.testing.assert_allclose(own.bias, expected.bias, atol=2e-3)
+
+
+def test_a_run_that_diverges_is_marked():
+    rule = Descent(learning_rate=1e38, penalty="none")
+    runs = simulate(TREES, N, rule=rule, mitigation=["none", "debiased"], seeds=2, by="group")
+    assert runs.failed.all()
+    assert runs.bias.isna().all()

@@ -359,3 +359,12 @@ def test_a_faster_intercept_is_a_larger_constant_feature(change):
     fast = fit(X, y, rule=replace(rule, intercept_rate=9))
     wider = fit(np.column_stack([X, np.full(100, 3)]), y, rule=replace(rule, intercept_rate=0))
     np.testing.assert_allclose(np.append(fast.coef, fast.intercept / 3), wider.coef)
+
+
+def test_naive_bayes_at_nested_widths_equals_separate_fits():
+    grid = [theory.synthetic(weak=weak, prior=0.7) for weak in (4, 22)]
+    runs = fwba_jax.simulate(grid, 40, rule="naive-bayes", seeds=1, weights=True)
+    for run, data in zip(runs.itertuples(), grid, strict=True):
+        X, y = fwba_jax.sample(grid[1], 40)
+        alone = fit(X[:, : data.features], y, rule="naive-bayes")
+        np.testing.assert_allclose([*run.coef, run.intercept], [*alone.coef, alone.intercept])
