@@ -88,7 +88,7 @@ class GroupedLinearModel(LinearModel):
     def decision_function(self, X: Any, sensitive_features: Any = None) -> np.ndarray:
         """The scores of rows whose protected groups are `sensitive_features`."""
         scores, axis = super().decision_function(X), np.ndim(self.converged)
-        if np.shape(sensitive_features) != scores.shape[axis : axis + 1]:
+        if np.shape(sensitive_features)[:1] != scores.shape[axis : axis + 1]:
             raise Mistake(
                 "This model has offsets for each protected group; pass sensitive_features, with "
                 f"one group for each of the {scores.shape[axis]:,} rows."

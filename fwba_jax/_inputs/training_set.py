@@ -20,6 +20,8 @@ class RowLabels(NamedTuple):
 
 def read_row_labels(shape: tuple[int, ...], y: Any, units: Any, groups: Any) -> RowLabels:
     """Code the `y`, `groups` and `sensitive_features` arguments, which must all have `shape`."""
+    if np.shape(groups) == (*shape, 1):  # such as frame[["sex"]]
+        groups = groups.squeeze(1) if isinstance(groups, pd.DataFrame) else np.squeeze(groups, -1)
     given = {"y": y, "groups": units, "sensitive_features": groups}
     for name, values in given.items():
         if (name == "y" or values is not None) and np.shape(values) != shape:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.memory import COPIES, capacity, check_fits
 from fwba_jax._jax.device import on_cpu
 from fwba_jax._simulation.cell import Cell
@@ -14,6 +15,7 @@ from fwba_jax.distributions._base import Distribution
 _DRAW, _DRAW_IN_PYTHON = 2.5, 20.0
 _CALL_NANOSECONDS, _CHUNK_NANOSECONDS = 2e8, 1.5e9
 _CPU_BYTES, _ACCELERATOR_BYTES = 3e8, 4e9
+_MOST_CLASSES = 200  # the cost of measuring a run grows as their cube
 
 
 def plan(cells: Mapping[int, Cell], *, weights: bool = False) -> list[Family]:
@@ -37,6 +39,10 @@ def _family(nest: Nest, reduced: bool, weights: bool) -> Family:
     )
     copies = COPIES if not drawn_inside else 0 if on_cpu() else 2
     classes, outputs = len(source.labels), _outputs(source)
+    if classes > _MOST_CLASSES:
+        raise Mistake(
+            f"A simulation takes up to {_MOST_CLASSES} classes; got {classes:,}. Merge some."
+        )
     models = len(cells) if outputs == 1 else len({cell._training for cell in cells.values()})
     each = copies * sample + source.features * (64 + 16 * models) * outputs + 40 * n
     if outputs > 1:  # for the tables, their formula, and the fits of mitigations
@@ -65,10 +71,18 @@ def _nanoseconds(nest: Nest) -> float:
     source, n = nest[0].source, nest[0].n
     rows = n if source.exact else n + source.test_size(n)
     drawing = rows * source.features * (_DRAW if source.recipe else _DRAW_IN_PYTHON)
-    return drawing + n * _outputs(source) * sum(
-        _cost(cell, nested=len(nest) > 1) * (sample.source.features + 100)
-        for sample in nest
-        for cell in sample.trainings()
+    outputs = _outputs(source)
+    measuring = 200 * outputs**3 if outputs > 3 else 0
+    return (
+        drawing
+        + measuring
+        + n
+        * outputs
+        * sum(
+            _cost(cell, nested=len(nest) > 1) * (sample.source.features + 100)
+            for sample in nest
+            for cell in sample.trainings()
+        )
     )
 
 

@@ -50,14 +50,12 @@ class Distribution(ABC):
     Attributes:
         recipe: None, or a method that returns a `Recipe`, so that compiled code can draw the rows.
         exact: None, or a method that gives the `Table` of a `LinearModel` with no test rows.
-        for_theory: None, or the same distribution as a value that `theory` takes.
         dtype: The precision of the rows.
         labels, group_names: What the class codes and the group codes stand for.
     """
 
     recipe: Any = None
     exact: Any = None
-    for_theory: Any = None
     dtype: Any = np.dtype(np.float64)
     labels: Any = (0, 1)
     group_names: Any = (0,)

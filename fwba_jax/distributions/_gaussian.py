@@ -81,10 +81,6 @@ class Gaussian(Distribution):
     def group_names(self) -> tuple[Any, ...]:
         return self.data.group_names if isinstance(self.data, Mixture) else (0,)
 
-    @property
-    def for_theory(self) -> Gaussians | Mixture:
-        return self.data
-
     def recipe(self) -> Columns:
         return _recipe(self)
 

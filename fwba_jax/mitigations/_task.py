@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,17 @@ from jaxtyping import Bool, Float
 from fwba_jax._correction.folds import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._jax.keys import Keys, run_keys
-from fwba_jax._model import Frame, LinearModel, Models, are_codes, as_codes, code_range, stack
+from fwba_jax._model import (
+    Classifiers,
+    Frame,
+    LinearModel,
+    Models,
+    are_codes,
+    as_codes,
+    code_range,
+    coded_classes,
+    stack,
+)
 from fwba_jax._training.fits import Fits, all_rows
 from fwba_jax._training.foreign import wrap_model
 from fwba_jax._training.trainers import trainer_of
@@ -147,9 +158,13 @@ class Task:
                     for pair in zip(models, self.X, strict=True)
                 ]
             )
-        shape = np.shape(models.failed) if isinstance(models, Models) else None
-        narrow = isinstance(models, LinearModel) and models.coef.shape[-1] != self.X.shape[-1]
-        if shape != (len(self.X),) or narrow:
+        runs, _, width = self.X.shape
+        if isinstance(models, LinearModel):
+            complete = models.coef.shape == (runs, *[self.classes] * (self.classes > 2), width)
+            models = replace(models, classes=coded_classes(self.classes))
+        else:
+            complete = isinstance(models, Classifiers) and models.each.shape == (runs,)
+        if not complete:
             raise Mistake(f"{maker} must return a classifier of all the features for each run.")
         return models
 

@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 import theory
 from fwba_jax import Cell, LinearModel, fit, losses, plan, sample, simulate
 from fwba_jax.distributions import LabelNoise, Resampled, Sampler
-from fwba_jax.mitigations import MITIGATIONS
+from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import errors_apart
 
@@ -231,7 +231,9 @@ def test_offsets_for_each_group_remove_what_common_ones_leave():
 def test_a_model_with_offsets_for_each_group_asks_for_the_groups():
     rows, truth, groups = draw(np.random.default_rng(3), 3000)
     method = {"rule": "naive-bayes", "mitigation": "debiased-by-group"}
-    model = pickle.loads(pickle.dumps(fit(rows, truth, sensitive_features=groups, **method)))
+    model = pickle.loads(
+        pickle.dumps(fit(rows, truth, sensitive_features=groups[:, None], **method))
+    )
     common = fit(rows, truth, **method).predict(TEST[0])
     own = model.predict(TEST[0], sensitive_features=TEST[2])
     assert np.abs(counted(own, *TEST[1:])).max() < 0.03 < np.abs(counted(common, *TEST[1:])).max()
@@ -275,6 +277,11 @@ def test_a_model_that_votes_between_pairs_is_not_taken_for_linear():
     assert fit(X, y, rule=votes).predict(rows).tolist() == votes.fit(X, y).predict(rows).tolist()
 
 
+class OneOutput(Mitigation):
+    def apply(self, task):
+        return LinearModel(task.X[:, 0], np.zeros(len(task.X)), np.ones(len(task.X), bool))
+
+
 def test_a_samplers_rare_label_is_an_error_until_it_is_declared():
     def rare(rng, n):
         return rng.normal(size=(n, 2)), np.where(n > 100, 7, rng.choice([-1, 1], n))
@@ -296,6 +303,8 @@ def test_a_samplers_rare_label_is_an_error_until_it_is_declared():
         (lambda: simulate(TREES, N, by="classes"), "Did you mean 'class'"),
         (lambda: Descent(multiclass="multinomial"), "'ovr', 'softmax'"),
         (lambda: Descent(multiclass="softmax", loss=losses.hinge), "logistic loss"),
+        (lambda: simulate(Resampled(np.eye(2010), np.arange(2010) % 201), 9), "up to 200 classes"),
+        (lambda: simulate(TREES, N, mitigation=OneOutput(), seeds=1), "must return a classifier"),
         (lambda: Resampled(X, y, prior=0.5), "prior"),
         (lambda: Resampled(X, y, sensitive_features=y[1:]), "an entry for each row"),
     ],
