@@ -38,12 +38,12 @@ def measure(
                 intercept[run, place] = model.intercept.copy()
         for group, own in _by_group(models):
             if source.exact and isinstance(own, LinearModel):
-                tables[:, places, group] = source.exact(own)[:, lanes, group]
+                tables[:, places, group] = source.exact(own, batch.n)[:, lanes, group]
                 continue
             for run, place in product(range(shape[0]), places):
                 linear = isinstance(model := own[run, lane_of[place]], LinearModel)
                 if linear and source.exact:
-                    tables[run, place] = source.exact(model)
+                    tables[run, place] = source.exact(model, batch.n)
                 elif not model.failed:
                     waiting[run, _by_scores if linear else _by_rows].append((model, place, group))
 

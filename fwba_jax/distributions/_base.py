@@ -49,7 +49,8 @@ class Distribution(ABC):
 
     Attributes:
         recipe: None, or a method that returns a `Recipe`, so that compiled code can draw the rows.
-        exact: None, or a method that gives the `Table` of a `LinearModel` with no test rows.
+        exact: None, or a method that gives, with no test rows, the `Table` of a `LinearModel` that
+            was trained on `n` rows.
         dtype: The precision of the rows.
         labels, group_names: What the class codes and the group codes stand for.
     """

@@ -88,7 +88,7 @@ class Factored(Derived):
         own, shared = np.sqrt([1 - self.correlation, self.correlation], dtype=np.float32)
         return Partial(_draw_factored, recipe, np.asarray(own), np.full(self.factors, shared))
 
-    def exact(self, models: LinearModel) -> Table:
+    def exact(self, models: LinearModel, n: int) -> Table:
         _, means, variances = by_feature(self.inner.data)
 
         def score_variances(coef: Weights) -> Covariances:
@@ -96,7 +96,7 @@ class Factored(Derived):
             own, shared = np.vecdot(loads, loads), (self._by_factor(loads) ** 2).sum(axis=-1)
             return ((1 - self.correlation) * own + self.correlation * shared)[..., None, None]
 
-        return linear_table(models, self.inner.data, means, score_variances)
+        return linear_table(models, n, self.inner.data, means, score_variances)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if not has_one_variance(self.inner.data):
@@ -139,11 +139,11 @@ class Covarying(Distribution):
         noise, y, _ = Gaussian(standard).draw(keys, n)
         return Samples(noise @ self._root.T + by_feature(self.data).means[y.astype(int)], y)
 
-    def exact(self, models: LinearModel) -> Table:
+    def exact(self, models: LinearModel, n: int) -> Table:
         def score_variances(coef: Weights) -> Covariances:
             return ((coef[:, 0] @ self._root) ** 2).sum(axis=-1).reshape(-1, 1, 1, 1)
 
-        return linear_table(models, self.data, by_feature(self.data).means, score_variances)
+        return linear_table(models, n, self.data, by_feature(self.data).means, score_variances)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         if np.linalg.cond(_correlations(self.covariance)) > 1e12:

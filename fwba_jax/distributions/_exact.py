@@ -10,7 +10,7 @@ from fwba_jax._model import LinearModel
 from fwba_jax.distributions._base import Table
 from fwba_jax.distributions._wins import count_wins
 from theory import Gaussians, Mixture
-from theory._confusion import from_scores
+from theory._confusion import PRECISE, from_scores
 from theory._distribution import as_mixture
 
 Weights = Float[np.ndarray, "models outputs d"]
@@ -22,6 +22,7 @@ _ENTRIES_IN_CACHE = 1 << 16
 
 def linear_table(
     models: LinearModel,
+    n: int,
     data: Gaussians | Mixture,
     means: Float[np.ndarray, "components d"],
     covariances: Callable[[Weights], Covariances],
@@ -42,13 +43,16 @@ def linear_table(
         # Unlike one large product, these round a model alike wherever it stands in the batch.
         return size, np.vecdot(means[:, None], coef[:, None]), covariances(coef)
 
+    # Past three classes the table is counted on a lattice. Runs on more rows vary less, so they
+    # get more points, unless the classes are so many that those would take seconds.
+    points = 4093 if n <= 500 or mixture._outputs > 32 else 16381 if n <= 4000 else PRECISE
     flat = models.coef.reshape(-1, mixture._outputs, models.coef.shape[-1])
     at_once = max(1, _ENTRIES_IN_CACHE // (width * mixture._outputs))
     with np.errstate(all="ignore"):
         parts = [moments(flat[first : first + at_once]) for first in range(0, len(flat), at_once)]
         size, centers, spreads = (np.concatenate(p, dtype=float) for p in zip(*parts, strict=True))
         intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
-        tables = from_scores(mixture, centers + intercept / size, spreads, count=count_wins)
+        tables = from_scores(mixture, centers + intercept / size, spreads, points, count_wins)
     tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
     return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
 

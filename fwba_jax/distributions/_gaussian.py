@@ -90,7 +90,7 @@ class Gaussian(Distribution):
             return None
         return bayes_table(data, data.distance, log_odds_shift)
 
-    def exact(self, models: LinearModel) -> Table:
+    def exact(self, models: LinearModel, n: int) -> Table:
         columns = self.recipe()
         variances = columns.deviations[:, None] ** 2
 
@@ -100,7 +100,7 @@ class Gaussian(Distribution):
             weights = coef[:, None].astype(float)  # what the outputs share must cancel
             return (weights * variances) @ weights.mT
 
-        return linear_table(models, self.data, columns.means, covariances)
+        return linear_table(models, n, self.data, columns.means, covariances)
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
         if len(self.labels) > 2:  # the fast trainer's lanes are taken by the classes

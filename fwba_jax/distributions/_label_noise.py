@@ -95,7 +95,7 @@ class Flipped(Derived):
 
     @property
     def exact(self) -> Any:
-        return self.inner.exact and (lambda models: self._flip(self.inner.exact(models)))
+        return self.inner.exact and (lambda *given: self._flip(self.inner.exact(*given)))
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         # The noisy label is more likely 1 where P(x, 1) (1 - 2 flip_1) > P(x, 0) (1 - 2 flip_0).

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from fwba_jax._correction.folds import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.weights import as_weights
 from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import (
     Classifiers,
@@ -204,10 +205,7 @@ def _group_codes(given: Any, shape: tuple[int, ...]) -> Any:
     return None if codes is None else codes.astype(int, copy=False)
 
 
-def _row_weights(given: Any, shape: tuple[int, ...]) -> Any:
-    weights = np.asarray(given)
-    if weights.shape != shape or weights.dtype.kind not in "biuf":
-        raise Mistake(f"sample_weight must hold a number for each row; got shape {weights.shape}.")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any(axis=1).all()):
-        raise Mistake("sample_weight must be finite, with none below zero and some above.")
-    return weights.astype(float)
+def _row_weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if np.shape(given)[:1] != shape[:1]:
+        raise Mistake(f"sample_weight must have the shape (runs, n); got {np.shape(given)}.")
+    return np.stack([as_weights(of_run, shape[1]) for of_run in given])

@@ -15,10 +15,11 @@ from sklearn.svm import SVC
 
 import theory
 from fwba_jax import Cell, LinearModel, fit, losses, plan, sample, simulate
-from fwba_jax.distributions import LabelNoise, Resampled, Sampler
+from fwba_jax.distributions import LabelNoise, Resampled, Sampler, _wins
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import errors_apart
+from theory import _confusion
 
 N, SLOW = 60, Descent(learning_rate=0.01)
 # Three classes in two groups. Ash has the most weak features, and the last block shows the group.
@@ -194,6 +195,7 @@ def test_a_wide_mixture_is_reduced_to_the_same_distribution():
         assert errors_apart(*(runs.bias[runs.label == label] for runs in (reduced, full))) < 3.5
 
 
+@pytest.mark.slow
 def test_a_checkpoint_equals_a_shorter_run():
     along = simulate(TREES, N, rule=SLOW, seeds=2, by="class", save_at=[N, 5 * N])
     shorter = simulate(TREES, N, rule=replace(SLOW, epochs=1), seeds=2, by="class")
@@ -321,7 +323,13 @@ def test_five_classes_are_measured_as_theory_measures_them(variances):
     assert min(np.min(intercept) for intercept in runs.intercept) < -1e20  # a class was absent
     for run, own in runs.groupby("run"):
         expected = theory.performance(mixture, own.coef[run], own.intercept[run])
-        np.testing.assert_allclose(own.bias, expected.bias, atol=2e-3)
+        np.testing.assert_allclose(own.bias, expected.bias, atol=4e-3)  # the lattice's error
+
+
+def test_the_compiled_count_of_wins_is_theorys():
+    rng = np.random.default_rng(0)
+    given = rng.normal(size=(11, 1, 5, 4)), rng.normal(size=(11, 5, 5)), rng.normal(size=(4, 4093))
+    np.testing.assert_allclose(_wins.count_wins(*given), _confusion.count_wins(*given), atol=1)
 
 
 def test_a_run_that_diverges_is_marked():

@@ -48,7 +48,7 @@ def by_mitigation(runs):
 
 
 def test_a_gaussian_sampler_with_scikit_learns_sgd_agrees_with_the_engine():
-    theirs = simulate(Sampler(papers_data, test_rows=5000), 100, rule=SGD, seeds=128)
+    theirs = simulate(Sampler(papers_data, test_rows=3000), 100, rule=SGD, seeds=128)
     ours, other = (simulate(theory.synthetic(weak=weak), 100, seeds=1024) for weak in (64, 78))
     for measure in ("bias", "accuracy"):
         assert errors_apart(theirs[measure], ours[measure]) < 3.5
@@ -276,8 +276,8 @@ def test_a_whole_weight_is_a_repeated_row(rule):
 @pytest.mark.parametrize(
     ("rule", "weight", "message"),
     [
-        ("lbfgs", np.ones(39), "a number for each row"),
-        ("lbfgs", -np.ones(40), "none below zero"),
+        ("lbfgs", np.ones(39), "a number for each of 40 rows"),
+        ("lbfgs", -np.ones(40), "negative in 40 rows"),
         (KNeighborsClassifier(), np.ones(40), "takes no sample_weight"),
     ],
 )

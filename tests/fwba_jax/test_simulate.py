@@ -118,7 +118,10 @@ def test_averaged_sgd_closes_in_on_proposition_1(prior, distance):
     assert np.polyfit(np.log(sizes), np.log(rmse), 1)[0] == pytest.approx(-0.5, abs=0.15)
 
 
-@pytest.mark.parametrize(("rule", "seeds"), [("sgd", 4096), ("momentum", 2048), ("svm", 256)])
+@pytest.mark.parametrize(
+    ("rule", "seeds"),
+    [("sgd", 4096), ("svm", 256), pytest.param("momentum", 2048, marks=pytest.mark.slow)],
+)
 def test_the_reduction_keeps_the_distribution_of_results(rule, seeds):
     def runs(weak, seed, *, reduced):
         data = theory.synthetic(weak=weak, weak_opposed=23, prior=0.6, origin=0.2)

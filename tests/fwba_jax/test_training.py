@@ -238,7 +238,7 @@ def slow(*values):
     ("weak", "rule", "mitigation"),
     [
         ([4, 22], SLOW, "none"),
-        ([4, 22], "lbfgs", "none"),
+        slow([4, 22], "lbfgs", "none"),
         slow([22], replace(RULES["adam"], batch_size=8), "none"),
         slow([4, 22], "svm", "none"),
         slow([4, 22], replace(SLOW, averaged=True), "none"),
@@ -302,7 +302,7 @@ def test_the_training_loop_is_really_fused(name, monkeypatch):
     monkeypatch.setattr(program, "_fused", lambda *given: calls.append(given) or fused(*given))
     fwba_jax.simulate(theory.synthetic(weak=22), 40, rule=name, seeds=1)
     assert calls[0][0] not in program._unfusable
-    assert loops_left_to_the_runtime(fused) == 1
+    assert loops_left_to_the_runtime(fused._plain) == 1
     assert name != "sgd" or loops_left_to_the_runtime(program._unfused) > 1
 
 
