@@ -1,7 +1,6 @@
-"""How fast and how right the predictions are: python -m benchmarks.predictions."""
+"""How right the two-class ridge and one-pass predictions are: python -m benchmarks.predictions."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 
 import fwba_jax
 import theory
-from benchmarks._measure import best_of
 from fwba_jax.rules import RULES, Descent, Rule
 
 RUNS = 500
@@ -60,15 +58,6 @@ def unequal_variances() -> None:
 
 
 def main() -> None:
-    times = [
-        1000 * best_of(3, partial(theory.predict_ridge, theory.synthetic(weak=weak), n, lam_b=1))
-        for n, weak in (*SIZES, (100, 10**6), (10**6, 10), (10**6, 10**6))
-    ]
-    print(f"One ridge prediction: median {np.median(times):.0f} ms, slowest {max(times):.0f} ms")
-    for n in (100, 1000, 10**6):
-        grid = [theory.synthetic(weak=weak) for weak in (16, 256, 10**4, 10**6)]
-        times = [best_of(3, partial(RULES["sgd"].predict, data, n)) for data in grid]
-        print(f"Five epochs of sgd at n = {n:,}: {min(times):.2f} to {max(times):.2f} s")
     unequal_variances()
 
     rules = {name: (RULES[name], 1.0) for name in ("lbfgs", "lbfgs-penalized-intercept")}

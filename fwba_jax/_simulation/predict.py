@@ -12,7 +12,10 @@ import theory
 from fwba_jax._prediction import descent_paths, for_theory
 from fwba_jax._simulation.cell import Cell
 from fwba_jax.metrics._table import read_table
-from fwba_jax.rules import Descent
+from fwba_jax.rules import Descent, Ridge
+from theory._distribution import as_mixture
+from theory._dynamics.resolution import SKIPPED
+from theory._ridge.solve import is_slow
 
 _COLUMNS = [
     *("bayes_bias", "bayes_accuracy"),
@@ -55,7 +58,7 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
             if isinstance(cell.rule, Descent):
                 together[cell.rule, cell.n][place] = cell
             else:
-                found[place] = converged(cell.rule, data, cell.n)
+                found[place] = converged(cell.rule, data, cell.n, slow)
         except theory.NoPrediction as error:
             found[place] = _Prediction(why_not=str(error))
     for (rule, n), own in together.items():
@@ -67,7 +70,9 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _predict_converged(rule: Any, data: Any, n: int) -> _Prediction:
+def _predict_converged(rule: Any, data: Any, n: int, slow: bool) -> _Prediction:
+    if not slow and isinstance(rule, Ridge) and is_slow(as_mixture(data)):
+        return _Prediction(why_not=SKIPPED)
     try:
         return _Prediction(rule.predict(data, n).confusion)
     except theory.NoPrediction as error:

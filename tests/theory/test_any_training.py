@@ -51,9 +51,9 @@ def test_reference_values(rule, data, n, bias, accuracy):
     ],
 )
 def test_each_group_and_step_meets_the_simulation(rule, data):
-    cells = [Cell(data, 120, rule, step=step).split("group") for step in (8, 20)]
+    cells = [Cell(data, 120, rule, step=step).split("group") for step in (4, 20)]
     found = predict([cell for some in cells for cell in some])
-    runs = simulate(data, 120, rule=rule, seeds=1024, save_at=[8, 20], by="group")
+    runs = simulate(data, 120, rule=rule, seeds=1024, save_at=[4, 20], by="group")
     runs = runs.groupby(["step", "group", "label"])
     for name in ("bias", "accuracy"):
         gaps = runs[name].mean().to_numpy() - found[f"predicted_{name}"].to_numpy()
@@ -127,6 +127,13 @@ def test_where_it_does_not_hold_it_refuses(rule, data, n, message):
 def test_an_optimizer_that_couples_the_weights_is_refused(optimizer):
     with pytest.raises(theory.NoPrediction, match="each weight alone"):
         replace(ADAM, optimizer=optimizer).predict(synthetic(weak=64), 100)
+
+
+def test_steps_between_those_solved_for_are_interpolated():
+    settings = {"learning_rate": 0.01, "epochs": 1, "averaged": True, "intercept_rate": 0}
+    every = theory.predict_sgd(synthetic(weak=64), 2000, save_at=range(2001), **settings)
+    some = theory.predict_sgd(synthetic(weak=64), 2000, save_at=[23, 777], **settings)
+    np.testing.assert_allclose(every.confusion[some.step], some.confusion, atol=0.003)
 
 
 def test_solutions_that_disagree_are_refused(monkeypatch):

@@ -70,6 +70,7 @@ def test_the_whole_trajectory_holds_and_its_moments_differ():
     assert path.accuracy[4] - path.accuracy[1] > 0.016
 
 
+@pytest.mark.slow
 def test_many_rows_on_few_features():
     """The weights then relax hundreds of times within a slice."""
     data = synthetic(weak=32, prior=0.7)

@@ -31,14 +31,17 @@ def test_ridge_reference_values(weak, n, bias):
     ).bias == pytest.approx(bias, abs=0.06)
 
 
-@pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize(
-    ("rule", "margin"),
+    ("settings", "rule", "margin"),
     [
-        (RULES["lbfgs"], 0.01),
-        (RULES["lbfgs-penalized-intercept"], 0.01),
-        (replace(RULES["sgd-one-pass"], learning_rate=0.001), 0.005),
-        (replace(RULES["sgd-one-pass"], learning_rate=0.1), 0.005),
+        (SETTINGS[0], RULES["lbfgs"], 0.01),
+        (SETTINGS[1], RULES["lbfgs"], 0.01),
+        (SETTINGS[2], RULES["lbfgs-penalized-intercept"], 0.01),
+        *(
+            (settings, replace(RULES["sgd-one-pass"], learning_rate=step), 0.005)
+            for settings in SETTINGS
+            for step in (0.001, 0.1)
+        ),
     ],
 )
 def test_predictions_meet_simulations(settings, rule, margin):

@@ -20,11 +20,14 @@ class Loss(NamedTuple):
     blur: float = 0  # noise of this size in a margin makes no difference to it
 
 
+def _logistic_pull(margin: Any) -> Any:
+    # Margins are often in the thousands, where an exponential is slow to overflow or underflow.
+    return 1 / (1 + np.exp(np.clip(margin, -40, 80)))
+
+
 _SMOOTH = np.array([-30, -14, -7, -3, 0, 3, 7, 14, 30.0])
 _NAMED = {
-    "logistic": Loss(
-        lambda margin: 1 / (1 + np.exp(np.minimum(margin, 700))), 14, _SMOOTH, blur=0.1
-    ),
+    "logistic": Loss(_logistic_pull, 14, _SMOOTH, blur=0.1),
     "hinge": Loss(lambda margin: 1.0 * (margin <= 1), 1, np.array([1.0])),
     "perceptron": Loss(lambda margin: 1.0 * (margin <= 0), 0, np.array([0.0])),
     "modified_huber": Loss(lambda margin: np.clip(2 - 2 * margin, 0, 4), 1, np.array([-1, 1.0])),

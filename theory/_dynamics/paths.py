@@ -6,7 +6,7 @@ import numpy as np
 
 from theory import _confusion
 from theory._checks import NoPrediction
-from theory._distribution import Gaussians, Mixture, as_gaussians, as_mixture
+from theory._distribution import Floats, Gaussians, Mixture, as_gaussians, as_mixture
 from theory._dynamics import resolution, validity
 from theory._dynamics.losses import Loss, loss_of
 from theory._dynamics.solve import Solution
@@ -35,10 +35,11 @@ def predict_paths(
         loss = loss_of(training.loss)
     except NoPrediction as error:
         return [Path.refused(as_mixture(each), steps, str(error)) for each in distributions]
+    largest = validity.largest_step(training)
     for place, distribution in enumerate(distributions):
         mixture = as_mixture(distribution)
         try:
-            validity.check(mixture, training, loss)
+            validity.check(mixture, training, loss, largest)
             if two_class.covers(training) and (gaussians := as_gaussians(distribution)):
                 simple[place] = gaussians
             else:
@@ -54,20 +55,15 @@ def _refine_until_stable(
 ) -> Path:
     stops = np.unique(steps)
     if len(stops) > MOST_STOPS and not training.optimizer:
-        stops = np.unique(stops[np.linspace(0, len(stops) - 1, MOST_STOPS).round().astype(int)])
+        # Predictions change fastest at first, so most of the stops that are solved for are early.
+        first, last = max(stops[0], 1), stops[-1]
+        spread = [stops[:1], np.geomspace(first, last, 40), np.linspace(first, last, 24)]
+        stops = np.unique(np.concatenate(spread).round().astype(int))
     coarsest, *finer = resolution.affordable(mixture, training, stops, slow=slow)
     path = _solve(mixture, training, loss, coarsest, stops)
     for each in finer:
         coarse, path = path, _solve(mixture, training, loss, each, stops)
-        gap = path.tables - coarse.tables
-        biases = (gap.sum(axis=2) - gap.sum(axis=3)) / np.bincount(
-            mixture._groups, mixture._shares
-        )[:, None]
-        agree = np.abs(biases).max(axis=(1, 2)) <= (
-            _BIAS_AGREEMENT if biases[0].size == 2 else _MIXTURE_AGREEMENT
-        )
-        agree &= np.abs(np.einsum("sgkk->s", gap)) <= _ACCURACY_AGREEMENT
-        unsettled = ~agree & (path.why_not == "")
+        unsettled = ~_agree(path.tables, coarse.tables) & (path.why_not == "")
         path.why_not[unsettled] = validity.UNSOLVED
         if not unsettled[stops >= stops[-1] // 2].any():
             break
@@ -76,6 +72,15 @@ def _refine_until_stable(
     why_not = np.where(path.why_not[after] == "", path.why_not[before], path.why_not[after])
     tables, intercepts = (interpolate(steps, stops, a) for a in (path.tables, path.intercepts))
     return Path(steps, tables, intercepts, why_not)
+
+
+def _agree(tables: Floats, others: Floats) -> np.ndarray:
+    """For each step, whether two solutions have nearly the same accuracy and biases by group."""
+    gaps = tables - others
+    biases = (gaps.sum(axis=2) - gaps.sum(axis=3)) / tables.sum(axis=(2, 3))[..., None]
+    allowed = _BIAS_AGREEMENT if biases[0].size == 2 else _MIXTURE_AGREEMENT
+    accuracy = np.einsum("sgkk->s", gaps)
+    return (np.abs(biases).max(axis=(1, 2)) <= allowed) & (np.abs(accuracy) <= _ACCURACY_AGREEMENT)
 
 
 def _solve(
@@ -88,11 +93,10 @@ def _solve(
     try:
         with np.errstate(all="ignore"):  # a solution that overflows is refused
             solution = Solution(mixture, training, loss, level)
-            means, covariances, intercepts = map(
-                np.array, zip(*map(solution.model, stops), strict=True)
-            )
+            models = [solution.model(stop) for stop in stops]
+            means, covariances, intercepts = map(np.array, zip(*models, strict=True))
             tables = _confusion.from_scores(mixture, means, covariances, _TABLE_POINTS)
             doubts = [validity.doubt(mixture, training, solution.history, stop) for stop in stops]
             return Path(stops, tables, intercepts, np.array(doubts, object))
     except np.linalg.LinAlgError:
-        return Path.refused(mixture, stops.tolist(), "")
+        return Path.refused(mixture, stops.tolist(), "")  # its NaN agrees with no other solution

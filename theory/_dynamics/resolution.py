@@ -10,8 +10,8 @@ from theory._dynamics.training import Slices, Training, cut
 from theory._mixture import Blocks, Mixture
 
 MOST_SLICES = 1024
-SKIPPED = "Skipped as slow"
-_QUICK_SECONDS, _MOST_SECONDS, _MOST_BYTES = 2, 60, 8e8
+SKIPPED = "Skipped, since the prediction takes over about two seconds; slow=True asks for it."
+_QUICK_SECONDS, _REFINING_SECONDS, _MOST_SECONDS, _MOST_BYTES = 2, 15, 60, 8e8
 _TOO_LARGE = (
     "The theory would take minutes or gigabytes here. Its cost grows with the square of the "
     "classes, of the epochs, and with an optimizer or L1 penalty of the steps; and with the number "
@@ -40,16 +40,19 @@ def affordable(
             f"whose every step it must take, {MOST_SLICES:,} steps. This has {training.steps:,} "
             f"steps in {training.epochs:,} epochs."
         )
-    blocks = Blocks.of(mixture)
-    levels = [_at_level(mixture, training, stops, level) for level in range(4)]
-    seconds, memory = np.transpose([_cost(blocks, training, mixture._outputs, r) for r in levels])
-    seconds = seconds.cumsum()
-    if seconds[1] > _MOST_SECONDS or memory[1] > _MOST_BYTES:
-        raise NoPrediction(_TOO_LARGE)
-    if seconds[1] > _QUICK_SECONDS and not slow:
-        raise NoPrediction(f"{SKIPPED}: it takes about {seconds[1]:.0f} s. Ask with slow=True.")
-    within = (seconds <= max(seconds[1], 15)) & (memory <= _MOST_BYTES)
-    return levels[: within.sum()]
+    blocks, seconds, levels = Blocks.of(mixture), 0.0, []
+    for level in range(4):
+        finer = _at_level(mixture, training, stops, level)
+        more, memory = _cost(blocks, training, mixture._outputs, finer)
+        seconds += more
+        if level >= 2 and (seconds > _REFINING_SECONDS or memory > _MOST_BYTES):
+            break
+        if seconds > _MOST_SECONDS or memory > _MOST_BYTES:
+            raise NoPrediction(_TOO_LARGE)
+        if level == 1 and seconds > _QUICK_SECONDS and not slow:
+            raise NoPrediction(SKIPPED)
+        levels.append(finer)
+    return levels
 
 
 def _at_level(mixture: Mixture, training: Training, stops: np.ndarray, level: int) -> Resolution:

@@ -46,8 +46,10 @@ class Cohorts(NamedTuple):
         if full == 1 and not short:
             usual = 1
         # The rows of a short batch leave larger marks, so their share must come out nearly right.
-        while full <= per_epoch and abs(round(usual * ratio) - usual * ratio) > usual * ratio / 6:
-            usual += 1
+        if short and full <= per_epoch:
+            usual = max(usual, int(6 / 7 / ratio))
+            while abs(round(usual * ratio) - usual * ratio) > usual * ratio / 6:
+                usual += 1
         in_full = usual * min(full, per_epoch)
         total, first = in_full + round(usual * ratio), slices.edges[:-1] % training.epoch_steps
         last = first + slices.sizes
@@ -169,6 +171,7 @@ class Rows:
         return scale[:, None] * sums, scale * signs.sum(axis=1) * self._mixing.sum(axis=0)
 
     def _active(self, pull: np.ndarray) -> float:
+        """The effective number of rows in a batch that have a gradient."""
         squares = np.einsum("cjkm,cjkm->cjm", pull, pull).reshape(len(pull), -1).astype(float)
         second, fourth = (
             self._shares @ squares.mean(axis=1),

@@ -23,6 +23,7 @@ class Runs:
         (count, components), width = blocks.means.shape, len(slices.edges) * outputs
         self.means = np.zeros((count, width))  # of the mean run
         self.scores = np.zeros((components, width, 1 + runs))
+        # The gradient along each block's mean; `_totals` adds the features' own noise.
         self._pushes, self._totals = np.zeros((2, count, width, 1 + runs))
         self._weights = self._noise = np.zeros((count, outputs, 1 + runs))
 
@@ -43,6 +44,7 @@ class Runs:
         return self._pushes[:, :width]
 
     def advance(self, now: int, gradient: Gradient, moment: Moment) -> None:
+        """Move the mean weights through one slice, by their linear response to the gradient."""
         outputs, width = gradient.curvature.shape[1:]
         here, after = slice(width - outputs, width), slice(width, width + outputs)
         self._totals[:, here] = self._pushes[:, here] + self._own
@@ -50,6 +52,7 @@ class Runs:
         if moment.mean is not None:
             weights[..., 0] = moment.mean
         if self._slices.sizes[now] > 1 and self._slices.rates[now]:
+            # The response took the slice as one step. Replace that by the many small ones.
             undo = np.linalg.inv(moment.response[..., here] + 1e-200 * np.eye(outputs))
             drift = undo @ (weights - self._weights)
             change = self._relax(now, gradient.curvature[..., here], drift)

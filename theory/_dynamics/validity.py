@@ -5,6 +5,7 @@ from scipy.special import ndtr
 
 from theory._checks import NoPrediction
 from theory._dynamics.losses import Loss
+from theory._dynamics.resolution import MOST_SLICES
 from theory._dynamics.solve import History
 from theory._dynamics.training import Training, cut
 from theory._mixture import Mixture
@@ -36,8 +37,15 @@ UNSOLVED = (
 )
 
 
-def check(mixture: Mixture, training: Training, loss: Loss) -> None:
-    """Raise `NoPrediction` for too few features or rows, or for unstable steps."""
+def largest_step(training: Training) -> float:
+    """The largest plain step. An optimizer's steps are its own affair, and count as 0."""
+    if training.optimizer:
+        return 0.0
+    return cut(training._replace(epochs=min(training.epochs, MOST_SLICES)), 8).rates.max()
+
+
+def check(mixture: Mixture, training: Training, loss: Loss, largest: float) -> None:
+    """Raise `NoPrediction` for too few features or rows, or if the `largest` step is unstable."""
     counts, means, variances = mixture._moments
     noise = variances @ counts
     if (noise**2 / (variances**2 @ counts)).min() < FEWEST_FEATURES:
@@ -47,9 +55,6 @@ def check(mixture: Mixture, training: Training, loss: Loss) -> None:
     fewest = FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else FEWEST_ROWS_AMONG_MANY
     if training.epochs > 1 and training.n * mixture.prior.min() < fewest - 1e-9:
         raise NoPrediction(f"Theory needs about {fewest} rows of each class for SGD.")
-    if training.optimizer:
-        return
-    largest = cut(training._replace(epochs=min(training.epochs, 1024)), 8).rates.max()
     squared_length = (noise + means**2 @ counts).max() + training.intercept_rate
     if largest * (loss.stiffness * squared_length + training.alpha) > 1:
         raise NoPrediction(

@@ -48,6 +48,11 @@ def predict_table(mixture: Mixture, n: int, lam: float, lam_b: float) -> Floats:
     return _confusion.from_scores(mixture, means, covariances, _confusion.PRECISE)
 
 
+def is_slow(mixture: Mixture) -> bool:
+    """Whether a solution takes over about two seconds."""
+    return len(mixture.shares) * len(mixture.classes) ** 2 > 1200
+
+
 def unsolved(n: int, lam: float) -> NoPrediction:
     return NoPrediction(
         f"The ridge equations could not be solved at lam={lam:g}, n={n}. "
@@ -99,7 +104,7 @@ class _Equations:
         pushes = scaled @ (force + np.vecdot(curvature, means[:, None]))
         weights = (inverse @ pushes.ravel()).reshape(pushes.shape)
 
-        # The mean scores differ between runs, which to a new row is more variance in its score.
+        # The equations ignore how the mean scores differ between runs, so that must be small.
         total = (scaled @ force).ravel()
         spread = self._blocks.couple(scaled, squares, noise) - np.outer(total, total) / rows.sum()
         reach = mix(scaled.T, inverse.reshape(len(counts), len(self._eye), -1))
@@ -108,7 +113,7 @@ class _Equations:
         compliance = np.linalg.inv(stiffness[:-1])
         scatter = counts[:-1, None, None] * compliance @ noise[:-1] @ compliance
         scatter += weights[:-1, :, None] * weights[:-1, None]
-        covariances = mix(variances[:-1].T, scatter) + self.between_runs
+        covariances = mix(variances[:-1].T, scatter)
         responses = mix(variances[:-1].T * counts[:-1], compliance)
         return State(scaled.T @ weights, covariances, responses)
 

@@ -100,16 +100,19 @@ class Rows:
         self, epoch: int, now: int, center: Floats, novel: Floats, regression: Floats
     ) -> Averages:
         # Only scores under the loss's reach pull, so draw from those and weight by their chance.
-        limit = np.clip((self._loss.reach - center) / novel, -30, 30)
+        limits = (self._loss.reach - center) / novel
+        near = np.nonzero(~(limits < -7))  # the rest, most rows of wide data, have no pull
+        limit, middle, spread = np.minimum(limits[near], 30), center[near], novel[near]
         chance = ndtr(limit)
-        z = ndtri(chance * self._uniforms[epoch])
-        pull = self._loss.pull(center + novel * z)
-        weighted = chance * pull
+        z = ndtri(chance * self._uniforms[epoch, near[1]])
+        pull, weighted, slope = np.zeros((3, *center.shape))
+        pull[near] = drawn = self._loss.pull(middle + spread * z)
+        weighted[near] = chance * drawn
         # Stein's lemma gives derivatives as correlations with the scores, so any loss will do. That
         # of a constant pull is known, which leaves only the difference from it to the points.
-        usual = self._loss.pull(center + novel * np.minimum(limit - 0.5, 0))
-        slope = chance * (pull - usual) * z - usual * np.exp(-0.5 * limit**2) / _ROOT_2_PI
-        slope /= novel
+        usual = self._loss.pull(middle + spread * np.minimum(limit - 0.5, 0))
+        density = np.exp(-0.5 * limit**2) / _ROOT_2_PI
+        slope[near] = (chance * (drawn - usual) * z - usual * density) / spread
         mean = weighted.mean(axis=1, keepdims=True)
 
         classes, count = center.shape
