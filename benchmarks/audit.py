@@ -1,4 +1,4 @@
-"""How the audit scales with the rows: python -m benchmarks.audit."""
+"""How the audit scales with the rows and the classes: python -m benchmarks.audit."""
 
 import sys
 import tempfile
@@ -27,6 +27,19 @@ def predictions(rows: int, scratch: Path) -> None:
     flags = ("--target", "y", "--predictions", "guess", "--group", "group")
     whole = in_new_process("-c", _COMMAND, "audit", scratch / "rows.csv", *flags)
     print(f"{rows:,} predictions: {seconds:.2f} s in Python, {whole.seconds:.1f} s as a command")
+
+
+def scores(rows: int, classes: int, scratch: Path) -> None:
+    """A biased model's logits, as a CSV file for two classes and as Parquet for more."""
+    rng = np.random.default_rng(0)
+    y, logits = rng.integers(classes, size=rows), rng.standard_normal((rows, classes), np.float32)
+    logits[np.arange(rows), y] += np.log(classes) / 3 + 1.2
+    logits += np.linspace(0, 1.4, classes, dtype=np.float32)
+    table = pd.DataFrame(2 * logits).add_prefix("p_").assign(y=y)
+    path = scratch / ("scores.csv" if classes == 2 else "scores.parquet")
+    (table.to_csv if classes == 2 else table.to_parquet)(path, index=False)
+    used = in_new_process("-c", _COMMAND, "audit", path, "--target", "y", "--scores", "p_*")
+    print(f"{rows:,} rows of {classes:,} scores: {used.seconds:.1f} s, {used.gigabytes:.2f} GB")
 
 
 def starting_up(scratch: Path) -> None:
@@ -67,3 +80,5 @@ if __name__ == "__main__":
             starting_up(Path(folder))
             for rows in (100_000, 1_000_000):
                 predictions(rows, Path(folder))
+            for rows, classes in ((100_000, 2), (50_000, 100), (50_000, 1000)):
+                scores(rows, classes, Path(folder))

@@ -8,7 +8,7 @@ from fwba_jax._audit.data import AuditData
 from fwba_jax._correction.calibration import calibrate
 from fwba_jax._inputs.scores import Codes
 
-_ROWS_TO_COMPARE = 2000
+_ROWS_TO_COMPARE, _ROWS_OF_A_CLASS = 2000, 5000
 _ALWAYS_FIT_INTERCEPTS = (
     1e6  # as if there were this many rows, so that any intercept is significant
 )
@@ -34,12 +34,20 @@ def check_calibration(data: AuditData) -> CalibrationCheck:
     assert data.scores is not None
     present, codes = np.unique(data.truth, return_inverse=True)
     scores = data.scores if len(present) == len(data.classes) else data.scores[:, present]
-    fitted = calibrate(scores, codes, data.weight, _ALWAYS_FIT_INTERCEPTS)
+    # A sample of the common classes, weighted back up, fits as well and far sooner.
+    rng, kept = (
+        np.random.default_rng(0),
+        np.minimum(_ROWS_OF_A_CLASS / np.bincount(codes), 1)[codes],
+    )
+    some = rng.random(len(codes)) < kept if kept.min() < 1 else slice(None)
+    fitted = calibrate(
+        scores[some], codes[some], (data.weight / kept)[some], _ALWAYS_FIT_INTERCEPTS
+    )
     chances = fitted.probabilities(scores)
     best = chances.argmax(axis=1)
 
     # Compare the spread of the margin between each row's two likeliest classes, raw and calibrated.
-    rows = np.random.default_rng(0).permutation(len(scores))[:_ROWS_TO_COMPARE, None]
+    rows = rng.permutation(len(scores))[:_ROWS_TO_COMPARE, None]
     pair = np.sort(np.argpartition(chances[rows[:, 0]], -2, axis=1)[:, -2:], axis=1)
     calibrated = np.log(chances[rows, pair].astype(float) + 1e-300) - fitted.intercepts[pair]
     margins = np.diff([scores[rows, pair], calibrated])[..., 0]

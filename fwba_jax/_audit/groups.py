@@ -66,6 +66,8 @@ def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping
     found, notes = [], list[str]()
     for place, (by, column) in enumerate(columns.items()):
         coded = [encode(by, each) for each in (column, *trained[place : place + 1])]
+        if not coded[0].names:
+            raise Mistake(f"No row has a value of the group {by!r}. Name another column, or none.")
         if binned := _is_a_measurement(Grouping(by, coded[0])):
             coded = _quartiles(coded)
             notes.append(Caution(f"{by!r} looks like a measurement, so its groups are quartiles."))

@@ -70,11 +70,12 @@ def neglected_classes(audit: Findings) -> list[Rates]:
     def is_neglected(prior: float, predicted: float, is_clear: bool) -> bool:
         return not predicted or (is_clear and predicted < prior * (0.5 if prior < 0.1 else 0.1))
 
+    is_biased = bool(audit.overall_flags)
     return [
         r
         for r in audit.classes
         if r.prior and r.bias_interval
-        if is_neglected(r.prior, r.predicted_rate or 0, r.bias_interval[1] < 0)
+        if is_neglected(r.prior, r.predicted_rate or 0, is_biased and r.bias_interval[1] < 0)
     ]
 
 
@@ -110,6 +111,11 @@ def _is_negligible(flag: Flag) -> bool:
 
 def _is_worthwhile(audit: Findings, fix: Fix, bias_is_small: bool) -> bool:
     """Against a bias that is slight, or is the price of accuracy, a fix must clearly gain."""
+    if audit.is_binary and fix.accuracy_change <= 0 and (rare := neglected_classes(audit)):
+        # Beside so rare a class any fix keeps the accuracy, so this one must find more of it.
+        after = next(each.recall for each in fix.classes if each.label == rare[0].label)
+        if (after or 0) < (rare[0].recall or 0) + NOTABLE_RECALL:
+            return False
     must_gain = bias_is_small or (audit.cause == "prior" and not audit.multilabel)
     least = 0 if audit.cause == "offset" else ONE_POINT / 2
     return _is_harmless(audit, fix) and (not must_gain or fix.accuracy_change_interval[0] > least)

@@ -75,8 +75,8 @@ def _in_all(audit: Findings, worst: Flag) -> str:
         biased = len(audit.overall_flags)
         seldom = sum(flag.bias < 0 for flag in audit.overall_flags)
         counts = {"seldom": seldom, "often": biased - seldom}
-        ways = " and ".join(f"{count:,} too {way}" for way, count in counts.items() if count)
-        return f" Of the {len(audit.classes):,} labels, it predicts {ways}." * (biased > 1)
+        ways = " and ".join(f"{counted(n, 'label')} too {way}" for way, n in counts.items() if n)
+        return f" It predicts {ways}, of {len(audit.classes):,}." * (biased > 1)
     is_spread = worst.by is None and audit.total_bias > 1.5 * abs(worst.bias)
     return f" Over all classes the bias is {points(audit.total_bias)}." * is_spread
 
