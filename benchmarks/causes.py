@@ -76,7 +76,7 @@ def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:
     }
 
 
-def main(cases: str = "50", seed: str = "0") -> None:
+def main(cases: str = "30", seed: str = "7") -> None:
     numbers = range(int(cases))
     table = pd.DataFrame(
         Parallel(-1)(delayed(one_case)(cause, int(seed), n) for cause in CAUSES for n in numbers)

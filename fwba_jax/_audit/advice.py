@@ -15,10 +15,12 @@ _USAGE = {
     "match-groups": "the command fwba fix --group, or in Python, Correction",
 }
 _ON_GROUPS = (
-    "This fix predicts each group at its own rates. It removes what the model adds, and keeps the "
-    "data's own gaps between groups, so it is not demographic parity. Deciding by a protected "
-    "attribute may be unlawful in some uses, such as credit and hiring: check before you use it."
+    "This fix predicts each group at its own rates, though a small group keeps part of its bias. "
+    "It removes what the model adds, and keeps the data's own gaps between groups, so it is not "
+    "demographic parity. Deciding by a protected attribute may be unlawful in some uses, such as "
+    "credit and hiring: check before you use it."
 )
+_BALANCED = "The classes here are equal in number, as in a test set that was balanced on purpose."
 
 
 class Advice(NamedTuple):
@@ -32,7 +34,8 @@ class Advice(NamedTuple):
 def advise(audit: Findings) -> Advice:
     """The recommendation; or where there is none, the choice that is left to the user."""
     if said := _without_a_fix(audit):
-        return Advice(said)
+        is_unsure = audit.recommendation == "none" and _looks_balanced(audit)
+        return Advice(said, (f"{_BALANCED} At other shares the model may be biased.",) * is_unsure)
     fix = next((f for f in audit.fixes[1:] if f.mitigation == audit.recommendation), None)
     if fix:
         is_doubtful = _looks_balanced(audit) or audit.cause == "prior-shift"
@@ -211,13 +214,18 @@ def _assumption(audit: Findings, fix: Fix) -> str:
             return f"The fix assumes the classes' shares in training. Give others as {option}."
     else:
         option = "--prior (prior= in Python)"
+        if not audit.multilabel and (absent := [r.label for r in audit.classes if not r.rows]):
+            return (
+                f"The fix needs rows of every class, and there are none of {names(absent, 'or')}. "
+                "Add some first; or if a class never occurs, leave out its scores."
+            )
     if audit.is_binary:
         shares = (
             f"{quoted(audit.positive)} will be {percent(audit.prior)} of the cases, as it is here"
         )
     else:
         shares = f"each {'label' if audit.multilabel else 'class'} will be as common as it is here"
-    doubt = " The classes here are equal in number, as in a test set that was balanced on purpose."
+    doubt = f" {_BALANCED}"
     return (
         f"The fix assumes that {shares}{_break_even(audit, fix)}.{doubt * _looks_balanced(audit)} "
         f"If these rows were enriched or sampled by class, give the real shares as {option}, or "

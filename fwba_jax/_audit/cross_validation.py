@@ -125,7 +125,8 @@ class CrossValidation:
         method = (
             f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by "
             f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals "
-            "take those fits as given. The features' parts are those of a fit to all rows."
+            "take those fits as given. The features' parts are those of a fit to all rows. "
+            "With --out, coefficients.csv holds the model with the recommended fix."
         )
         if linear:
             linear = linear._replace(classes=list(self.classes), feature_names=self.features.names)

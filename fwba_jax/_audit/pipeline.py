@@ -17,8 +17,6 @@ from fwba_jax._audit.result import Audit
 from fwba_jax._audit.skill import Skill
 from fwba_jax._correction.held_out import recalibrated_choices
 from fwba_jax._inputs.labels import check_aligned, codes_in
-from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
 
 _MOST_CLASSES_TO_CORRECT = 2000
 
@@ -94,7 +92,7 @@ def _try_fixes(
     """Measure the retrained models, and the corrections of the scores that may be needed too."""
     if not retrained and not can_correct:
         return audit, {}
-    (grouping, notes), commands = grouping_to_fix(found), model.commands
+    grouping, notes = grouping_to_fix(found)
     trials: dict[str, Trial] = {}
 
     def assess(name: str, after: np.ndarray) -> None:
@@ -106,16 +104,13 @@ def _try_fixes(
     is_fixed = any(recommend.keeps_accuracy(trial.fix) for trial in recommend.effective(trials))
     if can_correct and audit.overall_flags and not is_fixed:
         assess("match-prior", fixes.corrected(data))
-    if can_correct and grouping and "match-groups" in commands:
+    if can_correct and grouping and "match-groups" in model.commands:
         assess("match-groups", fixes.corrected(data, grouping))
-    absent = [rates.label for rates in audit.classes if not rates.rows]
-    if absent and trials.keys() & commands.keys():
-        lack = f"No row is of the class {listing(absent, 8)}"
-        notes, commands = [*notes, Caution(f"{lack}; a fix of the scores needs some of each.")], {}
     whose = None if recall_of is None else data.classes[recall_of]
     audit = replace(audit, notes=audit.notes + notes * can_correct)
     if len(trials) == 1:
         return audit, {}
+    commands = model.commands if data.prior.all() else {}  # they need rows of every class
     return with_trials(replace(audit, recall_of=whose), trials, commands), trials
 
 
