@@ -24,6 +24,7 @@ from fwba_jax._inputs.scores import Kind
 
 log = logging.getLogger(__name__)
 
+_KINDS: dict[str, Kind] = {"predict_proba": "probabilities", "decision_function": "logits"}
 _NOT_HELD_OUT = Caution(
     "The audited rows are the training rows. A model can look unbiased on rows that it has "
     "memorized, so audit rows that it has not seen."
@@ -145,7 +146,7 @@ def audit(
             "train_groups": _train_groups(train, X, groups),
             "retrain": partial(inner.retrain, train[:2], features),
         }
-    kind: Kind = "probabilities" if method == "predict_proba" else "logits"
+    kind = _KINDS.get(method or "", "logits")
     scores = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
     facts = ModelFacts(
         **training,
@@ -162,24 +163,18 @@ def _audit_model_of_labels(
     model: Any, X: Any, y: Any, train: Any, groups: Any, pos_label: Any, weight: Any, units: Any
 ) -> Audit:
     """A model of several labels a row is audited by its predictions and scores alone."""
-    scores, kind, expression = None, None, ""
-    if hasattr(model, "predict_proba"):
-        scores, kind, expression = model.predict_proba(X), "probabilities", "model.predict_proba(X)"
-        if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
-            scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
-            expression = f"np.column_stack([p[:, -1] for p in {expression}])"
-    elif hasattr(model, "decision_function"):
-        scores, kind, expression = (
-            model.decision_function(X),
-            "logits",
-            "model.decision_function(X)",
-        )
+    method = next((name for name in _KINDS if hasattr(model, name)), None)
+    scores, expression = method and getattr(model, method)(X), f"model.{method}(X)"
+    if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
+        scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
+        expression = f"np.column_stack([p[:, -1] for p in {expression}])"
+    kind = _KINDS.get(method or "")
     notes = ["With several labels a row, the model is not trained again."] * (train is not None)
     if train is not None and _same_rows(X, train[0]):
         notes.append(_NOT_HELD_OUT)
-    commands = python_commands(expression, "y", kind, weight is not None)  # type: ignore[arg-type]
+    commands = python_commands(expression, "y", kind, weight is not None)
     facts, rows = ModelFacts(notes=notes, commands=commands), (groups, pos_label, weight, units)
-    return audit_labels(y, model.predict(X), scores, kind, facts, *rows)  # type: ignore[arg-type]
+    return audit_labels(y, model.predict(X), scores, kind, facts, *rows)
 
 
 def _commands_for(logits: LabeledLogits, y_true: Any, is_weighted: bool) -> dict[str, str]:

@@ -8,7 +8,7 @@ from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import BlindSpot, Findings
 from fwba_jax._audit.formatting import percent, points, quoted
 from fwba_jax._audit.groups import Grouping
-from fwba_jax._audit.intervals import difference_interval, least_size, z_for
+from fwba_jax._audit.intervals import Interval, difference_interval, least_size, z_for
 from fwba_jax._audit.tally import Tally
 
 _FEWEST_UNITS = 4  # fewer cannot give a significant bias, even if every row is wrong
@@ -25,21 +25,10 @@ def blind_spots(
         unseen, z = np.zeros(tally.true.shape), z_for(max(tally.tested.sum(), 1))
         np.add.at(unseen, (group[group >= 0], truth[group >= 0]), weight[group >= 0])
         for place in np.flatnonzero(unseen.any(axis=1)).tolist():
-            # For each class, either all these rows are given to it, or none is.
-            hidden, seen = unseen[place].sum(), tally.total[place, 0]
-            moves = np.array([hidden - unseen[place], -unseen[place]])
-            worst = np.abs(tally.said[place] - tally.true[place] + moves)
-            side, code = np.unravel_index(worst.argmax(), worst.shape)
-            code = positive if len(data.classes) == 2 else code
-            side = int(worst[:, code].argmax())
-            gained, lost, count = (part[place, code] if seen else 0 for part in tally.errors)
-            size = seen / count if seen else 1
-            added = moves[side, code] / size
-            filled = gained + max(added, 0), lost + max(-added, 0), count + hidden / size
+            code, bias, interval = _worst_case(tally, place, unseen[place], z, positive)
             name, by = (grouping.actual.names[place], grouping.by) if grouping else (None, None)
-            part, bias = hidden / (seen + hidden), (filled[0] - filled[1]) / filled[2]
-            interval = difference_interval(*map(float, filled), z)  # type: ignore[call-arg]
-            found.append(BlindSpot(data.classes[code], name, by, part, float(bias), interval))
+            share = unseen[place].sum() / (unseen[place].sum() + tally.total[place, 0])
+            found.append(BlindSpot(data.classes[code], name, by, float(share), bias, interval))
     return found
 
 
@@ -62,6 +51,25 @@ def gate_failures(audit: Findings, max_bias: float) -> tuple[list[str], list[str
     if audit.units is not None and audit.units < _FEWEST_UNITS:
         unseen.append(f"{audit.units} units are too few to show any bias")
     return over, unseen
+
+
+def _worst_case(
+    tally: Tally, group: int, unseen: np.ndarray, z: float, positive: int
+) -> tuple[int, float, Interval]:
+    """The class that could be most biased in a group, if all its `unseen` rows got it or none did.
+
+    `unseen` is the weight of each true class among them. The bias and its interval follow.
+    """
+    moves = np.array([unseen.sum() - unseen, -unseen])
+    sizes = np.abs(tally.said[group] - tally.true[group] + moves)
+    code = positive if len(unseen) == 2 else int(sizes.max(axis=0).argmax())
+    seen = tally.total[group, code]
+    gained, lost, rows = (float(part[group, code]) if seen else 0.0 for part in tally.errors)
+    rows_per_weight = rows / seen if seen else 1
+    added = float(moves[sizes[:, code].argmax(), code] * rows_per_weight)
+    gained, lost = gained + max(added, 0), lost + max(-added, 0)
+    rows += float(unseen.sum() * rows_per_weight)
+    return code, (gained - lost) / rows, difference_interval(gained, lost, rows, z)
 
 
 def _among(by: str | None, group: object) -> str:

@@ -26,6 +26,11 @@ from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._inputs.scores import Codes, Kind, as_columns, as_logits, floor_of, floored
 from fwba_jax._inputs.weights import as_weights
 
+_ONE_HOT = Caution(
+    "Every row has exactly one label, yet each label is audited alone. If they are classes that "
+    "exclude each other, give one column of classes."
+)
+
 
 def has_several_labels(y: Any) -> bool:
     """Whether the true labels are a matrix, with a column for each label."""
@@ -90,45 +95,45 @@ def _prepare(
     y_true: Any, y_pred: Any, scores: Any, kind: Kind | None, sample_weight: Any, units: Any
 ) -> tuple[list[Any], list[AuditData], list[str]]:
     """The labels' names, each label's rows as two classes, and notes for the user."""
-    given = y_pred if scores is None else scores
     if not all(has_several_labels(each) for each in (y_pred, scores) if each is not None):
         raise Mistake(
             "The true labels are a matrix, which means several labels a row, so the predictions "
             "and scores need a column for each label too. If the rows are one-hot, give the class."
         )
-    width = np.shape(given)[1]
-    names, truth = label_matrix(y_true, column_names(given), width) or ([], np.empty(0))
-    said = None if y_pred is None else (label_matrix(y_pred, names, width) or ([], None))[1]
-    weight, unit = as_weights(sample_weight, len(truth)), unit_codes(units)
-    notes, labels, values = list[str](), [], None
+    names, truth = _in_order_of(y_pred if scores is None else scores, y_true)
+    notes, logits = list[str](), None
+    if y_pred is not None:
+        own = _in_order_of(y_pred, y_true)[0]
+        said = _in_order_of(y_pred, y_pred)[1][:, [own.index(name) for name in names]]
     if scores is not None:
-        against = {"truth": truth} if said is None else {"predicted": said}
-        values, kind, notes, _ = read_scores(
-            as_columns(scores, "scores"), kind, multilabel=True, **against
-        )
-        notes.append(f"The scores were read as {kind}.")
+        against = {"truth": truth} if y_pred is None else {"predicted": said}
+        read = read_scores(as_columns(scores, "scores"), kind, multilabel=True, **against)
+        logits = np.array([as_logits(column[:, None], read.kind) for column in read.values.T])
+        said = logits.argmax(axis=2).T if y_pred is None else said
+        said = np.where(np.isfinite(logits.max(axis=2)).T, said, -1)
+        notes = [*read.notes, f"The scores were read as {read.kind}."]
+
+    weight, unit, labels = as_weights(sample_weight, len(truth)), unit_codes(units), []
     for j, name in enumerate(names):
-        logits = None if values is None or kind is None else as_logits(values[:, [j]], kind)
-        scored = np.ones(len(truth), bool) if logits is None else np.isfinite(logits.max(axis=1))
-        predicted = logits.argmax(axis=1) if said is None and logits is not None else said[:, j]  # type: ignore[index]
-        absent = {"label": truth[:, j] < 0, "prediction": (predicted < 0) | ~scored}
+        absent = {"label": truth[:, j] < 0, "prediction": said[:, j] < 0}
         keep, missing = complete_rows(absent, f" for the label {name!r}")
         keep &= weight > 0
-        logits = None if logits is None else floored(logits[keep], floor_of(logits[keep]))
-        rows = truth[:, j], predicted, weight, unit
-        labels.append(AuditData.from_given([0, 1], rows, keep, missing, logits))
-    if partial := sum(
-        int((~d.keep & np.any(truth >= 0, axis=1) & (weight > 0)).sum()) for d in labels
-    ):
-        notes.append(Caution(f"Cells with no label or no prediction are left out: {partial:,}."))
+        kept = None if logits is None else floored(logits[j, keep], floor_of(logits[j, keep]))
+        rows = truth[:, j], said[:, j], weight, unit
+        labels.append(AuditData.from_given([0, 1], rows, keep, missing, kept))
+    lacking = (truth < 0) | (said < 0)
+    if cells := lacking[~lacking.all(axis=1)].sum():
+        notes.append(Caution(f"Cells with no label or no prediction are left out: {cells:,}."))
     if len(truth) >= 20 and (truth.sum(axis=1) == 1).all():
-        notes.append(
-            Caution(
-                "Every row has exactly one label, yet each label is audited alone. If they are "
-                "classes that exclude each other, give one column of classes."
-            )
-        )
+        notes.append(_ONE_HOT)
     return names, labels, notes
+
+
+def _in_order_of(columns: Any, labels: Any) -> tuple[list[Any], np.ndarray]:
+    """The labels' names and their matrix of 0, 1 and -1 (missing), ordered as `columns` are."""
+    found = label_matrix(labels, column_names(columns), np.shape(columns)[1])
+    assert found is not None
+    return found
 
 
 def _cell_weights_and_units(labels: Sequence[AuditData]) -> tuple[np.ndarray, Codes]:

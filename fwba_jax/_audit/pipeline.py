@@ -17,6 +17,7 @@ from fwba_jax._audit.result import Audit
 from fwba_jax._audit.skill import Skill
 from fwba_jax._correction.held_out import recalibrated_choices
 from fwba_jax._inputs.labels import check_aligned, codes_in
+from fwba_jax._inputs.notes import Caution
 
 _MOST_CLASSES_TO_CORRECT = 2000
 
@@ -43,6 +44,9 @@ def run_audit(
     notes = [*model.notes, *data.notes, *group_notes, *link_notes, *retrained.notes]
     audit = replace(audit, notes=notes, target_prior=aim, **amplification)
     scores = data.scores if len(data.classes) <= _MOST_CLASSES_TO_CORRECT else None
+    if scores is None and data.scores is not None:
+        limit = f"With over {_MOST_CLASSES_TO_CORRECT:,} classes, the scores were not tried."
+        audit.notes.append(Caution(limit))
     can_correct = scores is not None and not diagnosis and bool(audit.flags)
     recall_of = fixes.recall_class(data, positive, pos_label is not None)
     audit, trials = _try_fixes(audit, data, model, retrained.fixes, found, recall_of, can_correct)

@@ -35,9 +35,8 @@ def recommend(audit: Findings, trials: Mapping[str, Trial]) -> str | None:
         return None
     lowering = [f for f in audit.fixes if f.total_variation < audit.fixes[0].total_variation]
     may_gain = any(fix.accuracy_change_interval[1] >= 2 * ONE_POINT for fix in lowering)
-    return (
-        "none" if small or (audit.cause == "prior" and not (may_gain or audit.multilabel)) else None
-    )
+    is_price_of_accuracy = audit.cause == "prior" and not (may_gain or audit.multilabel)
+    return "none" if small or is_price_of_accuracy else None
 
 
 def effective(trials: Mapping[str, Trial]) -> list[Trial]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fwba_jax._audit import report
-from fwba_jax._audit.advice import advise
 from fwba_jax._audit.findings import Contribution, Findings, Fix, Rates
+from fwba_jax._audit.report.advice import advise
 from fwba_jax._inputs.names import look_up
 from fwba_jax._io.files import write_atomically
 

@@ -19,9 +19,9 @@ from fwba_jax._audit.measure import measure
 from fwba_jax._audit.model_facts import ModelFacts
 from fwba_jax._audit.multilabel import audit_labels
 from fwba_jax._audit.pipeline import run_audit
+from fwba_jax._audit.report.verdict import headline
 from fwba_jax._audit.result import FORMAT, Audit
 from fwba_jax._audit.scores import logits_by_label
-from fwba_jax._audit.verdict import headline
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.inputs import Inputs
 

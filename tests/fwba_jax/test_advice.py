@@ -266,7 +266,8 @@ def many_labels(n, labels, seed=0):
 
 def test_seventy_labels_stay_readable():
     y, scores = many_labels(1500, 70)
-    result = audit_predictions(y, None, scores=scores[scores.columns[::-1]])
+    said = (scores > 0.5)[np.roll(y.columns, 1)].add_prefix("said_")
+    result = audit_predictions(y, said, scores=scores[scores.columns[::-1]])
     biases = {rates.label: rates.bias for rates in result.classes}
     assert biases == pytest.approx(((scores > 0.5) - y).mean().to_dict())
     assert (result.cause, result.recommendation) == ("prior", "match-prior")

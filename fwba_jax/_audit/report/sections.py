@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
-from fwba_jax._audit.fix_sections import fix_sections
 from fwba_jax._audit.formatting import Section, percent, quoted, shown, signed
 from fwba_jax._audit.intervals import LEVEL
+from fwba_jax._audit.report.fix_sections import fix_sections
 from fwba_jax._inputs.notes import Caution
 
 _EFFECTS = {

@@ -4,11 +4,11 @@ import base64
 import textwrap
 from collections.abc import Mapping
 
-from fwba_jax._audit import verdict
-from fwba_jax._audit.advice import advise
 from fwba_jax._audit.findings import Findings
 from fwba_jax._audit.formatting import MOST_ROWS, WIDTH, Section, section_text, shown
-from fwba_jax._audit.sections import sections
+from fwba_jax._audit.report import verdict
+from fwba_jax._audit.report.advice import advise
+from fwba_jax._audit.report.sections import sections
 
 
 def text(audit: Findings) -> str:
@@ -29,4 +29,4 @@ def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> s
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     templates.filters.update(shown=shown, png=lambda bars: base64.b64encode(plot(bars)).decode())
     templates.globals.update(verdict=verdict, advise=advise, sections=sections, most_rows=MOST_ROWS)
-    return templates.get_template("report.html").render(audits=audits, comparison=comparison)
+    return templates.get_template("page.html").render(audits=audits, comparison=comparison)
