@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from fwba_jax._correction.arguments import column_names
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import codes_in, encode
 from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.score_forms import class_of_high_scores
 from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._inputs.scores import Kind, as_columns, as_logits
 
@@ -42,7 +42,7 @@ def logits_by_label(
     if values.shape[1] == 1:
         if named is None and y_pred is not None:
             rising = -values if kind == "losses" else values
-            named = _class_of_high_scores(rising[:, 0], codes_in(y_pred, classes), classes)
+            named = class_of_high_scores(rising[:, 0], codes_in(y_pred, classes), classes)
         classes = classes[::-1] if (likely if named is None else named) == classes[0] else classes
     # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
     role, labels = ("truth", y_true) if y_pred is None else ("predicted", y_pred)
@@ -51,9 +51,3 @@ def logits_by_label(
     frame = pd.DataFrame(logits, columns=pd.Index(classes, dtype=object), copy=False)
     notes = [*reading.notes, f"The scores were read as {reading.kind}."]
     return LabeledLogits(frame, reading.kind, notes, values.shape[1] == 1, reading.top_label)
-
-
-def _class_of_high_scores(scores: np.ndarray, predicted: np.ndarray, classes: list[Any]) -> Any:
-    """Of two classes, the one that is predicted where the scores are high; None if only one is."""
-    each = [scores[(predicted == code) & ~np.isnan(scores)].clip(-1e9, 1e9) for code in (0, 1)]
-    return classes[int(each[0].mean() <= each[1].mean())] if all(map(len, each)) else None
