@@ -327,7 +327,7 @@ def test_a_large_audit_shows_its_progress(monkeypatch, caplog):
 
 def test_a_fix_that_cannot_be_fitted_to_these_rows_gets_no_command():
     y, logits = scored(600, 0.5, shift=2)
-    scores = pd.DataFrame({0: 0, 1: logits, 2: -3.0})
+    scores = pd.DataFrame({1: logits, 0: 0, 2: -3.0})
     result = audit_predictions(y, None, scores=scores, kind="logits").to_dict()
     assert result["command"] is None
     assert 'there are none of "2"' in result["advice"]
