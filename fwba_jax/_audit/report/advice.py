@@ -100,6 +100,7 @@ def _why_no_fix_is_urged(audit: Findings) -> str:
         )
         trade += " Audit its scores too, to see by how much." * (not audit.fixes)
         return f"A model may be meant to over-predict {rare}, {meant}. {trade}"
+    neglected = [rates for rates in neglected if rates.recall is not None]  # older pickles lack it
     if neglected and (audit.is_binary or not audit.fixes):
         worst = min(neglected, key=lambda r: r.recall or 0)
         found = f"only {percent(worst.recall)}" if worst.recall else "none"
