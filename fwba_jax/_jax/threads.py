@@ -10,7 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from joblib import cpu_count
@@ -35,8 +35,9 @@ def as_finished(
     """Run `work` on threads, a few items at a time, and yield (item, result) as each finishes."""
     libraries = ThreadpoolController()
     # scikit-learn's settings, and OpenMP's limit, belong to the thread that sets them.
-    sklearn = sys.modules.get("sklearn")
-    settings = partial(sklearn.config_context, **sklearn.get_config()) if sklearn else nullcontext
+    sklearn: Any = sys.modules.get("sklearn")  # it has no settings until it is imported
+    in_use = hasattr(sklearn, "set_config")
+    settings = partial(sklearn.config_context, **sklearn.get_config()) if in_use else nullcontext
 
     def on_device(item: Item, device: jax.Device) -> tuple[Item, Result]:
         with jax.default_device(device), settings():

@@ -26,7 +26,7 @@ class Family:
     Attributes:
         reduced: Whether `source` is a rotated, narrower stand-in for the cells' distribution.
         batch: Runs for each compiled call.
-        chunk: Runs to save at a time: whole batches, about a second's worth.
+        chunk: Runs to save at a time: whole batches, up to a second's worth.
         memory: An upper estimate of the bytes that a call of `run` needs.
     """
 

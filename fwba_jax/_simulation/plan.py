@@ -13,7 +13,7 @@ from fwba_jax.distributions._base import Distribution
 
 # Rough CPU nanoseconds to draw one entry of a sample. Costs only size batches: retune them freely.
 _DRAW, _DRAW_IN_PYTHON = 2.5, 20.0
-_CALL_NANOSECONDS, _CHUNK_NANOSECONDS = 2e8, 1.5e9
+_CALL_NANOSECONDS, _CHUNK_NANOSECONDS = 2e8, 7.5e8
 _CPU_BYTES, _ACCELERATOR_BYTES = 3e8, 4e9
 _MOST_CLASSES = 200  # the cost of measuring a run grows as their cube
 
@@ -31,24 +31,10 @@ def plan(cells: Mapping[int, Cell], *, weights: bool = False) -> list[Family]:
 def _family(nest: Nest, reduced: bool, weights: bool) -> Family:
     cells = {index: cell for sample in nest for index, cell in sample.cells.items()}
     source, n, widest = nest[0].source, nest[0].n, next(iter(cells.values()))._source
-
+    if (classes := len(source.labels)) > _MOST_CLASSES:
+        raise Mistake(f"A simulation takes up to {_MOST_CLASSES} classes; got {classes:,}.")
     sample = source.dtype.itemsize * n * source.features
-    drawn_inside = source.recipe and all(
-        trainer_of(cell.rule).draws_inside and not cell.mitigation._changes_the_model
-        for cell in cells.values()
-    )
-    copies = COPIES if not drawn_inside else 0 if on_cpu() else 2
-    classes, outputs = len(source.labels), _outputs(source)
-    if classes > _MOST_CLASSES:
-        raise Mistake(
-            f"A simulation takes up to {_MOST_CLASSES} classes; got {classes:,}. Merge some."
-        )
-    models = len(cells) if outputs == 1 else len({cell._training for cell in cells.values()})
-    each = copies * sample + source.features * (64 + 16 * models) * outputs + 40 * n
-    if outputs > 1:  # for the tables, their formula, and the fits of mitigations
-        each += 16 * len(source.group_names) * classes**2 * (models + classes)
-        each += 0 if drawn_inside else 600 * classes * (source.features + n)
-    nanoseconds = _nanoseconds(nest)
+    each, nanoseconds = _bytes_a_run(source, n, list(cells.values()), sample), _nanoseconds(nest)
     # An accelerator wants all the runs that fit. A CPU wants calls just long enough to hide the
     # hand-over between threads, which takes milliseconds.
     fitting = min(_CALL_NANOSECONDS / nanoseconds, _CPU_BYTES / each)
@@ -66,24 +52,34 @@ def _family(nest: Nest, reduced: bool, weights: bool) -> Family:
     return Family(cells, source, reduced, weights, batch, max(batch, chunk), memory)
 
 
+def _bytes_a_run(source: Distribution, n: int, cells: list[Cell], sample: int) -> float:
+    """Estimate the memory that each run of a batch takes, if its training set takes `sample`."""
+    drawn_inside = source.recipe and all(
+        trainer_of(cell.rule).draws_inside and not cell.mitigation._changes_the_model
+        for cell in cells
+    )
+    copies, outputs = COPIES if not drawn_inside else 0 if on_cpu() else 2, _outputs(source)
+    models = len(cells) if outputs == 1 else len({cell._training for cell in cells})
+    needed = copies * sample + source.features * (64 + 16 * models) * outputs + 40 * n
+    if outputs == 1:
+        return needed
+    tables = 16 * len(source.group_names) * outputs**2 * (models + outputs)
+    fits_of_mitigations = 0 if drawn_inside else 600 * outputs * (source.features + n)
+    return needed + tables + fits_of_mitigations
+
+
 def _nanoseconds(nest: Nest) -> float:
     """Estimate the time for one run of every cell."""
-    source, n = nest[0].source, nest[0].n
+    source, n, outputs = nest[0].source, nest[0].n, _outputs(nest[0].source)
     rows = n if source.exact else n + source.test_size(n)
     drawing = rows * source.features * (_DRAW if source.recipe else _DRAW_IN_PYTHON)
-    outputs = _outputs(source)
-    measuring = 200 * outputs**3 if outputs > 3 else 0
-    return (
-        drawing
-        + measuring
-        + n
-        * outputs
-        * sum(
-            _cost(cell, nested=len(nest) > 1) * (sample.source.features + 100)
-            for sample in nest
-            for cell in sample.trainings()
-        )
+    training_a_row = sum(
+        _cost(cell, nested=len(nest) > 1) * (sample.source.features + 100)
+        for sample in nest
+        for cell in sample.trainings()
     )
+    measuring = 200 * outputs**3 if outputs > 3 else 0
+    return drawing + n * outputs * training_a_row + measuring
 
 
 def _outputs(source: Distribution) -> int:

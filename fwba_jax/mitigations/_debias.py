@@ -7,7 +7,6 @@
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -30,12 +29,11 @@ def debias(
     X: Float[np.ndarray, "runs n d"],
     y: np.ndarray,
     held_out: Subsets,
-    groups: np.ndarray | None = None,
-    group_count: int = 1,
-) -> LinearModel:
-    """Take the four steps above. `fit` trains on each subset, in the coordinates of its frame.
+) -> tuple[LinearModel, Scores]:
+    """Take the four steps above; return the models, and their corrected out-of-fold scores.
 
-    With `groups`, the last step is then repeated within each protected group.
+    `fit` trains on each subset, in the coordinates of its frame. The scores are NaN for a row that
+    no fit held out, and for a run whose shares cannot be matched.
     """
     X = X if X.dtype.kind == "f" else X.astype(float)
     anchor = X[:, :1]  # a nearby point, so that large offsets do not swamp the rounding
@@ -60,21 +58,22 @@ def debias(
     coef[constant] = 0
     fallback = shares if fits._many else np.sign(np.diff(shares))
     intercept = np.where(constant[:, None], fallback, intercept + offsets)
-    output = slice(None) if fits._many else 0
-    converged = np.asarray(fits.converged.all(axis=1))
-    models = replace(
-        fits, coef=coef[:, output], intercept=intercept[:, output], converged=converged
-    )
-    if groups is None:
-        return models
-    by_group = np.zeros((len(X), group_count, coef.shape[1]))
-    for run in np.flatnonzero(~constant & ~models.failed):
-        rows = times[run] > 0
-        own = Coded(groups[run, rows], list(range(group_count)))
-        by_group[run] = _group_offsets(scores[run].T[rows] + offsets[run], y[run, rows], own)
-    return GroupedLinearModel(
-        **vars(models), group_offsets=by_group[..., output], groups=range(group_count)
-    )
+    output, converged = slice(None) if fits._many else 0, np.asarray(fits.converged.all(axis=1))
+    models = LinearModel(coef[:, output], intercept[:, output], converged, classes=fits.classes)
+    return models, np.where(times[:, None] > 0, scores + offsets[..., None], np.nan)
+
+
+def add_group_offsets(
+    models: LinearModel, scores: Scores, y: np.ndarray, groups: np.ndarray, count: int
+) -> GroupedLinearModel:
+    """Repeat the last step within each of `count` protected groups, from `debias`'s results."""
+    offsets = np.zeros((len(y), count, scores.shape[1]))
+    for run, rows in enumerate(np.isfinite(scores).all(axis=1)):
+        if rows.any():
+            own = Coded(groups[run, rows], list(range(count)))
+            offsets[run] = _group_offsets(scores[run].T[rows], y[run, rows], own)
+    offsets = offsets if models._many else offsets[..., 0]
+    return GroupedLinearModel(**vars(models), group_offsets=offsets, groups=range(count))
 
 
 def _fold_frames(

@@ -18,7 +18,7 @@ from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
 from fwba_jax._model import Frame, LinearModel, Models
 from fwba_jax._training.foreign import may_be_linear
-from fwba_jax.mitigations._debias import CENTERED_ROWS, debias
+from fwba_jax.mitigations._debias import CENTERED_ROWS, add_group_offsets, debias
 from fwba_jax.mitigations._function import Function
 from fwba_jax.mitigations._l1 import L1
 from fwba_jax.mitigations._task import Mitigation, Task
@@ -93,15 +93,16 @@ class Debiased(_OfLinearModels):
     _saved_as = "Debiased"
     fits = 25
     version = 2
-    _by_group = False
 
     def apply(self, task: Task) -> LinearModel:
+        return self._cross_fit(task)[0]
+
+    def _cross_fit(self, task: Task) -> tuple[LinearModel, np.ndarray]:
         def fit(subsets: np.ndarray, frames: Frame) -> LinearModel:
             return self._linear(task, task._train(task.rule, subsets, frames=frames))
 
         held_out = task.held_out(5, repeats(task.y.shape[1]))
-        groups = task.sensitive_features if self._by_group else None
-        return debias(fit, task.X, task.y, held_out, groups, task._group_count)
+        return debias(fit, task.X, task.y, held_out)
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,12 @@ class DebiasedByGroup(Debiased):
     name = "debiased-by-group"
     _saved_as = "DebiasedByGroup"
     version = 1
-    _by_group = True
+
+    def apply(self, task: Task) -> LinearModel:
+        models, scores = self._cross_fit(task)
+        if task.sensitive_features is None:
+            return models
+        return add_group_offsets(models, scores, task.y, task.sensitive_features, task._group_count)
 
 
 @dataclass(frozen=True)
