@@ -149,3 +149,7 @@ def test_a_table_of_cells_says_what_it_skipped_or_cannot_give():
     assert "label" in found.why_not[1]
     assert found.predicted_bias.isna().tolist() == [True, True, False, False, False]
     assert found.predicted_bias[2:].tolist() == pytest.approx(whole.rule.predict(THREE, 100).bias)
+
+
+def test_the_named_rules_last_batch_of_four_rows_is_not_too_short():
+    assert 0.2 < RULES["momentum"].predict(synthetic(weak=512), 100).bias < 0.25

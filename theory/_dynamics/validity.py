@@ -15,7 +15,7 @@ FEWEST_FEATURES, FEWEST_CLASS_ROWS, FEWEST_ROWS_AMONG_MANY = 12, 10, 3
 _MOST_SHARE_AT_BOUNDARY, _MOST_SHARE_THROUGHOUT = 0.12, 0.15
 # How much the predicted rate differs between runs. Under the first, it is insensitive to errors.
 _STEADY_RATE, _MOST_RATE_SPREAD = 0.0015, 0.045
-_MOST_SWING, _MOST_UNEVENNESS, _SHORT_RATIO = 0.03, 0.12**2, 5
+_MOST_SWING, _MOST_UNEVENNESS, _SHORT_RATIO = 0.03, 0.12**2, 10
 # An optimizer's saturation, over the number of rows that have a gradient in a batch or an epoch.
 _MOST_PER_BATCH, _MOST_PER_EPOCH, _MOST_IF_STEADY = 0.3, 0.05, 1.5
 
