@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from figures import _style as style
 
-_OURS = ("match-prior", "debiased", "adapt")
+_OURS = ("match-prior", "debiased", "adapt", "saved-offsets", "old-prior")
 _COLORS = {True: style.PALETTE[0], False: style.GRAY}
 _LABELS = {"bias": "total variation (% points)", "accuracy": "accuracy (%)"}
 _SEVERAL_LABELS = {"bias": "sum of the labels' |bias| (% points)", "macro_f1": "macro F1 (%)"}

@@ -12,7 +12,17 @@ import fwba_jax
 import theory
 from figures._results import typeset
 from sims import Experiment, Job, Sweep, grid, main
-from sims._claims.checks import BAYES_CASES, CHANGES, CLAIMS, CONVERGING, NARROW, WIDE
+from sims._claims.checks import (
+    BAYES_CASES,
+    CHANGES,
+    CLAIMS,
+    CONVERGING,
+    EASY_TO_SEE,
+    HARD_TO_SEE,
+    KITCHEN_RULES,
+    NARROW,
+    WIDE,
+)
 from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, verdict
 from sims._data.flags import DataFlags
@@ -20,16 +30,22 @@ from sims._runner.experiment import Point
 from sims._runner.flags import INCIDENTAL
 from sims._trials.job import bias_and_accuracy, job_of
 from sims.implicit_l2 import ImplicitL2
+from sims.kitchen import Kitchen
 from sims.overestimation import Overestimation
 from sims.real_data import RealData
 
 _PREAMBLE = """\
-The claims are those of Leino et al. (ICLR 2019), as we know them from its abstract and a lecture
-on it; we have not read the paper itself. The tests are ours, and are on our reconstruction of its
-Gaussian data unless they say otherwise. Each effect is a mean over {runs} runs, in percent, with
-its 95% interval. A check is decided only when the whole interval is on one side of its criterion.
+```sh
+python -m sims.claims
+```
 
-With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64."""
+The claims are those of Leino et al. (ICLR 2019), as we know them from its abstract and a lecture;
+we have not read the paper. The tests are ours, by default on our reconstruction of its Gaussian
+data. Each effect is a mean over {runs} runs, in percent, with its 95% interval. A check is decided
+only when the whole interval is on one side of its criterion.
+
+With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64. Claims 9 and
+10 use `sims.kitchen`'s defaults."""
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
 
@@ -155,6 +171,13 @@ class Claims(Experiment):
         mitigated = RealData(
             datasets=self.datasets, mitigation=PAPERS_MITIGATIONS, data_dir=self.data_dir
         )
+        kitchen = Kitchen(
+            distance=(HARD_TO_SEE, EASY_TO_SEE),
+            context=Kitchen.context[:1],
+            rule=KITCHEN_RULES,
+            mitigation=("none", "no-context"),
+            blend=(),
+        )
         return [
             ("bayes", _SampledBayes()),
             ("converging", _Cells(grid(**CONVERGING, rule=("lbfgs", "sgd-averaged")))),
@@ -165,6 +188,7 @@ class Claims(Experiment):
             ("real", mitigated),
             ("synthetic", replace(mitigated, datasets=("synthetic",))),
             ("narrow", _Cells(grid(**WIDE | NARROW, mitigation=PAPERS_MITIGATIONS))),
+            ("kitchen", kitchen),
         ]
 
 
@@ -185,7 +209,9 @@ def _describe(check: Check) -> tuple[str, str, str, str]:
     criterion = " and ".join(
         f"{side} {100 * bound:g}" for side, bound in bounds.items() if abs(bound) <= 1
     )
-    return check.test, f"{effect} ({low} to {high})", criterion, check.outcome
+    if check.least == -check.most:
+        criterion = f"within {100 * check.most:g}"
+    return check.test, f"{effect} ({low}, {high})", criterion, check.outcome
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,13 @@ from figures._results import typeset
 from figures._results.typeset import estimate
 from sims import Job, grid, main
 from sims._claims.reported import TEN_CLASSES
-from sims._data.images import Images
 from sims._runner.experiment import Point
 from sims._runner.flags import Positive
 from sims._trials.job import distance_and_accuracy, draw_by_class, job_of
 from sims._vision.experiment import JOB_BYTES, ImageExperiment
+
+if TYPE_CHECKING:
+    from sims._data.images import Images
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +97,7 @@ class ClassPriors(ImageExperiment):
         return np.floor(size * weights + 1e-9).astype(int)
 
     def trained(
-        self, data: Images, prior: str, seed: int, run: int
+        self, data: "Images", prior: str, seed: int, run: int
     ) -> tuple[Any, np.ndarray, np.ndarray]:
         """A run's network, and its training and test rows."""
         rng = np.random.default_rng([seed, run])

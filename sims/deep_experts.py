@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ import pandas as pd
 import fwba_jax
 from sims import Job, grid, main
 from sims._claims.reported import reported
-from sims._data.images import Images, load_celeba
 from sims._runner.experiment import Point
 from sims._runner.flags import OneOf
 from sims._trials.job import bias_and_accuracy, job_of
 from sims._vision import LAYERS
 from sims._vision.experiment import JOB_BYTES, ImageExperiment
+
+if TYPE_CHECKING:
+    from sims._data.images import Images
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
@@ -75,7 +77,9 @@ class DeepExperts(ImageExperiment):
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [*super().remarks(summary), f"Class 1 is {self.images.classes[1]}."]
 
-    def load(self) -> Images:
+    def load(self) -> "Images":
+        from sims._data.images import load_celeba
+
         if self.attribute or Path(str(self.data)).is_dir():
             if not self.attribute or not Path(str(self.data)).is_dir():
                 raise ValueError("For CelebA give both --data, its folder, and --attribute.")
@@ -119,7 +123,7 @@ def _small_head_rule() -> "fwba_jax.rules.Descent":
 class _Trial:
     """One trained network, and the training and held-out rows on which mitigations are fitted."""
 
-    data: Images
+    data: "Images"
     network: Any  # a ConvNet, or the Head on a backbone
     head_rule: "fwba_jax.rules.Descent"
     train: np.ndarray

@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from fwba_jax.datasets import Dataset, load
+import fwba_jax
 from sims import Sweep, grid, main
 from sims._claims.ink import ink_test
 from sims._data.flags import DataFlags
-from sims._data.images import best_at_hand, load_images
 from sims._runner.experiment import Point
 from sims._runner.flags import Count
+
+if TYPE_CHECKING:
+    from fwba_jax.datasets import Dataset
 
 _USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
 _ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"
@@ -131,31 +133,37 @@ class LearningCurve(Sweep, DataFlags):
         }
 
     @cached_property
-    def _sets(self) -> dict[str, Dataset]:
-        return {name: data for name, data in self._loaded.items() if isinstance(data, Dataset)}
+    def _sets(self) -> "dict[str, Dataset]":
+        return {name: data for name, data in self._loaded.items() if not isinstance(data, str)}
 
     @cached_property
-    def _loaded(self) -> dict[str, Dataset | str]:
+    def _loaded(self) -> "dict[str, Dataset | str]":
         """Each data set by name; for a missing one that was not asked for, how to get it."""
         found: dict[str, Dataset | str] = {_UNITS: self._units()} if self.backbone else {}
         read = self.read if self.datasets else self.read_or_explain
         for name in self.datasets or (() if self.backbone else (*_USUAL, _ALL_PAIRS)):
-            sets = {n: read(load, n) for n in (_PAIRS if name.lower() == _ALL_PAIRS else [name])}
+            sets = {
+                n: read(fwba_jax.datasets.load, n)
+                for n in (_PAIRS if name.lower() == _ALL_PAIRS else [name])
+            }
             first = next(iter(sets.values()))
             found |= {name: first} if isinstance(first, str) else sets
         if all(isinstance(data, str) for data in found.values()):
-            found["breast-cancer"] = load("breast-cancer")
+            found["breast-cancer"] = fwba_jax.datasets.load("breast-cancer")
         return found
 
-    def _units(self) -> Dataset:
+    def _units(self) -> "Dataset":
         """The backbone's units for CIFAR-10's test images of birds and frogs."""
+        from sims._data.images import best_at_hand, load_images
         from sims._vision.backbone import load_backbone
 
         name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
         images = self.read(load_images, name)
         bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))
         backbone = load_backbone(str(self.backbone), self.pixels, download=self.download)
-        return Dataset(backbone.units(images.x_test[bird | frog]), frog[bird | frog])
+        return fwba_jax.datasets.Dataset(
+            backbone.units(images.x_test[bird | frog]), frog[bird | frog]
+        )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ class LearningRules(Sweep):
     default_seeds = 64
     baseline: ClassVar = ("rule", "sgd")
     shown: ClassVar = {"bias_change": ".2%", "predicted_bias": ".2%"}
+    _slow_theory = True  # momentum and Adam take seconds to predict at n = 1,000
 
     n: tuple[int, ...] = (100, 1000)
     """Training rows."""

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import pandas as pd
 
 import fwba_jax
 from figures._results.typeset import estimate
-from fwba_jax.datasets import Dataset, load
 from sims import Sweep, grid, main
 from sims._data.flags import DataFlags
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
 from theory import Gaussians, Group, synthetic
+
+if TYPE_CHECKING:
+    from fwba_jax.datasets import Dataset
 
 _REAL = "fashion-mnist"
 # Each kind of data, from the module `fwba_jax.distributions` and a number of features.
@@ -76,7 +78,7 @@ class Mechanisms(Sweep, DataFlags):
     def resolved(self) -> "Mechanisms":
         if self.data:
             return self
-        at_hand = not isinstance(self.read_or_explain(load, _REAL), str)
+        at_hand = not isinstance(self.read_or_explain(fwba_jax.datasets.load, _REAL), str)
         return replace(self, data=(*_SYNTHETIC, *[_REAL] * at_hand))
 
     def points(self) -> list[Point]:
@@ -106,8 +108,8 @@ class Mechanisms(Sweep, DataFlags):
         return ["Each entry is the systematic bias, in points; summary.csv has more.", *missing]
 
     @cached_property
-    def _images(self) -> Dataset:
-        return self.read(load, _REAL)
+    def _images(self) -> "Dataset":
+        return self.read(fwba_jax.datasets.load, _REAL)
 
     @cached_property
     def _distributions(self) -> dict[str, tuple[Any, Any]]:

@@ -44,6 +44,8 @@ class Overestimation(Sweep):
             for group in ("weak", "strong")
         }
 
+    measure._saved_as = "Overestimation.measure"  # type: ignore[attr-defined]
+
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         # A ratio of means, since one run's strong weights can be near zero; delta-method error.
         ratio = summary["weak_multiple"] / summary["strong_multiple"]

@@ -9,10 +9,12 @@ from typing import Annotated, Any
 
 import jinja2
 
+import fwba_jax
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._runner.cli import command_line
 from sims._runner.flags import OneOf, Options
+from sims.prior_matching import CASES
 
 log = logging.getLogger("sims.paper")
 
@@ -21,6 +23,8 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
     "claims": (16, {}),
     "asymmetry_sweep": (64, {}),
     "origin_shift": (16, {"weak_opposed": (0, 50, 200, 1600)}),
+    "kitchen": (16, {}),
+    "many_classes": (8, {}),
     "dynamics": (128, {}),
     "mechanisms": (4, {}),
     "learning_curve": (16, {"n": (30, 100)}),
@@ -35,6 +39,14 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
     "class_priors": (2, {"epochs": 2, "train_rows": 2000}),
     "prior_matching": (2, {"epochs": 2, "train_rows": 2000}),
     "protected_attribute": (4, {}),
+}
+# Where the page shows more than a command's defaults, which stay as they were released.
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "prior_matching": {"cases": CASES},
+    "protected_attribute": {
+        "data": ("adult",),
+        "mitigation": ("none", "parity", "experts", "debiased", "debiased-by-group"),
+    },
 }
 _CELEBA = (
     "CelebA: its terms forbid redistribution. Get it from "
@@ -68,6 +80,8 @@ class Paper:
     """The address of a Dask scheduler to send the work to."""
     overwrite: bool = False
     """Discard the results that the folder holds. Other files stay."""
+    slow_theory: bool = False
+    """Also make the predictions that take seconds each."""
     dry_run: bool = False
     """Print each experiment's cells, runs and memory, and stop."""
 
@@ -79,31 +93,35 @@ class Paper:
         shared = Options(**self._flags_for(Options))
         if not self.dry_run:
             make_folder(out)
-        done = []
+        done, not_run = [], []
         # The claims come first on the page, but last here: they use the data that others download.
         for number, kind in enumerate(sorted(kinds, key=lambda kind: kind.name == "claims"), 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)
             seeds, settings = EXPERIMENTS[kind.name] if self.quick else (None, {})
-            experiment = kind(**settings, **self._flags_for(kind))
+            experiment = kind(**settings, **_SETTINGS.get(kind.name, {}), **self._flags_for(kind))
             options = replace(shared, out=out / kind.name, seeds=self.seeds or seeds)
-            if results := run(experiment, options):
-                done.append((experiment, results))
-        if done:
+            try:
+                if results := run(experiment, options):
+                    done.append((experiment, results))
+            except fwba_jax.datasets.MissingData as error:
+                not_run.append(f"{kind.name}: Not run. {error}")
+                log.info("%s", not_run[-1])
+        if (done or not_run) and not self.dry_run:
             done.sort(key=lambda pair: kinds.index(type(pair[0])))
-            write_atomically(out / "index.html", self._page(done))
+            write_atomically(out / "index.html", self._page(done, not_run))
             print(f"Wrote {out / 'index.html'}.")
 
     def _flags_for(self, kind: Any) -> dict[str, Any]:
         """The values of those of this command's flags that the dataclass `kind` has too."""
         return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
 
-    def _page(self, done: list[tuple[Experiment, Any]]) -> str:
+    def _page(self, done: list[tuple[Experiment, Any]], not_run: list[str]) -> str:
         remarks = [remark for _, results in done for remark in results.remarks]
         templates = jinja2.Environment(loader=jinja2.PackageLoader("sims", "."), autoescape=True)
         return templates.get_template("paper.html").render(
             quick=self.quick,
             done=done,
-            not_run=[*dict.fromkeys(r for r in remarks if "--download" in r), _CELEBA],
+            not_run=[*dict.fromkeys(r for r in remarks if "--download" in r), *not_run, _CELEBA],
         )
 
 

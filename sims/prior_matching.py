@@ -13,7 +13,6 @@ from figures._results import typeset
 from figures._results.typeset import estimate
 from sims import Experiment, Job, grid, main
 from sims._data.flags import DataFlags
-from sims._data.tables import load_adult, load_banking, load_goemotions, load_scores
 from sims._runner.digests import digest_inputs
 from sims._runner.experiment import Point
 from sims._runner.flags import Count, OneOf
@@ -111,6 +110,7 @@ class PriorMatching(Experiment, DataFlags):
     @cached_property
     def _loaded(self) -> dict[str, Any]:
         """Each case's data, or a sentence on how to get it."""
+        from sims._data.tables import load_adult, load_banking, load_goemotions, load_scores
 
         def images(**where: Any) -> ClassPriors:
             return ClassPriors(epochs=self.epochs, train_rows=self.train_rows, **where).resolved()

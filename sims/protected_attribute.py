@@ -1,29 +1,33 @@
-"""Amplification with a protected attribute: the kitchen hypothesis, and Adult by sex."""
+"""Amplification with a protected attribute: Adult by sex, and a kitchen without other scenes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 
+import fwba_jax
 import theory
 from figures._results.typeset import estimate
 from sims import Job, Sweep, grid, main
 from sims._data.flags import DataFlags
-from sims._data.tables import load_adult
 from sims._runner.display import readable
 from sims._runner.experiment import Point
+from sims._runner.flags import OneOf
 from sims._sweep.axes import method_at
+
+_DATA = ("kitchen", "adult")
+_BY_SEX = ("bias_women", "bias_men", "recall_women", "recall_men")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProtectedAttribute(Sweep, DataFlags):
-    """Do context features come to count as evidence for the group that they co-occur with?
+    """What each mitigation does to the bias for women and for men, on Adult.
 
-    In the simulated kitchen the task is to tell the group of the person in a cooking scene. On
-    Adult it is income, and the groups are the sexes.
+    There the task is income. The data called kitchen is a stand-in that has cooking scenes alone;
+    sims.kitchen has the other scenes too.
     """
 
     name = figure = "protected_attribute"
@@ -31,9 +35,11 @@ class ProtectedAttribute(Sweep, DataFlags):
     needs_weights = True
     baseline: ClassVar = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(
-        ("bayes_bias", "learner_bias", "context_dropped", "person_dropped"), ".1%"
+        ("bayes_bias", "learner_bias", "context_dropped", "person_dropped", *_BY_SEX), ".1%"
     )
 
+    data: Annotated[tuple[str, ...], OneOf("kind of data", _DATA)] = _DATA
+    """kitchen, adult or both. The next four flags are for the kitchen."""
     context: tuple[int, ...] = (0, 16, 64, 256)
     """Weak features that co-occur with the larger group. 0 removes the context."""
     person: int = 2
@@ -45,12 +51,13 @@ class ProtectedAttribute(Sweep, DataFlags):
     rule: str = "sgd"
     """Any rule of sims.asymmetry_sweep."""
     mitigation: tuple[str, ...] = ("none", "parity", "experts", "debiased")
-    """The mitigations to compare."""
+    """The mitigations to compare. debiased-by-group gives each sex its own threshold."""
 
     def points(self) -> list[Point]:
         methods = {"rule": self.rule, "mitigation": self.mitigation}
         kitchen = grid(data="kitchen", context=self.context, n=self.n, **methods)
-        return kitchen + grid(data="adult", context=None, n=None, **methods)
+        adult = grid(data="adult", context=None, n=None, **methods)
+        return [point for point in kitchen + adult if point["data"] in self.data]
 
     def distribution(self, point: Point) -> theory.Gaussians:
         return theory.synthetic(weak=point["context"], strong=self.person, prior=self.prior)
@@ -63,11 +70,15 @@ class ProtectedAttribute(Sweep, DataFlags):
             if of.any()
         }
 
+    measure._saved_as = "ProtectedAttribute.measure"  # type: ignore[attr-defined]
+
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         from sims._trials.adult import Adult
 
         jobs = super().jobs({cell: p for cell, p in points.items() if p["data"] == "kitchen"})
         methods = {cell: method_at(p) for cell, p in points.items() if p["data"] == "adult"}
+        if not jobs and methods and isinstance(self._adult, str):
+            raise fwba_jax.datasets.MissingData(self._adult)
         if methods and not isinstance(self._adult, str):
             cells = {cell: mitigation for cell, (_, mitigation) in methods.items()}
             jobs.append(
@@ -82,6 +93,8 @@ class ProtectedAttribute(Sweep, DataFlags):
         return [point for point in self.points() if point["data"] == "kitchen"]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        if "kitchen" not in self.data:
+            return summary
         summary = super().annotate(summary, runs)
         learner = summary["bias"] - summary["bayes_bias"]
         return summary.assign(
@@ -100,6 +113,8 @@ class ProtectedAttribute(Sweep, DataFlags):
         return table
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
+        if "adult" not in self.data:
+            return []
         if isinstance(self._adult, str):
             return [f"adult: Not run. {self._adult}"]
         return [
@@ -109,6 +124,8 @@ class ProtectedAttribute(Sweep, DataFlags):
     @cached_property
     def _adult(self) -> list[pd.DataFrame] | str:
         """Adult's training and test rows, or a sentence on how to get them."""
+        from sims._data.tables import load_adult
+
         return self.read_or_explain(load_adult)
 
 

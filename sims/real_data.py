@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,15 @@ import pandas as pd
 import fwba_jax
 import theory
 from figures._results import typeset
-from fwba_jax.datasets import DATASETS, Dataset, load
 from sims import Experiment, Job, grid, main
 from sims._claims.reported import reported
 from sims._data.flags import DataFlags
 from sims._runner.experiment import Described, Point
 from sims._runner.flags import OneOf
 from sims._sweep.axes import method_at
+
+if TYPE_CHECKING:
+    from fwba_jax.datasets import Dataset
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
 _USUAL = (
@@ -59,7 +61,10 @@ class RealData(Experiment, DataFlags):
     """Let replicates of one micromass strain fall on both sides of a split."""
 
     def points(self) -> list[Point]:
-        names = [OneOf("data set", DATASETS).respell(name) for name in self.datasets or _USUAL]
+        names = [
+            OneOf("data set", fwba_jax.datasets.DATASETS).respell(name)
+            for name in self.datasets or _USUAL
+        ]
         points = grid(dataset=names, rule=self.rule, mitigation=self.mitigation)
         if self.mitigation != RealData.mitigation:
             return points
@@ -77,7 +82,7 @@ class RealData(Experiment, DataFlags):
             own = {cell: methods[cell] for cell in points if points[cell]["dataset"] == name}
             if own and name == "synthetic":
                 jobs += _synthetic_jobs(own)
-            elif own and isinstance(data, Dataset):
+            elif own and not isinstance(data, str):
                 data = replace(data, groups=None) if self.split_by_row else data
                 jobs.append(Splits(name, data, own).job())
         if not jobs:
@@ -88,14 +93,14 @@ class RealData(Experiment, DataFlags):
         return {
             name: (data.X, data.y)
             for name, data in self._loaded.items()
-            if isinstance(data, Dataset) and name != "synthetic"
+            if not isinstance(data, str) and name != "synthetic"
         }
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         def facts(point: Point) -> Point:
             name, data = point["dataset"], self._loaded[point["dataset"]]
             own = {"prior": np.nan, "note": f"Not run. {data}"}
-            if isinstance(data, Dataset):
+            if not isinstance(data, str):
                 prior = _SYNTHETIC.prior if name == "synthetic" else data.y.mean()
                 own = {"prior": prior, "note": ""}
             method = point["mitigation"] if point["rule"] == "sgd" else ""
@@ -121,11 +126,12 @@ class RealData(Experiment, DataFlags):
         return _NOTES + notes
 
     @cached_property
-    def _loaded(self) -> dict[str, Dataset | str]:
+    def _loaded(self) -> "dict[str, Dataset | str]":
         """Each data set by name; for a missing one that was not asked for, how to get it."""
         read = self.read if self.datasets else self.read_or_explain
         return {
-            name: read(load, name) for name in dict.fromkeys(p["dataset"] for p in self.points())
+            name: read(fwba_jax.datasets.load, name)
+            for name in dict.fromkeys(p["dataset"] for p in self.points())
         }
 
 

@@ -1,4 +1,4 @@
-"""The eight claims of Leino et al. (ICLR 2019), and what each must show.
+"""The claims of Leino et al. (ICLR 2019) and of a lecture on it, and what each must show.
 
 Unless a check says otherwise, a difference of under one point counts as none.
 The first check of a claim gives its headline effect.
@@ -39,6 +39,8 @@ CHANGES: list[dict[str, Any]] = [
     *(NARROW | {"rule": rule} for rule in ("sgd", "lbfgs")),
     *(SMALL_STEP | {"rule": rule} for rule in ("sgd", *OTHER_LOSSES)),
 ]
+HARD_TO_SEE, EASY_TO_SEE = 0.762, 3  # the distance between women and men in the kitchen
+KITCHEN_RULES = ("sgd-small-step", "sgd")
 _UNCENTERED = "the data is not centered"
 _AT_THE_CEILING = "the bias is near its ceiling"
 
@@ -63,7 +65,7 @@ def _bias_near_wide(select: Select) -> Callable[..., pd.Series]:
 def proposition(select: Select) -> list[Check]:
     return [
         _near_zero(
-            f"Sampled Bayes-optimal bias less the formula's, at p = {prior}, D = {distance}",
+            f"Sampled bias less the formula's, p = {prior}, D = {distance}",
             select("bias", study="bayes", prior=prior, distance=distance)
             - theory.bayes_bias(prior, distance),
         )
@@ -79,7 +81,7 @@ def convergence(select: Select) -> list[Check]:
     }
     return [
         _near_zero(
-            f"{measure.capitalize()} of {rule} less the Bayes-optimal one, at n = 20,000, p = 0.7",
+            f"{measure.capitalize()} of {rule} less the optimum, n = 20,000, p = 0.7",
             select(measure, study="converging", rule=rule) - best,
         )
         for rule in ("lbfgs", "sgd-averaged")
@@ -131,19 +133,17 @@ def blame(select: Select) -> list[Check]:
 
     def losses(where: str, condition: str, **cell: Any) -> list[Check]:
         gaps = {rule: bias(rule=rule, **cell) - bias(**cell) for rule in OTHER_LOSSES}
-        return [
-            _near_zero(f"Bias of {r} less that of sgd{where}", gaps[r], condition) for r in gaps
-        ]
+        return [_near_zero(f"Bias of {r} less sgd's{where}", gaps[r], condition) for r in gaps]
 
     return [
         *losses("", ""),
         *(_near_zero(f"Bias of {r}, which uses no SGD", bias(rule=r)) for r in ("lbfgs", "svm")),
-        *losses(", with 64 weak features and a step of 0.001", _AT_THE_CEILING, **SMALL_STEP),
+        *losses(", 64 weak features, step 0.001", _AT_THE_CEILING, **SMALL_STEP),
         _near_zero(
             "Bias of lbfgs with 64 weak features", bias(rule="lbfgs", weak=64), _AT_THE_CEILING
         ),
         _near_zero(
-            "Bias of the converged fit that penalizes its intercept, which uses no SGD either",
+            "Bias of lbfgs with a penalized intercept",
             bias(rule="lbfgs-penalized-intercept"),
             "the other solver leaves its intercept unpenalized",
         ),
@@ -173,11 +173,11 @@ def mitigations(select: Select) -> list[Check]:
             ("|B| removed by experts", size["none"] - size["experts"], POINT),
             ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -POINT),
             (
-                "|B| left by parity, beyond half of the original",
+                "|B| left by parity, beyond half",
                 size["parity"] - size["none"] / 2,
                 0,
             ),
-            ("|B| left by L1, beyond what experts leave", size["l1"] - size["experts"], POINT),
+            ("|B| left by L1, beyond experts", size["l1"] - size["experts"], POINT),
         ]
         return [
             _above(f"{test}, {where}", runs, condition, least) for test, runs, least in criteria
@@ -185,10 +185,37 @@ def mitigations(select: Select) -> list[Check]:
 
     synthetic = "the data is real, not synthetic"
     return [
-        *checks("real", "averaged over the real data sets", ""),
-        *checks("synthetic", "on the synthetic row", synthetic),
-        *checks("narrow", "with 64 weak features", synthetic),
+        *checks("real", "real data", ""),
+        *checks("synthetic", "synthetic data", synthetic),
+        *checks("narrow", "64 weak features", synthetic),
     ]
+
+
+def _amplification(select: Select, **change: Any) -> pd.Series:
+    """Half the gap between the bias toward women in kitchens and elsewhere, which is A to T."""
+    axes = {"study": "kitchen", "distance": HARD_TO_SEE, "rule": KITCHEN_RULES[0]}
+    axes |= {"mitigation": "none"} | change
+    kitchen, elsewhere = (select("bias", **axes, group=name) for name in ("kitchen", "elsewhere"))
+    return (kitchen - elsewhere) / 2
+
+
+def context(select: Select) -> list[Check]:
+    amplification = partial(_amplification, select)
+    gain = amplification() - amplification(mitigation="no-context")
+    return [
+        _above("Amplification by sgd-small-step", amplification()),
+        _above("The part that context features add", gain),
+        _above("Amplification by sgd", amplification(rule="sgd"), "the rule is not plain sgd"),
+        _above(
+            f"Amplification at a distance of {EASY_TO_SEE}",
+            amplification(distance=EASY_TO_SEE),
+            "the person is hard to see",
+        ),
+    ]
+
+
+def without_context(select: Select) -> list[Check]:
+    return [_near_zero("Amplification left", _amplification(select, mitigation="no-context"))]
 
 
 CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
@@ -200,4 +227,6 @@ CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "SGD is to blame, not the loss": blame,
     "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": penalties,
     "Parity helps little, experts cut bias and keep accuracy, and L1 is not enough": mitigations,
+    "In the kitchen, context counts as evidence of gender, which amplifies it": context,
+    "Keeping the context from counting removes that bias": without_context,
 }

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 
 class Effect(NamedTuple):
@@ -18,6 +17,8 @@ class Effect(NamedTuple):
 
     @classmethod
     def of(cls, per_run: pd.Series) -> "Effect":
+        from scipy.special import stdtrit  # slow to import, and --help does not need it
+
         reach = stdtrit(per_run.count() - 1, 0.975) * per_run.sem()
         return cls(per_run.mean(), per_run.mean() - reach, per_run.mean() + reach)
 

@@ -29,6 +29,7 @@ class _Relabeled:
     """Draws from `data`, and moves each row to a class chosen by the toss of a coin."""
 
     data: Any
+    _saved_as = "_Relabeled"
 
     def __call__(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         X, y = sample(self.data, n, seed=int(rng.integers(2**63)))

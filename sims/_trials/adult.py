@@ -34,20 +34,25 @@ class Adult:
 
     def _run(self, seed: int, run: int) -> Iterator[Any]:
         (X, X_test), truth = self._features, self.test["income"].to_numpy()
-        is_male = (self.test["sex"] == "Male").to_numpy()
+        y, sexes = self.train["income"].to_numpy(), self.train["sex"].eq("Male").to_numpy(int)
         task = Task(
-            self.rule, X[None], self.train["income"].to_numpy()[None], seed=seed, runs=[run]
+            self.rule, X[None], y[None], seed=seed, runs=[run], sensitive_features=sexes[None]
         )
+        is_male = self.test["sex"].eq("Male").to_numpy()
         for cell, mitigation in self.cells.items():
             model = task.apply(mitigation)[0]
             if model.failed:
                 yield cell, {"bias": np.nan, "accuracy": np.nan}
                 continue
-            predicted = model.predict(X_test)
+            sex_if_needed = {"sensitive_features": is_male * 1} if hasattr(model, "groups") else {}
+            predicted = model.predict(X_test, **sex_if_needed)
             metrics = group_amplification(
                 truth, predicted, is_male, self._guessed_male, resamples=_RESAMPLES, seed=run
             )
             measures = bias_and_accuracy(predicted, truth)
+            for name, rows in (("women", ~is_male), ("men", is_male)):
+                measures[f"bias_{name}"] = bias_and_accuracy(predicted[rows], truth[rows])["bias"]
+                measures[f"recall_{name}"] = predicted[rows & truth].mean()
             for metric, (value, low, high) in metrics.iterrows():
                 measures |= {f"{metric}": value, f"{metric}_low": low, f"{metric}_high": high}
             yield cell, measures

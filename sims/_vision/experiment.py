@@ -11,12 +11,11 @@ import pandas as pd
 import fwba_jax
 from sims import Experiment
 from sims._data.flags import DataFlags
-from sims._data.images import Images, best_at_hand, load_images
 from sims._runner.digests import digest
 from sims._runner.flags import INCIDENTAL, Count
-from sims._vision.cache import cache_folder
 
-if TYPE_CHECKING:  # these import JAX, which --help must not wait for
+if TYPE_CHECKING:  # these are slow to import, and --help does not need them
+    from sims._data.images import Images
     from sims._vision.backbone import Backbone
     from sims._vision.convnet import ConvNet
     from sims._vision.head import Head
@@ -46,6 +45,9 @@ class ImageExperiment(Experiment, DataFlags):
         return 20 if self.backbone else 5
 
     def resolved(self) -> Self:
+        from sims._data.images import best_at_hand
+        from sims._vision.cache import cache_folder
+
         if self.pixels is not None and not self.backbone:
             raise ValueError("--pixels has no effect without --backbone. Drop it.")
         if self.weights_dir:
@@ -56,10 +58,12 @@ class ImageExperiment(Experiment, DataFlags):
         return replace(self, data=self.data or at_hand)
 
     @cached_property
-    def images(self) -> Images:
+    def images(self) -> "Images":
         return self.load()
 
-    def load(self) -> Images:
+    def load(self) -> "Images":
+        from sims._data.images import load_images
+
         return self.read(load_images, str(self.data))
 
     def inputs(self) -> dict[str, str]:
@@ -87,7 +91,7 @@ class ImageExperiment(Experiment, DataFlags):
         common = (self.name, convnet.VERSION, self.inputs(), self.epochs, self.train_rows, *methods)
         return (*common, self.head_rule) if self.backbone else common
 
-    def examples(self) -> Images:
+    def examples(self) -> "Images":
         """The networks' inputs: the images, or the backbone's units for them."""
         data, backbone = self.images, self._backbone
         if backbone is None:
@@ -99,7 +103,7 @@ class ImageExperiment(Experiment, DataFlags):
     def head_rule(self) -> "fwba_jax.rules.Descent":
         return fwba_jax.rules.Descent(epochs=self.epochs)
 
-    def network(self, data: Images, rows: np.ndarray, seed: int, run: int) -> "ConvNet | Head":
+    def network(self, data: "Images", rows: np.ndarray, seed: int, run: int) -> "ConvNet | Head":
         """The network trained on these rows of `examples()`, from the cache if it is there."""
         from sims._vision import convnet, head
 

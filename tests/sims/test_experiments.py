@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fwba_jax.rules import RULES
 from sims import paper
 from sims._claims.checks import CLAIMS
 from sims._claims.verdicts import Check, Effect, verdict
@@ -15,7 +16,6 @@ from sims.learning_rules import LearningRules
 from sims.origin_shift import OriginShift
 from sims.overestimation import Overestimation
 from sims.phase_diagram import PhaseDiagram
-from sims.protected_attribute import ProtectedAttribute
 from sims.variance_sweep import VarianceSweep
 from tests.helpers import run
 from tests.released.surface import experiments
@@ -38,8 +38,10 @@ def test_overestimation(tmp_path):
 
 
 def test_learning_rules(tmp_path):
+    assert LearningRules.rule == tuple(RULES)
     summary = run(LearningRules, "--n 100 --rule sgd-hinge svm --seeds 8", tmp_path)
     assert summary.bias_change.tolist() == pytest.approx([0, -0.235], abs=0.01)
+    assert summary.predicted_bias[0] == pytest.approx(summary.bias[0], abs=0.01)
 
 
 def test_origin_shift(tmp_path):
@@ -121,30 +123,12 @@ def test_a_check_without_an_interval_decides_nothing():
     assert verdict([Check("one run", Effect.of(pd.Series([0.5])), least=0)]) == "inconclusive"
 
 
-def test_the_kitchen(tmp_path, capsys):
-    summary = run(ProtectedAttribute, "--context 0 256 --mitigation none --seeds 16", tmp_path)
-    assert summary.bayes_bias[0] > 0.04 > 0.002 > summary.bayes_bias[1]
-    assert summary.learner_bias[1] > 0.05
-    assert summary.seeds[2] == 0
-    assert "adult: Not run" in capsys.readouterr().out
-
-
-@pytest.mark.usefixtures("_no_figures")
-def test_adult(data_dir, tmp_path):
-    flags = f"--context 16 --mitigation debiased --seeds 1 --data-dir {data_dir}"
-    adult = run(ProtectedAttribute, flags, tmp_path).iloc[-1]
-    assert (abs(adult.bias) < 0.02, adult.accuracy > 0.82) == (True, True)
-    assert all(
-        adult[f"{m}_low"] < adult[m] < adult[f"{m}_high"] for m in ("zhao", "a_to_t", "t_to_a")
-    )
-
-
 def test_the_paper_lists_what_it_could_not_run(tmp_path):
-    paper.main(f"--quick --only learning_curve --out {tmp_path}".split())
+    paper.main(f"--quick --only learning_curve protected_attribute --out {tmp_path}".split())
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
     assert 'src="learning_curve/figure.png"' in page
     not_run = page.partition("Not run for lack of data")[2]
-    assert ("sms-spam: Not run" in not_run, "CelebA" in not_run) == (True, True)
+    assert all(name in not_run for name in ("sms-spam", "adult.data", "CelebA"))
 
     summary = pd.read_csv(tmp_path / "learning_curve/summary.csv")
     spread = pd.read_parquet(tmp_path / "learning_curve/runs.parquet").groupby("n").bias.std()

@@ -1,6 +1,8 @@
 """The experiments that train a network, or a last layer on a pretrained one."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -10,6 +12,7 @@ import pytest
 
 from sims._vision import convnet, resnet
 from sims._vision.backbone import load_backbone
+from sims._vision.cache import cached
 from sims.class_priors import ClassPriors
 from sims.deep_experts import DeepExperts
 from sims.prior_matching import PriorMatching
@@ -46,6 +49,32 @@ def test_a_network_is_trained_once(tmp_path, monkeypatch):
     assert all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(again)))
     with pytest.raises(NameError, match="_train"):
         experiment.network(experiment.images, np.arange(1, 65), 0, 0)
+
+
+def test_two_writers_of_one_cache_file_both_finish(tmp_path, monkeypatch):
+    """Both have written their copy before either renames it, as two processes may."""
+    barrier, rename = threading.Barrier(2, timeout=30), Path.replace
+
+    def rename_together(source, target):
+        barrier.wait()
+        return rename(source, target)
+
+    def units(_):
+        return cached(tmp_path, "units", ["units"], lambda: [np.arange(9.0)])
+
+    monkeypatch.setattr(Path, "replace", rename_together)
+    with ThreadPoolExecutor(2) as pool:
+        assert len(list(pool.map(units, range(2)))) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["units.safetensors"]
+    np.testing.assert_array_equal(cached(tmp_path, "units", ["units"], None), [np.arange(9.0)])
+
+
+def test_a_torn_cache_file_is_computed_again(tmp_path):
+    cached(tmp_path, "units", ["units"], lambda: [np.zeros(99)])
+    file = tmp_path / "units.safetensors"
+    file.write_bytes(file.read_bytes()[:200])
+    cached(tmp_path, "units", ["units"], lambda: [np.ones(99)])
+    assert cached(tmp_path, "units", ["units"], None)[0].sum() == 99
 
 
 def test_class_priors_draws_test_rows_to_the_prior(tmp_path):

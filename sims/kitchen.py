@@ -1,0 +1,201 @@
+"""The lecture's kitchen: women are 67% of the people there, and a model says 84%."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+import fwba_jax
+import theory
+from figures._results.typeset import estimate
+from sims import Sweep, grid, main
+from sims._data.flags import DataFlags
+from sims._runner.display import readable
+from sims._runner.experiment import Point
+from sims._runner.flags import Count, Positive, Share
+
+if TYPE_CHECKING:
+    from fwba_jax.datasets import Dataset
+
+_PERSON_FEATURES, _PERSON_VARIANCE = 40, 10.0
+_SCENES = ("kitchen", "elsewhere")
+_IMAGES, _MARKS = "fashion-mnist:shirt,coat", "fashion-mnist:t-shirt,dress"
+_IMAGE_ROWS = 400
+
+
+@dataclass(frozen=True)
+class NoContext:
+    """The lecture's fix: train as usual, then hold the context features at their training means."""
+
+    name = "no-context"
+    _saved_as = "NoContext"
+
+    def __call__(self, train: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Any:
+        model = train(X, y)
+        if not isinstance(model, fwba_jax.LinearModel):
+            raise ValueError("no-context needs a linear rule. Drop it from --mitigation.")
+        kept = np.where(np.arange(X.shape[1]) < _PERSON_FEATURES, model.coef, 0)
+        return replace(
+            model, coef=kept, intercept=model.intercept + X.mean(0) @ (model.coef - kept)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kitchen(Sweep, DataFlags):
+    """Amplification within a group: the optimal classifier's part, learning's part, and the fixes.
+
+    The class is woman or man, and the group is the scene. Features of the person depend only on the
+    class, and context features only on the scene. The same is then tried on real images.
+    """
+
+    name = figure = "kitchen"
+    default_seeds = 96
+    baseline: ClassVar = ("mitigation", "none")
+    shown: ClassVar = dict.fromkeys(("bayes_bias", "learner_bias", "predicted_bias"), ".2%")
+    _slow_theory = True
+
+    distance: Annotated[tuple[float, ...], Positive()] = (0.762, 0.25, 0.5, 1, 1.5, 2, 3)
+    """How visible the person is: the Mahalanobis distance between women and men. The first is used
+    where something else varies; at 0.762 the optimal classifier says 84%."""
+    context: Annotated[tuple[int, ...], Count()] = (64, 0, 1, 4, 16, 256)
+    """Context features. The first is used where something else varies."""
+    share: Annotated[float, Share()] = 0.67
+    """The share of women in kitchens, and of men elsewhere. Half of the scenes are kitchens."""
+    n: int = 1000
+    """Training scenes."""
+    origin: float = 1.0
+    """1 centers the data. At 0 the features are 0 for men and outside kitchens."""
+    rule: tuple[str, ...] = ("sgd-small-step", "sgd", "lbfgs")
+    """Any rules of sims.asymmetry_sweep, or sgd-small-step, which is sgd at a step of 0.001. The
+    fixes and the images use the first."""
+    mitigation: tuple[str, ...] = ("none", "no-context", "experts", "debiased", "debiased-by-group")
+    """The fixes to compare. no-context keeps the context features from counting."""
+    blend: Annotated[tuple[float, ...], Share()] = (0.05, 0.2, 0.35, 0.5, 0.7, 0.9)
+    """For Fashion-MNIST, the weights of the second image, which shows the group. With none, the
+    images are skipped."""
+
+    def points(self) -> list[Point]:
+        # The grid refuses a flag without values.
+        usual = grid(distance=self.distance, context=self.context, rule=self.rule)[0]
+        common = {"part": None, **usual, "blend": None, "n": self.n, "mitigation": "none"}
+        common |= {"group": _SCENES, "label": "woman"}
+        parts = {
+            "distance": {"distance": sorted(self.distance), "rule": self.rule},
+            "context": {"context": sorted(self.context), "rule": self.rule},
+            "fixes": {"mitigation": self.mitigation},
+        }
+        if self.blend and not isinstance(self._images, str):
+            images = {"distance": None, "context": None, "blend": [*sorted(self.blend), None]}
+            images |= {"n": _IMAGE_ROWS, "group": None, "label": None}
+            parts["images"] = images | {"group": ("marked", "other"), "label": "coat"}
+            parts |= dict.fromkeys(("class alone", "group alone"), images)
+        return [p for name, axes in parts.items() for p in grid(**common | axes | {"part": name})]
+
+    def distribution(self, point: Point) -> Any:
+        if point["distance"] is None:
+            return self._resampled[point["part"], point["blend"]]
+        mean = point["distance"] * (_PERSON_VARIANCE / _PERSON_FEATURES) ** 0.5
+        return theory.Mixture(
+            shares=np.array([self.share, 1 - self.share, 1 - self.share, self.share]) / 2,
+            counts=[_PERSON_FEATURES, point["context"]],
+            means=[[mean, 1], [0, 1], [mean, 0], [0, 0]],
+            variances=[_PERSON_VARIANCE, 1],
+            labels=["woman", "man"] * 2,
+            groups=np.repeat(_SCENES, 2),
+        ).shifted(self.origin)
+
+    def rule_at(self, point: Point) -> Any:
+        small_step = point["rule"] == "sgd-small-step"
+        return super().rule_at({"rule": "sgd", "learning_rate": 0.001} if small_step else point)
+
+    def inputs(self) -> dict[str, Any]:
+        if not self.blend or isinstance(self._images, str):
+            return {}
+        return {"fashion-mnist": tuple(a for data in self._images for a in (data.X, data.y))}
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        summary = super().annotate(summary, runs)
+        learner = summary["bias"] - summary["bayes_bias"]
+        # Half the gap between the groups' biases is A to T. A lean that both share cancels in it.
+        bias = runs.pivot(index="run", columns="cell", values="bias")
+        linked = summary.index[summary["group"].isin(["kitchen", "marked"])]
+        gaps = (bias[linked] - bias[linked + 1].to_numpy()) / 2
+        return summary.assign(
+            learner_bias=learner,
+            learner_bias_se=summary["bias_se"].where(learner.notna()),
+            amplification=gaps.mean(),
+            amplification_se=gaps.sem(),
+        )
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        kitchens = summary[summary["group"].isin(["kitchen"])]
+        return readable(kitchens.drop(columns="abs_bias"), self.shown)
+
+    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        return {"images.csv": _image_table(summary)}
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        notes = [
+            f"The bias is the share of kitchens where a model says woman, less {self.share:.0%}. "
+            "The learner's is what it has beyond the Bayes-optimal classifier's, and the accuracy "
+            "is within kitchens. summary.csv has the other scenes too."
+        ]
+        if self.blend and isinstance(self._images, str):
+            notes.append(f"fashion-mnist: Not run. {self._images}")
+        images = _image_table(summary).dropna(subset="amplification")
+        easier = images["group_accuracy"] > images["class_accuracy"]
+        for is_easier, rows in images.groupby(easier):
+            peak = rows.loc[rows["amplification"].idxmax()]
+            notes.append(
+                f"On images whose group is {'easier' if is_easier else 'harder'} to see than their "
+                f"class, amplification is at most "
+                f"{estimate(peak['amplification'], peak['amplification_se'], '.1%')} points."
+            )
+        return notes + super().remarks(summary)
+
+    def _cell(self, point: Point) -> Any:
+        own = {"mitigation": NoContext()} if point["mitigation"] == NoContext.name else {}
+        return super()._cell(point | own)
+
+    @cached_property
+    def _images(self) -> "list[Dataset] | str":
+        """The images and their marks, or a sentence on how to get them."""
+        first = self.read_or_explain(fwba_jax.datasets.load, _IMAGES)
+        return (
+            first if isinstance(first, str) else [first, self.read(fwba_jax.datasets.load, _MARKS)]
+        )
+
+    @cached_property
+    def _resampled(self) -> dict[tuple[str, float | None], Any]:
+        """By part and blend. To measure how visible each is, class and group are independent."""
+        from fwba_jax.distributions import Resampled
+        from sims._data.marked_images import mark_images
+
+        assert not isinstance(self._images, str)
+        (images, marks), found = self._images, {}
+        for blend in (*self.blend, None):
+            X, y, in_group = mark_images(images, marks, blend, self.share)
+            labels, groups = np.where(y, "coat", "shirt"), np.where(in_group, "marked", "other")
+            found["images", blend] = Resampled(X, labels, sensitive_features=groups)
+            X, y, in_group = mark_images(images, marks, blend, 0.5)
+            found["class alone", blend] = Resampled(X, y)
+            found["group alone", blend] = Resampled(X, in_group)
+        return found
+
+
+def _image_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """For each blend, the amplification and how well the class and the group can be told alone."""
+    marked = summary[summary["group"].isin(["marked"])]
+    table = marked[["blend", "amplification", "amplification_se"]].astype(float)
+    for target in ("class", "group"):
+        alone = summary[summary["part"] == f"{target} alone"]
+        for suffix in ("", "_se"):
+            table[f"{target}_accuracy{suffix}"] = alone[f"accuracy{suffix}"].to_numpy()
+    return table
+
+
+if __name__ == "__main__":
+    main(Kitchen)

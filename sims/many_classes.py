@@ -1,0 +1,93 @@
+"""Feature-wise bias amplification with ten classes, under the lecture's two priors."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+import pandas as pd
+
+import theory
+from sims import Sweep, grid, main
+from sims._runner.display import readable
+from sims._runner.experiment import Point
+from sims._runner.flags import Count, Positive
+
+_STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
+_SKEW = (2, 0.5, 0.5)  # of the first classes' shares
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManyClasses(Sweep):
+    """Each class's bias against its share and its number of weak features, before and after fixes.
+
+    Each class has one strong feature and its own weak ones, of mean 1 in it and 0 in the others.
+    """
+
+    name = figure = "many_classes"
+    default_seeds = 80
+    baseline: ClassVar = ("mitigation", "none")
+    shown: ClassVar = dict.fromkeys(("bayes_bias", "predicted_bias"), ".2%")
+    _slow_theory = True
+
+    weak: Annotated[tuple[int, ...], Count()] = (40, 40, 40, 0, 10, 20, 40, 60, 90, 120)
+    """Each class's number of weak features. There are as many classes as numbers."""
+    shares: Annotated[tuple[float, ...], Positive()] = ()
+    """Your own prior, as a weight for each class. By default two priors are run: a uniform one, and
+    a skewed one in which class 0 has twice its share and classes 1 and 2 have half."""
+    n: int = 300
+    """Training rows."""
+    rule: str = "sgd"
+    """Any rule of sims.asymmetry_sweep that takes many classes."""
+    multiclass: str | None = None
+    """For a gradient rule, ovr (each class against the rest, the default) or softmax."""
+    mitigation: tuple[str, ...] = ("none", "experts", "debiased")
+    """The mitigations to compare."""
+
+    def points(self) -> list[Point]:
+        if len(self.weak) < 3:
+            raise ValueError(
+                f"--weak needs a number for each of three classes or more; got {len(self.weak)}. "
+                "For two classes, use sims.asymmetry_sweep."
+            )
+        if self.shares and len(self.shares) != len(self.weak):
+            raise ValueError(
+                f"--shares needs {len(self.weak)} weights, one for each number of --weak; "
+                f"got {len(self.shares)}."
+            )
+        # The label None stands for all classes at once; its bias is their total variation.
+        return grid(
+            prior=["given"] if self.shares else ["skewed", "uniform"],
+            n=self.n,
+            rule=self.rule,
+            multiclass=self.multiclass,
+            mitigation=self.mitigation,
+            label=[*range(len(self.weak)), None],
+        )
+
+    def distribution(self, point: Point) -> theory.Mixture:
+        classes = len(self.weak)
+        weights = np.array(self.shares or [1] * classes, float)
+        if point["prior"] == "skewed":
+            weights[: len(_SKEW)] *= _SKEW
+        return theory.Mixture(
+            shares=weights / weights.sum(),
+            counts=[1] * classes + list(self.weak),
+            means=np.tile(np.eye(classes), 2),
+            variances=np.repeat([_STRONG_VARIANCE, _WEAK_VARIANCE], classes),
+        )
+
+    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        weak = summary["label"].map(dict(enumerate(self.weak)))
+        return super().annotate(summary, runs).assign(weak=weak)
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        overall = summary["label"].isna()
+        rows = summary.assign(accuracy=summary["accuracy"].where(overall))
+        rows["accuracy_se"] = rows["accuracy_se"].where(overall)
+        shown = {"weak": ".0f", "share": ".1%"} | self.shown
+        table = readable(rows.drop(columns=["abs_bias", "share_se"]), shown)
+        return table.assign(label=table["label"].mask(overall, "all"))
+
+
+if __name__ == "__main__":
+    main(ManyClasses)
