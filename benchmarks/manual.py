@@ -1,7 +1,8 @@
 """Copy results into the manual: python -m benchmarks.manual FOLDER, as `make figures` does.
 
-FOLDER holds a results folder for each experiment. A page's table stands between the lines
-`<!-- table: NAME -->` and `<!-- end -->`, and is written by the function of that name here.
+FOLDER holds a results folder for each experiment; what has none is left as it is. A page's table
+stands between the lines `<!-- table: NAME -->` and `<!-- end -->`, and is written by the function
+of that name here.
 """
 
 import re
@@ -14,6 +15,8 @@ import numpy as np
 import pandas as pd
 
 from figures._results.typeset import markdown
+from sims.kitchen import Kitchen
+from sims.prior_matching import PriorMatching
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -124,14 +127,14 @@ def real_data(read: Read) -> pd.DataFrame:
 
 def prior_matching(read: Read) -> pd.DataFrame:
     measures = "bias: total variation, accuracy, accuracy_change: its change"
-    found = table(read("prior_matching"), ["case", "method"], measures)
+    rows = read("prior_matching")
+    found = table(rows[rows["case"].isin(PriorMatching.cases)], ["case", "method"], measures)
     return found.assign(case=found["case"].mask(found["case"].duplicated(), ""))
 
 
 def deep_experts(read: Read, folder: str = "deep_experts") -> pd.DataFrame:
-    measures = "bias, abs_bias_change: change in its size, accuracy, accuracy_change: its change"
-    measures += f", kept: units kept, {_REPORTED}"
-    return table(read(folder), ["layer", "mitigation"], measures)
+    measures = "bias, abs_bias_change: change in its size, accuracy_change: change in accuracy"
+    return table(read(folder).query("mitigation != 'none'"), ["layer", "mitigation"], measures)
 
 
 def backbone(read: Read) -> pd.DataFrame:
@@ -139,22 +142,28 @@ def backbone(read: Read) -> pd.DataFrame:
 
 
 def class_priors(read: Read) -> pd.DataFrame:
-    measures = "bias: total variation, bias_change: its change, accuracy, kept: weights kept"
+    measures = "bias: total variation, bias_change: its change, accuracy"
     return table(read("class_priors"), ["prior", "mitigation"], measures)
 
 
 def kitchen(read: Read) -> pd.DataFrame:
-    rows = read("protected_attribute").query("data == 'kitchen' and mitigation != 'parity'")
-    measures = "bias, bayes_bias: Bayes-optimal bias, accuracy, context_dropped"
-    return table(rows, ["context", "mitigation"], measures)
+    rows = read("kitchen").query("group == 'kitchen'")
+    learned = (rows["part"] == "distance") & (rows["distance"] == Kitchen.distance[0])
+    rows = rows[learned | (rows["mitigation"] != "none")]
+    return table(rows, ["rule", "mitigation"], "bias, predicted_bias: predicted, accuracy")
+
+
+def many_classes(read: Read) -> pd.DataFrame:
+    rows = read("many_classes")
+    measures = "bias: total variation, accuracy"
+    return table(rows.query("label.isna() and prior == 'skewed'"), ["mitigation"], measures)
 
 
 def adult(read: Read) -> pd.DataFrame:
-    rows = read("protected_attribute").query("data == 'adult'")
-    found = table(rows, ["mitigation"], "bias, accuracy")
-    for name, title in (("zhao", "Zhao et al."), ("a_to_t", "A to T"), ("t_to_a", "T to A")):
-        values = rows[[name, f"{name}_low", f"{name}_high"]].map(percent).to_numpy()
-        found[title] = ["{} ({} to {})".format(*each) for each in values]
+    rows = read("protected_attribute").query("data == 'adult' and mitigation != 'parity'")
+    found = table(rows, ["mitigation"], "bias_women: bias for women, bias_men: for men, accuracy")
+    values = rows[["a_to_t", "a_to_t_low", "a_to_t_high"]].map(percent).to_numpy()
+    found["A to T"] = ["{} ({} to {})".format(*each) for each in values]
     return found
 
 
@@ -162,7 +171,7 @@ TABLES: dict[str, Callable[[Read], pd.DataFrame]] = {
     make.__name__: make
     for make in (
         *(headline, asymmetry, dynamics, mechanisms, learning_curve, real_data, prior_matching),
-        *(deep_experts, backbone, class_priors, kitchen, adult),
+        *(deep_experts, backbone, class_priors, kitchen, many_classes, adult),
     )
 }
 
@@ -171,13 +180,22 @@ def main(results: Path) -> None:
     def read(name: str) -> pd.DataFrame:
         return pd.read_csv(results / name / "summary.csv")
 
-    for figure in results.glob("*/figure.png"):
+    def refreshed(marked: re.Match[str]) -> str:
+        try:
+            return f"{marked[1]}\n{markdown(TABLES[marked[2]](read))}\n{marked[3]}"
+        except FileNotFoundError as error:
+            print(f"Kept the table {marked[2]}: there is no {error.filename}.")
+            return marked[0]
+
+    if not (figures := list(results.glob("*/figure.png"))):
+        sys.exit(f"{results} holds no results folder. Give the one that sims.paper wrote.")
+    for figure in figures:
         shutil.copy(figure, ROOT / "docs" / "figures" / f"{figure.parent.name}.png")
-    shutil.copy(results / "claims" / "claims.md", ROOT / "docs")
+    for verdicts in results.glob("claims/claims.md"):
+        shutil.copy(verdicts, ROOT / "docs")
     for page in PAGES:
-        text = page.read_text(encoding="utf-8")
-        filled = MARKED.sub(lambda m: f"{m[1]}\n{markdown(TABLES[m[2]](read))}\n{m[3]}", text)
-        page.write_text(filled, encoding="utf-8")
+        text = MARKED.sub(refreshed, page.read_text(encoding="utf-8"))
+        page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
