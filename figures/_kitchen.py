@@ -1,5 +1,7 @@
 """How often models say "woman" in kitchens, what the fixes do, and amplification on images."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -89,11 +91,14 @@ def _plot_images(ax: Axes, images: pd.DataFrame) -> None:
     blended, inverted = images[images["blend"].notna()], images[images["blend"].isna()]
     color = style.PALETTE[0]
     style.curve(ax, blended, "gap", "amplification", color, label="blended")
-    look = {"marker": "*", "markersize": 10, "label": "inverted"}
-    style.curve(ax, inverted, "gap", "amplification", color, **look)
+    star: dict[str, Any] = {"marker": "*", "markersize": 10, "label": "inverted"}
+    style.curve(ax, inverted, "gap", "amplification", color, **star)
     ax.axvline(0, color=style.GRAY, linewidth=1)
     for text, side, shift in (("class is easier", "right", -5), ("group is easier", "left", 5)):
-        anchor = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+        anchor: dict[str, Any] = {
+            "xycoords": ("data", "axes fraction"),
+            "textcoords": "offset points",
+        }
         ax.annotate(text, (0, 0.94), (shift, 0), ha=side, color=style.GRAY, **anchor)
     ax.legend(
         loc="center left", bbox_to_anchor=(0, 0.74), frameon=True, edgecolor="white", framealpha=1

@@ -82,13 +82,17 @@ class Kitchen(Sweep, DataFlags):
         usual = grid(distance=self.distance, context=self.context, rule=self.rule)[0]
         common = {"part": None, **usual, "blend": None, "n": self.n, "mitigation": "none"}
         common |= {"group": _SCENES, "label": "woman"}
-        parts = {
+        parts: dict[str, Point] = {
             "distance": {"distance": sorted(self.distance), "rule": self.rule},
             "context": {"context": sorted(self.context), "rule": self.rule},
             "fixes": {"mitigation": self.mitigation},
         }
         if self.blend and not isinstance(self._images, str):
-            images = {"distance": None, "context": None, "blend": [*sorted(self.blend), None]}
+            images: Point = {
+                "distance": None,
+                "context": None,
+                "blend": [*sorted(self.blend), None],
+            }
             images |= {"n": _IMAGE_ROWS, "group": None, "label": None}
             parts["images"] = images | {"group": ("marked", "other"), "label": "coat"}
             parts |= dict.fromkeys(("class alone", "group alone"), images)
