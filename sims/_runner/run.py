@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -85,7 +86,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         runs = with_changes(filler.ledger.table(wanted), references)
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
-        cell_digests = {"made_by": digests, "recipes": recipes}
+        cell_digests: dict[str, dict[int, Any]] = {"made_by": digests, "recipes": recipes}
         entries = {name: [*map(by_cell.get, grid.index)] for name, by_cell in cell_digests.items()}
         documents = experiment.documents(summary, runs)
         write_outputs(folder, grid, summary, runs, documents, {"seeds": seeds, **entries})
