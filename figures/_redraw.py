@@ -15,7 +15,7 @@ from figures import _sweep
 from figures._results.folder import Unusable, read_csv, read_table, required_record
 from figures._results.join import Tables, load
 from figures._results.summary import axes_of, summarize
-from figures._style import render
+from figures._style import render, text
 from figures._table import typeset
 
 _PICTURES, _TABLES = ("png", "pdf", "svg"), ("tex", "md")
@@ -30,7 +30,7 @@ def redraw(
     series: str | None = None,
     log: bool | None = None,
     title: str | None = None,
-    labels: Mapping[str, str] | None = None,
+    labels: Mapping[Any, str] | None = None,
     out: File | Sequence[File] | None = None,
 ) -> Figure:
     """Draw results, write the figure or a table of them, and return the figure.
@@ -44,11 +44,12 @@ def redraw(
         x: The axis that runs across; `log` makes its scale logarithmic.
         y: The measured columns to show; by default the bias and the accuracy.
         series: The axis that gives the colors, and the columns of a table.
-        labels: What to call some columns, and some of the names in them.
+        labels: What to call some columns, and some of the values in them.
         out: One file or several: .png, .pdf or .svg for the figure, and .tex or .md for a table
             with standard errors. By default, one folder's figure.png and figure.pdf are replaced,
             and nothing else is written.
     """
+    labels = labels and {text(name, most=200): str(label) for name, label in labels.items()}
     choices: dict[str, Any] = {"x": x, "y": y, "series": series, "log": log, "labels": labels}
     choices = {name: choice for name, choice in choices.items() if choice is not None}
     module, own_files = _sweep, []

@@ -173,7 +173,7 @@ def test_a_figure_to_order(folders, tmp_path):
         ({"x": "rule", "log": True}, "needs numbers"),
         ({"out": "figure.docx"}, "must end in"),
         ({"y": "rule"}, "no measured column 'rule'. The choices are seeds, failed, bias, abs"),
-        ({"x": "weak", "labels": {"20": "a", "40": "a"}}, "would have one label"),
+        ({"x": "weak", "labels": {20: "a", 40.0: "a"}}, "would have one label"),
     ],
 )
 def test_a_figure_that_cannot_be(folders, choice, message):
