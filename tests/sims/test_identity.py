@@ -11,6 +11,10 @@ from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
 from sims._runner import identity as hashing
 from sims._runner.identity import identify
+from sims._runner.owners import OURS
+from sims.mechanisms import Mechanisms
+from sims.overestimation import Overestimation
+from sims.protected_attribute import ProtectedAttribute
 from tests.helpers import typed
 from tests.released.surface import MODULES
 
@@ -143,7 +147,11 @@ def test_no_private_name_enters_a_digest(monkeypatch):
     for family in plan(dict(enumerate(cells))):
         for cell in family.cells:
             identify(family.made_by(cell))
+    mechanisms = Mechanisms(data=("poisson",), method=("equal-sgd",))
+    for experiment in (mechanisms, Overestimation(), ProtectedAttribute()):
+        for job in experiment.jobs(dict(enumerate(experiment.points()))):
+            identify(job.work.made_by(job.cells[0]))
     public = [getattr(m, name) for m in map(import_module, MODULES) for name in m.__all__]
-    ours = [value for value in named if value.__module__.startswith(("fwba_jax", "theory"))]
+    ours = [value for value in named if value.__module__.startswith(OURS)]
     assert len(ours) > 20
     assert [value for value in ours if value not in public and "_saved_as" not in vars(value)] == []
