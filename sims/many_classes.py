@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 import pandas as pd
 
+import fwba_jax
 import theory
 from sims import Sweep, grid, main
 from sims._runner.display import readable
@@ -54,6 +55,9 @@ class ManyClasses(Sweep):
                 f"--shares needs {len(self.weak)} weights, one for each number of --weak; "
                 f"got {len(self.shares)}."
             )
+        rule = self.rule_at({"rule": self.rule})
+        if self.multiclass and not isinstance(rule, fwba_jax.rules.Descent):
+            raise ValueError(f"--multiclass is for gradient rules, not {self.rule}. Drop it.")
         # The label None stands for all classes at once; its bias is their total variation.
         return grid(
             prior=["given"] if self.shares else ["skewed", "uniform"],

@@ -68,6 +68,7 @@ def test_the_skewed_prior_is_the_lectures():
     [
         (ManyClasses, "--weak 5 5", "three classes or more"),
         (ManyClasses, "--shares 1 2", "--shares needs 10 weights"),
+        (ManyClasses, "--rule lbfgs --multiclass ovr", "is for gradient rules"),
         (Kitchen, "--share 67", "--share must lie strictly between 0 and 1"),
         (Kitchen, "--distance", "--distance needs at least one value"),
         (ProtectedAttribute, "--data adult", "Pass --download"),
