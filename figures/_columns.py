@@ -15,7 +15,7 @@ CATEGORIES = ("label", "group")
 
 
 def chosen_axis(summary: pd.DataFrame, name: str | None) -> str | None:
-    """An axis, or any other column, as the user spelled it."""
+    """Find the summary's column that a user means by `name`, ignoring case and hyphens."""
     return name and _column("axis", name, list(summary), axes_of(summary))
 
 
@@ -36,9 +36,9 @@ def _column(kind: str, name: str, allowed: list[str], listed: list[str]) -> str:
 
 
 def other_axes(summary: pd.DataFrame, shown: list[str]) -> list[str]:
-    """The axes that vary beside those `shown`, less any whose value follows from the rest."""
+    """Name a summary's varying parameters, except those `shown` and those implied by the others."""
     others = [axis for axis in varying_axes(summary) if axis not in shown]
-    # An axis that follows only from the one that runs across still separates two curves.
+    # A parameter that follows only from the one on the x axis still separates two curves.
     given = shown[1:] if shown and shown[0] in axes_of(summary) else shown
     for axis in others[::-1]:
         rest = [*given, *(other for other in others if other != axis)]
@@ -48,7 +48,7 @@ def other_axes(summary: pd.DataFrame, shown: list[str]) -> list[str]:
 
 
 def value_names(values: pd.Series, labels: Mapping[str, str]) -> pd.Series:
-    """Each value as text, under the user's label if it has one. Different values stay different."""
+    """Turn a column's values into distinct display names, using the user's `labels` where given."""
 
     names = values.map(partial(style.text, most=200))
     if names.nunique() < values.nunique(dropna=False):  # they differ only in what was left out
@@ -62,7 +62,7 @@ def value_names(values: pd.Series, labels: Mapping[str, str]) -> pd.Series:
 
 
 def describe(axis: str, value: str, labels: Mapping[str, str]) -> str:
-    """A value's name in a legend or heading, as "n = 100". A method's name stands alone."""
+    """Format a parameter's value for a legend, as "n = 100". A method's name stands alone."""
     if axis in ("rule", "mitigation") or value in labels.values():
         return value
     return f"{short_name(axis, labels)} = {value}"
@@ -80,5 +80,5 @@ def measure_label(measure: str, labels: Mapping[str, str]) -> str:
 
 
 def run_counts(summary: pd.DataFrame) -> str:
-    """The runs that a cell has, as "256" or "64–256"."""
+    """Format the number of runs per row of a summary, as "256" or, if it varies, "64–256"."""
     return "–".join(f"{count:,}" for count in sorted({*summary["seeds"].agg(["min", "max"])}))

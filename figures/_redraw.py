@@ -41,9 +41,9 @@ def redraw(
     Args:
         folder: A results folder, a list of them, what `sims.load` returns, some rows of a summary,
             or the runs that `fwba_jax.simulate` returns.
-        x: The axis that runs across; `log` makes its scale logarithmic.
+        x: The parameter on the horizontal axis; `log` makes its scale logarithmic.
         y: The measured columns to show; by default the bias and the accuracy.
-        series: The axis that gives the colors, and the columns of a table.
+        series: The parameter that gives the colors, and the columns of a table.
         labels: What to call some columns, and some of the values in them.
         out: One file or several: .png, .pdf or .svg for the figure, and .tex or .md for a table
             with standard errors. By default, one folder's figure.png and figure.pdf are replaced,
@@ -84,7 +84,7 @@ def redraw(
 
 
 def figure_named(name: object) -> Any:
-    """The module that draws the figure of this name."""
+    """Import and return the module of `figures` that draws the figure called `name`."""
     known = re.fullmatch(r"[a-z]\w*", str(name)) and find_spec(f"figures._{name}")
     if known and hasattr(module := import_module(f"figures._{name}"), "draw"):
         return module
@@ -98,7 +98,10 @@ def _kind_of(file: File) -> str:
 
 
 def _summary_of(results: Any) -> pd.DataFrame:
-    """A row for each cell, with the types that it would have if read from summary.csv."""
+    """Turn results folders, runs or a summary into a table with one row per parameter setting.
+
+    The columns have the types that they would have if read from summary.csv.
+    """
     if isinstance(results, list | tuple) and all(isinstance(each, File) for each in results):
         results = load(*results)
     table = results.summary if isinstance(results, Tables) else results

@@ -90,7 +90,7 @@ def text(value: Any, most: int = 40) -> str:
 
 
 def colors(count: int, *, ordered: bool = False) -> Sequence[Any]:
-    """`count` colors. If the palette has too few: a ramp if `ordered`, else distinct ones."""
+    """Return `count` colors: the palette's, or if too few a gradient (if `ordered`) or tab20's."""
     if count <= len(PALETTE):
         return PALETTE[:count]
     if not ordered:
@@ -103,7 +103,7 @@ def marker(place: int) -> str:
 
 
 def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
-    """Set the x scale. By default it is logarithmic if the values crowd the low end of it."""
+    """Set a plot's x scale: logarithmic if `log`, or by default if `values` crowd the low end."""
     distinct = np.unique(values.dropna().astype(float))
     positive = distinct[distinct > 0]
     if log is None:
@@ -148,7 +148,7 @@ def curve(
 def curves(
     ax: Axes, tables: Iterable[pd.DataFrame], x: str, y: str, *, ordered: bool = False, **style: Any
 ) -> None:
-    """Draw a `curve` for each table, in the colors and markers of `series_keys`."""
+    """Plot `y` against `x` with a 95% band for each table, each in its own color and marker."""
     tables = list(tables)
     for i, color in enumerate(colors(len(tables), ordered=ordered)):
         curve(ax, tables[i], x, y, color, marker=marker(i), **style)
@@ -163,7 +163,7 @@ def dots(
 
 
 def _reach(table: pd.DataFrame, y: str) -> pd.Series:
-    """Half the width of each mean's 95% interval, or 0 where it has no standard error."""
+    """Return the half-width of the 95% interval of each mean in column `y`; 0 if it is unknown."""
     return Z95 * table.get(f"{y}_se", pd.Series(0.0, table.index)).fillna(0)
 
 

@@ -1,7 +1,7 @@
-"""The bias and accuracy, or any other measures, over any grid.
+"""Plot the bias and accuracy, or any other metrics, over any grid of parameters.
 
-Unless they are chosen, the numeric axis with the most values runs across and the next axis gives
-the colors. The combinations of any others give the panels.
+By default the numeric parameter with the most values is on the x axis, and the next gives the
+colors. Each combination of the other parameters gets a panel.
 """
 
 from collections.abc import Mapping, Sequence
@@ -76,7 +76,7 @@ def draw(
 
 
 def _layout(summary: pd.DataFrame, x: str | None, series: str | None) -> tuple[str, str, list[str]]:
-    """The axis that runs across, the one that gives the colors (or ""), and those of the panels."""
+    """Choose the parameters for a plot's x axis, for its colors ("" if none) and for its panels."""
     x, series = (columns.chosen_axis(summary, name) for name in (x, series))
     if x is not None and x == series:
         raise Unusable(f"{x} cannot both run across and give the colors.")
@@ -97,7 +97,10 @@ def _is_numeric(values: pd.Series) -> bool:
 
 
 def _panels(title: str, count: int, measures: int, *, share_y: bool) -> tuple[Figure, list[Any]]:
-    """A figure with `count` sets of axes, one for each measure: side by side, or else stacked."""
+    """Make a figure with `count` sets of subplots, each set having one subplot per metric.
+
+    A single set is laid out side by side; several sets are each stacked in a column.
+    """
     if count == 1:
         figure, axes = style.panels(title, 1, measures)
         return figure, [axes[0]]
@@ -124,7 +127,10 @@ def _curves(ax: Axes, lines: list[pd.DataFrame], x: str, measure: str, *, ordere
 
 
 def dot_plot(ax: Axes, lines: list[pd.DataFrame], across: pd.Series, measure: str) -> None:
-    """A row for each value of `across`, with a dot for each table in `lines` and theory's marks."""
+    """Draw a dot plot of a metric: a row per value of `across`, a color per table in `lines`.
+
+    Dots have 95% intervals. Predicted and Bayes-optimal values are marked if the tables have them.
+    """
     names, unit = list(dict.fromkeys(across)), 100 if is_share(measure) else 1
     for i, (table, color) in enumerate(zip(lines, style.colors(len(lines)), strict=True)):
         offset = 0.6 * ((i + 0.5) / len(lines) - 0.5)

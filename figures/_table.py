@@ -20,7 +20,11 @@ def typeset(
     title: str | None,
     labels: Mapping[str, str],
 ) -> str:
-    """A row for each cell; or with `series`, a column for each of its values and each measure."""
+    """Format a results summary as a LaTeX or Markdown table of means and standard errors.
+
+    `kind` is "tex" or "md", and `y` names the metrics. Each parameter setting gets a row, except
+    that the values of the parameter `series` get columns, one for each metric.
+    """
     x, series = (columns.chosen_axis(summary, name) for name in (x, series))
     shown = [axis for axis in (x, series) if axis]
     axes = [*columns.other_axes(summary, shown), *([x] if x else [])]
@@ -52,7 +56,10 @@ def typeset(
 
 
 def _estimates(summary: pd.DataFrame, measure: str) -> pd.Series:
-    """Shares in percent; anything else to the second digit of its typical standard error."""
+    """Format a metric's column as "mean ± standard error".
+
+    Proportions are in percent; other metrics are rounded to two digits of their median error.
+    """
     errors = summary.get(f"{measure}_se", pd.Series(np.nan, summary.index))
     typical = errors[errors > 0].median()
     style = f".{max(0, 1 - int(np.floor(np.log10(typical))))}f" if 1e-6 < typical < 1e6 else ".4g"

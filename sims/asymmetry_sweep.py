@@ -28,7 +28,9 @@ _OPTIONAL = ("weak_variance1", "intercept_rate", "intercept_penalty", *_BEYOND_T
 
 @dataclass(frozen=True, kw_only=True)
 class AsymmetrySweep(Sweep):
-    """Systematic bias against the number of weak features, where the Bayes-optimal rule has none.
+    """Measure a classifier's bias toward one class as weak (noisy) features are added.
+
+    By default the Bayes-optimal classifier has no bias on this data.
 
     Each flag takes one or more values, as in --n 100 1000, and the grid is their product.
     """
@@ -43,11 +45,11 @@ class AsymmetrySweep(Sweep):
     weak_opposed: tuple[int, ...] = (0,)
     """Weak features that support class 0."""
     strong: tuple[int, ...] = (2,)
-    """Strong features, for the two classes in turn."""
+    """Strong (low-noise) features, which support the two classes in turn."""
     weak_variance: tuple[float, ...] = (10.0,)
     """The variance of each weak feature."""
     weak_variance1: tuple[float, ...] = ()
-    """Its variance in class 1, if that differs."""
+    """A weak feature's variance in class 1, if that differs."""
     strong_variance: tuple[float, ...] = (1.0,)
     """The variance of each strong feature."""
     prior: tuple[float, ...] = (0.5,)
@@ -59,17 +61,17 @@ class AsymmetrySweep(Sweep):
     weak_mean0: tuple[float, ...] = ()
     """A weak feature's mean in the class that it does not support: 0, or for counts 0.05."""
     weak_mean1: tuple[float, ...] = ()
-    """Its mean in the class that it supports: 1, or for counts 0.1."""
+    """A weak feature's mean in the class that it supports: 1, or for counts 0.1."""
     correlation: tuple[float, ...] = ()
     """The correlation, within a class, of two normal features that share a factor."""
     factors: tuple[int, ...] = ()
-    """How many factors the features are dealt to; by default 1."""
+    """How many latent factors the features are divided among; by default 1."""
     covariance: tuple[str, ...] = ()
     """A .npy, .npz or .mat file with the covariance within each class, in place of variances."""
     dataset: tuple[str, ...] = ()
     """Draw the rows from this data set, a name or a file, and measure on its other rows."""
     label_noise: tuple[float, ...] = ()
-    """The chance that a label is flipped."""
+    """The probability that a label is flipped."""
     rule: tuple[str, ...] = ("sgd",)
     """sgd, sgd-hinge, sgd-squared-hinge, sgd-modified-huber, sgd-perceptron, sgd-averaged,
     sgd-one-pass, momentum, adam, gd, lbfgs, lbfgs-penalized-intercept, svm or naive-bayes.
@@ -121,7 +123,10 @@ class AsymmetrySweep(Sweep):
         return {name: (data.X, data.y) for name, data in self._datasets.items()} | self._covariances
 
     def _without_unused(self, points: list[Point]) -> list[Point]:
-        """Unset the axes that have no effect on a point. Refuse a flag that has none on any."""
+        """Set to None the parameters that do not affect a setting, and drop duplicate settings.
+
+        A flag that was given but affects none of the settings `points` is refused.
+        """
         for point in points:
             unused = {*data_axes.unused_axes(point), *unused_options(point)}
             point |= dict.fromkeys(unused & point.keys())

@@ -18,7 +18,7 @@ class Unusable(ValueError):
 
 
 def read_record(folder: Path) -> Record | None:
-    """The folder's run.json, or None if it is missing or damaged."""
+    """Read a results folder's run.json (its configuration); None if it is missing or damaged."""
     try:
         stored = json.loads((folder / "run.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
@@ -55,9 +55,9 @@ def read_csv(source: Any) -> pd.DataFrame:
 
 
 def cell_digest(seed: int, recipe: str, repeat: int = 1) -> str:
-    """The name under which a cell's runs are saved.
+    """Return the hash under which the runs of one cell (parameter setting) are saved.
 
-    A recipe is the digests of all that determines those runs but the seed. `repeat` tells apart
-    points of one experiment that have the same recipe.
+    `recipe` holds the hashes of everything that determines those runs, except the seed. `repeat`
+    tells apart settings of one experiment that have the same recipe.
     """
     return hashlib.sha256(f"{seed} {recipe} {repeat}".encode()).hexdigest()[:20]

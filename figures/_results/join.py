@@ -1,4 +1,4 @@
-"""Load results folders, pooling the runs of a cell only where the same code made them."""
+"""Load results folders, pooling a parameter setting's runs only if the same code made them."""
 
 import json
 import logging
@@ -31,7 +31,10 @@ class _Folder(NamedTuple):
 
 
 class _Cell(NamedTuple):
-    """A cell of one folder: its row in that summary, and its value on every folder's axes."""
+    """One parameter setting in a results folder: its summary `row` and parameter values `point`.
+
+    `reduced` says that its runs were simulated in fewer dimensions, by a faster equivalent method.
+    """
 
     folder: _Folder
     row: int
@@ -40,12 +43,12 @@ class _Cell(NamedTuple):
 
 
 def load(*folders: str | Path) -> Tables:
-    """The `summary` and the `runs` of one results folder, or of several joined.
+    """Load the `summary` and the `runs` tables of one results folder, or of several joined.
 
-    Cells with the same value on every axis are pooled, and a run that several folders hold counts
-    once; `runs` has each one's base `seed`. An experiment or setting in which the folders differ
-    becomes a column. A joined summary is made anew from the runs, and keeps theory's and the
-    paper's columns.
+    Runs with the same value of every parameter are pooled, and a run that several folders hold
+    counts once; `runs` has each one's base `seed`. An experiment or flag in which the folders
+    differ becomes a column. A joined summary is recomputed from the runs, and keeps the columns of
+    theory's predictions and of the paper's reported values.
     """
     if not folders:
         raise Unusable("Give at least one results folder.")
@@ -98,7 +101,10 @@ def _check_same_data(saved: list[_Folder]) -> None:
 
 
 def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
-    """Every folder's cells. A setting in which the folders differ counts as one more axis."""
+    """Yield the parameter settings of all the results folders, over one common set of parameters.
+
+    A flag in which the folders differ counts as one more parameter.
+    """
     axes = list(dict.fromkeys(axis for folder in saved for axis in axes_of(folder.runs, "cell")))
     settings = [_settings(folder) for folder in saved]
     names = dict.fromkeys(name for own in settings for name in own if name not in axes)
@@ -112,7 +118,7 @@ def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
 
 
 def _settings(folder: _Folder) -> dict[str, Any]:
-    """A folder's experiment and flags, but for the flags that only list the values of an axis."""
+    """Return a results folder's experiment name and flags, except seeding and swept parameters."""
     grid = folder.summary[axes_of(folder.summary)]
     found = {"experiment": folder.record["experiment"]}
     for name, value in folder.record["config"].items():
@@ -129,7 +135,10 @@ def _plain(value: Any) -> Any:
 
 
 def _can_pool(cells: list[_Cell]) -> bool:
-    """Whether all the cells at each point are known to be the same. Edited code is refused."""
+    """Whether runs with equal parameters in different folders are known to come from one code.
+
+    Raise `Unusable` if the code is known to differ; warn and return False if that cannot be told.
+    """
     by_point = defaultdict(list)
     for cell in cells:
         by_point[tuple(cell.point.values())].append(cell)
@@ -156,7 +165,10 @@ def _can_pool(cells: list[_Cell]) -> bool:
 
 
 def _same_code(one: _Cell, other: _Cell) -> bool | None:
-    """Whether two cells differ at most in their base seed, or None if their records do not tell."""
+    """Whether two saved sets of runs came from the same code and settings, the seed aside.
+
+    Return None if their folders' records do not tell.
+    """
     pair = one, other
     seeds = [cell.folder.record["config"]["seed"] for cell in pair]
     digests, recipes = ([_entry(cell, name) for cell in pair] for name in ("made_by", "recipes"))
@@ -179,9 +191,10 @@ def _entry(cell: _Cell, name: str) -> Any:
 
 
 def _earlier_release(record: Record) -> int | None:
-    """The format of a folder that an earlier release made with none of the user's code.
+    """Return a results folder's format number, if an earlier release made it without user code.
 
-    Each format was written by one release, so it tells which versions of our methods ran.
+    Otherwise return None. Each format was written by one release, so the number tells which
+    versions of the built-in methods ran.
     """
     ours = record["experiment"] == "asymmetry_sweep" or record.get("figure") != "sweep"
     methods = str([record["config"].get(name) for name in ("rule", "mitigation")])

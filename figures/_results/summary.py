@@ -1,4 +1,4 @@
-"""From a row per run to a row per cell."""
+"""Summarize a table of runs as one row per cell (parameter setting)."""
 
 import re
 from typing import Any
@@ -11,13 +11,16 @@ _SHARE = re.compile(r"((bayes|predicted|reported)_)?((abs_)?bias|accuracy|share|
 
 
 def as_grid(columns: Any, cells: int) -> pd.DataFrame:
-    """A table of the cells' axes, in which whole numbers stay whole beside missing values."""
+    """Tabulate the parameters of `cells` settings, keeping integers whole beside missing values."""
     with np.errstate(invalid="ignore"):  # pandas 2 tries every float as an integer
         return pd.DataFrame(columns, range(cells)).convert_dtypes()
 
 
 def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """The mean and standard error of every measure, over the runs that did not fail."""
+    """Average each metric over the runs of each parameter setting in `grid`, with standard errors.
+
+    Failed runs are counted, but left out of the means.
+    """
     measures = runs.select_dtypes("float").assign(abs_bias=runs["bias"].abs())
     sound = measures[~runs["failed"]].groupby(runs["cell"])
     mean, error = sound.mean(), sound.sem()
@@ -30,20 +33,20 @@ def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_share(measure: str) -> bool:
-    """Whether the measure is a share of the rows, and so is shown in percent."""
+    """Whether the named metric is a proportion, such as accuracy, and so is shown in percent."""
     return bool(_SHARE.fullmatch(measure))
 
 
 def axes_of(table: pd.DataFrame, end: str = "seeds") -> list[str]:
-    """A summary's axes are its columns before `seeds`, and those of the runs are before `cell`."""
+    """Name a results table's parameter columns: those before `end` ("cell" for a table of runs)."""
     return list(table.columns[: list(table).index(end)])
 
 
 def varying_axes(summary: pd.DataFrame) -> list[str]:
-    """The axes that tell the cells apart.
+    """Name the parameter columns whose values differ between the rows of a results summary.
 
-    An axis with one value and some blanks, such as an option that only some rules have, is among
-    them only if the others do not tell all the cells apart.
+    A parameter with one value and some blanks, such as an option that only some learning rules
+    have, is included only if the other parameters do not tell all the rows apart.
     """
     axes = axes_of(summary)
     varying = [axis for axis in axes if summary[axis].nunique() > 1]
@@ -58,7 +61,10 @@ def distinct_rows(table: pd.DataFrame, columns: list[str]) -> int:
 
 
 def lists_an_axis(flag: str, value: Any, grid: pd.DataFrame) -> bool:
-    """Whether a flag only lists the values of an axis, as --datasets does those of `dataset`."""
+    """Whether a flag just lists the values of a column of the parameter `grid`.
+
+    For example, --datasets lists the values of the column `dataset`.
+    """
     if flag in grid or flag.removesuffix("s") in grid:
         return True
     if not isinstance(value, list | tuple) or not value:

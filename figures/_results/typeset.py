@@ -37,7 +37,7 @@ def escape_markdown(text: str) -> str:
 
 
 def latex(table: pd.DataFrame, notes: Sequence[str] = (), *, left: int = 2) -> str:
-    """A tabular for the booktabs package, whose first `left` columns are flush left.
+    """Format a table of text as a LaTeX booktabs tabular, its first `left` columns flush left.
 
     The notes become comments.
     """

@@ -1,4 +1,4 @@
-"""Keep traced programs on disk, for commands that ask for it.
+"""Cache traced JAX programs on disk, for commands that ask for it.
 
 JAX's own cache is keyed by the traced program, so it saves compiling but not tracing. Tracing a
 training loop takes half a second, during which no other Python thread runs.
@@ -24,10 +24,12 @@ _locate: ContextVar[Locate | None] = ContextVar("locate", default=None)
 
 @contextmanager
 def saving_traces(locate: Locate) -> Iterator[None]:
-    """Save and reuse the traces that this thread needs.
+    """Within this context, cache on disk the JAX traces of the `Jitted` functions called.
 
-    `locate` is given the function, its static arguments and the others' shapes. It returns a file
-    that is named for those and for all the code that they run, or None if it cannot.
+    Only the current thread is affected.
+
+    `locate` is given a function, its static arguments and the other arguments' shapes. It returns a
+    cache file whose name depends on those and on all the code that they run, or None not to cache.
     """
     token = _locate.set(locate)
     try:
@@ -37,7 +39,10 @@ def saving_traces(locate: Locate) -> Iterator[None]:
 
 
 class Jitted:
-    """`jax.jit` with `static` leading static arguments, which honors `saving_traces`."""
+    """Like `jax.jit`, but within `saving_traces` the traced program is cached on disk.
+
+    The function's first `static` arguments are static, and `options` go to the compiler.
+    """
 
     def __init__(self, function: Callable[..., Any], static: int, options: dict[str, Any]) -> None:
         self._function, self._static, self._options = function, static, options
@@ -79,7 +84,7 @@ class Jitted:
 
 
 def _as_json(traced: jax.export.Exported) -> str:
-    """The program as text, or "" if its result is not an array or tuples of arrays."""
+    """Serialize an exported JAX program as JSON; "" unless it returns arrays or tuples of them."""
     structure: Any = traced.out_tree
     results = structure.unflatten([f"{a.dtype} {[*a.shape]}" for a in traced.out_avals])
     if structure != jax.tree.structure(_as_tuples(json.loads(json.dumps(results)))):
@@ -88,7 +93,10 @@ def _as_json(traced: jax.export.Exported) -> str:
 
 
 def _from_json(text: str, arguments: tuple[Any, ...]) -> jax.export.Exported:
-    """Export a stand-in with the same arguments and results, and put the saved program in it."""
+    """Rebuild an exported JAX program from the JSON that `_as_json` wrote.
+
+    A dummy function with the same arguments and result shapes is exported, and its code replaced.
+    """
     module, used, results = json.loads(text)
     zeros = jax.jit(lambda *_: jax.tree.map(_zeros, _as_tuples(results)))
     return replace(
@@ -103,6 +111,6 @@ def _as_tuples(value: Any) -> Any:
 
 
 def _zeros(description: str) -> jax.Array:
-    """An array as `_as_json` describes it, such as "float32 [2, 3]"."""
+    """Make an array of zeros from a dtype and shape given as text, such as "float32 [2, 3]"."""
     dtype, shape = description.split(" ", 1)
     return jax.numpy.zeros(json.loads(shape), dtype)

@@ -1,1 +1,1 @@
-"""The one runner behind every experiment: flags, chunks, the results folder and the summary."""
+"""The runner that all experiments share: it parses flags, computes runs and saves results."""

@@ -1,4 +1,4 @@
-"""The digest under which each cell's runs are saved, so that its position does not matter."""
+"""Hash each cell (parameter setting), so that its saved runs are found by content, not position."""
 
 import logging
 import secrets
@@ -15,13 +15,13 @@ log = logging.getLogger(__name__)
 
 
 class Identities(NamedTuple):
-    """What the cells are.
+    """The hashes that identify an experiment's cells (parameter settings), by cell number.
 
     Attributes:
         digests: The name under which each cell's runs are saved.
         recipes: For each cell, the digests of what it is made of, in each way that it may be run.
             They hold no seed, so they show which cells of two folders may be pooled.
-        unchanged: The cells whose methods are ours, and as they were in format 1.
+        unchanged: The cells whose methods are built in, and unchanged since results format 1.
     """
 
     digests: dict[int, str]

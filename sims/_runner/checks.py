@@ -50,7 +50,11 @@ def check_shown(shown: Any) -> None:
 
 
 def checked_rows(given: Any, chunk: Chunk, axes: Sequence[str]) -> pd.DataFrame:
-    """What a job's work returned, as a row for each cell and run with the columns that all have."""
+    """Validate the results `given` by a job, and return a table of one row per setting and run.
+
+    The table has the columns `cell` (the setting's number), `run`, `bias`, `accuracy` and `failed`.
+    Columns that repeat the swept parameters, `axes`, are dropped.
+    """
     cells, runs = list(chunk.job.cells), chunk.runs
     if not isinstance(given, pd.DataFrame | list | dict):
         raise ValueError(f"A job's work must return a data frame of runs; got {given!r:.80}.")

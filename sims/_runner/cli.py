@@ -1,4 +1,4 @@
-"""An experiment as a command: its fields and the common options are its flags."""
+"""Run an experiment from the command line, with a flag for each field and common option."""
 
 import argparse
 import gc
@@ -46,7 +46,10 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
 
 @contextmanager
 def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterator[Any]:
-    """Give the parsed flags of a command that runs several experiments, and report its mistakes."""
+    """Parse `argv` into the dataclass `kind` and yield it, for a command of several experiments.
+
+    Bad input, in the flags or within the `with` block, exits with a message and no traceback.
+    """
     with command(), _refusals(kind), _rare_garbage_collection():
         check_flags(flags := parse_flags(kind, argv, prog=program))
         from sims._runner.compilation import cache_compilations
@@ -57,7 +60,7 @@ def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterat
 
 @contextmanager
 def _rare_garbage_collection() -> Iterator[None]:
-    """Importing and tracing make many objects that last, and searching them takes half a second."""
+    """Run the garbage collector less often, which saves half a second of imports and tracing."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
     try:
@@ -70,7 +73,8 @@ def _rare_garbage_collection() -> Iterator[None]:
 def _refusals(kind: type) -> Iterator[None]:
     """Report a `raise ValueError` in an experiment as bad input, without a traceback.
 
-    In a user's experiment, that holds only while it is planned. A library's ValueError is a fault.
+    In a user's experiment class `kind`, only errors raised while setting up the runs count as bad
+    input. A ValueError from a library is a bug, and keeps its traceback.
     """
     try:
         yield
@@ -125,7 +129,7 @@ def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
 
 
 def _convert(value: Any, hint: Any, where: str) -> Any:
-    """A TOML value as the field's type. One value will do for a list of them."""
+    """Convert a TOML value to the type `hint`. A single value is accepted in place of a list."""
     if isinstance(hint, UnionType):
         return _convert(value, next(arg for arg in get_args(hint) if arg is not NoneType), where)
     if get_origin(hint) is tuple:

@@ -1,4 +1,4 @@
-"""Compute chunks on a Dask cluster. Jobs travel with their data, and only rows come back."""
+"""Compute batches of runs on a Dask cluster, sending jobs with their data and getting tables."""
 
 import logging
 import pickle
@@ -54,7 +54,7 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         # A job that holds a data set is sent once. As a task's result it outlives any worker.
         return packed if len(packed) < _SMALL_JOB_BYTES else client.submit(bytes, packed)
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Dask's, on their size
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Dask's on large tasks
         packed = {key: pack(job.work) for key, job in {id(c.job): c.job for c in chunks}.items()}
     if chunks and not client.nthreads():
         log.warning("The scheduler has no workers yet; waiting for some.")
@@ -83,7 +83,10 @@ def run_chunk(work: Any, seed: int, runs: range) -> pd.DataFrame:
 
 
 def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
-    """Run a chunk as the caller would, with its scikit-learn `settings` and on one thread."""
+    """Compute a batch of runs on a Dask worker, on one thread, from the pickled job `packed`.
+
+    `settings` is the scikit-learn configuration of the process that submitted the job.
+    """
     work = _unpack(packed)
     with import_module("sklearn").config_context(**settings) if settings else nullcontext():
         # For each chunk, since OpenMP's limit is a thread's own and a job may load a new library.
@@ -93,6 +96,6 @@ def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) 
 
 @lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> Any:
-    """Unpickle a job once for all of its chunks, so that they share its compiled programs."""
+    """Unpickle a job's function, cached so that its batches of runs share compiled programs."""
     cache_compilations()
     return pickle.loads(packed)

@@ -1,4 +1,4 @@
-"""What commands keep on disk to start sooner: JAX's programs, and theory's predictions.
+"""The disk cache that speeds up commands: compiled JAX programs and theoretical predictions.
 
 The library leaves the cache alone. Deleting the folder loses nothing but time.
 """
@@ -37,7 +37,10 @@ def cache_compilations() -> None:
 
 
 def reusing_traces() -> AbstractContextManager[None]:
-    """Within it, this thread loads the traces of our own rules from the cache, or saves them."""
+    """Return a context in which this thread saves and reuses JAX traces in the disk cache.
+
+    Only the project's built-in learning rules are cached, never a user's code.
+    """
 
     def locate(made_by: Any) -> Path | None:
         settings = repr(sorted(jax.config.values.items()))
@@ -47,7 +50,11 @@ def reusing_traces() -> AbstractContextManager[None]:
 
 
 def remembered(compute: Callable[[], pd.DataFrame], made_by: Any) -> pd.DataFrame:
-    """`compute()`, or its saved result for the same `made_by`, source and library versions."""
+    """Return the table `compute()`, cached on disk.
+
+    The cache key is `made_by` (the values that determine the table), this project's source code and
+    the library versions.
+    """
     if (file := _file_for(made_by, "predictions", ".parquet")) is None:
         return compute()
     with suppress(OSError, ValueError):  # missing, or damaged
@@ -60,7 +67,11 @@ def remembered(compute: Callable[[], pd.DataFrame], made_by: Any) -> pd.DataFram
 
 
 def _file_for(made_by: Any, kind: str, suffix: str, *, ours_only: bool = False) -> Path | None:
-    """The cache's file for something, or None if the cache is off or could not tell it is stale."""
+    """Return the path at which to cache a result that depends on the values `made_by`.
+
+    Return None if the cache is off, if `made_by` cannot be hashed reliably, or, with `ours_only`,
+    if it holds a user's code.
+    """
     if (folder := _folder()) is None:
         return None
     identity = identify(made_by)
@@ -71,14 +82,14 @@ def _file_for(made_by: Any, kind: str, suffix: str, *, ours_only: bool = False) 
 
 
 def _folder() -> Path | None:
-    """The cache's folder, if it is on and on a local disk."""
+    """Return the folder of JAX's compilation cache, or None if that cache is off or remote."""
     settings = jax.config.values
     chosen = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
     return Path(chosen) if chosen and "://" not in chosen else None
 
 
 def _delete_torn_entries(folder: Path) -> None:
-    """Delete what a kill or a full disk left half written, since JAX never replaces an entry.
+    """Delete half-written files from JAX's compilation cache, since JAX never replaces them.
 
     Only the entries that have changed since the last check are read.
     """

@@ -24,7 +24,7 @@ def digest(*arrays: Any) -> str:
 
 
 def digest_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """What `Experiment.inputs` returned, with each array or tuple of arrays as its hash."""
+    """Return the named data sets `inputs` with each array or tuple of arrays replaced by a hash."""
     found = dict(inputs)
     for name, value in inputs.items():
         arrays = value if isinstance(value, tuple) else (value,)

@@ -26,7 +26,10 @@ _MEASURES = {"bias": ".2%", "abs_bias": ".2%", "accuracy": ".2%"}
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Give a function that counts finished runs, shown as a bar or, off a terminal, in the log."""
+    """Show the progress of `total` runs, and yield a function that adds a count of finished runs.
+
+    Progress is a bar on a terminal, and otherwise an occasional line in the log.
+    """
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
@@ -45,7 +48,10 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) -> pd.DataFrame:
-    """The summary as a table of text: the axes that vary, then each measure with its error."""
+    """Format an experiment's summary for printing: the varied parameters, then mean ± error.
+
+    `shown` names the metrics to print beside the bias and the accuracy, with or without formats.
+    """
     axes = axes_of(summary)
     varying = [axis for axis in axes if summary[axis].nunique(dropna=False) > 1] or axes[:1]
     table = summary[[*varying, "seeds"]].astype(object).map(label)
@@ -92,7 +98,7 @@ def print_results(table: pd.DataFrame, remarks: list[str], folder: Path) -> None
 
 
 def describe_cells(grid: pd.DataFrame, cells: Iterable[int]) -> dict[int, str]:
-    """Name each of `cells` by its value on the axes that vary, as in "n=100, weak=16"."""
+    """Label the rows `cells` of a parameter grid by the parameters that vary: "n=100, weak=16"."""
     varying = grid.loc[:, grid.nunique(dropna=False) > 1] if len(grid) > 1 else grid
     return {
         cell: ", ".join(f"{axis}={label(value)}" for axis, value in values.dropna().items())

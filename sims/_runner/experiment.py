@@ -1,4 +1,4 @@
-"""What an experiment tells the runner."""
+"""The interface between an experiment and the runner: parameter settings and jobs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,10 +17,10 @@ Point = dict[str, Any]
 
 @dataclass(frozen=True)
 class Job:
-    """Cells that are computed together.
+    """A unit of work: some cells (parameter settings) and one function that computes their runs.
 
     Attributes:
-        cells: Their keys in the `points` that `Experiment.jobs` was given.
+        cells: The settings' keys in the `points` that `Experiment.jobs` was given.
         work: A function of the base seed and a range of runs. It returns a data frame with a row
             for each cell and run: `cell` (unless the job has only one), `run`, `bias`, `accuracy`
             and any other measures. It may be sent to a cluster.
@@ -36,11 +36,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Described:
-    """A job's work, with the values that determine each cell's runs, other than the seed.
+    """A job's function, with the values that determine the results of each parameter setting.
 
-    Saved runs are reused while `made_by(cell)` is unchanged. Work that is not described is
-    identified by all of its code and data, so any edit has it run again. `same_as(cell)` gives
-    other values whose runs have the same distribution, and may be pooled with these.
+    A setting's saved runs are reused while `made_by(cell)` is unchanged; `cell` is the setting's
+    number, and the seed is not among the values. Without this wrapper a job is identified by all
+    its code and data, so any edit reruns it. `same_as(cell)` gives other values whose runs have the
+    same distribution, and may be pooled with the setting's own.
     """
 
     work: Callable[[int, range], pd.DataFrame]
@@ -52,7 +53,10 @@ class Described:
 
 
 class Experiment(ABC):
-    """A grid of cells and the jobs that compute them. A subclass's fields become its flags."""
+    """Base class of experiments: a grid of parameter settings and the jobs that compute them.
+
+    A subclass's fields become its command-line flags.
+    """
 
     name: ClassVar[str]
     figure: ClassVar[str] = "sweep"  # the module of `figures` that draws it
@@ -65,51 +69,54 @@ class Experiment(ABC):
     _memory_remedy: ClassVar[str] = "Use less data."  # said when a job cannot fit in memory
 
     def resolved(self) -> "Experiment":
-        """This experiment, with the defaults that depend on the data at hand filled in."""
+        """Return this experiment with any defaults that depend on the available data filled in."""
         return self
 
     @abstractmethod
     def points(self) -> list[Point]:
-        """The cells to run: for each, a dict of its value on each axis."""
+        """List the parameter settings to run, each as a dict from parameter name to value."""
 
     @abstractmethod
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        """Jobs for these cells, each given by its number. Refuse bad input here."""
+        """Return jobs that compute the numbered parameter settings `points`. Refuse bad input."""
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Add columns to the summary, whose index is the runs' `cell`."""
+        """Return `summary` (a row per parameter setting) with any extra columns, such as theory's.
+
+        `runs` has a row per run, and its column `cell` holds the index of the summary's row.
+        """
         return summary
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """The table of text that the command prints."""
+        """Format the experiment's results as the table of text that the command prints."""
         return readable(summary, self.shown)
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> Mapping[str, Any]:
-        """More files to write, by name: text, or a data frame to be written as CSV."""
+        """Return extra files for the results folder, by name: text, or a data frame for a CSV."""
         return {}
 
     def inputs(self) -> Mapping[str, Any]:
-        """Each data set in use, by name, so that changed data is not mixed with old results.
+        """Return the experiment's data sets by name, so that old results on other data are noticed.
 
-        It is an array, a data frame, a tuple of those, or a digest of your own.
+        Each is an array, a data frame, a tuple of those, or a hash of your own.
         """
         return {}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        """Notes to print under the table."""
+        """Return notes to print under the experiment's table of results."""
         return []
 
     def _split(self, points: list[Point]) -> list[Point]:
-        """The point of each row of the summary, where one of `points` may stand for several."""
+        """Expand parameter settings to one per summary row. A subclass may give one per class."""
         return points
 
     def _precompute(self) -> object:
-        """Compute in the background what `annotate` will need and what depends on no run."""
+        """Compute, in a background thread during the runs, what `annotate` needs besides runs."""
         return None
 
 
 def grid(**axes: Any) -> list[Point]:
-    """A point for each combination of the axes' values. An axis is one value or a list of them."""
+    """Return every combination of parameter values as a dict. Each is given a value or a list."""
     values = []
     for name, given in axes.items():
         given = given.tolist() if isinstance(given, np.ndarray) else given

@@ -19,7 +19,7 @@ INCIDENTAL = {"incidental": True}
 
 
 class Allowed(partial[None]):
-    """A check with its limits. Called with a setting's name and value, it refuses a bad value."""
+    """A flag's validator with its limits bound: called with a name and a bad value, it raises."""
 
 
 Count = partial(Allowed, check_count)  # takes `least` and `most`
@@ -29,7 +29,10 @@ Finite = partial(Allowed, check_finite)
 
 
 class OneOf:
-    """One of some names, each of which may stand for a value. `kind` says what they name."""
+    """A validator that accepts only the names in `choices`, and looks up the value of each.
+
+    `kind` says in error messages what is being named, such as "rule".
+    """
 
     def __init__(self, kind: str, choices: Mapping[str, Any] | Iterable[str]) -> None:
         self.kind = kind
@@ -39,11 +42,11 @@ class OneOf:
         self.pick(value)
 
     def pick(self, name: object) -> Any:
-        """The value that `name` stands for. A wrong name is refused, with the nearest right one."""
+        """Return the value of the choice `name`, or raise an error suggesting the nearest name."""
         return look_up(self.kind, name, self.choices)
 
     def respell(self, name: str) -> str:
-        """The choice that `name` is, apart from case and punctuation; else `name` itself."""
+        """Return the choice that matches `name` ignoring case and punctuation, or else `name`."""
         return respelled(name, self.choices)
 
 
@@ -63,7 +66,7 @@ def check_flags(settings: Any) -> None:
 
 
 def as_saved(experiment: Any) -> dict[str, Any]:
-    """The flags that can change a result, as run.json holds them. 10.0 and 10 are the same."""
+    """Return an experiment's flags that can affect results, as JSON values; 10.0 becomes 10."""
 
     def number(text: str) -> float:
         return int(float(text)) if float(text).is_integer() else float(text)
@@ -76,22 +79,21 @@ def as_saved(experiment: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How and where to run."""
+    """Options common to all experiments: the output folder, the runs and where to compute them."""
 
     out: Path | None = None
     """The results folder; by default results/NAME-HASH. Running again resumes it."""
     seeds: Annotated[int | None, Count(least=1, most=10**9)] = None
-    """Runs per cell; each experiment has its own default. More extends a finished run."""
+    """Runs per parameter setting; each experiment has a default. More extends a finished run."""
     seed: Annotated[int, Count(most=2**63)] = 0
     """The base seed."""
     target_se: Annotated[float | None, Share()] = None
-    """Give each cell the runs that bring its bias to this standard error (a fraction), up to
-    --seeds."""
+    """Run each setting until its bias has this standard error (a fraction), up to --seeds runs."""
     scheduler: str | None = None
     """The address of a Dask scheduler to send the work to."""
     slow_theory: bool = False
-    """Also make the predictions that take seconds each, which a sweep otherwise skips."""
+    """Also compute theory's slow predictions (seconds each), which a sweep otherwise skips."""
     overwrite: bool = False
     """Discard the results that the folder holds. Other files stay."""
     dry_run: bool = False
-    """Print the cells, the runs and the memory, and stop."""
+    """Print the parameter settings, the number of runs and the memory needed, and stop."""

@@ -25,10 +25,10 @@ _CHUNK = re.compile(r"[0-9a-f]{24}\.parquet")
 
 @dataclass
 class Folder:
-    """An open results folder.
+    """An experiment's open results folder, which saves runs in Parquet files called chunks.
 
     Attributes:
-        digests: For each cell of the experiment, the digest under which its runs are saved.
+        digests: For each cell (parameter setting), the hash under which its runs are saved.
         format_1: The chunks that `chunks()` found to be in the old format.
     """
 
@@ -38,7 +38,7 @@ class Folder:
     format_1: list[Path] = field(default_factory=list)
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """Read the saved runs of this experiment's cells. A damaged chunk is deleted."""
+        """Yield the experiment's saved runs, a table per file. A damaged file is deleted."""
         cells, unused = pd.Index(self.digests.values()), 0
         positions = pd.Index(self.digests).to_numpy()
         for file in self._chunk_files():
@@ -69,7 +69,7 @@ class Folder:
         write_atomically(self.path / "chunks" / _chunk_name(content), content, durable=False)
 
     def retire(self, chunk: Path) -> None:
-        """Move a format 1 chunk to a subfolder, where it is kept but not read again."""
+        """Move a file of runs in the old format 1 to a subfolder, where it is kept but not read."""
         (chunk.parent / "format-1").mkdir(exist_ok=True)
         chunk.replace(chunk.parent / "format-1" / chunk.name)
 
@@ -82,7 +82,10 @@ class Folder:
         write_atomically(self.path / name, to_csv(content) if is_table else content)
 
     def clear(self, documents: list[str]) -> None:
-        """Remove this program's files and no others; run.json is replaced only after the rest."""
+        """Delete the folder's saved runs, tables, figures and the extra files `documents`.
+
+        Other files stay, and so does run.json, which the caller replaces afterwards.
+        """
         for file in self._chunk_files() + self._chunk_files("format-1/"):
             file.unlink()
         for name in (*OUTPUTS, *documents):
@@ -103,7 +106,11 @@ def open_folder(
     *,
     overwrite: bool,
 ) -> Iterator[Folder]:
-    """Lock `path`, and start it or confirm that it holds the same experiment."""
+    """Lock and yield the results folder `path`, creating it or resuming the experiment in it.
+
+    A folder whose configuration differs from `record` by more than `leeway` allows is refused,
+    unless `overwrite` discards its results.
+    """
     make_folder(path)
     with _lock(path):
         stored, folder = read_record(path), Folder(path, record, digests)

@@ -1,8 +1,8 @@
-"""Take over the chunks of format 1, which knew a run's cell only by its position.
+"""Migrate runs saved in format 1, which identified a cell (parameter setting) by its position.
 
-A position may since have come to mean another cell, and a chunk may have been copied in. So a
-cell's rows in a chunk are adopted only on evidence. Either the cell is ours and unchanged, and the
-folder's own runs.parquet lists them; or the first of them come out the same when run again.
+A position may since have come to mean another cell, and a file may have been copied in. So a cell's
+runs in a file are kept only on evidence. Either its methods are built in and unchanged, and the
+folder's own runs.parquet lists those runs; or the first few give the same results when rerun.
 """
 
 import logging
@@ -31,7 +31,11 @@ def adopt(
     compute: Compute,
     seed: int,
 ) -> None:
-    """Save the old chunks' trustworthy rows in today's format, and set the old chunks aside."""
+    """Convert a results folder's format 1 files to the current format, and set them aside.
+
+    Runs are kept only if they match the folder's runs.parquet and their parameter setting is in
+    `unchanged`, or if recomputing the first few gives the same results.
+    """
     listed, refused = _listed(folder), 0
     job_of = {cell: job for job in jobs for cell in job.cells}
     for file in folder.format_1:
@@ -61,7 +65,7 @@ def adopt(
 
 
 def _listed(folder: Folder) -> pd.DataFrame:
-    """The runs in a format 1 folder's runs.parquet, if it has one."""
+    """Read each run's bias and accuracy from a format 1 folder's runs.parquet; empty if none."""
     columns = [*_KEY, "bias", "accuracy"]
     if folder.record["format"] == 1:
         with suppress(OSError, ValueError):
@@ -72,7 +76,11 @@ def _listed(folder: Folder) -> pd.DataFrame:
 def _compare(
     saved: pd.DataFrame, other: pd.DataFrame, *, every_measure: bool = False
 ) -> tuple[set[int], set[int]]:
-    """The cells that have runs in both tables, and those of them whose runs all agree."""
+    """Compare two tables of runs, on the bias and accuracy or on every metric.
+
+    Return the cells (numbers of parameter settings) that have runs in both tables, and the subset
+    whose shared runs all agree.
+    """
     measures = list(other.select_dtypes("float")) if every_measure else ["bias", "accuracy"]
     left, right = (table.set_index(_KEY).reindex(columns=measures) for table in (saved, other))
     left, right = left.align(right, join="inner", axis=0)

@@ -1,9 +1,9 @@
-"""A digest of everything that a value computes with, to tell saved results from stale ones.
+"""Hash a value with all the code and data that it uses, to tell saved results from stale ones.
 
-There are two rules. A value made only of this project's methods counts by their saved names,
-settings and `version`, so its runs outlive a release. Any other value counts by all that a worker
-would have to be sent to use it: its pickled state, the compiled code of the user's functions and
-classes with whatever they name, and the source of the packages that they call, ours included.
+There are two rules. A value made only of this project's methods is hashed by their saved names,
+settings and `version`, so its runs outlive a release. Any other value is hashed by all that a
+worker would have to be sent to use it: its pickled state, the compiled code of the user's functions
+and classes with whatever they name, and the source of the packages that they call, ours included.
 """
 
 import copyreg
@@ -40,7 +40,7 @@ _BOOKKEEPING = re.compile(
 
 @dataclass
 class Identity:
-    """A value's digest, and what was learned on the way.
+    """The hash of a value's code and data, with facts that were found while hashing it.
 
     Attributes:
         doubt: Why the digest cannot be trusted, if it cannot.
@@ -57,7 +57,11 @@ class Identity:
 
 
 def identify(value: Any, *, may_read: bool = False) -> Identity:
-    """With `may_read`, code that reads files is trusted, since the caller digests those files."""
+    """Hash `value` with all the code and data that it uses, for use as a cache key.
+
+    Code that may read files marks the hash as unreliable, unless `may_read` says that the caller
+    hashes those files itself.
+    """
     for strict in (False, True):
         hasher = _Hasher(strict, may_read)
         try:
@@ -74,7 +78,11 @@ def is_default(value: Any, default: Any) -> bool:
 
 
 class _Hasher:
-    """Hashes a value and all that it holds. If `strict`, by the rule for users' values."""
+    """Hashes a value recursively, including the code of the user's functions and classes.
+
+    If `strict`, as for values that hold user code, this project's source is hashed too, and 1
+    differs from 1.0.
+    """
 
     def __init__(self, strict: bool, may_read: bool) -> None:
         self.found, self._strict, self._may_read = Identity(), strict, may_read
@@ -135,14 +143,14 @@ class _Hasher:
         return f"{package}.{name}"
 
     def _code(self, code: CodeType) -> list[str]:
-        """Without its file and line numbers, so that comments and layout make no difference."""
+        """Hash a code object's parts, except file and line numbers, so layout has no effect."""
         arguments = code.co_argcount, code.co_kwonlyargcount, code.co_flags
         self.found.words.update(code.co_varnames[: sum(arguments[:2])])
         names = code.co_names, repr((code.co_varnames, code.co_freevars))
         return self._each(code.co_code, code.co_exceptiontable, code.co_consts, names, arguments)
 
     def _function(self, function: FunctionType) -> list[str]:
-        """A library's function counts by its name, and a user's by its code and its globals."""
+        """Hash a function's parts: a library's by its name, a user's by its code and globals."""
         module, closure = function.__globals__.get("__name__", ""), _closure(function)
         if owner(module) != "user":
             made_here = closure or "<locals>" in function.__qualname__
@@ -211,19 +219,22 @@ class _Hasher:
 
 
 def _saved_name(value: Any) -> str:
-    """A private class or function declares one, so that it can be renamed without losing runs."""
+    """Return the name to hash for a class or function: `_saved_as` if set, or else its own.
+
+    Setting `_saved_as` lets code be renamed without invalidating saved runs.
+    """
     return vars(value).get("_saved_as", value.__qualname__)
 
 
 def _comparable(part: Any) -> Any:
-    """A part of a pickled state, less the version that scikit-learn adds to it."""
+    """Prepare part of an object's pickled state for hashing, dropping scikit-learn's version."""
     if isinstance(part, dict):
         return {name: value for name, value in part.items() if name != "_sklearn_version"}
     return list(part) if isinstance(part, Iterator) else part
 
 
 def _closure(function: FunctionType) -> list[Any]:
-    """The values that a function has captured, but for its own class, which `super()` captures."""
+    """List the values in a function's closure, except the class that `super()` captures."""
     values = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
@@ -239,7 +250,10 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _reader(function: FunctionType, names: list[str]) -> str | None:
-    """A name by which the function may read from outside. Writing a log is no reading."""
+    """Return the first of `names`, used by `function`, that may read files or the environment.
+
+    Return None if there is none. An `open` that only writes does not count.
+    """
     with suppress(OSError):  # it has no source file
         if "open" in names and "open" not in _OPENS_TO_WRITE.sub("", inspect.getsource(function)):
             names = [name for name in names if name != "open"]

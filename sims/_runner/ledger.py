@@ -1,4 +1,4 @@
-"""Which runs exist, and which chunks would supply the rest."""
+"""Track which runs of an experiment are done, and which batches remain to be computed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ class Chunk:
 
 
 class Ledger:
-    """The runs that have been computed so far, with one row for each cell and run."""
+    """The results computed so far, with one row for each cell (parameter setting) and run."""
 
     def __init__(self, saved: Iterable[pd.DataFrame]) -> None:
         self._tables: list[pd.DataFrame] = []
@@ -35,7 +35,7 @@ class Ledger:
         return sum(map(len, self._tables))
 
     def add(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Record the rows that are new, and return them."""
+        """Store the rows of results whose run is not yet recorded, and return those rows."""
         new = np.ones(len(rows), bool)
         runs = rows["run"].to_numpy()
         for cell, places in rows.groupby("cell").indices.items():
@@ -47,7 +47,10 @@ class Ledger:
         return self._tables[-1]
 
     def missing(self, jobs: list[Job], runs: range, wanted: Wanted) -> list[Chunk]:
-        """The chunks still to compute. Their edges are fixed, so resuming gives the same bits."""
+        """List the batches of `runs` that each job must still compute to supply the `wanted` runs.
+
+        Batch boundaries are fixed, so a resumed experiment gives bit-identical results.
+        """
 
         def lacks(cell: int, part: range) -> bool:
             needed = range(part.start, min(part.stop, wanted[cell].stop))
@@ -63,7 +66,7 @@ class Ledger:
         return sorted(chunks, key=lambda chunk: (chunk.runs.start - runs.start) // chunk.job.chunk)
 
     def table(self, wanted: Wanted) -> pd.DataFrame:
-        """The rows of the wanted runs, sorted by cell and run."""
+        """Return the results of the `wanted` runs, sorted by cell (parameter setting) and run."""
         rows = pd.concat(self._tables, ignore_index=True)
         cell = rows["cell"]
         start, stop = (

@@ -1,4 +1,4 @@
-"""Write a finished run's tables and figure."""
+"""Write a finished experiment's tables and figure."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,10 @@ def write_outputs(
     documents: Mapping[str, Any],
     entries: Mapping[str, Any],
 ) -> None:
-    """The folder counts as unfinished until run.json has the `entries` that describe its tables."""
+    """Write an experiment's runs, summary, extra `documents` and figure to its results folder.
+
+    The folder is marked unfinished until the tables are written and `entries` is added to run.json.
+    """
     folder.update(seeds=None, files=sorted({*folder.record["files"], *documents}))
     tables = {"runs.parquet": _with_axes(grid, runs), "summary.csv": summary}
     for name, content in {**tables, **documents}.items():
@@ -31,7 +34,10 @@ def write_outputs(
 
 
 def _with_axes(grid: pd.DataFrame, runs: pd.DataFrame) -> bytes:
-    """The runs and their cells' axes as Parquet, joined a part at a time to save memory."""
+    """Return a Parquet file of `runs`, each row preceded by its parameter values from `grid`.
+
+    The two tables are joined in batches, to save memory.
+    """
     axes, measures = (pa.Table.from_pandas(t, preserve_index=False) for t in (grid, runs))
     schema, sink = pa.schema([*axes.schema, *measures.schema]), pa.BufferOutputStream()
     with parquet.ParquetWriter(sink, schema) as writer:

@@ -1,4 +1,4 @@
-"""Whose code a module is: ours, the platform's, an installed package's, or the user's own."""
+"""Classify a module as this project's, a core library's, another package's, or the user's own."""
 
 import dis
 import hashlib
@@ -46,7 +46,7 @@ def source_digest(package: str) -> str:
 
 
 def imports_of(codes: Iterable[CodeType]) -> list[ModuleType | None]:
-    """The modules that this code imports as it runs. None stands for a package of the user's."""
+    """List the modules imported within `codes`; None for a user's package or a failed import."""
 
     def imported(name: str) -> ModuleType | None:
         try:

@@ -38,11 +38,11 @@ def describe(experiment: Experiment, options: Options) -> Record:
 
 
 class Leeway(NamedTuple):
-    """The flags that may differ from those with which a folder was begun.
+    """The flags that may change when an experiment resumes in an existing results folder.
 
     Attributes:
         defaults: Flags at their default, which the folder may lack since they were added later.
-        lists: Flags that list the values of an axis, and so may list more or fewer.
+        lists: Flags that list the values of a swept parameter, and so may list more or fewer.
     """
 
     defaults: set[str]
@@ -56,7 +56,11 @@ def leeway_of(experiment: Any, grid: pd.DataFrame) -> Leeway:
 
 
 def default_folder(record: Record, leeway: Leeway) -> Path:
-    """The folder under results/ that holds this configuration or part of it, or else a new one."""
+    """Choose the results folder for the configuration `record`, when --out is not given.
+
+    An existing folder under results/ is reused if it holds this configuration or part of its grid.
+    Otherwise the name is the experiment's, with a hash of the configuration.
+    """
     config = {name: value for name, value in record["config"].items() if not _is_unset(value)}
     digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()
     own = Path("results", f"{record['experiment']}-{digest[:8]}")
@@ -75,7 +79,10 @@ def default_folder(record: Record, leeway: Leeway) -> Path:
 
 
 def differences(stored: Record, wanted: Record, leeway: Leeway) -> list[str]:
-    """Why a folder's record is not that of the wanted experiment, in words."""
+    """List in words how a results folder's `stored` configuration differs from the `wanted` one.
+
+    Differences that `leeway` allows are left out, so an empty list means the folder can be resumed.
+    """
     if stored["experiment"] != wanted["experiment"]:
         return [f"it holds {stored['experiment']}, not {wanted['experiment']}"]
     there, here = stored["config"], wanted["config"]

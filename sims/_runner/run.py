@@ -40,7 +40,7 @@ class Results:
 
 
 def run(experiment: Experiment, options: Options) -> Results | None:
-    """Compute what the experiment's folder lacks, and write its results. A dry run gives None."""
+    """Run an experiment, reusing any saved runs, and write its results. A dry run returns None."""
     check_flags(options)
     check_flags(experiment)
     experiment = experiment.resolved()
@@ -60,7 +60,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
 
     record, leeway = describe(experiment, options), leeway_of(experiment, grid)
     digests, recipes, unchanged = identify_cells(experiment, points, jobs, record)
-    if options.slow_theory:  # only now, since it is no part of what a run is
+    if options.slow_theory:  # set after hashing, so that it invalidates no saved run
         vars(experiment)["_slow_theory"] = True
     path = options.out or default_folder(record, leeway)
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
@@ -103,7 +103,10 @@ def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.Dat
 def _with_checks(
     compute: cluster.Compute, axes: list[str], chunks: list[Chunk], seed: int
 ) -> Generator[tuple[Chunk, pd.DataFrame]]:
-    """Every job's first chunk comes before any job's second, so a mistake shows at once."""
+    """Compute batches of runs, `chunks`, and yield each with its validated table of results.
+
+    Every job's first batch comes before any job's second, so a job's mistake shows at once.
+    """
     with closing(compute(chunks, seed)) as finished:
         for chunk, rows in finished:
             yield chunk, checked_rows(rows, chunk, axes)
@@ -111,7 +114,7 @@ def _with_checks(
 
 @dataclass(frozen=True)
 class _Filler:
-    """Computes the runs that a folder lacks, and saves them there."""
+    """Computes the runs of an experiment that its results folder lacks, and saves them there."""
 
     experiment: Experiment
     options: Options
@@ -130,7 +133,11 @@ class _Filler:
                 advance(chunk.size)
 
     def fill_to_target(self, points: dict[int, Point], jobs: list[Job], most: int) -> Wanted:
-        """Run a pilot, then give each cell the runs that reach --target-se, and return those."""
+        """Run each parameter setting often enough for its bias to reach the standard error asked.
+
+        Pilot runs estimate how many runs --target-se needs, up to `most`. Return each setting's
+        range of runs.
+        """
         size = min(sizing.PILOT_RUNS, max(self.experiment.default_seeds, 5))
         pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
         piloted = {cell: pilot for job in jobs for cell in job.cells}

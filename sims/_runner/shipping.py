@@ -38,7 +38,7 @@ def dumps(work: Any) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also pickles the cached functions and properties of a script, without their caches."""
+    """A cloudpickle pickler that also handles cached functions and properties, minus the caches."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, cached_property):

@@ -1,7 +1,7 @@
-"""How many runs each cell needs to reach a standard error.
+"""How many runs each parameter setting needs for its mean bias to reach a standard error.
 
-A pilot measures the spread and is then set aside. Since the runs that count have no say in how
-many of them there are, their mean is unbiased.
+Pilot runs estimate the variance and are then left out of the results. Since the reported runs do
+not influence their own number, their mean is unbiased.
 """
 
 from itertools import pairwise
@@ -22,7 +22,11 @@ _METHOD_AXES = (
 
 
 def runs_needed(pilot: pd.DataFrame, grid: pd.DataFrame, target_se: float) -> pd.Series:
-    """Each cell's number of runs, from the upper 95% bound of its variance in the pilot."""
+    """Estimate the runs that each setting in `grid` needs for a standard error of `target_se`.
+
+    The estimate uses the upper 95% confidence bound on the variance of the bias in the `pilot`
+    runs.
+    """
     bias = pilot.groupby("cell")["bias"]
     freedom = (bias.count() - 1).clip(lower=1)
     needed = np.ceil(bias.var().fillna(0) * freedom / chdtri(freedom, 0.95) / target_se**2)
@@ -32,6 +36,9 @@ def runs_needed(pilot: pd.DataFrame, grid: pd.DataFrame, target_se: float) -> pd
 
 
 def stages(most: int) -> list[range]:
-    """Ranges of runs that grow fourfold. Each is planned anew, without the cells that are done."""
+    """Split the run indices below `most` into consecutive ranges whose ends grow fourfold.
+
+    Each range is planned separately, without the parameter settings that have enough runs.
+    """
     edges = [0, *(edge for power in range(4, 16) if (edge := 4**power) < most), most]
     return [range(start, stop) for start, stop in pairwise(edges)]

@@ -1,4 +1,4 @@
-"""The cells as a table, their paired differences from a baseline, and their failed runs."""
+"""Tabulate parameter settings, paired differences from a baseline, and failed runs."""
 
 from itertools import chain
 from typing import Any
@@ -17,7 +17,11 @@ _PLAIN = {int, float, str, bool}
 def with_references(
     points: list[Point], baseline: tuple[str, Any] | None
 ) -> tuple[list[Point], dict[int, int]]:
-    """Add the baseline points that are missing, and map each cell to its baseline cell."""
+    """Pair each parameter setting with its baseline: the same, with one parameter replaced.
+
+    `baseline` is that parameter's name and value. Return `points` with any missing baselines
+    appended, and a map from each setting's index to its baseline's.
+    """
     if baseline is None:
         return points, {}
     axis, value = baseline
@@ -34,7 +38,7 @@ def with_references(
 
 
 def as_table(points: list[Point]) -> pd.DataFrame:
-    """A row for each point. A function, model or other such value appears by its name."""
+    """Tabulate parameter settings, one per row. A function, model or the like appears by name."""
     columns = {}
     for axis in dict.fromkeys(chain.from_iterable(points)):
         values = [point.get(axis) for point in points]
@@ -53,7 +57,10 @@ def _is_data(value: Any) -> bool:
 
 
 def with_changes(runs: pd.DataFrame, references: dict[int, int]) -> pd.DataFrame:
-    """Add each run's difference from the same run of its reference cell."""
+    """Add `_change` columns: each run's bias and accuracy minus its baseline's at the same seed.
+
+    `references` maps the number of each parameter setting to that of its baseline setting.
+    """
     if not references:
         return runs
     measures = runs[["bias", "accuracy"]].assign(abs_bias=runs["bias"].abs())

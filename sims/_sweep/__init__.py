@@ -1,1 +1,1 @@
-"""Experiments that the engine runs over a grid, and the axes that a grid may have."""
+"""Sweeps: experiments that simulate training over a grid of parameters (the sweep's axes)."""

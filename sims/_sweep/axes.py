@@ -1,4 +1,4 @@
-"""From the values of a sweep's axes to a distribution and a rule."""
+"""Build the data distribution and the learning rule for one parameter setting of a sweep."""
 
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -21,7 +21,7 @@ SYNTHETIC_AXES = tuple(axis for axis in DATA_AXES if axis not in ("prior", "orig
 
 
 def has_distribution(point: Point) -> bool:
-    """Whether the point's `distribution` is one, and not a name or number that labels it."""
+    """Whether a parameter setting's `distribution` is a distribution object, not just a label."""
     return not isinstance(point.get("distribution"), str | int | float | None)
 
 
@@ -32,7 +32,7 @@ def distribution_at(point: Point) -> Any:
 
 
 def rule_at(point: Point) -> Any:
-    """The point's rule, with whichever options are set."""
+    """Build a parameter setting's learning rule, with its options (such as `epochs`) applied."""
     rules, rule = fwba_jax.rules, point.get("rule", "sgd")
     if isinstance(rule, str):
         rule = _imported(rule) if ":" in rule else OneOf("rule", rules.RULES).pick(rule)
@@ -63,13 +63,13 @@ def mitigation_at(point: Point) -> Any:
 
 
 def method_at(point: Point) -> tuple[Any, Any]:
-    """The point's rule and mitigation as values. A pair that does not go together is refused."""
+    """Build a parameter setting's learning rule and bias mitigation; refuse an invalid pair."""
     cell = fwba_jax.Cell(theory.synthetic(), 1, rule_at(point), mitigation_at(point))
     return cell.rule, cell.mitigation
 
 
 def unused_options(point: Point) -> set[str]:
-    """The rule options that have no effect on the point's named rule."""
+    """Name the training options (such as `epochs`) that a setting's learning rule ignores."""
     return _unused_options(point["rule"], point.get("penalty"))
 
 
@@ -87,7 +87,7 @@ def _synthetic(*values: Any) -> theory.Gaussians:
 
 @cache
 def _imported(address: str) -> Any:
-    """The value that "module:name" names. A classifier's class is taken with its defaults."""
+    """Import the object at "module:name". A classifier class is instantiated with its defaults."""
     module, _, name = address.partition(":")
     module = module.removesuffix(".py")
     if not all(map(str.isidentifier, module.split("."))):

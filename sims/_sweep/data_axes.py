@@ -1,4 +1,4 @@
-"""From the main sweep's flags for its data to a distribution."""
+"""Build a data distribution from the flags of `sims.asymmetry_sweep`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -22,13 +22,13 @@ _COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
 def counts_at(point: Point) -> Callable[..., Any] | None:
-    """`Poisson` or `Bernoulli` if the point's features are counts, and else None."""
+    """Return the class `Poisson` or `Bernoulli` if a setting's features are counts, else None."""
     name = OneOf("kind of features", _FEATURES).pick(point.get("features") or "normal")
     return name and getattr(fwba_jax.distributions, name)
 
 
 def unused_axes(point: Point) -> tuple[str, ...]:
-    """The axes that mean nothing for the point's kind of data."""
+    """Name the parameters that do not apply to a setting's data, such as variances for counts."""
     if point.get("dataset") is not None:
         return *SYNTHETIC_AXES, *_OF_NORMALS, "features", "weak_mean0", "weak_mean1"
     if counts_at(point):
@@ -39,7 +39,10 @@ def unused_axes(point: Point) -> tuple[str, ...]:
 
 
 def synthetic_groups(point: Point) -> list[theory.Group]:
-    """The blocks of features of `theory.synthetic`, with the means that the point asks for."""
+    """Build the synthetic data's blocks of strong and weak (noisy) features for one setting.
+
+    The blocks are those of `theory.synthetic`, with the class means that `point` asks for.
+    """
     given = {axis: point[axis] for axis in SYNTHETIC_AXES if point.get(axis) is not None}
     usual = _COUNT_MEANS if counts_at(point) else dict.fromkeys(_COUNT_MEANS, (0.0, 1.0))
     weak = [
@@ -80,7 +83,11 @@ def read_covariance(path: str) -> np.ndarray:
 
 
 def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[theory.Group]:
-    """The blocks of features in a file's [[groups]]. [first, last] spreads a value over a block."""
+    """Build blocks of features from the [[groups]] tables of a TOML configuration file.
+
+    A mean or variance given as [first, last] is spaced evenly over the block's features. With
+    `counts`, the features are counts, and may not be given a variance.
+    """
     required = ("mean0", "mean1", "variance")
     groups = []
     for table in tables:

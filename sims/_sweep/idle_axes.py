@@ -1,4 +1,4 @@
-"""Refuse an axis of a user's sweep that nothing reads, since it would look like a null result."""
+"""Refuse a swept parameter that no code reads, since it would look like a null result."""
 
 import logging
 from collections import defaultdict
@@ -20,9 +20,10 @@ AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "s
 def check_axes(
     sweep: type, points: Mapping[int, Point], cells: Mapping[int, Any], synthetic: bool
 ) -> None:
-    """Refuse axes that are misspelled or have no effect.
+    """Raise an error if a parameter of a user's sweep is misspelled or has no effect.
 
-    If the data is `synthetic`, we read its axes ourselves, so having no effect is a true result.
+    `points` holds the parameter settings, and `cells` the simulation built from each. If the data
+    is the built-in `synthetic` kind, its parameters are known to be read, and are not checked.
     """
     mentioned = _words_in_methods(sweep)
     for axis in dict.fromkeys(axis for point in points.values() for axis in point):
@@ -31,7 +32,7 @@ def check_axes(
         if axis in PARTS and any(getattr(cell, axis) is not None for cell in cells.values()):
             continue
         nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
-        # Beside the axis that it resembles, it is more likely a label for that one.
+        # A name that appears together with the axis that it resembles is a label, not a typo.
         using = [point for point in points.values() if axis in point]
         misspelled = axis not in AXES and nearest and any(nearest[0] not in p for p in using)
         if misspelled or _has_no_effect(axis, points, cells):
@@ -51,7 +52,7 @@ def check_axes(
 
 
 def _words_in_methods(sweep: type) -> set[str]:
-    """The strings and names in a user's methods, other than `points`."""
+    """Collect the strings and names in the methods of a user's sweep class, except `points`."""
     methods = [
         member
         for kind in sweep.__mro__
@@ -63,7 +64,11 @@ def _words_in_methods(sweep: type) -> set[str]:
 
 
 def _has_no_effect(axis: str, points: Mapping[int, Point], cells: Mapping[int, Any]) -> bool:
-    """Whether some points differ only on this axis, and all those make the same cell."""
+    """Whether changing only the parameter `axis` always leaves the simulation the same.
+
+    `cells` holds the simulation built from each setting in `points`. The answer is False if no two
+    settings differ in that parameter alone.
+    """
     alike: dict[Any, dict[Any, Any]] = defaultdict(dict)
     for index, point in points.items():
         rest = key_of(tuple(item for item in point.items() if item[0] != axis))

@@ -1,4 +1,4 @@
-"""Experiments that the engine runs, with theory set beside the results."""
+"""Experiments that simulate training over a parameter grid, beside theory's predictions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,9 @@ _BY_CLASS = (
 
 
 class Sweep(Experiment):
-    """An experiment whose points set some of the axes of `sims.asymmetry_sweep`.
+    """An experiment that trains classifiers over a parameter grid, and measures their bias.
+
+    Each point (parameter setting) sets some of the axes (parameters) of `sims.asymmetry_sweep`.
 
     The axes `distribution`, `rule` and `mitigation` take whatever `fwba_jax.simulate` does.
 
@@ -40,15 +42,18 @@ class Sweep(Experiment):
     _step_axis = "save_at"  # users' sweeps may well call their step size "step"
 
     def distribution(self, point: Point) -> Any:
-        """Override this for data that depends on axes of your own."""
+        """Return a parameter setting's data distribution. Override it for your own parameters."""
         return distribution_at(point)
 
     def rule_at(self, point: Point) -> Any:
-        """Override this for a rule that depends on axes of your own."""
+        """Return a parameter setting's learning rule. Override it for your own parameters."""
         return rule_at(point)
 
     def measure(self, distribution: Any, coef: np.ndarray) -> dict[str, np.ndarray]:
-        """More measures of each run, from its row of `coef`. Called only with `needs_weights`."""
+        """Compute extra metrics, by name, from learned weights `coef` (one row per training run).
+
+        Called only if the class sets `needs_weights`.
+        """
         return {}
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
@@ -80,7 +85,10 @@ class Sweep(Experiment):
         return notes
 
     def _simulated_points(self) -> list[Point]:
-        """The points that get a prediction. A subclass may follow them with points of its own."""
+        """List the parameter settings that are simulated and get a theoretical prediction.
+
+        A subclass's `points` may list other settings after these.
+        """
         return list(self.points())
 
     @cached_property
@@ -125,7 +133,7 @@ class Sweep(Experiment):
         return "class" if len(cell._source.labels) > 2 else None
 
     def _job(self, family: Any) -> Job:
-        # Another grid may reduce a cell that this one does not, and give it another digest.
+        # Another grid may simulate a cell in fewer dimensions, or not, which changes its digest.
         ways = (partial(self._made_by, way) for way in (family, replace(family, reduced=False)))
         work = Described(partial(self._work, family), *ways)
         return Job(list(family.cells), work, family.chunk, family.memory)
