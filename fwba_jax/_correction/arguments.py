@@ -26,10 +26,10 @@ def column_names(scores: Any) -> list[Any]:
 def classes_and_codes(
     names: list[Any], width: int, y: Any, what: str = "y", of: str = "scores"
 ) -> tuple[list[Any], Codes | None]:
-    """The class of each of `width` columns that have these `names`, and `y` as indexes into them.
+    """Work out each score column's class, and return those classes and `y` as indexes into them.
 
-    One column is for the second of two classes. Unnamed columns follow the sorted labels, as in
-    scikit-learn. A missing label has the code -1.
+    There are `width` columns, which may have `names`. One column is for the second of two classes.
+    Unnamed columns follow the sorted labels, as in scikit-learn. A missing label has the code -1.
     """
     count = max(width, 2)
     classes = names if width > 1 and names else list(range(count))
@@ -62,7 +62,7 @@ def _is_matrix(values: Any) -> bool:
 
 
 def _labels_in(names: list[Any], labels: list[Any]) -> list[Any]:
-    """The label that each column's name is, or ends in after punctuation, as in p_spam; or None."""
+    """For each column name, the label that it equals or ends in (spam for p_spam), or None."""
     by_text, found = {str(label): label for label in labels}, []
     for name in map(str, names):
         endings = (name[at:] for at in range(len(name)) if not at or not name[at - 1].isalnum())
@@ -71,9 +71,9 @@ def _labels_in(names: list[Any], labels: list[Any]) -> list[Any]:
 
 
 def label_matrix(y: Any, names: list[Any], width: int) -> tuple[list[Any], np.ndarray] | None:
-    """For several labels a row: the label of each score column, and 0, 1 or -1 (missing) for each.
+    """Read a multi-label `y`; return None if `y` has one label a row.
 
-    None if `y` has one label a row.
+    Returns the label of each score column, and a matrix of 0, 1 and -1 (missing) in that order.
     """
     if not _is_matrix(y):
         return None
@@ -91,7 +91,10 @@ def label_matrix(y: Any, names: list[Any], width: int) -> tuple[list[Any], np.nd
 
 
 def coded_groups(groups: Any, name: str = "groups") -> Coded:
-    """Several columns, such as sex and race, are crossed into names such as "Female & Asian"."""
+    """Code each row's protected group as an integer.
+
+    Several columns, such as sex and race, are crossed into names such as "Female & Asian".
+    """
     if not _is_matrix(groups):
         return encode(name, groups)
     table = pd.DataFrame(groups)
@@ -102,14 +105,17 @@ def coded_groups(groups: Any, name: str = "groups") -> Coded:
 
 
 def group_codes(groups: Coded, fitted: list[Any]) -> Codes:
-    """Each row's index into the `fitted` names, or -1. A name also matches its saved text."""
+    """Each row's index among the `fitted` group names, or -1. Names also match as strings."""
     place = {key: code for code, name in enumerate(fitted) for key in (str(name), name)}
     places = [place.get(name, place.get(str(name), -1)) for name in groups.names]
     return np.array([*places, -1])[groups.codes]
 
 
 def fitting_groups(groups: Any, group_scores: Any) -> dict[str, Any]:
-    """The `groups` and `group_scores` of `fit`, with the groups in the order of the columns."""
+    """Check and code the protected `groups` and group probabilities given to `Correction.fit`.
+
+    They are returned as keyword arguments, with the groups in the order of the probability columns.
+    """
     if groups is None and group_scores is not None:
         raise Mistake(
             "Give the true groups beside group_scores; it is their shares that must match."
@@ -126,7 +132,10 @@ def fitting_groups(groups: Any, group_scores: Any) -> dict[str, Any]:
 
 
 def later_groups(groups: Any, group_scores: Any, names: list[Any], infers: bool) -> dict[str, Any]:
-    """The `groups` and `group_scores` of new rows, for a correction of the groups `names`."""
+    """Check new rows' protected `groups`, or group probabilities, and return them as keywords.
+
+    `names` are the correction's groups; `infers` is whether it was fitted with `group_scores`.
+    """
     if not names and (groups is not None or group_scores is not None):
         raise Mistake("This correction was fitted without groups. Leave them out, or fit it again.")
     if groups is not None or group_scores is None:
@@ -145,7 +154,7 @@ def aligned_weights(sample_weight: Any, rows: Any) -> ByRow:
 
 
 def label_rates(prior: Any, labels: list[Any]) -> list[Any]:
-    """With several labels a row, each one's wanted rate; None for the rate that the rows have."""
+    """For multi-label data, each label's target positive rate; None means its observed rate."""
     if prior is None:
         return [None] * len(labels)
     rates: Any = (
@@ -160,13 +169,13 @@ def label_rates(prior: Any, labels: list[Any]) -> list[Any]:
 
 
 def label_array(labels: list[Any]) -> np.ndarray:
-    """An array that keeps each label's type."""
+    """Convert class labels to an array, of objects if needed to keep each label's type."""
     alike = len(set(map(type, labels))) == 1 and np.ndim(labels[0]) == 0
     return np.array(labels) if alike else np.fromiter(labels, object)
 
 
 def fitted_columns(scores: Any, known: list[list[Any]], name: str) -> tuple[Columns, list[str]]:
-    """The scores' columns in the order that was fitted, and a warning of any others.
+    """Order new scores' columns as they were in fitting; also return a warning of extra columns.
 
     `known` lists the sets of names that the columns may have. Other columns go by position.
     """
@@ -187,7 +196,10 @@ def fitted_columns(scores: Any, known: list[list[Any]], name: str) -> tuple[Colu
 
 
 def group_chances(values: Columns, groups: Codes | None = None) -> Columns:
-    """A user's `group_scores`, as each row's chance of each group. One column is the second's."""
+    """Check `group_scores`, and return each row's probability of each protected group.
+
+    A single column is the probability of the second of two groups.
+    """
     if not (values.min() >= 0 and values.max() <= 1.001 and values.sum(axis=1).max() <= 1.05):
         raise Mistake(
             "group_scores must hold each row's probability of being in each group; got values "

@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
     intercepts: ByClass
 
     def probabilities(self, scores: Scores, offsets: ByClass | float = 0) -> Scores:
-        """Each row's chance of each class. It has the scores' precision, to save memory."""
+        """Each row's calibrated class probabilities, in the scores' dtype to save memory."""
         found = np.empty_like(scores)
         for rows in row_blocks(scores):
             block = scores[rows] + offsets
@@ -42,7 +42,10 @@ class Calibration(NamedTuple):
 def calibrate(
     scores: Scores, codes: Codes, weight: ByRow, rows: float, offsets: ByClass | float = 0
 ) -> Calibration:
-    """Fit by maximum likelihood, with class intercepts only if they are significant at 1%."""
+    """Fit a map from scores to class probabilities, by maximum likelihood on the labels `codes`.
+
+    Class intercepts are kept only if they are significant at 1%. `rows` is the sample size.
+    """
     from scipy.optimize import minimize
 
     weight, classes = weight / weight.sum(), scores.shape[1]
@@ -89,9 +92,10 @@ def calibrate(
 def _candidates(
     scores: Scores, codes: Codes, offsets: ByClass | float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The classes fitted in each row, how far behind each is, and log(how many it stands for).
+    """Choose which classes enter each row's calibration loss, so that many classes stay cheap.
 
-    With many classes these are the true one, the best few, and a random sample of the others.
+    Returns the classes, each one's score gap to the best, and log(how many classes it stands for).
+    With many classes they are the true one, the best few, and a random sample of the others.
     """
     classes, rng, parts = scores.shape[1], np.random.default_rng(0), []
     for rows in row_blocks(scores):
@@ -110,5 +114,8 @@ def _candidates(
 
 
 def _curves(behind: np.ndarray, lead: float) -> list[np.ndarray]:
-    """Each bend's logarithm of the distance behind the best class, scaled to 1 at `lead`."""
+    """The calibration's basis functions: logarithms of the score gap to the best class.
+
+    There is one for each of `_BENDS`, scaled to be 1 where the gap `behind` equals `lead`.
+    """
     return [np.log1p(behind / (lead * bend)) / math.log1p(1 / bend) for bend in _BENDS]

@@ -7,7 +7,7 @@ _LARGE_FEATURES = 20
 
 
 def repeats(n: int) -> int:
-    """How often to reshuffle the folds for `n` rows. It lowers the threshold's variance."""
+    """How often to repeat cross-validation on `n` rows, to lower the threshold's variance."""
     return 4 if n <= 10_000 else 1
 
 

@@ -65,7 +65,7 @@ class Correction(LogitCorrection):
         sample_weight: Any = None,
         kind: Kind | None = None,
     ) -> Self:
-        """Fit to the scores of rows that the model was not trained on.
+        """Fit class offsets, and with `y` a calibration, to a model's scores on held-out rows.
 
         Args:
             scores: A column for each class, or one for the second of two. A data frame's columns
@@ -111,7 +111,7 @@ class Correction(LogitCorrection):
         return replace(fitted, _percentages=reading.were_percentages)
 
     def predict(self, scores: Any, *, groups: Any = None, group_scores: Any = None) -> np.ndarray:
-        """Each row's class; with several labels a row, a matrix of 0 and 1.
+        """Predict each row's class from its corrected scores; for multi-label data, a 0/1 matrix.
 
         It warns of a group that it has not seen, and if the classes' shares have clearly moved.
         """
@@ -145,7 +145,7 @@ class Correction(LogitCorrection):
         group_scores: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """A new correction, for the prior that it estimates from these unlabeled rows.
+        """Estimate the class prior of these unlabeled rows, and return a new correction for it.
 
         It assumes that each class's scores are distributed as they were, and warns if they cannot
         be. The estimate is in `prior`, and its 95% interval in `prior_interval`. If it is within
@@ -160,23 +160,26 @@ class Correction(LogitCorrection):
         return new[0]
 
     def to_json(self) -> str:
-        """The text of the file that `save` writes."""
+        """Serialize the correction as the JSON text that `save` writes."""
         return storage.to_json(self)
 
     def save(self, path: str | Path) -> None:
-        """Write a JSON file, which `load` and `fwba fix --offsets` read."""
+        """Write the correction to a JSON file, which `load` and `fwba fix --offsets` read."""
         write_atomically(Path(path), self.to_json())
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a file from `save` or from `fwba fix`, of this release or an earlier one."""
+        """Read a correction written by `save` or `fwba fix`, of this release or an earlier one."""
         fields = storage.read_fields(Path(path))
         parts = tuple(cls(**part) for part in fields.pop("per_label", ()))
         return cls(**fields, per_label=parts)
 
     @classmethod
     def _of_one_label(cls, logits: Scores, codes: Codes, rate: float | None, **given: Any) -> Self:
-        """One label's correction, which changes nothing if no row has the label, or all do."""
+        """Fit the binary correction for one label of multi-label data, to the positive `rate`.
+
+        It changes nothing if no row has the label, or all do.
+        """
         weight = given.get("weight")
         counted = (codes >= 0) & (weight is None or weight > 0)
         if len(found := np.unique(codes[counted])) == 2:
@@ -214,18 +217,18 @@ class Correction(LogitCorrection):
         )
 
     def _with_labels(self, parts: Sequence[Self]) -> Self:
-        """This correction for several labels a row, with a new correction for each label."""
+        """Copy this multi-label correction, with `parts` as its labels' binary corrections."""
         joined = self._of_labels(parts, self.classes, self.kind, self.columns)
         return replace(joined, group_columns=self.group_columns, _percentages=self._percentages)
 
     def _rescale(self, values: Columns) -> Columns:
-        """Later scores, divided by 100 if the fitted ones were percentages."""
+        """Divide new scores by 100, if the correction was fitted to percentages."""
         if self._percentages and resemble_probabilities(values):
             raise Mistake("The offsets are for percentages, and these scores are at most 1.")
         return values / 100 if self._percentages else values
 
     def _read(self, values: Columns) -> Columns:
-        """Later scores, checked against the kind that was fitted."""
+        """Check that new scores are of the fitted kind, such as logits, and return them."""
         if self.kind == "logits" and not self._in_unit_range and resemble_probabilities(values):
             raise Mistake("The offsets are for logits, and these scores are probabilities.")
         return read_scores(values, self.kind, multilabel=bool(self.per_label)).values
@@ -233,7 +236,11 @@ class Correction(LogitCorrection):
     def _new_rows(
         self, scores: Any, groups: Any, group_scores: Any, *, need_groups: bool = True
     ) -> tuple[list[tuple[Any, Scores]], dict[str, Any], list[str]]:
-        """A user's new rows: each correction with its logits, the rows' groups, and warnings."""
+        """Check the scores and groups of new rows, as given to `predict` or `adapt`.
+
+        Returns (correction, logits) pairs, one for each label of multi-label data or else just one;
+        the groups as keyword arguments; and warnings.
+        """
         scores = unpack_scores(scores)
         check_aligned(scores=scores, groups=groups, group_scores=group_scores)
         values, notes = arguments.fitted_columns(scores, [self.columns, self.classes], "scores")

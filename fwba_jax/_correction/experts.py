@@ -66,11 +66,16 @@ class Scorer:
         return np.bincount(codes, self.times, classes).astype(int)
 
     def budget(self, ranking: Ranking) -> tuple[int, int]:
-        """How many pairs one grid may hold, and how many values along one side."""
+        """The search grid's limits: the most (alpha, beta) pairs, and values on one axis."""
         return self.pairs, self.pairs
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
-        """A function that evaluates pairs for the class `label`, with the others' scores fixed."""
+        """Make a function that measures bias and accuracy when the class `label` is pruned.
+
+        For each pair (alpha positive and beta negative features kept) it gives the summed error of
+        the predicted class counts, and the number of correct rows. Other classes' scores stay
+        fixed.
+        """
         trial, true_counts = scores.copy(), self.counts(self.y, scores.shape[1])
 
         def record(alpha: int, beta: int) -> tuple[int, int]:
@@ -84,10 +89,11 @@ class Scorer:
 def expert_masks(
     scorer: Scorer, influence: Float[np.ndarray, "classes d"], scores: Scores
 ) -> Bool[np.ndarray, "classes d"]:
-    """The features that each class keeps. With two classes, give class 0 no influence or score.
+    """Choose which features each class keeps, for the least bias at no loss of training accuracy.
 
-    Each class has its own pair. They are found by coordinate descent on the total variation between
-    the predicted and the true class shares, and no training accuracy is lost.
+    Each class keeps its alpha most positive and beta most negative features, found by coordinate
+    descent on the total variation between the predicted and the true class shares. With two
+    classes, give class 0 no influence or score.
     """
     least_correct = scorer.correct(scores)
     masks = np.ones(influence.shape, bool)
@@ -119,7 +125,9 @@ def search(
     pairs: int,
     longest_side: int,
 ) -> tuple[int, int]:
-    """The (alpha, beta) of least bias, among `start` and pairs with `least_correct` rows right.
+    """Find how many positive and negative features to keep, (alpha, beta), for the least bias.
+
+    The candidates are `start` and the pairs that classify at least `least_correct` rows correctly.
 
     Ties go to more correct rows, then more features, then more influence. If there are at most
     `pairs` pairs, all are tried. Otherwise a grid of that many is, and then ever finer grids
@@ -152,7 +160,11 @@ def _neighbors(axis: Counts, count: int) -> tuple[int, int]:
 
 
 def _best(ranking: Ranking, tally: Tally, axes: list[Counts], least_correct: int) -> list[tuple]:
-    """The grid's best allowed pair, if any, as a sort key that ends in its alpha and beta."""
+    """Find a grid's least biased pair of feature counts that gets `least_correct` rows right.
+
+    Returns a list of its sort key, which ends in its alpha and beta; empty if there is no such
+    pair.
+    """
     imbalance, correct = tally(*axes)
     if not (allowed := correct >= least_correct).any():
         return []

@@ -15,7 +15,10 @@ _FEW_UNITS = 10
 
 
 def few_units(units: Any) -> str:
-    """A warning, if `units` has so few values that it is likely a protected attribute; else ""."""
+    """Warn if the cross-validation groups `units` are so few that they may be protected groups.
+
+    Returns the warning's text, or "".
+    """
     if units is None:
         return ""
     count = len(pd.unique(np.ravel(np.asarray(units))))
@@ -31,7 +34,7 @@ def few_units(units: Any) -> str:
 def stratified_folds(
     y: np.ndarray, groups: np.ndarray | None, folds: int, repeats: int, rng: np.random.Generator
 ) -> Bool[np.ndarray, "fits n"]:
-    """For each of `repeats` x `folds` fits, the rows held out.
+    """Make stratified cross-validation folds: rows held out by each of `repeats` x `folds` fits.
 
     Rows that share a value of `groups` are one unit. Units are shuffled within each class and
     dealt to the folds in turn, whatever their names. If there is only one, no fit holds it out.
@@ -53,7 +56,7 @@ def usable_folds(
     held_out: Bool[np.ndarray, "fits n"],
     classes: Sequence[Any] = (0, 1),
 ) -> Bool[np.ndarray, " fits"]:
-    """Which fits train on every class. Refuses unless those also hold out each class somewhere."""
+    """Mark the folds that train on every class; raise unless those also hold out every class."""
     has = np.array([np.bincount(codes[rows], minlength=len(classes)) > 0 for rows in trained_on])
     usable = has.sum(axis=1) == len(classes)
     scored = np.bincount(codes[held_out[usable].any(axis=0)], minlength=len(classes)) > 0

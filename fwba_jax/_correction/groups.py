@@ -43,7 +43,7 @@ class GroupOffsets(NamedTuple):
 
 
 def membership(codes: Codes, groups: int) -> sparse.csr_array:
-    """A row's chance of being in each group, when that is known. A code of -1 is in none."""
+    """One-hot encode `codes` as a sparse (rows, groups) matrix. A code of -1 gives a zero row."""
     (known,) = np.nonzero(codes >= 0)
     return sparse.csr_array((np.ones(len(known)), (known, codes[known])), (len(codes), groups))
 
@@ -57,7 +57,10 @@ def fit_groups(
     chances: Chances | None = None,
     progress: Progress = None,
 ) -> tuple[GroupOffsets, tuple[str, ...]]:
-    """Each group's offsets beyond the common `offsets`, and warnings of shares that were missed."""
+    """Fit extra class offsets for each protected group, so that it is predicted at its own rates.
+
+    They add to the common `offsets`. Also returns warnings of class shares that were not matched.
+    """
     count, classes = len(groups.names), len(offsets)
     check_pairs(count, classes)
     common, order = best_class(logits, offsets), np.argsort(groups.codes, stable=True)
@@ -89,7 +92,7 @@ def fit_groups(
 
 
 def calibration_intercepts(chances: Scores, codes: Codes, weight: ByRow, member: Any) -> ByGroup:
-    """What to add to the log of calibrated `chances`, so that they hold within each group too.
+    """Fit log-probability intercepts that calibrate the probabilities `chances` in each group.
 
     It is a logistic regression on group membership, with a standard normal prior on each term.
     """
@@ -108,7 +111,10 @@ def calibration_intercepts(chances: Scores, codes: Codes, weight: ByRow, member:
 def _measure(
     rows: np.ndarray, truth: Codes, guess: Codes, weight: ByRow, classes: int
 ) -> GroupBias:
-    """The part to remove grows with the group's size, and with the evidence that it is biased."""
+    """Measure a protected group's bias (predicted less true class shares), and how much to remove.
+
+    The fraction to remove grows with the group's size, and with the evidence that it is biased.
+    """
     share, wrong = weight / weight.sum(), truth != guess
     bias = np.bincount(guess, share, classes) - np.bincount(truth, share, classes)
     variance = np.add(*(np.bincount(side, wrong * share**2, classes) for side in (truth, guess)))
@@ -125,13 +131,13 @@ def _measure(
 def _match(
     scores: Scores, truth: Codes, guess: Codes, weight: ByRow, wanted: ByClass, part: float
 ) -> ByClass:
-    """Offsets that give one group's rows the `wanted` shares."""
+    """Fit class offsets so that one protected group is predicted at the `wanted` class shares."""
     rows = effective_rows(weight)
     shares = np.maximum(wanted, 0.2 / rows)  # a share of zero would need an infinite offset
     rows *= _SHARPENING
     if len(wanted) > 2:
         return matching_offsets(scores, None, shares / shares.sum(), weight, rows)
-    # A wrong row counts as its label by `part`, and as its present prediction by the rest.
+    # A misclassified row counts as its label with weight `part`, else as its present prediction.
     wrong = truth != guess
     scores, labels = np.vstack([scores, scores[wrong]]), np.append(truth, guess[wrong])
     weight = np.append(weight * np.where(wrong, part, 1), (1 - part) * weight[wrong])

@@ -28,10 +28,11 @@ def held_out_choices(
     start: ByClass | None = None,
     progress: Progress = None,
 ) -> Codes:
-    """Each row's class under a `Correction` that matches `shares`, or else the labels' shares.
+    """Predict each row's class with a `Correction` fitted to the other cross-validation folds.
 
-    Each of `groups` gets its own offsets; with `group_scores`, a held-out row is decided by those.
-    Rows of one of `units` stay in one fold. `start` is a guess at the offsets.
+    The correction matches the class `shares`, or else the labels' shares. Each of `groups` gets its
+    own offsets; with `group_scores`, a held-out row is decided by those. Rows of one of `units`
+    (such as a patient) stay in one fold. `start` is a guess at the offsets.
     """
     logits, classes = floored(logits, floor_of(logits)), logits.shape[1]
     offsets = start
@@ -70,7 +71,7 @@ def recalibrated_choices(
     units: Codes | None = None,
     progress: Progress = None,
 ) -> Codes:
-    """Each row's likeliest class once its finite logits are calibrated."""
+    """Predict each row's likeliest class, with its finite logits calibrated on the other folds."""
 
     def decide(train: np.ndarray, test: np.ndarray, seen: Codes, own: Codes) -> Codes:
         rows, scores = effective_rows(weight[train]), _part(logits, test, seen)
@@ -92,7 +93,10 @@ def _cross_validate(
     folds: int,
     progress: Progress,
 ) -> Codes:
-    """`decide` gets the training and test rows, the classes in training, and codes into those."""
+    """Collect out-of-fold predicted classes by calling `decide` on each stratified fold.
+
+    `decide` gets the training and test rows, the classes in training, and codes into those.
+    """
     chosen = logits.argmax(axis=1)
     for fold, test in enumerate(stratified_folds(codes, units, folds, 1, np.random.default_rng(0))):
         if progress:

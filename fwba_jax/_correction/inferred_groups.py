@@ -21,13 +21,14 @@ ByGroup = Float[np.ndarray, "groups classes"]
 Chances = Float[np.ndarray, "n groups"]
 
 _MOST_INFERRED, _ROWS_TO_INFER = 1000, 100_000
-# At the first, an offset of one typical lead costs as much as a bias of half a point.
+# Ridge penalties, tried in turn. At the first, an offset of one median top-two margin costs as
+# much as a bias of half a point.
 _RIDGES = (0.007, 0.03, 0.1)
 _FREE_LOSS = 0.005  # of accuracy
 
 
 class GroupBias(NamedTuple):
-    """One group's rows, its bias under the common offsets, and the part of that to remove."""
+    """A protected group's rows, its bias under the common offsets, and the fraction to remove."""
 
     rows: np.ndarray
     bias: ByClass
@@ -35,7 +36,7 @@ class GroupBias(NamedTuple):
 
 
 class InferenceCaveat(str):
-    """A warning that matters only when groups are inferred."""
+    """A warning that applies only when protected groups are inferred from features, not given."""
 
 
 def check_inferable(groups: int, classes: int) -> None:
@@ -54,10 +55,12 @@ def fit_inferred(
     groups: dict[Any, GroupBias],
     chances: Chances,
 ) -> tuple[ByGroup, list[str]]:
-    """The offsets to multiply by `chances`, and a warning if they leave a group biased.
+    """Fit per-group class offsets for rows whose protected group is known only as probabilities.
 
-    Chances that say little can still match the shares, by adding noise. So the offsets are shrunk
-    until they cost no more accuracy than they remove bias, as offsets for known groups do.
+    Returns the offsets, to multiply by those probabilities (`chances`), and a warning if a group
+    stays biased. Uninformative probabilities can still match the class shares, by adding noise. So
+    the offsets are shrunk until they cost no more accuracy than they remove bias, as offsets for
+    known groups do.
     """
     check_inferable(chances.shape[1], len(offsets))
     common, share = best_class(logits, offsets), weight / weight.sum()
@@ -99,9 +102,10 @@ def _solve(
     chances: Chances,
     ridge: float,
 ) -> ByGroup:
-    """The matrix D for which logits + offsets + chances @ D match the shares of each true group.
+    """Solve for D such that logits + offsets + chances @ D predict each group's own class shares.
 
-    It is least squares on softened shares, at a falling temperature.
+    `chances` are the rows' group probabilities. It is ridge least squares on softmax shares, at a
+    falling temperature.
     """
     from scipy.optimize import least_squares
 

@@ -18,13 +18,19 @@ _PENALTY, _MOST_ROWS, _BALANCING_STEPS = 10, 30_000, 30
 
 
 class Refinement(NamedTuple):
-    """Adds `intercepts` to log-probabilities and, with few classes, a linear map of them."""
+    """A second stage of calibration, which makes probabilities fit for estimating a class prior.
+
+    It adds `intercepts` to the log-probabilities and, with few classes, a linear map of them.
+    """
 
     intercepts: ByClass
     matrix: Float[np.ndarray, "classes classes"] | None = None
 
     def likelihood(self, chances: Scores) -> Scores:
-        """Each class's density at each row, up to a factor for the row. It overwrites `chances`."""
+        """Turn calibrated probabilities into p(scores | class), up to a factor for each row.
+
+        It overwrites `chances`.
+        """
         np.maximum(chances, 1e-15, out=chances)  # numbers near underflow are slow
         if self.matrix is not None:
             chances *= softmax(_features(chances) @ self.matrix, axis=1) + 1e-10
@@ -34,7 +40,10 @@ class Refinement(NamedTuple):
 
 
 def refine(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
-    """Fit to the calibrated `chances` of labeled rows, which it overwrites."""
+    """Fit the second stage of calibration, which estimating a class prior needs.
+
+    `chances` are the calibrated probabilities of labeled rows, and are overwritten.
+    """
     classes, share = chances.shape[1], weight / weight.sum()
     found = Refinement(np.zeros(classes))
     if classes <= FEW_CLASSES:
@@ -54,7 +63,7 @@ def _features(chances: Scores) -> Scores:
 
 
 def _matrix_scaling(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
-    """A ridge logistic regression on the log-probabilities, shrunk toward leaving them alone."""
+    """Recalibrate by ridge logistic regression on log-probabilities, shrunk toward no change."""
     from scipy.optimize import minimize
 
     classes, features = chances.shape[1], _features(chances)

@@ -13,7 +13,7 @@ from fwba_jax._correction.experts import Counts, Ranking, Scorer, Table, Tally, 
 from fwba_jax._inputs.scores import Codes, Scores
 from fwba_jax._inputs.weights import ByRow
 
-# Every pair is tried while pairs x rows is at most the first; otherwise grids cost the second.
+# Every pair is tried while pairs x rows is at most _EXHAUSTIVE; otherwise a grid costs _GRID.
 _EXHAUSTIVE, _GRID = 2 * 10**8, 2 * 10**7
 _MAX_RUNNING_TOTALS = 10**7
 
@@ -25,7 +25,10 @@ def expert_mask(
     y: Codes,
     weight: ByRow | None = None,
 ) -> Bool[np.ndarray, "scores d"]:
-    """The weights to keep. `coef` has one row for two classes, else a row per class."""
+    """Mask a linear model's weakest weights, for the least bias at no loss of training accuracy.
+
+    True marks a weight to keep. `coef` has one row for two classes, else a row per class.
+    """
     if len(coef) == 1:
         return expert_mask(np.vstack([0 * coef, coef]), np.append(0, intercept), X, y, weight)[1:]
     X = X if sparse.issparse(X) else np.asfortranarray(X, float)
@@ -36,7 +39,7 @@ def expert_mask(
 
 
 def _integer_weights(weight: ByRow) -> Int[np.ndarray, " n"]:
-    """Round weights to integers, so that ties are exact. 1 to 12 divide 27,720, the scale."""
+    """Scale row weights to integers, so that ties are exact. 1 to 12 divide the scale, 27,720."""
     unit = max(weight[weight > 0].min(), weight.mean() / 100)
     return np.rint(weight / unit * 27_720).astype(int)
 
@@ -52,7 +55,11 @@ class _LinearScorer(Scorer):
         return _EXHAUSTIVE // n if affordable else self.pairs, _MAX_RUNNING_TOTALS // n
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
-        """Evaluate all pairs at once: `label` wins a row if it beats the best other class."""
+        """Make a function that measures bias and accuracy for a grid of pruned models at once.
+
+        Only the weights of the class `label` are pruned; it wins a row if it beats the best other
+        class.
+        """
         X, y, intercept = self.X, self.y, self.intercept[label]
         others = np.where(np.arange(scores.shape[1]) == label, -np.inf, scores)
         rival, true_counts = others.argmax(axis=1), self.counts(y, scores.shape[1])

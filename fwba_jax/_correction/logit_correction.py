@@ -48,9 +48,9 @@ from fwba_jax._inputs.weights import ByRow, effective_rows, rows_stood_for
 
 @dataclass(frozen=True, eq=False)
 class LogitCorrection:
-    """The fields of a `Correction`, which describes them, and its methods for checked inputs.
+    """The base class of `Correction`: its fields, and its arithmetic on already checked logits.
 
-    These never warn. They return their warnings, or keep them in `caveats`.
+    `Correction` documents the fields. These methods return warnings, or keep them in `caveats`.
     """
 
     columns: list[str]
@@ -76,20 +76,20 @@ class LogitCorrection:
 
     @property
     def groups(self) -> list[Any]:
-        """The names of the protected groups; empty if it was fitted without any."""
+        """The names of the protected groups; empty if the correction was fitted without any."""
         by_group = (self.per_label or (self,))[0]._by_group
         return by_group.names if by_group else []
 
     @property
     def group_offsets(self) -> ByGroup:
-        """What is added to `offsets` for a row of each group."""
+        """The extra class offsets of each protected group, which add to the common `offsets`."""
         if self.per_label:
             return np.column_stack([part.group_offsets[:, 1] for part in self.per_label])
         return self._by_group.known if self._by_group else np.zeros((0, len(self.classes)))
 
     @property
     def infers_groups(self) -> bool:
-        """Whether it was fitted with `group_scores`, and so can predict from them."""
+        """Whether the correction accepts group probabilities (`group_scores`) for new rows."""
         by_group = (self.per_label or (self,))[0]._by_group
         return by_group is not None and by_group.inferred is not None
 
@@ -111,9 +111,10 @@ class LogitCorrection:
         start: ByClass | None = None,
         progress: Progress = None,
     ) -> Self:
-        """`fit`. A code of -1 is a row without a label. `start` is a guess at the offsets.
+        """Fit a correction to checked logits, so that the predicted class shares match `shares`.
 
-        Unless `any_size`, a prior is not forced on a few unlabeled rows.
+        `codes` are the true classes, with -1 for no label; their shares are the default. `start` is
+        a guess at the offsets. Unless `any_size`, a prior is not forced on a few unlabeled rows.
         """
         floor, weight = floor_of(logits), np.ones(len(logits)) if weight is None else weight
         used = (weight > 0) if codes is None else (weight > 0) & (codes >= 0)
@@ -152,7 +153,7 @@ class LogitCorrection:
         return fitted._add_groups(logits, codes, weight, groups, group_scores, progress)
 
     def _calibrate(self, logits: Scores, codes: Codes, weight: ByRow, rows: float) -> Self:
-        """A copy that can give probabilities, from finite logits and their labels."""
+        """Copy the correction, adding a calibration fitted to finite logits and their labels."""
         calibration = calibrate(logits, codes, weight, rows, self.offsets)
         return replace(self, _calibrated=Calibrated(calibration, self.offsets, self.prior))
 
@@ -165,7 +166,7 @@ class LogitCorrection:
         chances: Chances | None,
         progress: Progress = None,
     ) -> Self:
-        """A copy with offsets for each of `groups`, if there are any."""
+        """Copy the correction, adding fitted class offsets for each of the protected `groups`."""
         if groups is None:
             return self
         found, caveats = fit_groups(logits, self.offsets, codes, weight, groups, chances, progress)
@@ -187,7 +188,7 @@ class LogitCorrection:
         )
 
     def _membership(self, groups: Coded | None, group_scores: Chances | None) -> Any:
-        """Each row's chance of each fitted group, or None if groups play no part."""
+        """Each row's probability of each protected group (one-hot if known), or None."""
         if self._by_group is None or groups is None:
             return self._by_group and group_scores
         return membership(arguments.group_codes(groups, self.groups), len(self.groups))
@@ -195,7 +196,7 @@ class LogitCorrection:
     def _with_groups(
         self, logits: Scores, groups: Coded | None = None, group_scores: Chances | None = None
     ) -> Scores:
-        """Finite logits, plus each row's group's offsets but not the common ones."""
+        """Make logits finite, and add each row's protected-group offsets, not the common ones."""
         logits, member = floored(logits, self.floor), self._membership(groups, group_scores)
         if member is None or self._by_group is None:
             return logits
@@ -205,7 +206,7 @@ class LogitCorrection:
     def _choose(
         self, logits: Scores, groups: Coded | None = None, group_scores: Chances | None = None
     ) -> Codes:
-        """Each row's class, as an index into `classes`."""
+        """Predict each row's class after adding the offsets, as an index into `classes`."""
         return best_class(self._with_groups(logits, groups, group_scores), self.offsets)
 
     def _probabilities(
@@ -229,7 +230,7 @@ class LogitCorrection:
         *,
         chosen: Codes | None = None,
     ) -> str:
-        """A warning, if these rows' predicted shares are clearly not the fitted ones; else ""."""
+        """A warning, if the predicted class shares clearly differ from the fitted ones; else ""."""
         expected, rows = self.prior if self._predicted is None else self._predicted, self._rows
         if len(logits) < 50 or not self.prior.all():
             return ""

@@ -41,9 +41,10 @@ def balancing_offsets(
     start: ByClass | None = None,
     progress: Progress = None,
 ) -> ByClass:
-    """Offsets under which finite scores predict `shares`. The weights stand for `rows` rows.
+    """Find class offsets such that argmax(scores + offsets) has the class shares `shares`.
 
-    `start`, offsets that are nearly right, saves the hot stages.
+    The scores must be finite, and `rows` is the sample size that the weights stand for. `start`,
+    offsets that are nearly right, skips the high-temperature stages of the annealing.
     """
     whole = some = _Problem(scores, weight / weight.sum(), shares, rows)
     if start is None and len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
@@ -75,7 +76,10 @@ def balancing_offsets(
 
 
 def _hot_start(problem: _Problem) -> tuple[ByClass, float]:
-    """Offsets that give the classes equal mean scores, and their spread as the temperature."""
+    """Start the annealing: offsets that equalize the classes' mean scores, and a high temperature.
+
+    The temperature is the mean spread of a row's scores.
+    """
     scores, weight, blocks = problem.scores, problem.weight, row_blocks(problem.scores)
     means = np.sum([weight[rows] @ scores[rows] for rows in blocks], axis=0)
     offsets = means.mean() - means
@@ -95,7 +99,7 @@ def row_blocks(scores: Scores) -> list[slice]:
 
 
 def leads(scores: Scores, offsets: ByClass | float = 0) -> ByRow:
-    """Each row's distance from its best score, with the offsets, to its second best."""
+    """Each row's margin: its best score less its second best, after adding the offsets."""
 
     shift = np.asarray(offsets, scores.dtype if scores.shape[1] > MANY_CLASSES else float)
 
@@ -108,14 +112,20 @@ def leads(scores: Scores, offsets: ByClass | float = 0) -> ByRow:
 
 
 def typical_lead(scores: Scores, weight: ByRow, offsets: ByClass | float = 0) -> float:
-    """The median of `leads`, or their mean if that is zero: the natural unit of these scores."""
+    """The median margin between a row's two best scores, or the mean if the median is zero.
+
+    It serves as the natural unit of the scores.
+    """
     lead = leads(scores, offsets)
     median = np.quantile(lead, 0.5 + 1e-9, weights=weight, method="inverted_cdf")
     return float(median or np.average(lead, weights=weight))
 
 
 def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClass:
-    """Newton's method, until each share is within a small part of its standard error."""
+    """Improve the class offsets by damped Newton steps, at one softmax temperature.
+
+    It stops when each predicted share misses its target by a small part of its standard error.
+    """
     many = len(offsets) > MANY_CLASSES
     error = np.sqrt(problem.shares / problem.rows)
     value, predicted, overlap = _dual(problem, offsets, temperature)
@@ -144,9 +154,10 @@ def _solve_sparse(matrix: Any, vector: ByClass) -> ByClass:
 
 
 def _dual(problem: _Problem, offsets: ByClass, temperature: float) -> tuple[float, ByClass, Any]:
-    """The objective, and the means over rows of the softened choice p and of its outer product.
+    """Evaluate the offsets' convex objective, and the row means of p and p p' that Newton needs.
 
-    The gradient is mean(p) - shares, and the Hessian is (diag(mean(p)) - mean(p p')) / T.
+    p is softmax((scores + offsets) / T). The gradient is mean(p) - shares, and the Hessian is
+    (diag(mean(p)) - mean(p p')) / T.
     """
     many = len(offsets) > MANY_CLASSES
     value, predicted = -problem.shares @ offsets, np.zeros(len(offsets))

@@ -5,9 +5,10 @@ from jaxtyping import Bool, Float
 
 
 def parity_mask(influence: Float[np.ndarray, "*batch d"]) -> Bool[np.ndarray, "*batch d"]:
-    """Which features to keep: drop the weakest of the commoner sign until both signs have as many.
+    """Mask the weakest features of the commoner sign, until as many are positive as negative.
 
-    Among ties, later features are dropped first. If all have one sign, none is kept.
+    True marks a feature to keep. Among ties, later features are dropped first. If all have one
+    sign, none is kept.
     """
     order = np.argsort(-np.abs(influence), axis=-1, stable=True)
     signs = np.sign(np.take_along_axis(influence, order, axis=-1))

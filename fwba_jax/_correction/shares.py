@@ -18,7 +18,7 @@ _MOST_CLASSES = 5000
 
 
 def too_few_rows(rows: int, classes: int) -> str:
-    """A sentence, if so few unlabeled rows cannot be assumed to have a prior's shares; else ""."""
+    """A message, if there are too few unlabeled rows to force a class prior on them; else ""."""
     if rows >= (least := max(20, 3 * classes)):
         return ""
     return (
@@ -31,9 +31,10 @@ def too_few_rows(rows: int, classes: int) -> str:
 def matching_offsets(
     logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float, **hints: Any
 ) -> ByClass:
-    """Offsets for finite logits, the first of them 0. The weights stand for `rows` rows.
+    """Fit class offsets, the first of them 0, so that finite logits predict the class `shares`.
 
-    `hints` are the `start` and `progress` of `balancing_offsets`.
+    `codes` are the true classes, if known, and `rows` is the sample size that the weights stand
+    for. `hints` are the `start` and `progress` of `balancing_offsets`.
     """
     if len(shares) > _MOST_CLASSES:
         raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
@@ -50,7 +51,7 @@ def shares_of(codes: Codes, weight: ByRow, classes: int) -> ByClass:
 
 
 def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") -> tuple[str, ...]:
-    """A warning, if the predicted shares miss the wanted ones by more than chance explains."""
+    """A warning, if the predicted class shares miss the target `shares` by more than chance."""
     miss = total_variation(predicted - shares)
     if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
         return ()
@@ -63,7 +64,10 @@ def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") 
 def weighted_to(
     shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
 ) -> tuple[ByRow, ByClass]:
-    """Row weights that give the labels these shares, and the shares; by default the labels' own."""
+    """Reweight rows so that their labels have the class `shares`; return the weights and shares.
+
+    With no `shares`, the weights are unchanged and the labels' own shares are returned.
+    """
     if codes is None:
         return weight, np.asarray(shares)
     found = np.bincount(codes, weight, len(classes))
@@ -78,7 +82,7 @@ def weighted_to(
 
 
 def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
-    """A share for each class, from any of the ways to give a prior."""
+    """Parse a prior ("uniform", a list, a mapping or class 1's share) into a share per class."""
     if isinstance(prior, str) and prior.strip().lower() == "uniform":
         return np.full(len(classes), 1 / len(classes))
     if isinstance(prior, Mapping | pd.Series):

@@ -31,7 +31,7 @@ class Calibrated(NamedTuple):
     shares: ByClass
 
     def probabilities(self, logits: Scores, prior: ByClass) -> Scores:
-        """Each row's chance of each class, where the classes have the shares `prior`."""
+        """Each row's calibrated class probabilities, reweighted to the class prior `prior`."""
         chances = self.calibration.probabilities(logits, self.offsets)
         chances *= prior / self.shares
         chances /= chances.sum(axis=1, keepdims=True)
@@ -39,10 +39,11 @@ class Calibrated(NamedTuple):
 
 
 class Reference(NamedTuple):
-    """What `adapt` needs to know of the labeled rows, beside their calibration.
+    """A summary of the labeled rows, kept to estimate a new class prior and test for label shift.
 
-    `rows` counts each class. `histograms` holds each class's distribution over the cells of
-    `_cells`, which are cut at `edges`. `ties` is how many rows share the average row's scores.
+    `rows` counts each class. `histograms` holds each class's distribution over the bins of
+    `_cells`, whose margins are cut at `edges`. `ties` is how many rows share the average row's
+    scores.
     """
 
     refinement: Refinement
@@ -53,7 +54,7 @@ class Reference(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """The new shares, a 95% interval for each, whether they differ from the old, and warnings."""
+    """An estimated class prior, its 95% intervals, whether it has changed, and warnings."""
 
     shares: ByClass
     interval: Float[np.ndarray, "classes 2"]
@@ -66,7 +67,7 @@ def histogram_cells(classes: int) -> int:
 
 
 def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: ByRow) -> Reference:
-    """From the finite logits and the labels that `calibrated` was fitted to."""
+    """Summarize the labeled rows that `calibrated` was fitted to, for estimating a prior later."""
     offsets, classes = calibrated.offsets, logits.shape[1]
     totals, cells = np.bincount(codes, weight, classes), histogram_cells(classes)
     edges = np.quantile(lead := leads(logits, offsets), _LEAD_QUANTILES)
@@ -81,7 +82,7 @@ def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: 
 
 
 def shares_moved(found: ByClass, expected: ByClass, rows: float, fitted_rows: float) -> str:
-    """A warning, if predicted shares differ from those expected, both surely and by much."""
+    """A warning, if predicted class shares differ from `expected` significantly and by much."""
     p_value, distance = _compare_shares(found, expected, rows, fitted_rows)
     if p_value > _LEVEL / 10 or distance < 0.01:  # 5 points at a half, or 1 at 1%
         return ""
@@ -94,7 +95,7 @@ def shares_moved(found: ByClass, expected: ByClass, rows: float, fitted_rows: fl
 
 
 def _compare_shares(a: ByClass, b: ByClass, rows_a: float, rows_b: float) -> tuple[float, float]:
-    """The p-value that two samples have the same shares, and their chi-squared distance."""
+    """Test that two samples have equal class shares: the p-value, and the chi-squared distance."""
     distance, noise = np.sum((a - b) ** 2 / np.maximum((a + b) / 2, 1e-12)), 1 / rows_a + 1 / rows_b
     return float(chdtrc(len(a) - 1, distance / noise)), distance - (len(a) - 1) * noise
 
@@ -102,7 +103,7 @@ def _compare_shares(a: ByClass, b: ByClass, rows_a: float, rows_b: float) -> tup
 def estimate_prior(
     calibrated: Calibrated, reference: Reference, logits: Scores, weight: ByRow
 ) -> Estimate:
-    """The shares of the classes among unlabeled rows, from their finite logits."""
+    """Estimate the class shares of unlabeled rows from their finite logits, by EM."""
     old, weight, rows = calibrated.shares, weight / weight.sum(), effective_rows(weight)
     if reference.ties < 1.1:  # then equal scores mean repeated rows, which are no new evidence
         rows /= _ties(leads(logits, calibrated.offsets))
@@ -125,12 +126,12 @@ def estimate_prior(
 
 
 def _extra_rows(classes: int) -> float:
-    """What EM adds to each class's count: half a row, but at most 15 rows over all classes."""
+    """The pseudo-count that EM for the prior adds to each class: a half, but at most 15 in all."""
     return min(0.5, 15 / classes)
 
 
 def _most_likely_shares(likelihood: Scores, weight: ByRow, start: ByClass, rows: float) -> ByClass:
-    """EM for the shares of a mixture. A little is added to each count, to keep it above zero."""
+    """Estimate class shares by EM from each row's class likelihoods, with a small pseudo-count."""
     shares, extra, dtype = start, _extra_rows(len(start)) / rows, likelihood.dtype
     for _ in range(_MOST_STEPS):
         density = likelihood @ shares.astype(dtype)
@@ -144,7 +145,7 @@ def _most_likely_shares(likelihood: Scores, weight: ByRow, start: ByClass, rows:
 def _variance(
     likelihood: Scores, weight: ByRow, shares: ByClass, rows: float, labeled: ByClass
 ) -> Any:
-    """Each estimated share's sampling variance, from the new rows and from the labeled ones.
+    """The variance of each estimated class share, from sampling both new and labeled rows.
 
     With g = likelihood / (likelihood @ shares), the estimate solves mean(g) = 1, and the Fisher
     information is I = mean(g g'). A class's density is g_k times the mixture's, so the new rows
@@ -165,13 +166,13 @@ def _variance(
 
 
 def _ties(lead: ByRow) -> float:
-    """The mean number of rows that have a row's lead, itself included, in a sample of them."""
+    """How many rows share the average row's margin `lead`, itself included, in the first 5,000."""
     counts = np.unique(lead[:5000], return_counts=True)[1]
     return float(counts @ counts / counts.sum())
 
 
 def _cells(logits: Scores, offsets: ByClass, edges: np.ndarray) -> Codes:
-    """Each row's cell: the size of its lead, and with few classes also its predicted class."""
+    """Each row's histogram bin: by its top-two margin, and with few classes its predicted class."""
     size = np.searchsorted(edges * (1 + 1e-5), leads(logits, offsets))  # ties stay together
     return size + (len(edges) + 1) * best_class(logits, offsets) * (len(offsets) <= FEW_CLASSES)
 
@@ -179,7 +180,7 @@ def _cells(logits: Scores, offsets: ByClass, edges: np.ndarray) -> Codes:
 def _misfit(
     reference: Reference, cells: Codes, weight: ByRow, rows: float, shares: ByClass
 ) -> tuple[str, ...]:
-    """A warning, if no mix of the old classes' histograms is near that of the new rows."""
+    """Test label shift: a warning, if the new scores' histogram is no mix of the old classes'."""
     old = reference.histograms
     found = np.bincount(cells, weight, old.shape[1])
     if few := len(shares) <= FEW_CLASSES:

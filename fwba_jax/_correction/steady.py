@@ -17,7 +17,7 @@ _FEWEST_CLASSES, _MOST_ENTRIES = 15, 20_000_000
 def shrink_offsets(
     offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: np.ndarray
 ) -> ByClass:
-    """The offsets, pulled toward a regression on log class size and the rows of `covariates`.
+    """Shrink noisy class offsets toward their regression on log class size and `covariates`.
 
     With under 15 classes, or very many rows, they are returned unchanged.
     """

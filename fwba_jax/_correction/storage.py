@@ -24,7 +24,7 @@ def to_json(correction: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """The value in JSON's types. Fields lose a leading underscore, and empty ones are omitted."""
+    """Convert a value to JSON's types. Fields lose a leading underscore; empty ones are omitted."""
     if hasattr(value, "_asdict") or hasattr(value, "__dataclass_fields__"):
         fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         plain = {name.lstrip("_"): _plain(each) for name, each in fields.items()}
@@ -37,7 +37,7 @@ def _plain(value: Any) -> Any:
 
 
 def read_fields(path: Path) -> Fields:
-    """The fields of the `Correction` in this file, checked. `per_label` holds fields too."""
+    """Read and check a saved `Correction`, as a dict of its fields; `per_label` nests more."""
     with reading(path):
         saved = json.loads(path.read_bytes())
         if not isinstance(saved, dict) or not {"format", "offsets"} <= set(saved):

@@ -46,7 +46,7 @@ def _threshold_of_sorted(
     below, zeros = share.cumsum(axis=-1), _total(share * ~y)
 
     def window(slack: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest threshold that miss the rate by at most `slack`."""
+        """The range of thresholds that predict class 1 at its true share, to within `slack`."""
         levels = np.clip([zeros - slack - 1e-10, zeros + slack + 1e-10], 1e-11, 1 - 1e-11)
         places = np.minimum(_total(below < levels), scores.shape[-1] - 1)
         low, high = np.take_along_axis(scores[None], places, -1)
@@ -79,7 +79,10 @@ def _threshold_of_sorted(
 def _log_ratio_of_errors(
     z: np.ndarray, y: np.ndarray, share: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """log(false negatives / false positives) and its slope, in logs so that neither underflows."""
+    """Compute log(false negatives / false positives) for Gaussian-blurred scores, and its slope.
+
+    `z` is (threshold - score) / blur. The sums are taken in logs, so that neither underflows.
+    """
     log_share = np.log(share)
     error, density = log_ndtr(np.where(y, z, -z)) + log_share, log_share - z**2 / 2
     logs, slopes = [], []

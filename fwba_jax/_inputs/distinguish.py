@@ -1,4 +1,4 @@
-"""Label the values of one axis by what sets each apart, as in "Stretch(factor=8)"."""
+"""Label the values of one swept setting by what sets each apart, as in "Stretch(factor=8)"."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,10 @@ _PLAIN = str | int | float | np.generic | np.ndarray | None
 
 
 def labels_of(values: Sequence[Any]) -> list[str]:
-    """A different label for each value.
+    """Give each value, such as the models compared in a sweep, a distinct label to show in tables.
 
-    It is the value's name. Users' values that share a name get the settings in which they differ,
-    and any that are still alike get a number, as in "a", "a (2)".
+    The label is the value's name. Users' values that share a name get the settings in which they
+    differ, and any that are still alike get a number, as in "a", "a (2)".
     """
     labels, namesakes = [name_of(value) for value in values], defaultdict(list)
     for place, label in enumerate(labels):
@@ -38,7 +38,10 @@ def labels_of(values: Sequence[Any]) -> list[str]:
 
 
 def labels_or_positions(values: Sequence[Any]) -> list[str | int]:
-    """As `labels_of`, but a value made only of this library's parts goes by its position."""
+    """Label users' own objects by name, and this library's values and numbers by list position.
+
+    Strings label themselves. The names are those of `labels_of`.
+    """
     return [
         value if isinstance(value, str) else place if _is_ours(value) else label
         for place, (value, label) in enumerate(zip(values, labels_of(values), strict=True))
@@ -55,7 +58,7 @@ def _is_ours(value: Any) -> bool:
 
 
 def _differences(values: list[Any]) -> list[str]:
-    """For each value, as "factor=8", the settings that all the values have and that differ."""
+    """Describe each object by the settings that differ among `values`, as in "factor=8"."""
     settings = [dict(_settings(value, ())) for value in values]
     shared = [path for path in settings[0] if all(path in own for own in settings)]
     paths = [path for path in shared if len({own[path] for own in settings}) > 1][:_MOST_SHOWN]
@@ -65,7 +68,7 @@ def _differences(values: list[Any]) -> list[str]:
 
 
 def _settings(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each thing that the value holds, however deep: the names that lead to it, and its text."""
+    """Yield each nested attribute of `value`, as its path of names and its value as text."""
     parts = list(_parts(value)) if len(path) < _DEEPEST else []
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist() if value.size <= _MOST_ITEMS else "array"

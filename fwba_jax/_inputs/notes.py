@@ -2,4 +2,4 @@
 
 
 class Caution(str):
-    """A note that is printed before an audit's verdict, since it may change what that means."""
+    """An important note on the input, printed before an audit's verdict since it may affect it."""

@@ -37,7 +37,7 @@ def unpack_scores(scores: Any, name: str = "scores") -> Any:
 
 
 def unpack_cells(cells: Iterable[Any], name: str) -> pd.DataFrame:
-    """`unpack_scores`, for cells that are known to be lists or records, or those as text."""
+    """Parse a column of score lists or label-score records, or their text, into a data frame."""
     rows = []
     for number, cell in enumerate(cells, 1):
         try:
@@ -52,7 +52,7 @@ def unpack_cells(cells: Iterable[Any], name: str) -> pd.DataFrame:
 
 
 def class_of_high_scores(scores: np.ndarray, predicted: np.ndarray, classes: list[Any]) -> Any:
-    """Of two classes, the one that is predicted where the scores are high; None if only one is."""
+    """Which of two classes is predicted where a score is high; None if one is never predicted."""
     each = [scores[(predicted == code) & ~np.isnan(scores)].clip(-1e9, 1e9) for code in (0, 1)]
     return classes[int(each[0].mean() <= each[1].mean())] if all(map(len, each)) else None
 
@@ -79,7 +79,7 @@ def _is_blank(cell: Any) -> bool:
 
 
 def _unpack_cell(cell: Any) -> dict[Any, float] | np.ndarray | None:
-    """One row's scores: by label if the cell names them, else in order; None if it is blank."""
+    """Parse one row's scores: a dict by label if they have labels, else an array; None if blank."""
     if isinstance(cell, str) and not _is_blank(cell):
         cell = _parse(cell.strip())
     if _is_blank(cell):
@@ -99,7 +99,7 @@ def _unpack_cell(cell: Any) -> dict[Any, float] | np.ndarray | None:
 
 
 def _parse(text: str) -> Any:
-    """Read JSON, or what Python or NumPy prints, which is what pandas writes to a CSV."""
+    """Parse a CSV cell of scores: JSON, or a list or dict as Python or NumPy prints it."""
     with suppress(ValueError):
         return json.loads(text)
     text = _NUMPY_WRAPPER.sub(r"\1", text)

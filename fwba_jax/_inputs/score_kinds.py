@@ -49,11 +49,12 @@ def read_scores(
     predicted: Codes | None = None,
     multilabel: bool = False,
 ) -> Reading:
-    """Check the scores against `kind`, or guess it, and mend rounding and top-k blanks.
+    """Check that scores are of `kind` (probabilities, logits, ...), or guess their kind.
 
-    `truth` and `predicted` index the columns, with -1 for a missing label. With one column, 1 is
-    that column's class. With `multilabel` each column stands alone, and they are matrices of 0
-    and 1. A row that lacks scores keeps its NaN.
+    Rounding errors are mended, and the blanks of top-k output are filled. `truth` and `predicted`
+    index the columns, with -1 for a missing label. With one column, 1 is that column's class. With
+    `multilabel` each column stands alone, and they are matrices of 0 and 1. A row that lacks scores
+    keeps its NaN.
     """
     notes: list[str] = []
     alone, guessed = multilabel or values.shape[1] == 1, kind is None
@@ -162,7 +163,7 @@ def roc_area(
 
 
 def _guess_alone(values: Columns, predicted: Codes | None) -> Kind:
-    """For columns that each score one class against the rest."""
+    """Guess the kind (probabilities, logits, ...) of one-against-the-rest scores, or raise."""
     stray = _outside(values, 0, 1)
     if not stray.any():
         return "probabilities"
@@ -182,7 +183,7 @@ def _guess_alone(values: Columns, predicted: Codes | None) -> Kind:
 
 
 def _guess_by_class(values: Columns, labels: Codes | None, notes: list[str]) -> Kind:
-    """For a column for each class."""
+    """Guess the kind (probabilities, logits, ...) of scores with a column per class, or raise."""
     low, high = np.nanmin(values), np.nanmax(values)
     if high <= _ROUNDING and low < -_ROUNDING:
         totals = np.nansum(np.exp(values[:_ROWS_TO_RANK]), axis=1)
@@ -235,7 +236,10 @@ def _are_few(stray: np.ndarray) -> bool:
 
 
 def _refuse_placeholders(values: Columns, stray: np.ndarray) -> None:
-    """Refuse probabilities among which a few rows, or one repeated value, are something else."""
+    """Raise if the scores look like probabilities with placeholders, such as -1, in `stray` rows.
+
+    That is so if those rows are few, or all hold the same out-of-range value.
+    """
     if (~stray).sum() >= _EVIDENCE:
         odd = values[(values < -_ROUNDING) | (values > 1 + _ROUNDING)]
         repeated = odd.min() == odd.max() and len(np.unique(values[~stray])) > 2
@@ -255,7 +259,7 @@ def _refuse_row(values: Columns, stray: np.ndarray, kind: str = "probabilities")
 
 
 def _within_range(values: Columns, kind: Kind, alone: bool, notes: list[str]) -> Columns:
-    """Refuse what `kind` cannot hold. Percentages, and rounding past 0 or 1, are mended."""
+    """Raise for scores outside the range of `kind`; rescale percentages, clip rounding errors."""
     if kind == "logits" or (kind == "losses" and not alone):
         return values
     low, high = {"probabilities": (0, 1), "losses": (0, np.inf)}.get(kind, (-np.inf, 0))
@@ -303,7 +307,10 @@ def _fill_blanks(values: Columns, kind: Kind, notes: list[str]) -> Columns:
 def _from_confidence(
     values: Columns, predicted: Codes | None, guessed: bool, notes: list[str]
 ) -> Columns:
-    """One column that is never under a half may be the confidence in the predicted label."""
+    """Convert one column of confidences in the predicted label to probabilities of class 1.
+
+    Only a column that is never under a half may be such confidences; others are returned unchanged.
+    """
     if np.nanmin(values) < 0.5 - _ROUNDING:
         return values
     if predicted is None:

@@ -15,7 +15,7 @@ Kind = Literal["probabilities", "logits", "log-probabilities", "losses"]
 
 
 def as_columns(scores: Any, name: str) -> Columns:
-    """A matrix of floats, with one column if the scores are a vector."""
+    """Convert scores to a matrix of floats, with one column if they are a vector."""
     try:
         values = np.asarray(scores)
         values = values if values.dtype == np.float32 else values.astype(float, copy=False)
@@ -27,7 +27,7 @@ def as_columns(scores: Any, name: str) -> Columns:
 
 
 def as_logits(values: Columns, kind: Kind) -> Scores:
-    """A logit for each class, -inf for a probability of zero. One column is class 1's score."""
+    """Convert scores to a logit per class, -inf for probability zero. One column scores class 1."""
     if kind == "losses":
         return as_logits(-values, "log-probabilities")
     if values.shape[1] > 1 and kind != "probabilities":
@@ -44,7 +44,7 @@ def as_logits(values: Columns, kind: Kind) -> Scores:
 
 
 def complete_logits(values: Columns, kind: Kind, name: str = "scores") -> Scores:
-    """`as_logits`, where every row must have its scores."""
+    """Convert scores to a logit per class, raising if a row lacks a score or a finite maximum."""
     logits = as_logits(values, kind)
     if bad := np.count_nonzero(~np.isfinite(logits.max(axis=1))):
         raise Mistake(f"In {bad:,} rows, {name} are missing, or have no finite largest value.")
@@ -52,7 +52,7 @@ def complete_logits(values: Columns, kind: Kind, name: str = "scores") -> Scores
 
 
 def floor_of(*scores: Scores) -> float:
-    """The logit that a probability of zero counts as: that of half the least one seen."""
+    """A finite logit to stand in for probability zero: that of half the least probability seen."""
     return float(min(np.min(s, where=np.isfinite(s), initial=0) for s in scores) - np.log(2))
 
 

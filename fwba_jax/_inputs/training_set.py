@@ -11,7 +11,10 @@ from fwba_jax._inputs.names import listing
 
 
 class RowLabels(NamedTuple):
-    """Each row's class, unit and protected group. The last two are None if they were not given."""
+    """Each training row's class, unit (such as a patient, kept in one fold) and protected group.
+
+    The last two are None if they were not given.
+    """
 
     y: Coded
     units: np.ndarray | None

@@ -11,7 +11,7 @@ ByRow = Float[np.ndarray, " n"]
 
 
 def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow:
-    """A weight for each row; all ones for None."""
+    """Check sample weights, and return one for each of `n` rows; all ones for None."""
     try:
         weight = np.array(1 if sample_weight is None else sample_weight, float)
     except (TypeError, ValueError) as error:
@@ -26,7 +26,7 @@ def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow
 
 
 def rows_stood_for(weight: Float[np.ndarray, "*runs n"]) -> Any:
-    """The number of rows, if weights are repeats and the lightest row occurs once."""
+    """The sample size that weights imply, as repeat counts where the lightest row occurs once."""
     return weight.sum(axis=-1) / np.where(weight > 0, weight, np.inf).min(axis=-1)
 
 

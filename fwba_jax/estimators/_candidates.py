@@ -23,7 +23,7 @@ Split = tuple[Subsets, Subsets]
 
 
 class Candidate(NamedTuple):
-    """One way of fitting, by the name that `method_` gives it, with its fits and correction."""
+    """One way to fit a classifier ("centered" or "threshold-only"): its fits and correction."""
 
     method: str
     crossed: CrossFit
@@ -33,10 +33,11 @@ class Candidate(NamedTuple):
 def best_candidate(
     estimator: Any, rows: Rows, split: Split | None, scored: np.ndarray, shares: ByClass
 ) -> Candidate:
-    """The candidate that does best out of fold, corrected and calibrated for `shares`.
+    """Cross-fit a classifier on raw and, if linear, centered features; keep the better out of fold.
 
-    `split` is None for a frozen estimator. The rows in `scored` fit the correction; `split` must
-    hold them out, and may hold out others.
+    The result is corrected and calibrated for the class `shares`. `split` is None for a frozen
+    estimator. The rows in `scored` fit the correction; `split` must hold them out, and may hold out
+    others.
     """
     classes, codes, weight = rows.classes.tolist(), rows.codes[scored], rows.weight[scored]
     aimed = weighted_to(shares, codes, weight, classes)[0]
@@ -58,7 +59,10 @@ def best_candidate(
 
 
 def _cross_fits(estimator: Any, rows: Rows, split: Split | None) -> dict[str, CrossFit]:
-    """The cross-fit of each method, the preferred one first."""
+    """Fit the estimator to each fold by each method that suits it, the preferred method first.
+
+    The methods are "centered" (on centered, rescaled features) and "threshold-only" (as it is).
+    """
     if split is None:
         method = score_method(estimator, rows.sample())
         raw = raw_scores(estimator, rows.X, method)
@@ -78,7 +82,7 @@ def _cross_fits(estimator: Any, rows: Rows, split: Split | None) -> dict[str, Cr
 
 
 def _merit(scores: Scores, codes: np.ndarray, weight: np.ndarray) -> float:
-    """ROC area, or with many classes accuracy; rounded, so that float noise breaks no tie."""
+    """Rate scores by ROC area, or with many classes accuracy; rounded, so noise breaks no tie."""
     if scores.shape[1] > 2:
         return round(np.average(scores.argmax(axis=1) == codes, weights=weight), 9)
     return round(roc_auc_score(codes, scores[:, 1] - scores[:, 0], sample_weight=weight), 9)

@@ -64,7 +64,7 @@ class CrossFit(NamedTuple):
 
 
 def folds(rows: Rows, cv: Any, groups: Any, random_state: Any) -> tuple[Subsets, Subsets]:
-    """The rows that each fit trains on, and those that it scores."""
+    """Split rows for cross-validation: masks of the rows that each fit trains on, and holds out."""
     y, n = rows.classes[rows.codes], len(rows.codes)
     if isinstance(cv, Integral):
         check_count("cv", cv, least=2, most=10_000)

@@ -34,15 +34,18 @@ _SMALL = 1_000_000
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:
-    """False only for a pickle from the release that had no `predict_proba`."""
+    """Whether the classifier offers `predict_proba`; only pickles of an early release do not."""
     return not hasattr(self, "estimators_") or hasattr(self, "_correction")
 
 
 class DebiasedClassifier(LinearWrapper):
-    """Average fits to folds, and offset each class's score so that out-of-fold shares are right.
+    """Wrap a classifier so that it predicts each class as often as that class occurs.
+
+    It averages the fits to cross-validation folds, and offsets each class's score so that the
+    out-of-fold predictions have the right class shares.
 
     A linear classifier, also at the end of a `Pipeline`, is fitted twice: as it is, and on centered
-    and evened features. The second is kept unless it does worse out of fold.
+    and rescaled features. The second is kept unless it does worse out of fold.
 
     Args:
         estimator: A classifier or `Pipeline` with `decision_function` or `predict_proba`. A
@@ -139,7 +142,7 @@ class DebiasedClassifier(LinearWrapper):
         return self._correction._probabilities(scores, **given)
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """Route what the estimator's `fit` requests to it."""
+        """Tell scikit-learn to route the metadata that the wrapped estimator's `fit` requests."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         to_fit = MethodMapping().add(caller="fit", callee="fit")
         return router.add(estimator=self.estimator, method_mapping=to_fit)
@@ -161,7 +164,7 @@ class DebiasedClassifier(LinearWrapper):
         return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
 
     def _groups_of(self, X: Any, sensitive_features: Any) -> dict[str, Any]:
-        """The rows' protected groups, or else their inferred chances, as keyword arguments."""
+        """The rows' protected groups, or inferred group probabilities, as keyword arguments."""
         if not self._correction.groups:
             if sensitive_features is not None:
                 raise Mistake("It was fitted without sensitive_features; pass them to fit too.")
@@ -230,7 +233,7 @@ class DebiasedClassifier(LinearWrapper):
             )
 
     def _warn(self, chosen: CrossFit, caveats: tuple[str, ...]) -> None:
-        """Give each distinct warning of the chosen fits once, and then our own."""
+        """Issue each distinct warning of the fold fits once, then the correction's `caveats`."""
         weighs = getattr(last_step(self.estimator), "class_weight", None) is not None
         ours = [*caveats, *[_CLASS_WEIGHT] * (weighs and self.target_prior is None)]
         theirs = [(str(each.message), each.category) for each in chosen.warned]

@@ -18,7 +18,10 @@ _FEWEST_ROWS, _MOST_FITS = 30, 5
 
 
 class GroupModel(NamedTuple):
-    """Copies of the user's classifier, fitted to predict those `groups` that are `inferable`."""
+    """Predicts a row's protected group from its features, by fold fits of the user's classifier.
+
+    Of the `groups` groups, only those in `inferable` had enough rows to learn.
+    """
 
     fits: list[Any]
     average: Average
@@ -27,7 +30,7 @@ class GroupModel(NamedTuple):
     groups: int
 
     def chances(self, X: Any) -> Chances:
-        """Each row's chance of being in each group."""
+        """Predict each row's probability of being in each protected group."""
         return self.calibrate(self.average.scores(self.fits, X))
 
     def calibrate(self, scores: Scores) -> Chances:
@@ -39,9 +42,10 @@ class GroupModel(NamedTuple):
 def fit_group_model(
     estimator: Any, rows: Rows, groups: Coded, split: Split
 ) -> tuple[GroupModel, Chances]:
-    """The model, and the out-of-fold chances of the rows that `split` holds out.
+    """Fit clones of the estimator to predict each row's protected group from its features.
 
-    Groups too small to learn, or that some fold lacks, are given no chance.
+    Returns the model, and out-of-fold group probabilities for the rows that `split` holds out.
+    Groups too small to learn, or that some fold lacks, get probability zero.
     """
     trained_on, held_out = split
     if held_out[:_MOST_FITS].any(axis=0).sum() == held_out.any(axis=0).sum():

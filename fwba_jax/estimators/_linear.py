@@ -51,7 +51,7 @@ class LinearWrapper(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
 
 class FixedLinear(LinearWrapper):
-    """Holds weights for the raw features, when `estimator` was fitted on rescaled ones."""
+    """A fold's linear model on raw features, wrapping an `estimator` fitted on rescaled ones."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -84,7 +84,10 @@ def fit_weighted(
 
 
 def training_classes(estimator: Any, y: np.ndarray, counted: Any = slice(None)) -> np.ndarray:
-    """The sorted labels of the `counted` rows, or a frozen estimator's, which must include them."""
+    """The sorted classes of `y` in the `counted` rows; for a frozen estimator, its own classes.
+
+    Raises if there is only one class, or if the frozen estimator does not know a label of `y`.
+    """
     check_classification_targets(y)
     if len(classes := np.unique(y[counted])) < 2:
         raise Mistake(f"y has only one class, {classes[0]}; training needs two or more.")

@@ -25,7 +25,7 @@ from fwba_jax.estimators._linear import (
 
 class _Pruned(LinearWrapper, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a clone of the estimator, unless it is frozen, and prune it on these rows."""
+        """Fit a clone of the linear estimator, unless frozen, then zero some of its weights."""
         X, y = self._training_data(X, y)
         weight = None if sample_weight is None else as_weights(sample_weight, len(y))
         self.estimator_ = fit_weighted(clone(self.estimator), X, y, weight)
@@ -62,7 +62,9 @@ class _Pruned(LinearWrapper, ABC):
 
 
 class FeatureParityClassifier(_Pruned):
-    """Zero the smallest weights of the commoner sign, until both signs have as many.
+    """Prune a linear classifier until it has as many positive weights as negative ones.
+
+    The smallest weights of the commoner sign are set to zero.
 
     Args:
         estimator: A linear classifier. Wrap one that is already fitted in `FrozenEstimator`.
@@ -84,7 +86,7 @@ class FeatureParityClassifier(_Pruned):
 
 
 class ExpertClassifier(_Pruned):
-    """Keep the strongest weights of each sign: as many as give the least training bias.
+    """Prune a linear classifier to its strongest weights of each sign, for the least training bias.
 
     No training accuracy is lost. The arguments and attributes are `FeatureParityClassifier`'s.
     """

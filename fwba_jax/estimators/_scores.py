@@ -25,9 +25,10 @@ def is_linear(fitted: Any) -> bool:
 
 
 def score_method(fitted: Any, X: Any) -> str:
-    """The first way of scoring whose scores agree with the classifier's own `predict` on `X`.
+    """Choose how to score a classifier: "decision_function", "coef_" or "predict_proba".
 
-    An SVC's decision values may be for pairs of classes, and a wrapper around it does not say so.
+    It is the first whose scores agree with the classifier's own `predict` on `X`. An SVC's decision
+    values may be for pairs of classes, and a wrapper around it does not say so.
     """
     agreement, name = {}, type(last_step(fitted)).__name__
     if not (methods := _score_methods(fitted)):
@@ -46,7 +47,7 @@ def score_method(fitted: Any, X: Any) -> str:
 
 
 def _score_methods(fitted: Any) -> list[str]:
-    """The ways in which it can be scored, the preferred one first."""
+    """List the attributes that can give a fitted classifier's scores, the preferred one first."""
     by_pairs = getattr(last_step(fitted), "decision_function_shape", "") == "ovo"
     offered = {
         "decision_function": hasattr(fitted, "decision_function")
@@ -58,9 +59,10 @@ def _score_methods(fitted: Any) -> list[str]:
 
 
 def _agreement(scores: Scores, predicted: Codes, classes: np.ndarray) -> float:
-    """From 0 to 1: how often each predicted class has the best score, on average over classes.
+    """Rate from 0 to 1 how well a classifier's scores agree with its own predicted classes.
 
-    With two classes it is the ROC area, since a wrapper may have moved the threshold.
+    It is how often each predicted class has the best score, on average over classes. With two
+    classes it is the ROC area, since a wrapper may have moved the threshold.
     """
     if scores.shape[1] != len(classes):
         return 0.0

@@ -79,7 +79,10 @@ def group_amplification(
     seed: int = 0,
     train: tuple[Any, Any] | None = None,
 ) -> pd.DataFrame:
-    """Three metrics, `zhao`, `a_to_t` and `t_to_a`: each one's `value`, and `low` to `high`.
+    """Measure how predictions amplify the association of groups with classes, with intervals.
+
+    Returns a `value`, `low` and `high` for three metrics: `zhao`, `a_to_t` (attribute to task) and
+    `t_to_a` (task to attribute).
 
     The interval is a 95% percentile bootstrap over rows. `zhao` (Zhao et al. 2017) is the mean over
     classes of the rise in the share of the groups that dominate the class; it is undefined if such
@@ -106,7 +109,7 @@ def _joint(y_true: Any, y_pred: Any, groups: Any, predicted_groups: Any, train: 
 
 
 def _coded(y_true: Any, y_pred: Any, groups: Any = None, guessed: Any = None) -> list[Coded]:
-    """Integer codes of each argument that is given. No value may be missing."""
+    """Code the given true and predicted labels and groups as integers; refuse missing values."""
     check_aligned(y_true=y_true, y_pred=y_pred, groups=groups, predicted_groups=guessed)
     columns = [*encode_pair("y_true", y_true, "y_pred", y_pred)]
     if guessed is not None:

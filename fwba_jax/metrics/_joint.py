@@ -67,7 +67,10 @@ class Joint:
             self._copies = np.ones(self._draws.shape[0])
 
     def metrics(self, counts: Float[np.ndarray, "draws kinds"]) -> Float[np.ndarray, "draws 3"]:
-        """Zhao et al.'s metric, A to T and T to A, over the groups and classes that have rows.
+        """Compute three measures of bias amplification for each resample of the `counts`.
+
+        They are Zhao et al.'s, attribute to task (A to T) and task to attribute (T to A), over the
+        groups and classes that have rows.
 
         Each metric is a sign of association times a change in rate, and resampling noise moves
         both together, which would bias the bootstrap. So the signs are taken from the resample
@@ -98,7 +101,7 @@ class Joint:
         return np.where(defined, terms.sum(pairs).T, np.nan)
 
     def bootstrap(self, resamples: int, seed: int) -> pd.DataFrame:
-        """Each metric's `value`, and its 95% percentile interval from `low` to `high`."""
+        """Bootstrap each amplification metric: its `value`, and 95% interval `low` to `high`."""
         rng, rows = np.random.default_rng(seed), self._copies
         count, chances = max(1, round(rows.sum())), rows / rows.sum()
         at_once = 1 + 50_000 // max(len(rows), len(self.counts), self.shape[0] * self.shape[1])

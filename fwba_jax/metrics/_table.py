@@ -9,10 +9,11 @@ Table = Float[np.ndarray, "*batch groups true predicted"]
 
 
 def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
-    """The bias, accuracy, share and recall of the class `label` within `group`, given by index.
+    """Compute a class's bias, share and recall, and the accuracy, from P[group, true, predicted].
 
-    With no group they are over all rows. With no label they are of class 1; or if there are more
-    than two classes, the bias is the total variation, and there is no share or recall.
+    `label` and `group` are indexes. Bias is the predicted share less the true share. With no group
+    they are over all rows. With no label they are of class 1; or if there are more than two
+    classes, the bias is the total variation, and there is no share or recall.
     """
     with np.errstate(invalid="ignore"):  # NaN for a group or a class with no rows
         joint = table.sum(axis=-3) if group is None else table[..., group, :, :]

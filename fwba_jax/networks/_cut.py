@@ -19,7 +19,9 @@ Masks = Bool[np.ndarray, "*classes units"]
 
 
 class Cut:
-    """The model g(h(x)), as two JAX functions of one example.
+    """A network split at a layer as g(h(x)), to rank that layer's units and prune them.
+
+    `g` and `h` are JAX functions of one example.
 
     `g` returns a score per class, or for two classes perhaps one score, positive for class 1. The
     units are the entries of h(x) along `unit_axis`: in a convolutional layer, its channels. With
@@ -50,7 +52,7 @@ class Cut:
             return g(units * jnp.moveaxis(mask.reshape(-1, *[1] * (units.ndim - 1)), 0, unit_axis))
 
         def gradient(units: Array) -> Array:
-            """Each class's gradient in each unit, summed over the positions of a channel."""
+            """Each class score's gradient in each unit, summed over a channel's positions."""
             each = jax.jacrev(g)(units)
             first = each.ndim - units.ndim
             each = jnp.moveaxis(each, first + unit_axis % units.ndim, first)
@@ -61,11 +63,14 @@ class Cut:
         self._gradient = jax.jit(jax.vmap(gradient))
 
     def activations(self, x: Any) -> Float[np.ndarray, "n ..."]:
-        """h(x) for each example. `x` is an array, or a sequence whose slices are arrays."""
+        """Compute the hidden layer h(x) of each example. `x` is an array, or slices into arrays."""
         return self._in_batches(self._h, x)
 
     def influence(self, x: Any) -> Float[np.ndarray, "*classes units"]:
-        """The mean over `x` of each score's gradient in each unit (Leino et al. 2018)."""
+        """Compute each hidden unit's influence: the mean over `x` of a score's gradient in it.
+
+        The measure is that of Leino et al. (2018).
+        """
         return self._influence(self.activations(x))
 
     def scores(self, x: Any, mask: Masks | None = None) -> Float[np.ndarray, "n classes"]:
@@ -76,18 +81,20 @@ class Cut:
         return scores
 
     def predict(self, x: Any, mask: Masks | None = None) -> Int[np.ndarray, " n"]:
-        """The class of each example, as an index."""
+        """Predict each example's class index, keeping only the hidden units in `mask` if given."""
         return self.scores(x, mask).argmax(axis=1)
 
     def parity(self, x: Any) -> Masks:
-        """The mask that leaves as many units of positive influence as of negative."""
+        """Mask the weakest hidden units, until as many have positive influence as negative."""
         return _as_mask(parity_mask(_by_class(self.influence(x))))
 
     def experts(self, x: Any, y: Any, *, pairs: int = 36) -> Masks:
-        """The mask of least bias on the training rows `x` and `y`, at no cost in their accuracy.
+        """Find the mask of hidden units with the least bias on `x` and `y`, at no cost in accuracy.
 
-        If `g` is linear on these rows, the search is that of a linear model. Otherwise each pair
-        costs a pass through `g`, and grids of `pairs` pairs are refined around the best one.
+        A mask keeps the alpha units of most positive influence and the beta of most negative. If
+        `g` is linear on these training rows, the search is that of a linear model. Otherwise each
+        (alpha, beta) costs a pass through `g`, and grids of `pairs` pairs are refined around the
+        best one.
         """
         check_count("pairs", pairs, least=1)
         units, labels = self.activations(x), np.asarray(y)
@@ -141,7 +148,7 @@ class Cut:
 
 
 def _by_class(values: np.ndarray) -> np.ndarray:
-    """A row for each class. With two, only their difference matters, so class 0 gets zeros."""
+    """Arrange scores or influences as a row per class; for two, zeros and their difference."""
     values = np.atleast_2d(values)
     if len(values) > 2:
         return values

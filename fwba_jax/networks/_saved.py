@@ -21,7 +21,7 @@ def load_saved(
     bias: str | None = "bias",
     layout: Literal["pytorch", "keras"] | None = None,
 ) -> tuple[Cut, np.ndarray, np.ndarray]:
-    """A linear head as a `Cut`, with its activations and labels, from `.npz` or safetensors files.
+    """Load a linear last layer as a `Cut`, with its activations and labels (.npz or safetensors).
 
     The keywords name the arrays; "|" separates alternatives, and the last part of a name such as
     "fc.weight" or "dense/kernel:0" is enough if only one array has it. Pass `bias=None` for a head

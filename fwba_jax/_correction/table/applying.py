@@ -22,7 +22,7 @@ from fwba_jax._io.scores import nearest_classes, numbers
 
 
 def with_saved_flags(asked: Columns, saved: Correction, record: Record) -> Columns:
-    """Fill in the columns that the user does not name again with those of the fitted file."""
+    """Default the column flags (--scores, --group, ...) to those used in fitting the correction."""
     if (asked.group or asked.group_scores) and not saved.groups:
         raise Mistake("These offsets were fitted without groups. Fit them again, with --group.")
     if asked.group_scores and not saved.infers_groups:
@@ -87,7 +87,7 @@ def apply_table(inputs: Inputs, saved: Correction, record: Record, *, adapts: bo
 
 
 def _true_labels(inputs: Inputs, saved: Correction) -> Any:
-    """The labels; for several a row, with their columns in the saved order."""
+    """The file's true labels; multi-label columns are put in the saved correction's order."""
     if not isinstance(inputs.y, pd.DataFrame):
         return inputs.y
     labels = {str(label): label for label in saved.classes}
@@ -98,7 +98,7 @@ def _true_labels(inputs: Inputs, saved: Correction) -> Any:
 def _fitted_scores(
     inputs: Inputs, saved: Correction, record: Record, warnings: list[str]
 ) -> np.ndarray:
-    """The scores in the order of the saved classes. Any that were never fitted get a warning."""
+    """Order a new file's scores by the saved classes, adding a warning of unknown score columns."""
     assert inputs.raw_scores is not None
     values, names, stems, partial = inputs.raw_scores
     count, is_lone = len(saved.classes), len(names) == 1 and not partial
@@ -137,7 +137,7 @@ def _fitted_scores(
 
 
 def _new_score_columns(inputs: Inputs, record: Record) -> list[str]:
-    """Columns that the fitted file lacked, and that look like more of its score columns."""
+    """Find columns of a new file that look like class scores, but were not in the fitted file."""
     scores, columns = list(inputs.chosen["scores"]), list(inputs.table.columns)
     if len(scores) < 2:
         return []

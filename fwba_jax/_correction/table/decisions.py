@@ -20,12 +20,12 @@ from fwba_jax._io.scores import class_in_name, nearest_classes, score_columns
 
 @dataclass
 class Rows:
-    """The rows that have scores for one decision: the class, or one of several labels.
+    """A file's scored rows and their predictions, for one target: the class, or one of its labels.
 
     Attributes:
         scored: Which of the file's rows these are.
         truth, before: The true class (-1 if unknown), and the model's own choice.
-        groups, chances: Each row's group, and its chance of each group.
+        groups, chances: Each row's group, and its probability of each group.
         after: The corrected choice, which is written.
         judged, judged_weight: The choices and weights that accuracy is measured with. After a fit
             they are cross-validated, and weighted to the prior.
@@ -45,7 +45,10 @@ class Rows:
 
     @property
     def membership(self) -> dict[str, Any]:
-        """The arguments by which a correction chooses: the chances if given, else the groups."""
+        """The rows' protected groups, as keyword arguments for a `Correction`'s methods.
+
+        They are the group probabilities if the file has them, and otherwise the groups themselves.
+        """
         return {"groups": self.groups} if self.chances is None else {"group_scores": self.chances}
 
     def decide(self, correction: Correction) -> None:
@@ -55,7 +58,7 @@ class Rows:
 
 @dataclass
 class Outcome:
-    """A correction, and its `Rows`: one, or one for each of several labels a row."""
+    """The result of correcting a file: the correction, each target's predictions, and warnings."""
 
     correction: Correction
     parts: list[Rows]
@@ -73,7 +76,10 @@ def split_rows(
     several: bool,
     group_names: list[Any] | None = None,
 ) -> list[Rows]:
-    """The `Rows` for checked scores. `labels` are the true and predicted codes, where known."""
+    """Convert checked scores to logits, as one `Rows`, or one for each label if `several`.
+
+    Rows that lack scores are left out. `labels` are the true and predicted codes, where known.
+    """
     groups, chances = _groups(inputs, group_names)
     weight = np.ones(len(values)) if inputs.weight is None else inputs.weight
     truth, predicted = (
@@ -106,7 +112,7 @@ def split_rows(
 
 
 def label_codes(labels: Any, classes: list[Any]) -> tuple[Codes | None, list[Any]]:
-    """Each label's position in `classes` however it is spelled, or -1; and those that have none.
+    """Code labels by position in `classes`, however spelled, or -1; also list the unknown labels.
 
     A frame of several labels a row becomes a matrix of 0, 1 and -1.
     """
@@ -120,7 +126,10 @@ def label_codes(labels: Any, classes: list[Any]) -> tuple[Codes | None, list[Any
 
 
 def _groups(inputs: Inputs, fitted: list[Any] | None) -> tuple[Coded | None, np.ndarray | None]:
-    """The rows' crossed groups, spelled as the `fitted` ones are, and their chances of each."""
+    """Read each row's protected group and its group probabilities; either is None if not given.
+
+    Several group columns are crossed, and names are spelled as the `fitted` ones are.
+    """
     groups = coded_groups(pd.DataFrame(inputs.groups, dtype=object)) if inputs.groups else None
     if groups and fitted:
         groups = Coded(groups.codes, match_labels(groups.names, fitted))

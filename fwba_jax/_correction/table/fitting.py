@@ -97,14 +97,14 @@ def _has_only_top_scores(inputs: Inputs) -> bool:
 
 
 def _was_spread(inputs: Inputs) -> bool:
-    """Whether one column, the confidence in the prediction, was spread over three or more."""
+    """Whether one column of top-label confidences was expanded to a score column for each class."""
     assert inputs.raw_scores is not None
     lone = len(inputs.raw_scores.names) == 1 and not inputs.raw_scores.partial
     return lone and len(inputs.score_names) > 1
 
 
 def _name_classes(inputs: Inputs, prior_words: Sequence[str]) -> tuple[list[Any], list[str]]:
-    """The classes in the order of the logits, and the names of their score columns."""
+    """Work out a file's classes, in the order of the logits, and their score columns' names."""
     assert inputs.raw_scores is not None
     raw, given = inputs.raw_scores, inputs.asked.classes
     named = match_labels(
@@ -138,7 +138,7 @@ def _name_classes(inputs: Inputs, prior_words: Sequence[str]) -> tuple[list[Any]
 
 
 def _parse_prior(words: Sequence[str], classes: list[Any], several: bool) -> Any:
-    """The words of --prior as "uniform", a list of shares, or a share for each class."""
+    """Parse the values of --prior into "uniform", a list of shares, or a dict by class."""
 
     def share(word: str) -> float:
         if isinstance(number := label_key(word.removesuffix("%")), str):
@@ -159,7 +159,7 @@ def _parse_prior(words: Sequence[str], classes: list[Any], several: bool) -> Any
 
 
 def _cross_validate(rows: Rows, fitted: Correction, *, reweighted: bool, progress: Any) -> None:
-    """Set the choices and weights by which the labelled rows judge the fit."""
+    """Store in `rows` the out-of-fold predictions and weights used to measure a correction."""
     usable = (rows.truth >= 0) & (rows.weight > 0)
     known = slice(None) if usable.all() else usable
     truth, weight, shares = (

@@ -28,7 +28,7 @@ class Record:
     Attributes:
         scores, predictions, group_scores: The flags with which to read a later file.
         other_columns: The fitted file's columns that were not scores.
-        digests: That of the correction, and those of the tables written with it.
+        digests: Content hashes of the correction, then of the tables written with it.
     """
 
     scores: list[str] = field(default_factory=list)
@@ -39,7 +39,10 @@ class Record:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """An empty record, if the file is from Python or from an earlier release."""
+        """Read the flags and digests that `fwba fix` keeps in an offsets file.
+
+        They are empty if the file was saved from Python, or by an earlier release.
+        """
         with reading(path):
             saved = json.loads(path.read_bytes()).get(_KEY, {})
             lists: Any = (
@@ -51,10 +54,13 @@ class Record:
 
 
 class Outputs:
-    """The table `out` and the offsets `beside` it. Making one refuses what it could not write."""
+    """The two files that `fwba fix` writes: the table `out`, and the offsets file `beside` it.
+
+    The constructor raises for paths that must not be written, before any work is done.
+    """
 
     def __init__(self, source: Path, out: Path, applied: Path | None, *, adapts: bool) -> None:
-        """`applied` is the offsets file that this run reads, if there is one."""
+        """Check the output paths. `applied` is the offsets file that this run reads, if any."""
         self.out, self.beside = out, out.with_suffix(".offsets.json")
         if out.suffix.lower() not in (".csv", ".tsv", ".parquet"):
             raise Mistake(f"--out must be a .csv, .tsv or .parquet file; got {out}.")
@@ -77,7 +83,7 @@ class Outputs:
         record: Record,
         is_unrecorded_output: Callable[[], bool],
     ) -> list[str]:
-        """Write both files, and return the notes of `write_table`.
+        """Write the corrected table and its offsets file, and return the notes of `write_table`.
 
         `is_unrecorded_output` judges an existing table whose offsets file has no digests.
         """
@@ -87,7 +93,7 @@ class Outputs:
                 file.flush()
                 os.fsync(file.fileno())
             new = _file_digest(unfinished)
-            # The offsets go first, and vouch for the old table too, so a kill strands neither.
+            # Write the offsets first, with both tables' digests, so a rerun after a kill works.
             digests = [new, *self._check_old_table(new, is_unrecorded_output)]
             if not self._applies_beside:
                 saved = json.loads(correction.to_json())
@@ -98,7 +104,7 @@ class Outputs:
         return notes
 
     def _recorded_digests(self) -> list[str]:
-        """Those in the offsets file that is there now, which must be one that may be replaced."""
+        """Read the existing offsets file's digests; raise if that file must not be overwritten."""
         if not self.beside.exists():
             return []
         try:
@@ -112,7 +118,7 @@ class Outputs:
         return digests
 
     def _check_old_table(self, new: str, is_unrecorded_output: Callable[[], bool]) -> list[str]:
-        """Refuse to replace a table that is not ours. Return the digests of those that are."""
+        """Refuse to replace a table not from `fwba fix`; return the digests of those that are."""
         siblings = {self.out, *(self.out.with_suffix(s) for s in (".csv", ".tsv", ".parquet"))}
         found = {path: _file_digest(path) for path in sorted(siblings) if path.is_file()}
         ours = {path: digest for path, digest in found.items() if digest in (new, *self._known)}
@@ -138,7 +144,7 @@ def _same_file(first: Path, second: Path) -> bool:
 
 
 def _mentions_column(path: Path) -> bool:
-    """A quick test that every table of ours passes, so that most others are refused at once."""
+    """Whether the file contains "corrected", a quick first test that `fwba fix` wrote it."""
     if not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

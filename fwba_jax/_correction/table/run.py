@@ -81,7 +81,7 @@ def _record(inputs: Inputs, outcome: Outcome) -> Record:
 
 
 def _corrected_columns(outcome: Outcome, taken: list[str]) -> dict[str, Column]:
-    """The new predictions, under names that no column has: one, or one for each label."""
+    """Build the output column of corrected predictions, or one per label, under unused names."""
     correction, columns = outcome.correction, {}
     names = (
         [f"{COLUMN}_{label}" for label in correction.classes] if correction.per_label else [COLUMN]
@@ -97,7 +97,7 @@ def _corrected_columns(outcome: Outcome, taken: list[str]) -> dict[str, Column]:
 
 
 def _was_written_with(out: Path, offsets: Path, own_columns: list[str]) -> bool:
-    """Whether `out` has only the input's columns, and what these offsets predict from them.
+    """Whether the table `out` is just the input's columns plus the predictions of `offsets`.
 
     That identifies a table from an earlier release, which recorded no digests.
     """
