@@ -13,7 +13,7 @@ Panel = tuple[Sequence[Bar], str, float]  # the bars, the axis's title, and a fa
 
 
 def plot(panels: Sequence[Panel]) -> bytes:
-    """The panels side by side, as PNG. Of many bars, the first panel's longest are shown."""
+    """Draw bar charts side by side, as PNG. Only the rows longest in the first chart are shown."""
     shown = np.sort(np.argsort([-abs(value) for _, value, _ in panels[0][0]])[:_MOST_BARS])
 
     def draw() -> Figure:

@@ -162,7 +162,7 @@ def audit(
 def _audit_model_of_labels(
     model: Any, X: Any, y: Any, train: Any, groups: Any, pos_label: Any, weight: Any, units: Any
 ) -> Audit:
-    """A model of several labels a row is audited by its predictions and scores alone."""
+    """Audit a multi-label model from its predictions and scores alone, without retraining it."""
     method = next((name for name in _KINDS if hasattr(model, name)), None)
     scores, expression = method and getattr(model, method)(X), f"model.{method}(X)"
     if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
@@ -178,7 +178,10 @@ def _audit_model_of_labels(
 
 
 def _commands_for(logits: LabeledLogits, y_true: Any, is_weighted: bool) -> dict[str, str]:
-    """Where a lone score is not that of the last class, `Correction` must be told whose it is."""
+    """Write the `Correction.fit` call for each fix, so that it reads the scores as the audit did.
+
+    A single score column that is not for the last class needs the labels recoded in the call.
+    """
     scores, y, own = "scores", "y_true", logits.frame.columns[-1]
     if logits.is_top_label:
         scores = f"np.where(np.asarray(y_pred) == {own!r}, scores, 1 - np.asarray(scores))"
@@ -212,6 +215,6 @@ def _same_rows(first: Any, second: Any) -> bool:
 
 
 def _unpadded(rows: Any) -> Any:
-    """A list of texts as objects. NumPy would pad each to the longest, which takes gigabytes."""
+    """Turn a list of texts into an object array; NumPy's padded strings could take gigabytes."""
     is_text = isinstance(rows, list | tuple) and all(isinstance(row, str) for row in rows)
     return np.array(rows, object) if is_text else rows

@@ -15,11 +15,11 @@ _ALWAYS_FIT_INTERCEPTS = (
 
 
 class CalibrationCheck(NamedTuple):
-    """What a calibration that is fitted to the audited rows shows.
+    """How a model's scores compare with the same scores calibrated on the audited rows.
 
     Attributes:
         best: Each row's likeliest class by the calibrated probabilities.
-        tempered: The same if only the scores' confidence is set right, and no class is shifted.
+        tempered: Each row's likeliest class if only the scores' scale is corrected, with no shift.
         excess: How many times as far apart the scores are as calibrated log-probabilities.
         is_off: Whether `excess` differs from 1 by a wide margin, and by more than chance.
     """
@@ -54,7 +54,7 @@ def check_calibration(data: AuditData) -> CalibrationCheck:
     raw, wanted = np.ptp(np.quantile(margins, [0.2, 0.8], axis=1), axis=0)
     excess = float(raw / wanted) if raw > 0 and wanted > 0 else 1.0
 
-    # Evidence is scaled and the prior is not, so this is the same as scaling the prior instead.
+    # Dividing the log-likelihood by `excess` picks the same class as multiplying the log-prior.
     shift = ((excess - 1) * np.log(data.prior[present])).astype(scores.dtype)
     errors = data.independent_rows * max(np.mean(best != codes), 1e-9)
     is_off = abs(np.log(excess)) > max(np.log(1.4), 4 / np.sqrt(errors))

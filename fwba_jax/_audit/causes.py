@@ -31,7 +31,7 @@ class Diagnosis(NamedTuple):
 
 
 class Clues(NamedTuple):
-    """All that is known when the cause of a bias is sought.
+    """The audited rows and the facts about the model from which the cause of a bias is inferred.
 
     Attributes:
         positive: The class in whose terms a bias between two classes is worded.
@@ -54,13 +54,13 @@ class Clues(NamedTuple):
 
     @property
     def trains_steadily(self) -> bool:
-        """False for a linear model with a penalized or unconverged intercept, which may stray."""
+        """False for a linear model whose intercept may be off, being penalized or unconverged."""
         return self.model.linear is None or self.model.linear.free_intercept
 
     def after_undoing(
         self, cause: Cause, how: str, predicted: Codes, weight: np.ndarray | None = None
     ) -> Diagnosis:
-        """Compare the model's bias with that of what is `predicted` once the cause is undone."""
+        """Measure how much of the model's bias is gone in `predicted`, made without the `cause`."""
         left, now = both = self.data.biases(predicted, weight), self.bias
         what, sizes = "total bias", [f"{100 * total_variation(each):.1f}" for each in both]
         if len(now) == 2:
@@ -71,7 +71,7 @@ class Clues(NamedTuple):
 
 
 def broken_model(data: AuditData, skill: Skill) -> Diagnosis | None:
-    """Swapped labels or a lack of skill, either of which matters more than any bias."""
+    """Diagnose swapped labels, or a model no better than chance; return None if it is neither."""
     if (meant := skill.relabeling()) is not None:
         moved = [data.classes[code] for code in np.flatnonzero(meant != np.arange(len(meant)))]
         accuracy = np.average(meant[data.predicted] == data.truth, weights=data.weight)
@@ -90,7 +90,7 @@ def broken_model(data: AuditData, skill: Skill) -> Diagnosis | None:
 
 
 def prior_has_shifted(data: AuditData, train_counts: np.ndarray | None) -> bool:
-    """Whether the classes' shares differ from those of training, by a chi-squared test."""
+    """Test, by chi-squared, whether class shares differ between audited and training rows."""
     if train_counts is None:
         return False
     table = np.array([train_counts, data.prior * data.independent_rows])
@@ -100,7 +100,11 @@ def prior_has_shifted(data: AuditData, train_counts: np.ndarray | None) -> bool:
 
 
 def diagnose(clues: Clues) -> Diagnosis:
-    """The cause of a significant bias. A setting or a shift is preferred to what is innate."""
+    """Name the cause of a significant bias.
+
+    Choices and changes (a moved threshold, class weights, shifted class shares) are checked before
+    causes that lie in the fitted model itself.
+    """
     deliberate = _threshold(clues), _weight_setting(clues)
     changes = list(filter(None, (*deliberate, _prior_shift(clues))))
     if changes and (most := max(changes, key=lambda found: found.part)).part >= _FAIR_PART:
@@ -113,7 +117,7 @@ def diagnose(clues: Clues) -> Diagnosis:
             "Predicted labels alone cannot show whether a better threshold would remove this bias, "
             "or whether it is the price of accuracy. The model's scores can.",
         )
-    # Beside a threshold or weights that were set, the model's own leaning is hard to tell.
+    # Beside a threshold or weights that were set, the model's own bias is hard to tell.
     if not any(deliberate):
         check = check_calibration(clues.data)
         for each in (_miscalibration, _weights_by_scores, _prior):
@@ -125,7 +129,7 @@ def diagnose(clues: Clues) -> Diagnosis:
 
 
 def _slope(values: np.ndarray, against: np.ndarray) -> float:
-    """The least-squares slope of one vector over the classes against another."""
+    """Return the least-squares slope of `values` on `against`; each has an entry per class."""
     against = against - against.mean()
     return float(values @ against / (against @ against or np.inf))
 
@@ -136,7 +140,7 @@ def _are_correlated(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _threshold(clues: Clues) -> Diagnosis | None:
-    """Are the predictions other than the classes with the best score?"""
+    """Blame a moved decision threshold, if predictions often differ from the top-scoring class."""
     data = clues.data
     if data.scores is None:
         return None
@@ -148,7 +152,7 @@ def _threshold(clues: Clues) -> Diagnosis | None:
 
 
 def _weight_setting(clues: Clues) -> Diagnosis | None:
-    """Does a setting such as class_weight favor the classes that are over-predicted?"""
+    """Blame a model setting such as class_weight, if it favors the over-predicted classes."""
     if clues.model.weighting is None:
         return None
     (name, value), data, counts = clues.model.weighting, clues.data, clues.train_counts
@@ -169,7 +173,7 @@ def _weight_setting(clues: Clues) -> Diagnosis | None:
 
 
 def _favors_rare_classes(clues: Clues) -> bool:
-    """Whether it over-predicts classes that are rare both in training and here."""
+    """Whether the model over-predicts classes that are rare in both training and audited rows."""
     counts, prior = clues.train_counts, clues.data.prior
     if counts is None or prior_has_shifted(clues.data, counts) or prior.min() > 0.7 * prior.max():
         return False
@@ -177,7 +181,7 @@ def _favors_rare_classes(clues: Clues) -> bool:
 
 
 def _weights_by_refit(clues: Clues) -> Diagnosis | None:
-    """Weights that were passed to `fit`, and resampled rows, are lost when it is trained again."""
+    """Blame sample weights or resampling, if retraining without them removes most of the bias."""
     if "refit" not in clues.probes or not _favors_rare_classes(clues):
         return None
     how = "Trained again with no sample weights or resampling"
@@ -186,7 +190,7 @@ def _weights_by_refit(clues: Clues) -> Diagnosis | None:
 
 
 def _weights_by_scores(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Without the model: are the scores shifted toward rare classes, as weights shift them?"""
+    """Blame class weights, without retraining, if the scores are shifted toward rare classes."""
     if "refit" in clues.probes or not _favors_rare_classes(clues):
         return None
     how = (
@@ -198,7 +202,7 @@ def _weights_by_scores(clues: Clues, check: CalibrationCheck) -> Diagnosis | Non
 
 
 def _prior_shift(clues: Clues) -> Diagnosis | None:
-    """Would the bias be smaller if these rows had the classes' shares of training?"""
+    """Measure how much bias goes if audited rows are reweighted to the training class shares."""
     data, counts = clues.data, clues.train_counts
     if counts is None or not prior_has_shifted(data, counts):
         return None
@@ -213,7 +217,7 @@ def _prior_shift(clues: Clues) -> Diagnosis | None:
 
 
 def _offset(clues: Clues) -> Diagnosis | None:
-    """Does the features' mean push a linear model's scores further than its intercept cancels?"""
+    """Blame uncentered features, if they shift a linear score more than its intercept cancels."""
     data, model, probes = clues.data, clues.model.linear, clues.probes
     if model is None or data.scores is None or not all(c in model.classes for c in data.classes):
         return None
@@ -237,7 +241,7 @@ def _offset(clues: Clues) -> Diagnosis | None:
 
 
 def _miscalibration(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Are the scores too extreme or too timid, and does setting that right remove the bias?"""
+    """Blame over- or underconfident scores, if recalibrating them removes most of the bias."""
     if not (check.is_off and clues.model.has_probabilities and clues.trains_steadily):
         return None
     way = "overconfident" if check.excess > 1 else "underconfident"
@@ -251,7 +255,7 @@ def _miscalibration(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
 
 
 def _prior(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Does the model lean to the commoner classes, as the most accurate use of its scores would?"""
+    """Blame class imbalance, if the model favors common classes as an accurate classifier would."""
     data, now, prior = clues.data, clues.bias, clues.data.prior
     if np.ptp(prior) < 0.05 * prior.max() or not _are_correlated(prior, now):
         return None

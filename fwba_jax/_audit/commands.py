@@ -7,14 +7,17 @@ from fwba_jax._inputs.scores import Kind
 
 
 def shell_commands(words: list[str], groups: Iterable[str]) -> dict[str, str]:
-    """From the `words` of a `fwba fix` that reads the audited file, which is the third of them."""
+    """Write the `fwba fix` command line for each score correction, by the correction's name.
+
+    `words` is the start of the command: "fwba", "fix", the audited file, and the flags to read it.
+    """
     out = "fixed-again.csv" if words[2].endswith("fixed.csv") else "fixed.csv"
     extra = {"match-prior": [], "match-groups": ["--group", *groups]}
     return {name: shlex.join([*words, *more, "--out", out]) for name, more in extra.items()}
 
 
 def python_commands(scores: str, y: str, kind: Kind | None, is_weighted: bool) -> dict[str, str]:
-    """`Correction.fit` on the audit's own arguments. `scores` and `y` are expressions for them."""
+    """Write the `Correction.fit` call for each fix; `scores` and `y` are Python expressions."""
     rest = ", sample_weight=sample_weight" * is_weighted + f', kind="{kind}"' * bool(kind)
     extra = {"match-prior": "", "match-groups": ", groups=groups"}
     call = f"correction = fwba_jax.Correction.fit({scores}, y={y}"

@@ -47,7 +47,7 @@ class _PenalizedIntercept(LogisticRegression):
 
 
 class _TypicalSizeScaler(MaxAbsScaler):
-    """Divide by the root mean square of the nonzero values.
+    """Scale each feature by the root mean square of its nonzero values.
 
     The largest value would let one outlier crush a feature, and the standard deviation would blow
     up rare categories.
@@ -79,7 +79,10 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 def audit_by_training(
     inputs: Inputs, model: str, ignore: Sequence[str], *, saves: bool
 ) -> tuple[Audit, str | None]:
-    """Cross-validate and audit `model`. If it `saves`, also give the coefficients, as CSV."""
+    """Train a linear `model` on a file's columns, and audit its cross-validated predictions.
+
+    If `saves`, the coefficients of the model with the recommended fix are returned too, as CSV.
+    """
     table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
     asked, units = inputs.asked, None if inputs.units is None else inputs.units[keep]
     unused = [*ignore, *inputs.chosen["weights"], *inputs.chosen["unit"]]
@@ -100,7 +103,10 @@ def audit_by_training(
 
 
 class CrossValidation:
-    """A linear model's fits to five folds. Classes are numbered as they appear, not by name."""
+    """Fits a linear model by five-fold cross-validation, and audits its held-out predictions.
+
+    Classes are numbered in the order in which they appear, not by name.
+    """
 
     def __init__(
         self, features: Features, y: np.ndarray, units: Any, target: str, model: str
@@ -136,7 +142,7 @@ class CrossValidation:
         return run_audit(data, facts, groups, pos_label)
 
     def _retrain(self, biased: bool, _: object) -> Retrained:
-        """Try the fixes and probes in each fold, and join their predictions in the rows' order."""
+        """Fit each fix and diagnostic variant in every fold; join the held-out predictions."""
         X, each = self.features.X, []
         for number, (held_out, model) in enumerate(self._folds, 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
@@ -153,7 +159,7 @@ class CrossValidation:
         return Retrained(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
 
     def coefficients(self, audit: Audit) -> pd.DataFrame:
-        """The recommended model, fitted to all rows, in the file's own units."""
+        """Fit the model with the recommended fix to all rows; list its unscaled coefficients."""
         whole, X = UnwrappedModel.of(self._fit_to_all), self.features.X
         classifier = whole.classifier
         if fix := whole.fixes().get(str(audit.recommendation)):

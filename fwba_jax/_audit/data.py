@@ -22,7 +22,7 @@ _FEW_UNITS = 20
 
 
 class Unpredicted(NamedTuple):
-    """The labeled rows that have no usable prediction: their places, true classes and weights."""
+    """The labeled rows that have no usable prediction: their indices, true classes and weights."""
 
     rows: Codes
     truth: Codes
@@ -33,7 +33,7 @@ class Unpredicted(NamedTuple):
 class AuditData:
     """The audited rows. `truth` and `predicted` index `classes`, as do the columns of `scores`.
 
-    `keep` marks these rows among those that were given, and `missing` counts what the rest lack.
+    `keep` marks these rows among those that were given, and `missing` counts what the others lack.
     `units` numbers the rows that belong together, such as one patient's.
     """
 
@@ -57,7 +57,7 @@ class AuditData:
         missing: dict[str, int],
         scores: Scores | None,
     ) -> Self:
-        """From the true codes, predicted codes, weights and units of all the given `rows`."""
+        """Select by `keep` from `rows`: true and predicted classes, weights, and cluster IDs."""
         truth, predicted, weight, units = rows
         if not keep.any():
             raise Mistake("No row has a label, a prediction and a weight above zero.")
@@ -73,7 +73,7 @@ class AuditData:
 
     @property
     def independent_rows(self) -> float:
-        """The effective sample size, if the rows of a unit all say the same."""
+        """The effective sample size, counting each cluster of rows (such as a patient's) as one."""
         return effective_rows(unit_sums(self.weight, self.units))
 
     def units_of(self, rows: np.ndarray) -> Codes | None:
@@ -92,7 +92,7 @@ class AuditData:
         return self.shares(predicted, weight) - self.shares(self.truth, weight)
 
     def encode_each(self, predictions: Mapping[str, Any]) -> dict[str, Codes]:
-        """Other models' labels for all the given rows, as codes for the kept rows."""
+        """Convert each named vector of predicted labels to class codes, for the kept rows only."""
         return {name: codes_in(said, self.classes)[self.keep] for name, said in predictions.items()}
 
 
@@ -105,7 +105,10 @@ def prepare(
     names: tuple[str, str] = ("y_true", "y_pred"),
     units: Any = None,
 ) -> AuditData:
-    """Code the complete rows. Without `y_pred`, the largest logit is the prediction."""
+    """Encode true and predicted labels as integers for an audit, and drop incomplete rows.
+
+    Without `y_pred`, the class with the largest logit is the prediction.
+    """
     truth = encode(names[0], y_true)
     check_class_count(names[0], truth.names)
     weight, scored = as_weights(sample_weight, len(truth.codes)), np.ones(len(truth.codes), bool)
@@ -148,7 +151,7 @@ def prepare(
 
 
 def unit_codes(units: Any) -> Codes | None:
-    """A number for each unit. A row that names none is a unit by itself."""
+    """Number the clusters of rows (such as patients). A row with no ID is a cluster by itself."""
     if units is None:
         return None
     codes, names = encode("units", units)
@@ -156,7 +159,7 @@ def unit_codes(units: Any) -> Codes | None:
 
 
 def _few_units(weight: ByRow, units: Codes | None) -> list[str]:
-    """Refuse a single unit; and if there are few, or a few hold most rows, give a caution."""
+    """Warn if the rows fall into few independent clusters (such as patients); refuse just one."""
     sizes = unit_sums(weight, units)
     if units is None or (effective := effective_rows(sizes)) >= _FEW_UNITS:
         return []
@@ -172,7 +175,7 @@ def _few_units(weight: ByRow, units: Codes | None) -> list[str]:
 def complete_rows(
     absent: Mapping[str, np.ndarray], scope: str = ""
 ) -> tuple[np.ndarray, dict[str, int]]:
-    """From masks of what each row lacks: the rows that lack nothing, and each mask's count."""
+    """Return a mask of the rows that no mask in `absent` marks, and a count for each mask."""
     keep = ~np.any(list(absent.values()), axis=0)
     missing = {name: int(rows.sum()) for name, rows in absent.items()}
     if not keep.any():
@@ -182,7 +185,7 @@ def complete_rows(
 
 
 def _classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
-    """The true labels, the model's `known` classes, and predictions spelled in the labels' style.
+    """List the classes: true labels, `known` ones, and predictions spelled like the true labels.
 
     So a class that these rows happen to lack still counts, while "I cannot say" is no class.
     """

@@ -25,7 +25,10 @@ _ASSUMPTION = (
 def score_fields(
     audit: Findings, data: AuditData, recalibrated: Codes, positive: int
 ) -> dict[str, Any]:
-    """The bias that recalibrating removes; and for two classes, that of Proposition 1."""
+    """Compute the bias that recalibrating removes, and for two classes the Bayes-optimal bias.
+
+    The second is Proposition 1 of Leino et al. Both are returned as fields of `Findings`.
+    """
     rest, (low, high) = float(data.biases(recalibrated)[positive]), audit.bias_interval
     found = {
         "threshold_bias": audit.bias - rest,
@@ -49,9 +52,10 @@ def score_fields(
 
 
 def offset_fields(data: AuditData, model: Linear, positive: int) -> dict[str, Any]:
-    """A linear model's score midway between the class means, in within-class standard deviations.
+    """Compute a linear model's score midway between the class means, and each feature's part.
 
-    With equal classes it should be 0. It is the intercept plus a term for each feature.
+    The score is in within-class standard deviations, and with equal classes should be 0. It is the
+    intercept plus a term for each feature. The results are fields of `Findings`.
     """
     own = np.array([label == data.classes[positive] for label in model.classes])
     contrast = np.where(own, 1, -1 / (len(own) - 1))
@@ -89,7 +93,7 @@ def offset_fields(data: AuditData, model: Linear, positive: int) -> dict[str, An
 
 
 def _class_distance(y: np.ndarray, scores: ByRow, data: AuditData) -> tuple[float, float]:
-    """The distance D at which Phi(D / sqrt 2) is the scores' ROC area; and DeLong's error of it."""
+    """Estimate the classes' separation D, where Phi(D / sqrt 2) is the AUC, and DeLong's error."""
     weight, influence = data.weight, np.zeros(len(y))
 
     def share_beaten(own: np.ndarray) -> tuple[float, ByRow]:

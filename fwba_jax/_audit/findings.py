@@ -51,7 +51,7 @@ class Flag:
 
 @dataclass(frozen=True)
 class BlindSpot:
-    """The `share` of all rows or of a `group` with no prediction, and the worst bias possible."""
+    """The `share` of rows with no prediction, overall or in a `group`; the bias they may hide."""
 
     label: Any
     group: Any
@@ -63,7 +63,10 @@ class BlindSpot:
 
 @dataclass(frozen=True, kw_only=True)
 class Amplification:
-    """The published metrics for the groups of one column; `p_value` tests for equal biases."""
+    """Bias amplification metrics for one group column: Wang and Russakovsky's, and Zhao's.
+
+    `p_value` tests whether all the groups have the same bias.
+    """
 
     by: str
     p_value: float | None = None
@@ -77,7 +80,7 @@ class Amplification:
 
 @dataclass(frozen=True)
 class Contribution:
-    """A feature's part of the offset: its weight times its value midway between the classes."""
+    """A feature's part of a linear score midway between the classes: its weight times its value."""
 
     feature: str
     offset: float
@@ -119,7 +122,10 @@ class Fix:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Findings:
-    """The fields of an `Audit`. One that is added needs a plain default, for older pickles."""
+    """Everything that an audit measured and concluded: the fields of an `Audit`.
+
+    A new field needs a plain default, so that older pickles still load.
+    """
 
     rows: int
     rows_left_out: int
@@ -180,7 +186,7 @@ class Findings:
 
     @property
     def total_bias(self) -> float:
-        """The total variation between predicted and true shares; or the sum of each label's."""
+        """Total variation between predicted and true class shares; if multi-label, sum |bias|."""
         biases = [rates.bias or 0 for rates in self.classes]
         return float(total_variation(np.array(biases))) * (1 + self.multilabel)
 
@@ -191,7 +197,7 @@ class Findings:
         return bool(self.flags) and any(p * len(chances) < LEVEL for p in chances)
 
     def toward_positive(self, flag: Flag) -> Flag:
-        """A finding on the other of two classes, restated for the positive one."""
+        """Restate a bias toward the negative class as the opposite bias toward the positive one."""
         if not self.is_binary or flag.label == self.positive:
             return flag
         (low, high), shares = flag.bias_interval, (1 - flag.prior, 1 - flag.predicted_rate)

@@ -44,7 +44,7 @@ _GROUPS = (
 
 
 class _Rates(NamedTuple):
-    """Rates among the labelled rows, with a row for each group and a column for each class."""
+    """Bias, recall and F1 on the labelled rows, each as an array of [group, class]."""
 
     bias: np.ndarray
     recall: np.ndarray
@@ -98,7 +98,7 @@ def _accuracy_change(outcome: Outcome) -> str:
 
 
 def _labels_change(outcome: Outcome) -> str:
-    """For several labels a row: their total bias and their mean F1, before and after."""
+    """Say how a multi-label correction changes the labels' total bias and their mean F1."""
     was, now = _before_and_after(outcome)
     before, after = (100 * np.abs(rates.bias).sum() for rates in (was, now))
     return (
@@ -108,7 +108,7 @@ def _labels_change(outcome: Outcome) -> str:
 
 
 def _recall_loss(outcome: Outcome) -> Iterator[str]:
-    """A sentence, if a class that is rarer than most loses much of its recall."""
+    """Yield a warning sentence if the correction costs a rare class much of its recall."""
     correction = outcome.correction
     was, now = (each.recall[0] for each in _before_and_after(outcome))
     is_rare = correction.prior < 0.5 / (2 if correction.per_label else len(correction.classes))
@@ -174,7 +174,7 @@ def _groups_section(outcome: Outcome) -> Section:
 
 
 def _before_and_after(outcome: Outcome, *, by_group: bool = False) -> tuple[_Rates, _Rates]:
-    """The rates of the model's own choices and of the corrected ones. A label counts as a class."""
+    """Compute bias, recall and F1 per class (or label), before and after the correction."""
     several = bool(outcome.correction.per_label)
     classes = 2 if several else len(outcome.correction.classes)
 
@@ -186,7 +186,7 @@ def _before_and_after(outcome: Outcome, *, by_group: bool = False) -> tuple[_Rat
 
 
 def _rates(rows: Rows, chosen: np.ndarray, classes: int, by_group: bool) -> np.ndarray:
-    """The fields of `_Rates`, stacked; NaN where one is undefined."""
+    """Stack the bias, recall and F1 of the predictions `chosen`, by group and class, or NaN."""
     groups = rows.groups if by_group else None
     group, count = (groups.codes, len(groups.names)) if groups else (0 * chosen, 1)
     known, weight = (rows.truth >= 0) & (group >= 0), rows.judged_weight

@@ -22,7 +22,7 @@ _SLOW_SCORES = 5_000_000  # entries, from which an audit says what it is doing
 
 
 class Trial(NamedTuple):
-    """A fix's results, with the counts behind them: over all rows, and for any groups."""
+    """A bias fix's measured results, with the counts behind them, overall and by group."""
 
     fix: Fix
     overall: Tally
@@ -31,13 +31,13 @@ class Trial(NamedTuple):
 
 
 def progress(data: AuditData, step: str) -> Any:
-    """A function that logs how far `step` has come; or None, for scores that take no time."""
+    """Return a callback that logs the progress of `step`; None if the score matrix is small."""
     is_slow = data.scores is not None and data.scores.size > _SLOW_SCORES
     return (lambda text: log.info("%s. %s.", step, text)) if is_slow else None
 
 
 def corrected(data: AuditData, grouping: Grouping | None = None) -> Codes:
-    """Each row's class under a `Correction` fitted to the other folds, for each group if given."""
+    """Predict each row's class by a `Correction` fitted to the other folds, per group if given."""
     assert data.scores is not None
     groups = grouping and Coded(grouping.actual.codes[data.keep], grouping.actual.names)
     report = progress(data, f"Trying {'match-groups' if grouping else 'match-prior'}")
@@ -46,7 +46,7 @@ def corrected(data: AuditData, grouping: Grouping | None = None) -> Codes:
 
 
 def recall_class(data: AuditData, positive: int, was_chosen: bool) -> int | None:
-    """The class whose recall is reported: the user's, or the rarer of two. None means the mean."""
+    """Choose the class whose recall is reported: the user's, or the rarer of two; None for mean."""
     if len(data.classes) > 2:
         return None
     other_is_rare = data.prior[1 - positive] < 0.8 * data.prior[positive]
@@ -61,7 +61,7 @@ def assess(
     recall_of: int | None,
     grouping: Grouping | None,
 ) -> Trial:
-    """Compare the classes that a fix predicts with the truth, and with the model's own."""
+    """Measure the bias, accuracy, recall and precision of `after`, the predictions of a fix."""
     right, weight, units = after == data.truth, data.weight, data.units
     overall = Tally.from_rows(data, None, after)
 

@@ -46,7 +46,7 @@ def quoted(label: Any) -> str:
 
 
 def names(labels: Sequence[Any], last: str, most: int = 3) -> str:
-    """Labels in a sentence: "a", "b" or "c"; and of more than `most`, how many are left out."""
+    """Join labels for a sentence, as in "a", "b" or "c"; those beyond `most` are only counted."""
     words = [quoted(label) for label in labels[:most]]
     words += [counted(len(labels) - most, "other")] * (len(labels) > most)
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
@@ -57,7 +57,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def shown(label: Any) -> str:
-    """A user's text, with control characters spelled out so that no terminal obeys them."""
+    """Return a label as text, with control characters escaped so that no terminal obeys them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
@@ -67,7 +67,7 @@ def percent(share: float | None, interval: Interval | None = None) -> str:
 
 
 def signed(value: float | None, interval: Interval | None = None, unit: float = 100) -> str:
-    """A difference with its sign and interval, by default in points: "+2.0 (-0.5 to +4.5)"."""
+    """Format a difference and interval, by default in percentage points: "+2.0 (-0.5 to +4.5)"."""
     if value is None:
         return "undefined"
     numbers = value, *(interval or ())
@@ -77,5 +77,5 @@ def signed(value: float | None, interval: Interval | None = None, unit: float = 
 
 
 def _digits(share: float) -> int:
-    """The decimals for a percentage: one, or as many as keep a rare class's from being 0.0."""
+    """Choose how many decimals a percentage gets: one, or more if it would print as 0.0."""
     return 1 if not 1e-6 < abs(share) < 0.001 else 2 if abs(share) >= 0.0001 else 4

@@ -17,7 +17,7 @@ _FEWEST_UNITS = 4  # fewer cannot give a significant bias, even if every row is 
 def blind_spots(
     data: AuditData, overall: Tally, tallies: Sequence[tuple[Grouping, Tally]], positive: int
 ) -> list[BlindSpot]:
-    """The worst bias that the rows without a prediction allow, over all rows and in each group."""
+    """Find the worst bias that rows without a prediction could hide, overall and in each group."""
     rows, truth, weight = data.unpredicted
     found: list[BlindSpot] = []
     for grouping, tally in [(None, overall), *tallies] if len(rows) else ():
@@ -33,7 +33,7 @@ def blind_spots(
 
 
 def gate_failures(audit: Findings, max_bias: float) -> tuple[list[str], list[str]]:
-    """Phrases for each bias that is significantly over the limit, and for what may hide one."""
+    """Describe the biases significantly over `max_bias`, and the gaps in data that may hide one."""
     if audit.no_verdict:
         return [], ["there is no verdict until --missing says how to read the labels"]
     over = [
@@ -56,9 +56,10 @@ def gate_failures(audit: Findings, max_bias: float) -> tuple[list[str], list[str
 def _worst_case(
     tally: Tally, group: int, unseen: np.ndarray, z: float, positive: int
 ) -> tuple[int, float, Interval]:
-    """The class that could be most biased in a group, if all its `unseen` rows got it or none did.
+    """Find the class whose bias in a group could be largest, given the rows with no prediction.
 
-    `unseen` is the weight of each true class among them. The bias and its interval follow.
+    `unseen` is those rows' weight by true class; the class is predicted for all of them or for
+    none. Returns the class, its bias and the interval.
     """
     moves = np.array([unseen.sum() - unseen, -unseen])
     sizes = np.abs(tally.said[group] - tally.true[group] + moves)

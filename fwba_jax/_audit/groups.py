@@ -16,7 +16,7 @@ _MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 
 
 class Grouping(NamedTuple):
-    """Rows divided `by` a column: each row's group, its predicted one, and each training row's."""
+    """A split of rows into groups by one attribute: true, predicted, and training rows' groups."""
 
     by: str
     actual: Coded
@@ -26,7 +26,7 @@ class Grouping(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        """Whether its groups are too small to say how they are linked to the classes."""
+        """Whether the groups are too many and too small for their class shares to be estimated."""
         count = int(np.count_nonzero(np.bincount(self.actual.codes + 1)[1:]))
         return count > _MANY_GROUPS and len(self.actual.codes) < _FEWEST_ROWS_EACH * count
 
@@ -50,7 +50,7 @@ def columns_of(groups: Any) -> dict[str, Any]:
 
 
 def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping], list[str]]:
-    """A grouping for each column, one more for several crossed, and notes for the user."""
+    """Split the rows by each group column and by their intersection; also return notes to show."""
     columns, trained = columns_of(groups), list(columns_of(training).values())
     if predicted is not None:
         if len(columns) != 1:
@@ -84,7 +84,7 @@ def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping
 
 
 def grouping_to_fix(found: Sequence[Grouping]) -> tuple[Grouping | None, list[str]]:
-    """The groups that a fix would give their own offsets: all columns crossed. Else why none."""
+    """Choose the groups for a per-group fix: all columns' intersection; else None and a reason."""
     if found and (found[-1].is_binned or found[-1].is_sparse):
         why = "quartiles of a number" if found[-1].is_binned else "too small"
         return None, [f"No fix for each group was tried, since the groups are {why}."]
@@ -99,7 +99,7 @@ def _is_a_measurement(grouping: Grouping) -> bool:
 
 
 def _quartiles(columns: list[Coded]) -> list[Coded]:
-    """Numeric columns cut into four groups, all at the quartiles of the first."""
+    """Bin numeric columns into four groups, all at the quartiles of the first column."""
     values = [np.append(np.array(names, float), np.nan)[codes] for codes, names in columns]
     cuts = np.unique(np.nanquantile(values[0], [0.25, 0.5, 0.75]))
     names = [f"up to {cuts[0]:.6g}"]
@@ -109,7 +109,7 @@ def _quartiles(columns: list[Coded]) -> list[Coded]:
 
 
 def _crossed(columns: list[Coded]) -> Coded:
-    """A group for each combination of the columns' groups that occurs."""
+    """Intersect group columns: make a group for each combination of their values that occurs."""
     table = np.column_stack([column.codes for column in columns])
     whole, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
     kinds, codes[whole] = np.unique(table[whole], axis=0, return_inverse=True)

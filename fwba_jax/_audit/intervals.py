@@ -20,9 +20,9 @@ Z95 = float(ndtri(0.975))
 
 
 class Discordant(NamedTuple):
-    """The counts of a paired test: of `rows`, those `gained` by one side and those `lost`.
+    """McNemar's paired counts: of `rows`, those true only in the new condition, or only the old.
 
-    For a class's bias, they are its false positives and its false negatives.
+    For a class's bias, `gained` counts its false positives, and `lost` its false negatives.
     """
 
     gained: Any
@@ -33,27 +33,34 @@ class Discordant(NamedTuple):
     def from_sums(
         cls, gained: Any, lost: Any, squares: Any, total: Any, all_squares: Any
     ) -> "Discordant":
-        """From sums of weights, and of squared weights over the discordant rows and over all."""
+        """Convert weighted counts to effective unweighted counts with the same variance.
+
+        `squares` sums the squared weights of the discordant rows, and `all_squares` those of all
+        rows.
+        """
         with np.errstate(invalid="ignore", divide="ignore"):
             discordant = squares > 1e-18  # a unit's weights may cancel only up to rounding
             size = np.where(discordant, np.divide(squares, gained + lost), all_squares / total)
             return cls(gained / size, lost / size, total / size)
 
     def estimate(self, place: Any = (), z: float = Z95) -> tuple[float, Interval]:
-        """The difference of shares and its interval, at this place of the tables."""
+        """Return (gained - lost) / rows and its interval, at the index `place` of the counts."""
         gained, lost, rows = (float(part[place]) for part in self)
         return (gained - lost) / rows, difference_interval(gained, lost, rows, z)
 
 
 def unit_sums(values: np.ndarray, units: Codes | None) -> np.ndarray:
-    """The sum of each unit's rows; without units, the rows themselves."""
+    """Sum the values in each cluster of rows (such as a patient); unchanged if `units` is None."""
     return values if units is None else np.bincount(units, values)
 
 
 def unit_sums_by_cell(
     cells: Codes, values: np.ndarray, units: Codes | None
 ) -> tuple[Codes, np.ndarray]:
-    """Sum the values that share both a unit and a cell of some table, and give each sum's cell."""
+    """Sum values by cluster of rows and by table entry; return each sum's entry, and the sums.
+
+    `cells` gives each value's flat index in a table, and `units` its cluster (such as a patient).
+    """
     if units is None:
         return cells, values
     count = units.max(initial=0) + 1
@@ -90,7 +97,7 @@ def least_size(interval: Interval) -> float:
 
 
 def z_for(tests: int) -> float:
-    """The normal quantile at which so many intervals all hold at 95%, by Bonferroni's rule."""
+    """Return the normal quantile at which `tests` intervals hold jointly at 95%, by Bonferroni."""
     return float(-ndtri(LEVEL / 2 / tests))
 
 
@@ -112,5 +119,5 @@ def difference_interval(gained: float, lost: float, n: float, z: float = Z95) ->
 
 
 def p_value(gained: Any, lost: Any) -> Any:
-    """McNemar's test of no difference. It is under 0.05 just when Tango's interval excludes 0."""
+    """Return McNemar's p-value, which is under 0.05 just when Tango's interval excludes 0."""
     return 2 * ndtr(-np.abs(gained - lost) / np.sqrt(np.maximum(gained + lost, 1e-9)))

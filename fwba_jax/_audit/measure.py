@@ -20,7 +20,7 @@ _RESAMPLES = 1000
 
 
 def measure(data: AuditData, groupings: Sequence[Grouping], pos_label: Any) -> Findings:
-    """The findings that need only true and predicted labels."""
+    """Measure accuracy and bias, overall, by class and by group, from predicted labels alone."""
     overall, classes = Tally.from_rows(data), data.classes
     rows, bias = overall.rows[0], overall.bias[0]
     if (present := np.count_nonzero(rows)) < 2:
@@ -62,7 +62,7 @@ def bias_fields(
     tallies: Sequence[tuple[Grouping, Tally]],
     keep: np.ndarray,
 ) -> dict[str, Any]:
-    """The fields that give each class's and each group's bias, and the tests of them."""
+    """Compute each class's and group's bias and its significance, as fields of `Findings`."""
     # Of many classes one will stand out by chance, so their intervals hold all together.
     z, recall, by_class = z_for(overall.tested.sum()), overall.recall[0], []
     for code, (name, rows) in enumerate(zip(classes, overall.rows[0].tolist(), strict=True)):
@@ -93,7 +93,7 @@ def bias_fields(
 def amplification_fields(
     audit: Findings, data: AuditData, groupings: Sequence[Grouping], train_labels: Any
 ) -> tuple[dict[str, Any], list[str]]:
-    """The published metrics of amplification for each grouping, as fields; and notes on them."""
+    """Compute the bias amplification metrics (A to T, T to A, Zhao's) per grouping, with notes."""
     if not groupings:
         return {}, []
     source = "audited" if groupings[0].in_training is None else "training"

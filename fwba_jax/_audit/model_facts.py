@@ -23,9 +23,10 @@ class Linear(NamedTuple):
 
 
 class Retrained(NamedTuple):
-    """The labels that retrained versions of the model predict for the audited rows, by name.
+    """The labels that retrained versions of a model predict for the audited rows, by version.
 
-    `probes` test a cause: they are "refit" unchanged, "centered", and "unweighted".
+    `fixes` are bias mitigations. `probes` test for a cause of bias: "refit" is retrained as it
+    was, "centered" on centered features, and "unweighted" without class weights.
     """
 
     fixes: Mapping[str, Any] = {}
@@ -40,7 +41,7 @@ class ModelFacts:
     Attributes:
         train_counts: The number of training rows of each label, if the model recorded them.
         weighting: The name and the value of a setting that weighs the classes.
-        retrain: Takes whether there is a bias to fix, and the class shares to aim at, if any.
+        retrain: Retrains the model, given whether it is biased and any class shares to aim at.
         commands: What the user would type to apply each fix of the scores, by the fix's name.
         has_probabilities: Whether the scores' scale means anything; an SVM's does not.
     """

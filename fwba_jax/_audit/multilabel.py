@@ -49,7 +49,7 @@ def audit_labels(
     sample_weight: Any,
     units: Any,
 ) -> Audit:
-    """Audit matrices with a column for each label. A missing cell is left out of its label only."""
+    """Audit a multi-label model's matrices. A missing entry drops its row for that label only."""
     names, labels, notes = _prepare(y_true, y_pred, scores, kind, sample_weight, units)
     found, group_notes = groupings(groups, None, None)
     own = [
@@ -94,7 +94,7 @@ def audit_labels(
 def _prepare(
     y_true: Any, y_pred: Any, scores: Any, kind: Kind | None, sample_weight: Any, units: Any
 ) -> tuple[list[Any], list[AuditData], list[str]]:
-    """The labels' names, each label's rows as two classes, and notes for the user."""
+    """Split multi-label data into a binary problem per label; return names, problems and notes."""
     if not all(has_several_labels(each) for each in (y_pred, scores) if each is not None):
         raise Mistake(
             "The true labels are a matrix, which means several labels a row, so the predictions "
@@ -130,14 +130,14 @@ def _prepare(
 
 
 def _in_order_of(columns: Any, labels: Any) -> tuple[list[Any], np.ndarray]:
-    """The labels' names and their matrix of 0, 1 and -1 (missing), ordered as `columns` are."""
+    """Return the label names and a matrix of 0, 1 and -1 (missing), in the order of `columns`."""
     found = label_matrix(labels, column_names(columns), np.shape(columns)[1])
     assert found is not None
     return found
 
 
 def _cell_weights_and_units(labels: Sequence[AuditData]) -> tuple[np.ndarray, Codes]:
-    """For every label's cells, end to end. A row's cells are not independent, so it is a unit."""
+    """Concatenate all labels' row weights and cluster IDs. One row's labels share a cluster."""
     units = [np.flatnonzero(data.keep) if data.units is None else data.units for data in labels]
     return np.concatenate([data.weight for data in labels]), np.concatenate(units)
 
@@ -145,7 +145,7 @@ def _cell_weights_and_units(labels: Sequence[AuditData]) -> tuple[np.ndarray, Co
 def _blind_spots(
     names: list[Any], labels: list[AuditData], found: list[Grouping], own: list[list[Tally]]
 ) -> list[BlindSpot]:
-    """Over all rows and in each group, the blind spot of the label that could be most biased."""
+    """Find the label whose missing predictions could hide most bias, overall and in each group."""
     worst: dict[Any, BlindSpot] = {}
     for name, data, (overall, *by_group) in zip(names, labels, own, strict=True):
         for spot in blind_spots(data, overall, list(zip(found, by_group, strict=True)), 1):
@@ -162,7 +162,7 @@ def _assess(
     positive: int,
     grouping: Grouping | None,
 ) -> fixes.Trial:
-    """A fix's results. Accuracy is that of all cells; recall, precision and F1 are label means."""
+    """Measure a multi-label fix: accuracy over all entries; mean recall, precision, F1 by label."""
     pairs = list(zip(labels, after, strict=True))
     overall = Tally.of_labels([Tally.from_rows(data, None, codes) for data, codes in pairs])
     by_group = grouping and Tally.of_labels(
@@ -188,7 +188,7 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _with_cause(audit: Findings, names: list[Any], labels: list[AuditData]) -> Findings:
-    """Name a moved threshold, or the labels' rarity, if either explains most of the bias."""
+    """Add the cause of a multi-label bias to an audit: a moved threshold, rarity, or unknown."""
     flagged = [(labels[names.index(flag.label)], flag.bias) for flag in audit.overall_flags]
     if not flagged:
         return audit

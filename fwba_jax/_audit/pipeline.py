@@ -25,7 +25,7 @@ _MOST_CLASSES_TO_CORRECT = 2000
 def run_audit(
     data: AuditData, model: ModelFacts, groups: Any, pos_label: Any, predicted_groups: Any = None
 ) -> Audit:
-    """Audit prepared rows of one label each, whether they came from Python or from a file."""
+    """Audit single-label predictions: measure the bias, try fixes, name the cause, recommend."""
     trained = {f"train {by}": column for by, column in columns_of(model.train_groups).items()}
     check_aligned(train_labels=model.train_labels, **trained)
     found, group_notes = groupings(groups, predicted_groups, model.train_groups)
@@ -69,7 +69,7 @@ def run_audit(
 
 
 def conclude(audit: Findings, trials: Mapping[str, Trial]) -> Audit:
-    """The finished audit, with its recommendation."""
+    """Turn the findings into an `Audit`, with the fix that is recommended among the `trials`."""
     if audit.significant and not audit.cause:
         evidence = "Over all rows there is no clear bias; it is within the groups."
         audit = replace(audit, cause="unexplained", evidence=evidence)
@@ -93,7 +93,7 @@ def _try_fixes(
     recall_of: int | None,
     can_correct: bool,
 ) -> tuple[Findings, dict[str, Trial]]:
-    """Measure the retrained models, and the corrections of the scores that may be needed too."""
+    """Measure the bias and accuracy of each retrained model and, if needed, of corrected scores."""
     if not retrained and not can_correct:
         return audit, {}
     grouping, notes = grouping_to_fix(found)
@@ -129,6 +129,6 @@ def _train_counts(data: AuditData, model: ModelFacts) -> np.ndarray | None:
 
 
 def _says_more_than_labels(scores: np.ndarray) -> bool:
-    """Whether the scores are more than the predicted labels written another way, as 0 and 1."""
+    """Whether the scores are graded, and not just the predicted labels written as 0 and 1."""
     some = scores[: max(100, 20_000 // scores.shape[1])]
     return len(np.unique(some - some.max(axis=1, keepdims=True))) > 2

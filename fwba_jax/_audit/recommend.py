@@ -17,7 +17,7 @@ _MOST_UNPREDICTED = 0.05
 
 
 def recommend(audit: Findings, trials: Mapping[str, Trial]) -> str | None:
-    """A fix's name; "none" to change nothing; or None if the rows cannot decide, or a user must."""
+    """Name the bias fix to use; "none" to change nothing; None if in doubt, or up to the user."""
     if audit.cause in ("swapped-labels", "no-skill", *DELIBERATE_CAUSES) or is_blind(audit):
         return None
     small = all(_is_negligible(flag) for flag in audit.overall_flags)
@@ -40,7 +40,7 @@ def recommend(audit: Findings, trials: Mapping[str, Trial]) -> str | None:
 
 
 def effective(trials: Mapping[str, Trial]) -> list[Trial]:
-    """In order of preference, the fixes for all rows that remove the bias."""
+    """List the fixes, other than per-group ones, that at least halve the bias; preferred first."""
     tried = [trials[name] for name in _PREFERENCE if name in trials]
     return [trial for trial in tried if _halves(trial.overall, trials["none"].overall)]
 
@@ -52,7 +52,7 @@ def keeps_accuracy(fix: Fix) -> bool:
 
 
 def is_blind(audit: Findings) -> bool:
-    """Whether the rows that lack a prediction are many, and enough to overturn any finding."""
+    """Whether so many rows lack a prediction that they could overturn the audit's findings."""
     seen = max((least_size(flag.bias_interval) for flag in audit.overall_flags), default=0)
     unseen = [spot.share for spot in audit.blind_spots if spot.by is None]
     return max(unseen, default=0) > max(_MOST_UNPREDICTED, seen)
@@ -64,7 +64,7 @@ def needs_group_fix(audit: Findings) -> bool:
 
 
 def neglected_classes(audit: Findings) -> list[Rates]:
-    """The classes that are hardly ever predicted; or if rare, under half as often as they occur."""
+    """List the classes hardly ever predicted; or if rare, under half as often as they occur."""
 
     def is_neglected(prior: float, predicted: float, is_clear: bool) -> bool:
         return not predicted or (is_clear and predicted < prior * (0.5 if prior < 0.1 else 0.1))
@@ -79,14 +79,14 @@ def neglected_classes(audit: Findings) -> list[Rates]:
 
 
 def screened_classes(audit: Findings) -> list[Rates]:
-    """The rare classes that are clearly over-predicted, as a model that screens for them does."""
+    """List the rare classes that are significantly over-predicted, as by a screening test."""
     rare = 1 / 3 if audit.is_binary or audit.multilabel else 0.5 / len(audit.classes)
     over = {flag.label for flag in audit.overall_flags if flag.bias > 0}
     return [r for r in audit.classes if r.label in over and r.rows and (r.prior or 0) < rare]
 
 
 def lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
-    """The screened classes of which a fix would find notably fewer, and their outcomes."""
+    """List the rare, over-predicted classes whose recall a fix lowers notably, before and after."""
     after = {outcome.label: outcome for outcome in fix.classes}
     pairs = [(r, after[r.label]) for r in screened_classes(audit) if r.label in after]
     losses = [((r.recall or 0) - (outcome.recall or 0), r, outcome) for r, outcome in pairs]
@@ -109,7 +109,10 @@ def _is_negligible(flag: Flag) -> bool:
 
 
 def _is_worthwhile(audit: Findings, fix: Fix, bias_is_small: bool) -> bool:
-    """Against a bias that is slight, or is the price of accuracy, a fix must clearly gain."""
+    """Whether a fix is worth recommending: it does no harm, and gains accuracy where it must.
+
+    It must clearly gain if the bias is small, or is one that an accurate classifier would have too.
+    """
     if audit.is_binary and fix.accuracy_change <= 0 and (rare := neglected_classes(audit)):
         # Beside so rare a class any fix keeps the accuracy, so this one must find more of it.
         after = next(each.recall for each in fix.classes if each.label == rare[0].label)
@@ -121,10 +124,10 @@ def _is_worthwhile(audit: Findings, fix: Fix, bias_is_small: bool) -> bool:
 
 
 def _is_harmless(audit: Findings, fix: Fix) -> bool:
-    """Whether it keeps the accuracy, and the recall of any class that may be screened for."""
+    """Whether a fix keeps the accuracy, and the recall of any rare, over-predicted class."""
     none = audit.fixes[0]
-    if audit.multilabel:  # most cells are 0, so their accuracy rewards predicting nothing
+    if audit.multilabel:  # most entries are 0, so accuracy rewards predicting nothing
         finds_as_many = (fix.recall or 0) > (none.recall or 0) - NOTABLE_RECALL
         return finds_as_many and (fix.f1 or 0) > (none.f1 or 0) - ONE_POINT
-    # An offset is a fault of training, so nobody chose the class that it favors.
+    # An intercept that fails to cancel the features is a fault of training, not anybody's choice.
     return keeps_accuracy(fix) and (audit.cause == "offset" or not lost_recall(audit, fix))

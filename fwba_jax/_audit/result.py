@@ -24,7 +24,7 @@ class Audit(Findings):
     """
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field, as plain values."""
+        """Return the audit's fields and its advice as a dict of plain values."""
         main, details, command = advise(self)
         advice = " ".join([main, *details, *[f"To apply it: {command}"] * bool(command)])
         return {"format": FORMAT, **asdict(self), "advice": advice, "command": command}
@@ -33,11 +33,11 @@ class Audit(Findings):
         return json.dumps(self.to_dict(), indent=2, default=str, allow_nan=False)
 
     def to_html(self) -> str:
-        """The report: one page, with its plots inside it."""
+        """Return the audit's report as one HTML page, with its plots embedded."""
         return report.page({"": self})
 
     def save(self, path: str | Path) -> None:
-        """Write a `.json` or an `.html` file."""
+        """Save the audit as JSON or an HTML report, by the suffix `.json` or `.html` of `path`."""
         writers = {".json": self.to_json, ".html": self.to_html}
         path = Path(path)
         content = look_up("file type", path.suffix.lower(), writers)()
@@ -48,6 +48,6 @@ class Audit(Findings):
         return report.text(self)
 
     def _repr_html_(self) -> str:
-        """The page for a notebook, in a frame so that its styles and the notebook's stay apart."""
+        """Show the report in a notebook, in an iframe so that their styles stay apart."""
         style = "width: 100%; height: 40em; border: 0"
         return f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="{style}"></iframe>'

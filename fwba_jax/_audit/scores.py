@@ -26,7 +26,7 @@ class LabeledLogits(NamedTuple):
 def logits_by_label(
     scores: Any, y_true: Any, y_pred: Any, kind: Kind | None, likely: Any = None, named: Any = None
 ) -> LabeledLogits:
-    """Read scores of any kind.
+    """Convert probabilities, logits or losses to logits, with each column named by its class.
 
     A lone column is the score of the class `named`; else of the class whose predictions it is
     highest for; else of the `likely` class, or the one that sorts last.

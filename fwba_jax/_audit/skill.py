@@ -11,7 +11,7 @@ _MOST_ENTRIES = 4_000_000
 
 
 class Skill:
-    """How the true labels go with the predicted ones, and with the ranks of any scores."""
+    """Tests of whether a model beats chance, and of whether its class labels are swapped."""
 
     def __init__(self, data: AuditData) -> None:
         self._data, self._found = data, _associations(data)
@@ -38,7 +38,7 @@ class Skill:
 
     @property
     def is_absent(self) -> bool:
-        """Whether no skill shows, on rows enough to rule out all but a slight one."""
+        """Whether the model fails to beat chance, on enough rows to allow only slight skill."""
         data, found = self._data, self._found
         varied = data.scores is not None or data.shares(data.predicted).max() < 0.95
         slight = any(each.correlation + 2 * each.error < _SLIGHT for each in found[-1:])
@@ -46,7 +46,7 @@ class Skill:
 
 
 class _Association:
-    """The correlation between the true labels and `strength`, a model's vote by row and class."""
+    """The correlation of the true labels with `strength`, a model's support by row and class."""
 
     def __init__(self, strength: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> None:
         share = weight / weight.sum()
@@ -93,7 +93,7 @@ class _Association:
 
 
 def _associations(data: AuditData) -> list[_Association]:
-    """The true labels' association with the predicted ones, and with the ranks of any scores."""
+    """Correlate the true labels with the predicted ones, and with the ranks of any scores."""
     classes, n = len(data.classes), len(data.truth)
     rows, weight = np.random.default_rng(0).permutation(n), data.weight
     if (

@@ -27,7 +27,7 @@ from fwba_jax._io.inputs import Inputs
 
 
 class Pair(NamedTuple):
-    """Two models compared: the `second` less the `first`, on the `rows` that both predict."""
+    """Bias and accuracy of model `second` minus those of `first`, on `rows` that both predict."""
 
     first: str
     second: str
@@ -41,7 +41,10 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """One audit, whose name is empty; or one for each column of predictions, compared in pairs."""
+    """The result of `fwba audit`: an audit per prediction column, and their pairwise comparisons.
+
+    A lone audit has the name "".
+    """
 
     audits: dict[str, Audit]
     pairs: Sequence[Pair] = ()
@@ -64,7 +67,7 @@ class Report:
         return report.page(self.audits, _comparison(self.pairs) if self.pairs else None)
 
     def gate_failure(self, max_bias: float) -> str | None:
-        """Why the audit fails `--max-bias`: a bias is over it, or could be unseen. Else None."""
+        """Say why `--max-bias` fails (a bias is over it, or could be hidden); None if it passes."""
         over, unseen = list[str](), list[str]()
         for name, audit in self.audits.items():
             large, hidden = gate_failures(audit, max_bias)
@@ -76,7 +79,7 @@ class Report:
 
 
 def audit_table(inputs: Inputs, *, model: str, ignore: Sequence[str], coefficients: bool) -> Report:
-    """Audit the predictions or scores. With neither, train `model` on the other columns."""
+    """Audit a file's predictions or scores. With neither, train `model` on its other columns."""
     if not inputs.predictions and inputs.scores is None:
         from fwba_jax._audit.cross_validation import audit_by_training  # slow to import
 
@@ -106,7 +109,7 @@ def audit_table(inputs: Inputs, *, model: str, ignore: Sequence[str], coefficien
 def _read_scores(
     inputs: Inputs, scores: pd.DataFrame, predicted: Any, facts: ModelFacts
 ) -> tuple[pd.DataFrame, ModelFacts]:
-    """The logits; and the facts, with notes on how they were read and the commands of fixes."""
+    """Convert a file's scores to logits; add notes on that, and the fix commands, to `facts`."""
     read = logits_by_label(
         scores, inputs.y, predicted, inputs.kind, inputs.positive, inputs.score_of
     )
@@ -120,7 +123,7 @@ def _read_scores(
 
 
 def _unless_readings_disagree(audit: Audit, inputs: Inputs, name: str) -> Audit:
-    """Withhold the verdict if it would be another with a marker such as NA read as a label."""
+    """Withhold an audit's verdict if it depends on whether a value such as NA is a real label."""
     other = inputs.other_reading
     if other is None or name not in other.predictions:
         return audit
@@ -152,7 +155,7 @@ def _unless_readings_disagree(audit: Audit, inputs: Inputs, name: str) -> Audit:
 
 
 def _compare_in_pairs(models: Mapping[str, AuditData], positive: Any) -> list[Pair]:
-    """Each pair of models, with intervals that are widened to hold for all the pairs at once."""
+    """Compare each pair of models in bias and accuracy, with Bonferroni-corrected intervals."""
     couples, found = list(combinations(models, 2)), []
     for names in couples:
         second, first = both = [models[name] for name in names[::-1]]

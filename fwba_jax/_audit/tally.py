@@ -24,10 +24,11 @@ from fwba_jax.metrics._joint import check_pairs
 
 
 class Tally(NamedTuple):
-    """Margins of the table P[group, true, predicted], which is itself too large for many classes.
+    """Each class's true, predicted and correct counts in each group: a confusion table's margins.
 
-    Each is an array of [group, class]. `rows` counts the class's rows. `total`, `true`, `said` and
+    Fields are [group, class] arrays. `rows` counts the class's rows. `total`, `true`, `said` and
     `hits` are the weights of the group, the class's rows, its predictions and its right ones.
+    The full table P[group, true, predicted] would be too large for many classes.
     """
 
     rows: np.ndarray
@@ -42,7 +43,7 @@ class Tally(NamedTuple):
     def from_rows(
         cls, data: AuditData, groups: Coded | None = None, predicted: Codes | None = None
     ) -> "Tally":
-        """Of the model's own predictions, or of those `predicted` by a fix."""
+        """Count by group and class, using the model's predictions unless `predicted` is given."""
         predicted = data.predicted if predicted is None else predicted
         group = 0 * data.truth if groups is None else groups.codes[data.keep]
         shape = 1 if groups is None else len(groups.names), len(data.classes)
@@ -68,7 +69,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of_labels(cls, labels: Sequence["Tally"]) -> "Tally":
-        """For several labels a row: the second class of each label's own two, side by side."""
+        """Join the binary counts of several labels into one table, with a column per label."""
         arrays = np.array([(*each[:5], *each.errors) for each in labels])[..., 1].transpose(1, 2, 0)
         rows, total, true, said, hits, *errors = arrays
         return cls(rows.astype(int), total, true, said, hits, Discordant(*errors), True)
@@ -83,13 +84,13 @@ class Tally(NamedTuple):
 
     @property
     def tested(self) -> np.ndarray:
-        """The entries to test. Two classes share one bias, so only the over-predicted one is."""
+        """A mask of the [group, class] biases to test. Of two classes, only the favored one."""
         first = self.bias[:, :1] > 0
         is_binary = self.rows.shape[1] == 2 and not self.multilabel
         return (self.total > 0) & (np.hstack([first, ~first]) if is_binary else True)
 
     def total_bias(self, bias: np.ndarray | None = None) -> np.ndarray:
-        """Each group's total variation; for several labels, the sum of each label's own."""
+        """Return each group's total variation from the true shares; if multi-label, sum |bias|."""
         return np.abs(self.bias if bias is None else bias).sum(axis=1) / (2 - self.multilabel)
 
     def mean_bias(self, bias: np.ndarray | None = None) -> float:
@@ -98,7 +99,7 @@ class Tally(NamedTuple):
         return float(_ratio(self.total_bias(bias) @ sizes, sizes.sum(), 0))
 
     def chance_bias(self) -> float:
-        """The `mean_bias` that chance alone would give a model with as many errors."""
+        """Return the mean bias that sampling noise gives an unbiased model with as many errors."""
         gained, lost, rows = self.errors
         return self.mean_bias(_ratio(np.sqrt(2 / np.pi * (gained + lost)), rows, 0))
 
@@ -108,7 +109,7 @@ class Tally(NamedTuple):
         return prior, said, *self.errors.estimate((group, code), z)
 
     def p_value_of_equal_groups(self) -> float:
-        """Test whether each class has the same bias in every group: the largest gap, corrected."""
+        """Test that each class has the same bias in every group, by the largest gap, corrected."""
         (gained, lost, rows), filled = np.nan_to_num(self.errors), self.total > 0
         part = _ratio(self.total, self.total.sum(axis=0), 0)
         common = (part * self.bias).sum(axis=0)
@@ -141,7 +142,7 @@ def significant_biases(
 
 
 def defined(value: Any) -> float | None:
-    """A number for a field, where what is undefined is None."""
+    """Return the value as a float, or None if it is NaN."""
     return None if np.isnan(value) else float(value)
 
 

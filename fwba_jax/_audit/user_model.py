@@ -74,14 +74,14 @@ class UnwrappedModel:
             return "predict_proba" if hasattr(self.classifier, "predict_proba") else None
 
     def logits(self, features: Any, method: str | None) -> pd.DataFrame | None:
-        """The classifier's scores by that method, with a column for each class."""
+        """Score `features` by the classifier's `method`, a column per class; None if it cannot."""
         scores = None if method is None else raw_scores(self.classifier, features, method)
         if scores is None or scores.shape[1] != len(self.classes):
             return None
         return pd.DataFrame(scores, columns=pd.Index(self.classes, dtype=object))
 
     def linear(self, X: Any, features: Any) -> Linear | None:
-        """The classifier's weights beside these rows' `features`; None if it is not linear."""
+        """Bundle the classifier's weights with the transformed rows; None if it is not linear."""
         model = self.classifier
         if isinstance(model, LinearModel):
             coef, intercept = np.atleast_2d(model.coef).astype(float), np.ravel(model.intercept)
@@ -114,7 +114,7 @@ class UnwrappedModel:
         return None if counts is None else dict(zip(self.classes, counts.tolist(), strict=True))
 
     def fixes(self, aim: Mapping[Any, float] | None = None) -> dict[str, Any]:
-        """Unfitted mitigations of the classifier, by name. `aim` is a prior for them to match."""
+        """Build unfitted bias mitigations of the classifier, by name; `aim` is a target prior."""
         fixes: dict[str, Any] = {}
         if is_linear(self.classifier):
             frozen = FrozenEstimator(self.classifier)
@@ -133,7 +133,10 @@ class UnwrappedModel:
         aim: Mapping[Any, float] | None,
         units: Any = None,
     ) -> Retrained:
-        """Fit each fix, and each probe of a cause, to `train`; and predict from `features`."""
+        """Fit each bias mitigation and diagnostic variant to `train`, and predict from `features`.
+
+        The variants (unchanged, centered, without class weights) are fitted only if `biased`.
+        """
         model = self.classifier
         if not isinstance(model, BaseEstimator) or not self.classes:
             return Retrained(notes=["It was not trained again, which needs a scikit-learn model."])
@@ -195,7 +198,7 @@ class UnwrappedModel:
 
 
 def fit_with_units(fix: Any, units: Any) -> Callable[[Any, Any], Any]:
-    """The fix's `fit`, which keeps each unit within one fold if the fix makes folds."""
+    """Return the estimator's `fit`, set to keep each cluster of rows (`units`) within one fold."""
     return partial(fix.fit, groups=units) if isinstance(fix, DebiasedClassifier) else fix.fit
 
 

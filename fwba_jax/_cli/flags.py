@@ -30,7 +30,7 @@ def parse_flags(
 
 
 def find_file(request: Any) -> tuple[Any, Path]:
-    """The flags and their FILE, which if typed last was parsed as one more value of a flag."""
+    """Return the parsed flags and the input file, which if typed last parses as a flag's value."""
     if request.file is not None:
         return request, request.file
     for flag, values in vars(request).items():

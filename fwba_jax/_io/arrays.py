@@ -40,7 +40,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """The shape of each dense array in a compressed kind of file, from the headers alone."""
+    """Read the shape of each dense array in an .npz or .mat file, from the headers alone."""
     with reading(path):
         if path.suffix.lower() == ".mat":
             _check_mat(path)
@@ -125,7 +125,7 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 
 
 def _check_mat(path: Path) -> None:
-    """Refuse the HDF5 format, and arrays whose tags say that they unpack past the limit."""
+    """Refuse a .mat file that is in the v7.3 (HDF5) format, or would unpack past the size limit."""
     if (version := io.matlab.matfile_version(path)[0]) == 2:
         raise Mistake("it is in MATLAB's v7.3 format; save it again with the option -v7.")
     with path.open("rb") as file:

@@ -13,7 +13,7 @@ Column: TypeAlias = pa.ChunkedArray
 
 
 def from_values(values: Any) -> Column:
-    """A column from a vector or a list. Values that no one type holds exactly become JSON text."""
+    """Build an Arrow column from a vector or list. Values of mixed types become (JSON) text."""
     with suppress(pa.ArrowException, OverflowError, UnicodeError):
         column = pa.chunked_array([pa.array(values)])
         # Arrow would give every record the keys of all the others.
@@ -23,12 +23,12 @@ def from_values(values: Any) -> Column:
 
 
 def from_matrix(matrix: np.ndarray) -> Column:
-    """A column with each row of the matrix as a list."""
+    """Build an Arrow column in which each entry is one row of the matrix, as a list."""
     return pa.chunked_array([pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])])
 
 
 def to_numpy(column: Column) -> np.ndarray:
-    """A vector of numbers or objects, in which a list or a record is JSON text."""
+    """Convert an Arrow column to a NumPy vector; lists and records become JSON text."""
     if pa.types.is_nested(column.type):
         column = to_text(column)
     return np.asarray(column.to_pandas(integer_object_nulls=True))
@@ -50,7 +50,7 @@ def to_floats(column: Column) -> np.ndarray:
 
 
 def to_text(column: Column) -> Column:
-    """Each cell as a CSV holds it: numbers in full, lists and records as JSON, NaN as null."""
+    """Format an Arrow column for CSV: numbers in full, lists and records as JSON, NaN as null."""
     if is_text(column.type) or pa.types.is_integer(column.type):
         return column.cast(pa.string())
     if pa.types.is_floating(column.type):
@@ -72,7 +72,7 @@ def to_text(column: Column) -> Column:
 
 
 def blanked(text: Column, markers: Iterable[str]) -> Column:
-    """A column of text with null in place of these markers."""
+    """Replace each of the `markers`, such as "NA", with null in an Arrow column of text."""
     found = pc.is_in(text, pa.array(markers, pa.string()))
     # Given a null scalar and a slice of text, some versions of if_else return garbage.
     return (

@@ -12,7 +12,7 @@ Chosen = dict[str, dict[str, str | None]]  # for each flag, what `select_columns
 
 
 def read_chosen(path: Path, asked: Columns, others: Others) -> tuple[Table, Chosen]:
-    """Read the table, add a column for each .npy file that a flag names, and resolve the flags."""
+    """Read a table and find the columns that each flag names; an .npy file becomes a column."""
     typed = {flag: getattr(asked, flag) or [] for flag in _FLAGS}
     given = {flag: [v] if isinstance(v, str) else list(v) for flag, v in typed.items()}
     if scores_itself(path, asked):
@@ -31,7 +31,7 @@ def read_chosen(path: Path, asked: Columns, others: Others) -> tuple[Table, Chos
 
 
 def _resolve(given: dict[str, list[str]], own: list[str], added: dict[str, str]) -> Chosen:
-    """Match each flag's words to the file's `own` columns, or to those `added` from .npy files."""
+    """Match each flag's values to the file's `own` columns, or to those `added` from .npy files."""
     chosen, taken = Chosen(), set[str]()
     for flag, names in given.items():
         chosen[flag] = {}
@@ -58,6 +58,6 @@ def _is_npy(name: str) -> bool:
 
 
 def scores_itself(path: Path, asked: Columns) -> bool:
-    """Whether the file is a matrix of scores, and no flag needs to say which columns they are."""
+    """Whether the input file is itself an .npy matrix of scores, so that --scores is not needed."""
     is_matrix = _is_npy(path.name) and (bool(asked.scores) or all(map(_is_npy, asked.predictions)))
     return is_matrix and asked.scores in ((), (path.stem,), (path.name,), (str(path),))

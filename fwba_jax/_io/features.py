@@ -36,7 +36,7 @@ def features(
     missing: Collection[str],
     decimal: str | None,
 ) -> Features:
-    """Keep numeric columns, one-hot encode the rest, and drop identifiers and constants."""
+    """Build a feature matrix from a table: one-hot encode text, and drop IDs and constants."""
     columns = {name: each.filter(rows) for name, each in table.columns.items() if name not in skip}
     numbers = numeric_columns(columns, missing, decimal, table.separator)
     blocks, names, identifiers, constants, gaps = [], [], [], [], {}

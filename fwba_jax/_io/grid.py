@@ -46,7 +46,7 @@ def _find_separator(lines: list[str], expected: Sequence[str]) -> str:
 
 
 class Delimited(NamedTuple):
-    """A delimited file, with its numbers of lines and separators, and its `csv` dialect."""
+    """A CSV-like file, with its counts of lines and separators, and its `csv` dialect."""
 
     path: Path
     encoding: str
@@ -84,9 +84,9 @@ class Delimited(NamedTuple):
                 raise Mistake(f"line {line} has a stray or unclosed quote ({error}).") from error
 
     def regular_columns(self, line: int, width: int, keep: Sequence[int]) -> list[Column] | None:
-        """The `keep` columns from this `line` on, if the file is large and each line is a full row.
+        """Read the `keep` columns from `line` on, if the file is large and every row is full.
 
-        Arrow reads such a file ten times faster. For any other, this returns None.
+        Arrow reads such a file ten times faster. For any other file, this returns None.
         """
         if self.separators < _CELLS_AT_ONCE or self.dialect["skipinitialspace"]:
             return None
@@ -153,7 +153,7 @@ def sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
 def split_header(
     rows: Iterable[Row], expected: Sequence[str]
 ) -> tuple[list[Row], list[str], Iterator[Row]]:
-    """Split rows into titles, header and body. The header has most of the `expected` names."""
+    """Split a file's rows into title lines, header and body; the header best matches `expected`."""
     top, rest = peek(rows)
     filled = [sum(map(bool, map(str.strip, cells))) for _, cells in top]
     usual = Counter(filled).most_common(1)[0][0]
@@ -187,7 +187,7 @@ def peek(rows: Iterable[Row]) -> tuple[list[Row], Iterator[Row]]:
 def read_columns(
     rows: Iterator[Row], width: int, keep: Sequence[int], *, strict: bool
 ) -> list[Column]:
-    """The columns at the positions `keep`. A short row is padded, or if `strict`, refused."""
+    """Collect the columns at positions `keep`. A short row is padded, or if `strict`, refused."""
     chunks: list[list[pa.Array]] = [[] for _ in keep]
     done, report = 0, row_counter("Reading")
     while cells := _kept_cells(islice(rows, _CELLS_AT_ONCE // len(keep) + 1), width, keep, strict):

@@ -77,7 +77,7 @@ class Inputs:
 
 
 def read_columns(path: Path, asked: Columns, others: Others) -> Inputs:
-    """Read every column that a flag names, but leave the scores' classes to `name_scores`."""
+    """Read each file column that a flag names; `name_scores` later matches scores to classes."""
     table, chosen = read_chosen(path, asked, others)
     inputs = Inputs(asked, table, chosen, "".join(chosen["target"]))
     if chosen["scores"]:
@@ -126,7 +126,7 @@ def _read_labels(inputs: Inputs, trained: Table | None) -> None:
 
 
 def _doubtful_marker(inputs: Inputs) -> str:
-    """A marker such as NA that was read as missing among true labels that are words; else ""."""
+    """Return a value such as NA that was read as missing but may be a real text label; else ""."""
     if not any(isinstance(label, str) for label in inputs.classes):
         return ""
     dropped = pd.unique(to_numpy(inputs.table.columns[inputs.target])[pd.isna(inputs.y)])
@@ -137,7 +137,7 @@ def _doubtful_marker(inputs: Inputs) -> str:
 def _spelled_alike(
     inputs: Inputs, names: Sequence[str], trained: Table | None, layout: Columns
 ) -> list[Any]:
-    """These columns' labels in one spelling; then the first one's in --train, or None."""
+    """Read label columns with unified spellings; append the first's training column, or None."""
     columns = {name: to_numpy(inputs.table.columns[name]) for name in names}
     if trained:
         own = trained.columns[column_name(names[0], list(trained.columns))]
@@ -159,7 +159,7 @@ def _read_several_labels(inputs: Inputs) -> None:
 
 
 def _unit_codes(column: np.ndarray, name: str, inputs: Inputs) -> np.ndarray:
-    """A number for each unit. IDs are compared exactly, and a row that has none stands alone."""
+    """Number distinct IDs (such as patients), compared exactly. A row with none gets its own."""
     codes, found = pd.factorize(labels(column, missing=inputs.asked.missing, exact=True)[0])
     if alone := np.count_nonzero(codes < 0):
         codes[codes < 0] = len(found) + np.arange(alone)

@@ -18,7 +18,7 @@ from fwba_jax._io.options import MISSING, Layout
 
 
 def label_key(value: Any) -> Any:
-    """The form in which labels are compared: "Yes " and "yes." are "yes"; "1.0" and "TRUE", 1."""
+    """Normalize a label for comparison: "Yes " and "yes." give "yes"; "1.0" and "TRUE" give 1."""
     text = plain(value.decode() if isinstance(value, bytes) else value)
     if text in ("true", "false"):
         return text == "true"
@@ -37,7 +37,7 @@ def exact_key(value: Any) -> str:
 
 
 def labels(*columns: np.ndarray, missing: Collection[str], exact: bool = False) -> list[np.ndarray]:
-    """The columns with each label in one spelling, its commonest, and None where it is missing."""
+    """Rewrite columns of labels with each label's commonest spelling, and None where missing."""
     absent, cleaned = {"", *map(label_key, missing)}, []
     spelling: dict[Any, Any] = {}
     for column in columns:
@@ -54,7 +54,7 @@ def labels(*columns: np.ndarray, missing: Collection[str], exact: bool = False) 
 def read_labels(
     columns: Mapping[str, np.ndarray], layout: Layout, notes: list[str]
 ) -> list[np.ndarray]:
-    """Read columns that use the same labels, the true ones first. Guesses are added to `notes`."""
+    """Unify spellings and missing values in label columns (true labels first); note each guess."""
     written = {
         name: [exact_key(v) for v in pd.factorize(column)[1] if isinstance(v, str | bytes)]
         for name, column in columns.items()
@@ -88,12 +88,12 @@ def read_labels(
 
 
 def match_label(typed: str, classes: Sequence[Any]) -> Any:
-    """The one class that `typed` is a spelling of, or else the text itself."""
+    """Return the one class that the text `typed` is a spelling of, or else the text itself."""
     return match_labels([typed], classes)[0]
 
 
 def match_labels(texts: Sequence[Any], classes: Sequence[Any]) -> list[Any]:
-    """`match_label` for each of many texts."""
+    """Replace each text by the one class that it is a spelling of; leave any other as it is."""
     exact, loose = defaultdict(list), defaultdict(list)
     for label in classes:
         exact[exact_key(label)].append(label)
@@ -122,7 +122,7 @@ def _are_codes(same: list[str]) -> bool:
 
 
 def _na_is_a_label(written: list[list[str]]) -> bool:
-    """Whether NA is a real label: it is among capitals such as EU, and is predicted too."""
+    """Whether "NA" is a real label: the others are capitals such as EU, and it is predicted too."""
     others = {text for text in written[0] if label_key(text) not in {"", *map(label_key, MISSING)}}
     capitals = all(re.fullmatch("[A-Z]{2,5}", text) for text in others)
     answers = others <= {"YES", "NO", "TRUE", "FALSE", "POS", "NEG", "MALE"}

@@ -28,7 +28,7 @@ def check_bytes(size: int, limit: int) -> None:
 
 
 def check_zip(path: Path, limit: int) -> None:
-    """The sizes that an archive declares can be trusted, since `zipfile` reads no further."""
+    """Refuse a zip archive that declares over `limit` bytes; `zipfile` reads no more than that."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), limit)
 

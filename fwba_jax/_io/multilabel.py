@@ -19,13 +19,13 @@ _ANSWERS = {0: 0.0, 1: 1.0, "no": 0.0, "yes": 1.0}
 
 
 def label_names(chosen: Mapping[str, str | None]) -> list[str]:
-    """The label of each column that `select_columns` chose: billing, for is_billing."""
+    """Derive label names from column names: what a pattern's * matched; billing for is_billing."""
     stems = [stem for stem in chosen.values() if stem]
     return stems if len(set(stems)) == len(chosen) else without_common_words(list(chosen))
 
 
 def indicators(table: Table, columns: Sequence[str], names: Any, asked: Columns) -> pd.DataFrame:
-    """The `columns` as 0, 1 or NaN, under these `names`."""
+    """Read yes/no `columns` as a data frame of 0, 1 and NaN, whose columns are called `names`."""
     found = []
     for column in columns:
         codes, seen = pd.factorize(
@@ -43,9 +43,10 @@ def indicators(table: Table, columns: Sequence[str], names: Any, asked: Columns)
 def in_label_order(
     names: Sequence[str], targets: Mapping[str, Any], given: Sequence[str], flag: str, table: Table
 ) -> list[int]:
-    """For each of the `targets`, which map columns to labels, the position of its match in `names`.
+    """Find each label's prediction or score column, as a position in `names`.
 
-    They are matched by name, or by the labels `given`; by position only if no name says anything.
+    `targets` maps each true-label column to its label. Columns are matched by name, or by the
+    labels `given`; by position only if no name matches.
     """
     known = list(targets.values())
     given = [targets.get(column, column) for column in match_labels(given, list(targets))]

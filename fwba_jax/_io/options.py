@@ -70,7 +70,7 @@ class Columns(Layout):
     """A file of the training rows, with the same target and group columns."""
 
     def as_flags(self, *names: str) -> list[str]:
-        """The words that would give these fields, and those of `Layout`, their values."""
+        """Write the fields `names`, and those of `Layout`, as command-line flags; omit defaults."""
         words = []
         for name in (*names, *(field.name for field in fields(Layout))):
             if (value := getattr(self, name)) != getattr(Columns, name):

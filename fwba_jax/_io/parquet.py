@@ -39,7 +39,7 @@ def read_parquet(path: Path, needed: Sequence[str], others: Others) -> Table:
 
 
 def _parts(folder: Path) -> list[str]:
-    """Spark and others keep logs and unfinished work under names that start with _ or a dot."""
+    """List a folder's Parquet files, except under _ or dot names, where Spark keeps its logs."""
 
     def is_hidden(name: str) -> bool:
         return name.startswith(".") or (name.startswith("_") and "=" not in name)
@@ -55,7 +55,7 @@ def _parts(folder: Path) -> list[str]:
 
 
 def _check_size(data: dataset.Dataset, names: list[str]) -> None:
-    """Check the limits from the files' footers, where each item of a list counts as a cell."""
+    """Refuse Parquet data over the size limits, by its footers; each list item counts as a cell."""
     limits.check_cells(data.count_rows() * len(names), binary=True)
     wanted, cells, size, repeated = set(names), 0, 0, set()
     for footer in (part.metadata for part in data.get_fragments()):

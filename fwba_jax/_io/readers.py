@@ -78,7 +78,7 @@ def read_table(path: Path, layout: Layout, needed: Sequence[str], others: Others
 
 
 def read_npy(path: Path) -> np.ndarray:
-    """A vector, or a matrix with a row for each case."""
+    """Load a vector or a matrix from an .npy file, refusing pickles and oversized arrays."""
     with reading(path):
         array = np.lib.format.open_memmap(path, mode="r")  # which refuses pickled objects
         limits.check_cells(array.size, binary=True)
@@ -147,7 +147,7 @@ def _from_grid(
     others: Others,
     text: grid.Delimited | None = None,
 ) -> Table:
-    """Read rows of text, which are from a sheet or from the delimited file `text`."""
+    """Build a `Table` from rows of text cells, read from a sheet or the delimited file `text`."""
     if layout.has_header:
         titles, header, body = grid.split_header(rows, needed)
     else:

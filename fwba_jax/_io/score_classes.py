@@ -49,7 +49,7 @@ def name_scores(inputs: Inputs, known: Sequence[Any]) -> None:
 
 
 def top_label_matrix(inputs: Inputs, classes: Sequence[Any]) -> np.ndarray:
-    """Put a lone score, the confidence in the prediction, in the predicted class's column."""
+    """Spread one column of confidences into a matrix: in the predicted class's column, else NaN."""
     assert inputs.raw_scores is not None
     (predicted,) = inputs.predictions.values()
     score, said = inputs.raw_scores.values[:, 0], codes_in(predicted, classes)
@@ -65,7 +65,7 @@ def top_label_matrix(inputs: Inputs, classes: Sequence[Any]) -> np.ndarray:
 
 @contextmanager
 def naming_odd_rows(inputs: Inputs) -> Iterator[None]:
-    """Add to a mistake about the classes the row of a label that occurs once, such as Total."""
+    """Extend an error raised in the block with the row of any one-off label, such as "Total"."""
     try:
         yield
     except Mistake as error:

@@ -41,7 +41,7 @@ class ScoreColumns(NamedTuple):
 
 
 def score_columns(table: Table, chosen: Mapping[str, str | None], layout: Layout) -> ScoreColumns:
-    """Read the columns that `select_columns` chose, or unpack the cells of the only one."""
+    """Read the `chosen` columns as a score matrix, or unpack one column of lists or maps."""
     first, *others = chosen
     if not others and (cells := _unpacked(first, table.columns[first], layout)):
         return cells if len(cells.names) > 1 or cells.partial else cells._replace(names=[first])
@@ -68,7 +68,7 @@ def numbers(table: Table, names: Sequence[str], layout: Layout) -> Float[np.ndar
 
 
 def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any]) -> list[Any]:
-    """The class of each of several columns: `given`, or in its name, as in p_spam and p_ham.
+    """Find each score column's class: from `given`, or from its name, as in p_spam and p_ham.
 
     With `known` classes, the names must be theirs; their order is never taken as a guess.
     """
@@ -89,7 +89,7 @@ def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any])
 
 
 def nearest_classes(names: Sequence[str], known: Sequence[Any], *, trim: bool = True) -> list[Any]:
-    """The names as labels, less whatever common prefix and suffix makes most of them `known`."""
+    """Turn column names into labels: cut the shared prefix and suffix that best fits `known`."""
     options = (match_labels(each, known) for each in (_trimmed_names(names) if trim else [names]))
     best, most = list[Any](), -1
     for option in options:
@@ -103,7 +103,7 @@ def nearest_classes(names: Sequence[str], known: Sequence[Any], *, trim: bool = 
 
 
 def without_common_words(names: Sequence[str]) -> list[str]:
-    """The names less the whole words that all start or end with: is_spam and is_sale lose is_."""
+    """Strip the words that all names start or end with: is_spam and is_sale lose is_."""
     backward = [name[::-1] for name in names]
     shared = (commonprefix(each) for each in (names, backward))  # noqa: RUF071
     start, end = (len(re.sub(r"[^\W_]+$", "", text)) for text in shared)
@@ -161,7 +161,7 @@ def _merge_spellings(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _trimmed_names(names: Sequence[str]) -> list[Sequence[str]]:
-    """The list of names with each possible part of their common prefix and suffix cut off."""
+    """List every way to cut part of the shared prefix and suffix off all the names."""
     backward = [name[::-1] for name in names]
     start, end = (len(commonprefix(each)) for each in (names, backward))  # noqa: RUF071
     cuts = [(a, b) for a in range(start + 1) for b in range(end + 1)]

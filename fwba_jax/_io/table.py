@@ -21,10 +21,10 @@ class Table:
 
     Attributes:
         matrix: An array file's X, of further features.
-        separator: That of a delimited file.
+        separator: The character between the cells of a delimited file.
         headers: For a text file or a sheet, whose cells have no types, each column's header as it
             is written.
-        metadata: A Parquet file's own, where pandas records its index and types.
+        metadata: A Parquet file's metadata, where pandas records its index and types.
         numeric: The columns that have been read as numbers.
         notes: What was assumed in reading it.
     """

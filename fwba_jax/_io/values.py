@@ -31,7 +31,7 @@ _NUMBER = {
 def numeric_columns(
     columns: Mapping[str, Column], missing: Collection[str], decimal: str | None, separator: str
 ) -> dict[str, np.ndarray]:
-    """The columns that hold numbers, with NaN for what is missing.
+    """Parse the columns that hold numbers, with NaN for missing values; omit the other columns.
 
     1,234 may be read two ways. The decimal mark is then the one that the other columns use.
     """
@@ -61,7 +61,7 @@ def numeric_columns(
 def _parse_by_mark(
     name: str, column: Column, absent: set[str], decimal: str | None
 ) -> dict[str, np.ndarray]:
-    """The column's numbers for each decimal mark that fits it. The key is "" if both agree."""
+    """Parse a column with each decimal mark ("." or ",") that fits; the key is "" if both agree."""
     if is_number(column.type):
         return {"": _without_markers(to_floats(column), absent)}
     if decimal != "," and is_text(column.type):

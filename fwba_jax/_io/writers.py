@@ -27,7 +27,7 @@ _DECIMAL = r"^-?((0|[1-9]\d{0,14})?([.,]\d+)?([eE][+-]?\d{1,3})?|inf)$"
 
 
 class _Formulas(NamedTuple):
-    """Cells of one column that a spreadsheet would have run."""
+    """A count, with an example, of a column's cells that a spreadsheet would run as formulas."""
 
     column: str
     cells: int
@@ -35,7 +35,7 @@ class _Formulas(NamedTuple):
 
 
 def write_table(file: BinaryIO, suffix: str, table: Table, layout: Layout) -> list[str]:
-    """Write in the format that `suffix` names, and return a note on any cells that were changed."""
+    """Write a table as CSV, TSV or Parquet, by `suffix`; return a note on any cells it changed."""
     if suffix == ".parquet":
         _write_parquet(file, table, layout)
         return []
@@ -108,7 +108,7 @@ def _write_text(file: BinaryIO, table: Table, separator: str) -> list[_Formulas]
 
 
 def _escape(name: str, column: Column, separator: str, formulas: list[_Formulas]) -> Column:
-    """The column as CSV cells. Any that get a `'`, so as not to run, are added to `formulas`."""
+    """Quote a column for CSV. Formula-like cells get a leading `'`, and are put in `formulas`."""
     text = to_text(column).fill_null("")
     if is_number(column.type) or _are_plain_numbers(text):
         return text
@@ -121,7 +121,7 @@ def _escape(name: str, column: Column, separator: str, formulas: list[_Formulas]
 
 
 def _are_plain_numbers(text: Column) -> bool:
-    """A quick way to learn that no cell needs quotes or a guard, for a wide table of scores."""
+    """Whether every cell of text is a finite number, so needs no quoting or escaping for CSV."""
     with suppress(pa.ArrowInvalid):
         text.slice(0, 1).cast(pa.float64())
         return np.isfinite(text.cast(pa.float64()).to_numpy()).all().item()
@@ -129,7 +129,7 @@ def _are_plain_numbers(text: Column) -> bool:
 
 
 def _index_first(table: Table) -> dict[str, Column]:
-    """The columns, led by the index that pandas saved in a Parquet file, as pandas writes a CSV."""
+    """Return a table's columns, led by any pandas index recorded in its Parquet metadata."""
     index, rows = {}, len(next(iter(table.columns.values())))
     for level in json.loads(table.metadata.get(b"pandas", "{}")).get("index_columns", []):
         if isinstance(level, str) and level in table.columns:

@@ -43,7 +43,7 @@ def pair_of(text: str) -> tuple[int, int]:
 
 
 def read(images: Path, labels: Path, pair: tuple[int, int] = (5, 9)) -> tuple[np.ndarray, ...]:
-    """The pair's images as rows of pixels from 0 to 1, and whether each is of the second class."""
+    """Load two Fashion-MNIST classes: rows of pixels from 0 to 1, and True for the second class."""
     X = _read_idx(images, 3, images.stat().st_mtime_ns)
     y = _read_idx(labels, 1, labels.stat().st_mtime_ns)
     if len(X) != len(y) or not np.isin(pair, y).all():
@@ -54,7 +54,10 @@ def read(images: Path, labels: Path, pair: tuple[int, int] = (5, 9)) -> tuple[np
 
 @lru_cache(2)
 def _read_idx(path: Path, axes: int, modified: int) -> np.ndarray:
-    """Cached until the file is `modified`, since an experiment may load all 45 pairs."""
+    """Read a gzipped IDX array of bytes. `modified`, the file's time, only keys the cache.
+
+    The cache is there because an experiment may load all 45 pairs of classes.
+    """
     with reading(path), gzip.open(path) as file:
         if file.read(4) != bytes([0, 0, 8, axes]):
             raise Mistake(f"it is not an IDX file of bytes with {axes} axes.")

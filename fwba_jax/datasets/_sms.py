@@ -20,7 +20,7 @@ FILE = File(
 
 
 def read(path: Path) -> tuple[Any, np.ndarray, np.ndarray]:
-    """Each message's word counts, whether it is spam, and a number shared by its duplicates."""
+    """Load the SMS spam file: word counts, whether each message is spam, and duplicates' IDs."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     with reading(path):

@@ -22,7 +22,7 @@ from fwba_jax.datasets import _fashion, _sms
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Rows `X`, dense or sparse, and labels `y`. Replicates share a value of `groups`."""
+    """Features `X`, dense or sparse, and binary labels `y`. Replicates share a `groups` value."""
 
     X: Float[Any, "n d"]
     y: Bool[np.ndarray, " n"]
@@ -31,7 +31,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Source:
-    """A data set's credit, meaning of class 1, files, and reader of the `Dataset` fields."""
+    """A named data set's citation, meaning of class 1, files, and the function that reads them."""
 
     credit: str
     class_1: str
@@ -45,7 +45,8 @@ def load(
     """Load one of `DATASETS`, or a `.mat` or `.npz` file that holds X and Y.
 
     Named sets are read from `data_dir`, else $FWBA_DATA, else the user's cache folder.
-    "fashion-mnist:shirt,coat" chooses that set's class 0 and class 1.
+    "fashion-mnist:shirt,coat" chooses that set's class 0 and class 1. In a file of your own, the
+    commoner value of Y becomes class 1.
 
     Raises:
         MissingData: if a named set is not there and `download` is off or fails.

@@ -21,7 +21,7 @@ def text(audit: Findings) -> str:
 
 
 def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> str:
-    """The HTML of one audit, whose name is empty, or of several, named for their predictions."""
+    """Render audits as one HTML page. Keys name prediction columns; a lone audit's key is ""."""
     import jinja2
 
     from figures._audit import plot  # matplotlib is slow to import

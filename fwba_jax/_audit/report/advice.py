@@ -10,7 +10,7 @@ from fwba_jax._audit.report import fix_advice
 
 
 class Advice(NamedTuple):
-    """What to do; further paragraphs on the fix that it names; and the command that applies it."""
+    """An audit's advice: the main sentences, details on the suggested fix, and its command."""
 
     main: str
     details: tuple[str, ...] = ()
@@ -18,7 +18,7 @@ class Advice(NamedTuple):
 
 
 def advise(audit: Findings) -> Advice:
-    """The recommendation; or where there is none, the choice that is left to the user."""
+    """Put an audit's recommendation in words; if there is none, explain the user's choice."""
     is_balanced = fix_advice.looks_balanced(audit)
     if said := _without_a_fix(audit):
         doubt = f"{fix_advice.BALANCED} At other shares the model may be biased."
@@ -39,7 +39,7 @@ def advise(audit: Findings) -> Advice:
 
 
 def _without_a_fix(audit: Findings) -> str:
-    """The advice where no fix is in question; else ""."""
+    """Return the advice for an audit where no fix applies (no bias, a broken model); else ""."""
     if audit.no_verdict:
         return shown(audit.no_verdict)
     if audit.cause == "swapped-labels":
@@ -61,7 +61,7 @@ def _without_a_fix(audit: Findings) -> str:
 
 
 def _change_nothing(audit: Findings) -> str:
-    """How large a bias these rows cannot rule out."""
+    """Advise leaving the model as it is, and say how large a bias the audit cannot rule out."""
     rates = [r for r in audit.classes if r.bias_interval]
     sizes = [abs(end) for r in rates for end in r.bias_interval or ()]
     sizes += [abs(end) for spot in audit.blind_spots if not spot.by for end in spot.bias_interval]
@@ -125,7 +125,7 @@ def _why_no_fix_is_urged(audit: Findings) -> str:
 
 
 def _optional_fix(audit: Findings) -> Fix | None:
-    """A fix that lowers the bias, for a user who accepts its cost."""
+    """Pick a fix that lowers the bias, to mention when none is recommended; None if none does."""
     if not audit.fixes:
         return None
     none, *others = audit.fixes
@@ -137,7 +137,7 @@ def _optional_fix(audit: Findings) -> Fix | None:
 
 
 def _on_groups(audit: Findings) -> str:
-    """For groups whose biases differ, when no fix is named."""
+    """Return a remark on bias that differs by group, for advice that suggests no fix; else ""."""
     if not recommend.needs_group_fix(audit):
         return ""
     said = ["The groups' biases differ: see their table."] * bool(audit.overall_flags)

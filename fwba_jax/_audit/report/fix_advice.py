@@ -24,7 +24,7 @@ _ROWS_FOR_RECALL = 100  # in a smaller group, a fall in recall is mostly chance
 
 
 def name_and_usage(audit: Findings, fix: Fix) -> str:
-    """The fix's name; and where to find it, unless the report gives its command."""
+    """Return a fix's name, with the class or command that provides it if `fix` has no command."""
     how, aim = _USAGE[fix.mitigation], audit.target_prior
     if fix.mitigation == "debiased" and aim:
         many = " with the shares of these rows as target_prior"
@@ -33,7 +33,7 @@ def name_and_usage(audit: Findings, fix: Fix) -> str:
 
 
 def effect(audit: Findings, fix: Fix) -> str:
-    """What the fix does to the bias and the accuracy, and to any recall that it moves notably."""
+    """Say in words how a fix changes the bias, the accuracy, and any recall that moves notably."""
     none, what, field = audit.fixes[0], "total bias", "total_variation"
     if fix.mitigation == "match-groups":
         what, field = "groups' mean bias", "group_bias"
@@ -62,7 +62,7 @@ def effect(audit: Findings, fix: Fix) -> str:
 
 
 def effect_on_groups(audit: Findings, fix: Fix) -> str:
-    """What a fix for each group means; or what another fix does to groups that differ."""
+    """Give the caveats of a per-group fix, or say what another fix does to the groups' biases."""
     none = audit.fixes[0]
     if fix.mitigation != "match-groups":
         said = "The groups' biases differ, which this fix does not aim at."
@@ -81,7 +81,7 @@ def effect_on_groups(audit: Findings, fix: Fix) -> str:
 
 
 def assumption(audit: Findings, fix: Fix) -> str:
-    """Which shares the fix aims at, when they would be wrong, and how to give others."""
+    """Say which class shares a fix assumes, when they would be wrong, and how to give others."""
     of_scores = fix.mitigation.startswith("match-")
     option = "--prior (prior= in Python)" if of_scores else "DebiasedClassifier's target_prior"
     if not (of_scores or (fix.mitigation == "debiased" and audit.target_prior)):
@@ -110,7 +110,7 @@ def looks_balanced(audit: Findings) -> bool:
 
 
 def _break_even(audit: Findings, fix: Fix) -> str:
-    """For two classes, the share of the positive one at which the fix stops gaining accuracy."""
+    """Say at what share of the positive class a fix would start to lose accuracy; else ""."""
     if not audit.is_binary or not fix.classes or fix.accuracy_change <= 0:
         return ""
     pairs = zip(audit.fixes[0].classes, fix.classes, strict=True)

@@ -77,7 +77,7 @@ def _overview(audit: Findings) -> Section:
 def _before_and_after(
     kind: str, said: str, fixes: Sequence[Fix], outcomes: list[Sequence[Outcome]], has_sign: bool
 ) -> Section:
-    """A row for each group or label, with its bias and recall under each fix."""
+    """Build a report table with a row per group or label: its bias and recall under each fix."""
     by_row = list(zip(*outcomes, strict=True))
     if len(by_row) > 10:
         by_row.sort(key=lambda each: -abs(each[0].bias))

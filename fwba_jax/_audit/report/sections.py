@@ -32,7 +32,7 @@ _RATE_COLUMNS = "in the data", "predicted", "bias, points"
 
 
 def sections(audit: Findings) -> list[Section]:
-    """The sections that have something to say of this audit."""
+    """Build the body of an audit's report, leaving out the sections that would be empty."""
     notes = Section("Notes", [shown(n) for n in audit.notes if not isinstance(n, Caution)])
     found = [make(audit) for make in (_size, _flags, _groups, _cause, _features)]
     found = [] if audit.no_verdict else [*found, *fix_sections(audit)]
@@ -40,7 +40,7 @@ def sections(audit: Findings) -> list[Section]:
 
 
 def _name(audit: Findings, by: str | None, label: object) -> str:
-    """A class or group. Where there are several group columns, a group's column is named too."""
+    """Format a class or group name, prefixed by its column `by` if there are several columns."""
     several = by and len(audit.amplification) > 1 and " & " not in by
     return shown(f"{by}: {label}" if several else label)
 
@@ -51,7 +51,7 @@ def _rate_cells(rates: Rates | Flag) -> tuple[str, str, str]:
 
 
 def _table_and_chart(audit: Findings, rates: Sequence[Rates], axis: str) -> dict[str, Any]:
-    """A section's `rows` and `panels`. Of over ten, each grouping's largest biases come first."""
+    """Build table rows and a bar chart of class or group biases; of over ten, largest first."""
     if len(rates) > 10:
         rates = sorted(rates, key=lambda r: (" & " in str(r.by), str(r.by), -abs(r.bias or 0)))
     named = [(_name(audit, r.by, r.label), r) for r in rates]
@@ -133,7 +133,7 @@ def _groups(audit: Findings) -> Section:
 
 
 def _compare_groups(audit: Findings, each: Amplification) -> Iterator[str]:
-    """Sentences on whether one column's groups have the same bias, and on its published metrics."""
+    """Yield sentences on whether a column's groups differ in bias, and on bias amplification."""
     own = [r for r in audit.groups if r.by == each.by and r.bias is not None]
     if each.p_value is not None and len(own) > 1:
         groups = f"By {shown(each.by)}, the" if len(audit.amplification) > 1 else "The"

@@ -19,7 +19,7 @@ def cautions(audit: Findings) -> list[str]:
 
 
 def headline(audit: Findings) -> str:
-    """The worst finding, and beside it any that would be misleading to leave out."""
+    """Write an audit's opening sentences: the worst bias, and any that would mislead if omitted."""
     if audit.no_verdict:
         return "No verdict."
     if audit.cause == "swapped-labels":
@@ -44,7 +44,10 @@ def headline(audit: Findings) -> str:
 
 
 def _to_mention_beside(audit: Findings, worst: Flag) -> list[Flag]:
-    """A group that is biased the other way; or the overall bias, or a group's that differs."""
+    """Pick the biases to report beside the `worst`: an opposite group's, or the overall one.
+
+    If the worst is the overall bias, pick those of the groups, provided that they differ.
+    """
     flags = [audit.toward_positive(flag) for flag in audit.flags]
     if worst.by is None:
         return [flag for flag in flags if flag.by and audit.groups_differ]
@@ -59,7 +62,7 @@ def _describe(flag: Flag, with_others: bool) -> str:
 
 
 def _as_a_ratio(audit: Findings, worst: Flag) -> str:
-    """For a rare class, a few points can be several times its share, or most of it."""
+    """Say how many times as often as it occurs a class is predicted, if far from 1; else ""."""
     for rates in (*neglected_classes(audit), *screened_classes(audit)):
         ratio = (rates.predicted_rate or 0) / (rates.prior or 1)
         if (audit.is_binary or rates.label == worst.label) and (0 < ratio < 0.5 or ratio > 1.5):
@@ -82,7 +85,7 @@ def _in_all(audit: Findings, worst: Flag) -> str:
 
 
 def _never_predicted(audit: Findings, worst: Flag | None) -> str:
-    """A sentence on the classes that are never predicted, unless the headline is about them."""
+    """Say which classes are never predicted, omitting one that the `worst` bias already names."""
     told = worst and worst.by is None and worst.predicted_rate < 1e-12
     never = [r for r in neglected_classes(audit) if not r.predicted_rate]
     never = [r for r in never if not (worst and told and r.label == worst.label)]
