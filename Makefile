@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 PYTEST := pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-slow test-floors test-newest lint benchmark figures
+.PHONY: run test test-quick test-slow test-floors test-newest lint benchmark figures
 
 run: .venv/installed
 	$(BIN)/python -m sims.asymmetry_sweep $(FLAGS)
@@ -12,8 +12,12 @@ run: .venv/installed
 test: .venv/installed-all
 	$(BIN)/$(PYTEST) $(FLAGS)
 
+# What compiles nothing: the theory, the half that fixes models, and the released surface.
+test-quick: .venv/installed-all
+	$(BIN)/$(PYTEST) -m quick $(FLAGS)
+
 test-slow: .venv/installed-all
-	$(BIN)/$(PYTEST) -m slow $(FLAGS)
+	XLA_FLAGS= $(BIN)/$(PYTEST) -m slow $(FLAGS)
 
 # With the oldest versions that pyproject.toml allows, which their own newer dependencies find
 # outdated; and then with the newest.

@@ -15,6 +15,8 @@ from sims._runner.compilation import cache_compilations
 # Tests run side by side, and a library's idle threads would spin on the other tests' cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 threadpool_limits(1)
+# Compiling is most of the tests' time, and this saves a quarter of it. The slow tier goes without.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
