@@ -86,6 +86,8 @@ def _read(path: Path) -> _Folder:
     if record.get("seeds") is None:
         raise Unusable(f"{path} is unfinished; run its experiment again to finish it.")
     summary, runs = read_table(path / "summary.csv"), read_table(path / "runs.parquet")
+    # The column `seed` is the base seed's, so a user's axis of that name steps aside.
+    summary, runs = (table.rename(columns={"seed": "seed_axis"}) for table in (summary, runs))
     return _Folder(path, record, summary, runs.assign(seed=record["config"]["seed"]))
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import tyro
 
@@ -130,11 +130,18 @@ def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
 
 def _convert(value: Any, hint: Any, where: str) -> Any:
     """Convert a TOML value to the type `hint`. A single value is accepted in place of a list."""
-    if isinstance(hint, UnionType):
+    if get_origin(hint) is Literal:
+        if value not in get_args(hint):
+            raise Mistake(f"{where} must be one of {list(get_args(hint))}; got {value!r:.60}.")
+        return value
+    if get_origin(hint) in (UnionType, Union):
         return _convert(value, next(arg for arg in get_args(hint) if arg is not NoneType), where)
     if get_origin(hint) is tuple:
         values = value if isinstance(value, list) else [value]
-        return tuple(_convert(item, get_args(hint)[0], where) for item in values)
+        kinds = get_args(hint)[:1] * len(values) if ... in get_args(hint) else get_args(hint)
+        if len(kinds) != len(values):
+            raise Mistake(f"{where} must have {len(kinds)} values; got {value!r:.60}.")
+        return tuple(_convert(item, kind, where) for item, kind in zip(values, kinds, strict=True))
     kind = get_origin(hint) or hint
     if kind is int and isinstance(value, float) and value.is_integer():
         return int(value)

@@ -19,7 +19,7 @@ def digest(*arrays: Any) -> str:
         state.update(repr(array.shape).encode())
         rows = array.tocsr() if hasattr(array, "tocsr") else None
         for part in [array] if rows is None else [rows.data, rows.indices, rows.indptr]:
-            state.update(np.ascontiguousarray(part).data)
+            state.update(np.ascontiguousarray(part).view(np.uint8).data)
     return state.hexdigest()[:16]
 
 

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 
-from sims import Experiment, Job, grid
+from sims import Experiment, Job, grid, load
 from tests.helpers import refusal, run
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
@@ -87,3 +89,28 @@ def test_jobs_get_the_callers_scikit_learn_settings(tmp_path):
     with sklearn.config_context(working_memory=44):
         kind = own(jobs=lambda self, points: [Job([0], work)])
         assert run(kind, "--seeds 2", tmp_path).loss[0] == 11
+
+
+def test_an_axis_named_seed_is_not_lost_in_loading(tmp_path):
+    run(own(points=lambda self: grid(size=2, seed=[5, 6])), "--seeds 2", tmp_path)
+    runs = load(tmp_path).runs
+    assert (runs.seed_axis.tolist(), runs.seed.tolist()) == ([5, 5, 6, 6], [0] * 4)
+
+
+def test_a_file_sets_choices_and_pairs_and_inputs_may_be_dates(tmp_path, capsys):
+    @dataclass(frozen=True)
+    class Dated(own()):
+        mode: Literal["a", "b"] = "a"
+        pair: tuple[int, str] = (0, "")
+
+        def points(self):
+            return grid(size=self.pair[0], mode=self.mode + self.pair[1])
+
+        def inputs(self):
+            return {"days": np.array(["2020-01-01"], "datetime64[D]")}
+
+    (config := tmp_path / "own.toml").write_text('mode = "b"\npair = [3, "c"]')
+    summary = run(Dated, f"--seeds 2 --config {config}", tmp_path / "out")
+    assert summary[["size", "mode"]].to_numpy().tolist() == [[3, "bc"]]
+    config.write_text('mode = "c"')
+    assert "one of ['a', 'b']" in refusal(capsys, run, Dated, f"--config {config}", tmp_path)
