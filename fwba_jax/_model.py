@@ -40,12 +40,12 @@ class LinearModel:
 
     @property
     def failed(self) -> Bool[np.ndarray, "*batch"]:
-        """Where training diverged: some parameter is not finite."""
+        """Whether each model's training diverged, leaving a parameter that is not finite."""
         failed = ~(np.isfinite(self.coef).all(axis=-1) & np.isfinite(self.intercept))
         return failed.any(axis=-1) if self._many else failed
 
     def decision_function(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
-        """The score of each row; or with more than two classes, its score for each."""
+        """Return each row's score; with more than two classes, a score for each class."""
         X, coef = in_column_order(X, self.columns), np.asarray(self.coef, float)
         if X.shape[-1:] != coef.shape[-1:]:
             raise Mistake(f"X must have {coef.shape[-1]:,} columns; got shape {X.shape}.")
@@ -54,7 +54,7 @@ class LinearModel:
         return (X @ coef[..., None])[..., 0] + np.asarray(self.intercept)[..., None]
 
     def predict(self, X: Float[Any, "*batch n d"], **options: Any) -> np.ndarray:
-        """Whether each row is called class 1; or with `classes`, its label."""
+        """Predict each row's label from `classes`, or if that is None, True for class 1."""
         with np.errstate(invalid="ignore", over="ignore"):
             scores = np.asarray(self.decision_function(X, **options), float)
         if not np.isfinite(scores).all():
@@ -64,7 +64,7 @@ class LinearModel:
         return _labeled(scores.argmax(axis=-1) if self._many else scores > 0, self.classes)
 
     def __getitem__(self, index: Any) -> Self:
-        """Index the batch axes."""
+        """Select models from the batch, by a NumPy index on its leading axes."""
         return replace(self, **{name: getattr(self, name)[index] for name in self._batched})
 
     @property
@@ -86,7 +86,7 @@ class GroupedLinearModel(LinearModel):
     _batched = (*LinearModel._batched, "group_offsets")
 
     def decision_function(self, X: Any, sensitive_features: Any = None) -> np.ndarray:
-        """The scores of rows whose protected groups are `sensitive_features`."""
+        """Score each row, adding the offset of its protected group in `sensitive_features`."""
         scores, axis = super().decision_function(X), np.ndim(self.converged)
         if np.shape(sensitive_features)[:1] != scores.shape[axis : axis + 1]:
             raise Mistake(
@@ -108,7 +108,7 @@ class GroupedLinearModel(LinearModel):
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A change of coordinates, x -> (x - origin) * stretch; or a batch of them on leading axes."""
+    """A shift and rescaling of features, x -> (x - origin) * stretch; or a batch of them."""
 
     origin: Float[np.ndarray, "*batch d"]
     stretch: Float[np.ndarray, "*batch d"]
@@ -117,7 +117,7 @@ class Frame:
         return (X - self.origin[None]) * self.stretch[None]
 
     def restore(self, model: Any) -> Any:
-        """Convert a model that was trained on transformed rows into one that takes raw rows."""
+        """Convert a model trained on shifted and rescaled features into one for raw features."""
         if isinstance(model, Classifier):
             return replace(model, frame=self)
         frame = self[..., None, :] if model._many else self
@@ -134,7 +134,7 @@ class Frame:
 class Classifier:
     """Wraps an `estimator` that is not linear, and was fitted to the labels 0, 1, 2 and so on.
 
-    `frame`, if set, transforms its rows. `classes` and `columns` are as in `LinearModel`.
+    `frame`, if set, shifts and rescales its input. `classes` and `columns` are as in `LinearModel`.
     """
 
     estimator: Any
@@ -145,7 +145,7 @@ class Classifier:
     failed = False
 
     def predict(self, X: Float[Any, "n d"]) -> np.ndarray:
-        """Whether each row is called class 1; or with `classes`, its label."""
+        """Predict each row's label from `classes`, or if that is None, True for class 1."""
         X, count = (
             in_column_order(X, self.columns),
             2 if self.classes is None else len(self.classes),
@@ -249,7 +249,7 @@ def are_codes(labels: np.ndarray, count: int) -> bool:
 
 
 def as_codes(codes: np.ndarray, count: int) -> np.ndarray:
-    """Class codes in the form that trainers take: booleans for two classes, and else integers."""
+    """Convert class indices to booleans if there are `count` = 2 classes, and else to int32."""
     return codes == 1 if count == 2 else codes.astype(np.int32, copy=False)
 
 
@@ -258,7 +258,7 @@ def code_range(count: int) -> str:
 
 
 def coded_classes(count: int) -> np.ndarray | None:
-    """The `classes` of a model that predicts class codes."""
+    """Return `LinearModel.classes` for the labels 0 to `count` - 1: None for two, else a range."""
     return None if count == 2 else np.arange(count)
 
 
@@ -267,7 +267,7 @@ def _labeled(codes: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
 
 
 def asymmetry(coef: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:
-    """The share of the nonzero weights that support class 1; NaN if there are none."""
+    """The share of a linear model's nonzero weights that are positive; NaN if all are zero."""
     coef = np.asarray(coef)
     with np.errstate(invalid="ignore"):
         return np.divide(np.count_nonzero(coef > 0, axis=-1), np.count_nonzero(coef, axis=-1))

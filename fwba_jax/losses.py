@@ -26,7 +26,7 @@ def squared_hinge(margin: Array) -> Array:
 
 
 def modified_huber(margin: Array) -> Array:
-    """The squared hinge down to a margin of -1, and its tangent below."""
+    """The modified Huber loss: the squared hinge down to a margin of -1, and its tangent below."""
     return jnp.where(margin >= -1, squared_hinge(jnp.maximum(margin, -2)), -4 * margin)
 
 

@@ -23,7 +23,10 @@ __all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule"]
 
 
 def _saved_as(name: str) -> Callable[[Any], Any]:
-    """Give a function the name by which saved runs know it. Classes set `_saved_as` themselves."""
+    """Make a decorator that fixes the name identifying a function in saved simulation results.
+
+    Classes set a `_saved_as` attribute themselves.
+    """
 
     def label(function: Any) -> Any:
         function._saved_as = name
@@ -34,13 +37,13 @@ def _saved_as(name: str) -> Callable[[Any], Any]:
 
 @_saved_as("_sklearn_steps")
 def _sklearn_steps(t: Any) -> Any:
-    """scikit-learn's "optimal" schedule at its default alpha of 1e-4: the first step is 10."""
+    """The learning rate at step `t` in scikit-learn's "optimal" schedule: alpha 1e-4, first 10."""
     return 1 / (1e-4 * (1e-4**-0.75 + t))
 
 
 @_saved_as("_slowly_falling_steps")
 def _slowly_falling_steps(t: Any) -> Any:
-    """The step sizes of averaged SGD. It converges fastest with an exponent between 1/2 and 1."""
+    """The learning rate of averaged SGD at step `t`. An exponent between 1/2 and 1 is fastest."""
     return 0.5 * (1 + t / 10) ** -0.65
 
 
@@ -51,7 +54,7 @@ def _momentum(learning_rate: Any) -> optax.GradientTransformation:
 
 @dataclass(frozen=True, kw_only=True)
 class Descent:
-    """Gradient descent from zero, reshuffled each epoch.
+    """A rule that trains a linear classifier by gradient descent from zero, shuffling each epoch.
 
     The defaults are scikit-learn's `SGDClassifier(loss="log_loss", max_iter=5, tol=None)`.
 
@@ -59,7 +62,7 @@ class Descent:
         loss: A function of the margin; see `fwba_jax.losses`.
         learning_rate: A constant, or a function from an array of step numbers to their sizes, such
             as an optax schedule.
-        penalty: On the weights, never the intercept. "l1" is the cumulative kind.
+        penalty: On the weights, never the intercept. "l1" is Tsuruoka's cumulative L1 penalty.
         alpha: The penalty's strength, per row. Unlike scikit-learn's, it does not change the step.
         optimizer: A function from a learning rate to an optax optimizer, such as `optax.adam`.
             None takes plain steps.
@@ -110,7 +113,10 @@ class Descent:
         return self.penalty != "l1" and (self.optimizer is None or self.isotropic_optimizer)
 
     def predict(self, distribution: Any, n: int) -> theory.Performance:
-        """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
+        """Predict from theory this rule's mean bias and accuracy when trained on `n` rows.
+
+        Raises `theory.NoPrediction` where no theory applies.
+        """
         return _prediction.predict_descent(self, distribution, n)
 
     def _steps(self, n: int) -> int:
@@ -133,7 +139,10 @@ class Ridge:
         check_positive("lam_b", self.lam_b, or_zero=True)
 
     def predict(self, distribution: Any, n: int) -> theory.Performance:
-        """The mean bias and accuracy that theory expects, or `theory.NoPrediction`."""
+        """Predict from theory this rule's mean bias and accuracy when trained on `n` rows.
+
+        Raises `theory.NoPrediction` where no theory applies.
+        """
         data = _prediction.for_theory(distribution)
         return theory.predict_ridge(data, n, lam=self.lam, lam_b=self.lam_b)
 
@@ -165,7 +174,7 @@ class NaiveBayes(_Unpredicted):
 
 @dataclass(frozen=True, eq=False)
 class _Estimator(_Unpredicted):
-    """A scikit-learn classifier used as a rule. It is cloned for each fit."""
+    """A scikit-learn classifier used as a learning rule. It is cloned for each fit."""
 
     estimator: Any
     _saved_as = "_Estimator"
@@ -213,7 +222,7 @@ def _name(rule: object) -> str:
 
 
 def _resolve(rule: Any) -> _AnyRule:
-    """Turn what the user gave as `rule` (a name, a rule or a classifier) into a rule."""
+    """Turn the user's `rule` (a name, rule or scikit-learn classifier) into a rule object."""
     if isinstance(rule, _AnyRule):
         return rule
     if isinstance(rule, str):

@@ -38,7 +38,10 @@ def on_cpu() -> bool:
 
 
 def runs_per_call(runs: int, entries_each: int) -> int:
-    """How many runs a compiled call takes. On a CPU it ignores `runs`, so one program serves."""
+    """Choose how many training runs to batch in a compiled call: a power of two.
+
+    On a CPU it ignores `runs`, so that one compiled program serves any number of them.
+    """
     most = min(max(_ENTRIES_A_CALL // entries_each, 1), _MOST_RUNS_A_CALL)
     return 1 << (most.bit_length() - 1 if on_cpu() else (runs - 1).bit_length())
 
@@ -53,7 +56,7 @@ def map_batch(function: Callable[..., Any], *batched: Any, first: Any = None) ->
     if first is None:
         return jax.lax.map(lambda arguments: function(*arguments), batched)
 
-    # With a loop of that length, XLA would pass `one_kernel` constants, on which it aborts.
+    # With a loop of length `first`, XLA would pass `one_kernel` constants, on which it aborts.
     def if_wanted(place: Any, *arguments: Any) -> Any:
         shapes = jax.eval_shape(function, *arguments)
         zeros = partial(jax.tree.map, jnp.zeros_like, shapes)

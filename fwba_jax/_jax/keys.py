@@ -11,7 +11,7 @@ _INTERLEAVED = 6  # keys that `spawned_keys` takes from one stream; saved test r
 
 
 class Keys(NamedTuple):
-    """An independent key for each random part of a run. To keep old streams, add at the end."""
+    """An independent random key for each use in a run. Add new fields last, to keep old streams."""
 
     labels: Key
     noise: Key
@@ -52,7 +52,7 @@ def _spawn_states(pool: np.ndarray, runs: np.ndarray, words: int) -> np.ndarray:
 
 
 def spawned_keys(key: Key, count: int) -> Keys:
-    """Derive keys for `count` draws from one key. A smaller `count` gives the first of these."""
+    """Derive `count` sets of random keys from `key`. A smaller `count` gives a prefix of them."""
     first = np.random.SeedSequence(key.tolist())
     streams = [first.generate_state(2 * _INTERLEAVED * count)]
     streams += [s.generate_state(2 * count) for s in first.spawn(len(Keys._fields) - _INTERLEAVED)]

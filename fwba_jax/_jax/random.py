@@ -19,7 +19,7 @@ from fwba_jax._jax.keys import Key
 
 @jax.jit  # so that its hundred operations are traced once
 def words(key: Key, row: Array, column: Array) -> tuple[Array, Array]:
-    """Two random 32-bit words for each position."""
+    """Hash each (row, column) position into two random 32-bit words, by Threefry-2x32."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA))
     a, b = jnp.broadcast_arrays(row.astype(jnp.uint32), column.astype(jnp.uint32))
     a, b = a + schedule[0], b + schedule[1]
@@ -32,7 +32,7 @@ def words(key: Key, row: Array, column: Array) -> tuple[Array, Array]:
 
 
 def uniform(key: Key, row: Array, column: Array) -> Array:
-    """A uniform random number in (0, 1] for each position."""
+    """A uniform random number in (0, 1] for each (row, column) position."""
     return _unit(words(key, row, column)[0])
 
 
@@ -50,7 +50,7 @@ def normals(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
 
 
 def _row_pairs(key: Key, rows: int, columns: int) -> Complex[Array, "pairs 2 columns"]:
-    """Two uniforms for each column of each pair of rows, as the parts of a complex number."""
+    """Draw two uniform numbers for each column of each pair of rows, packed as a complex number."""
 
     def two(pair: Array) -> Array:
         # XLA would run the generator once for each output, and for each use outside a loop.

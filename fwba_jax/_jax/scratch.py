@@ -10,7 +10,7 @@ _MOST_BYTES_KEPT, _CACHE_LINE = 1 << 26, 64
 
 
 class Scratch(threading.local):
-    """A buffer, of which each thread has its own. It is aligned, so JAX does not copy it."""
+    """A reusable memory buffer, one for each thread. It is aligned, so JAX does not copy it."""
 
     _memory = np.empty(0, np.uint8)
 

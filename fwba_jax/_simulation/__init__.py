@@ -1,1 +1,1 @@
-"""Cells, their plan and their runs: sample, fit, mitigate, measure, tabulate."""
+"""The simulator: plan a sweep's settings, then sample, fit, mitigate, measure and tabulate."""

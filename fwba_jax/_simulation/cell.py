@@ -1,4 +1,4 @@
-"""One point of a sweep."""
+"""A cell: one combination of a sweep's settings."""
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
@@ -16,7 +16,7 @@ from fwba_jax.rules import SVM, Descent, _name, _resolve
 
 @dataclass(frozen=True)
 class Cell:
-    """One point of a sweep: a distribution, a number of training rows, a rule and a mitigation.
+    """One combination of a sweep's settings: distribution, training size, rule and mitigation.
 
     Each is one value of that argument of `simulate`; names are replaced by the values that they
     name. With `step`, a gradient rule is measured after that many steps. With `label` or `group`,
@@ -54,7 +54,7 @@ class Cell:
         check_count(f"At n = {self.n}, a step to save at", self.step, most=min(steps, 2**31 - 1))
 
     def split(self, by: str | None) -> list["Cell"]:
-        """A cell for each label, if `by` is "class"; or for each group and label, if "group"."""
+        """Copy this sweep setting for each class (by="class"), or group and class ("group")."""
         if by is None:
             return [self]
         look_up("way to split runs, by", by, dict.fromkeys(["class", "group"]))
@@ -65,7 +65,7 @@ class Cell:
 
     @property
     def _place(self) -> tuple[int | None, int | None]:
-        """The indices of `group` and `label` in a run's table."""
+        """The indices of `group` and `label` in a confusion table P[group, true, predicted]."""
         return (
             None if self.group is None else _index("group", self.group, self._source.group_names),
             None if self.label is None else _index("label", self.label, self._source.labels),
@@ -73,7 +73,7 @@ class Cell:
 
     @property
     def _training(self) -> Hashable:
-        """A key that is equal for cells that differ only in `label` and `group`."""
+        """A key for the model to be trained: all of these settings except `label` and `group`."""
         try:
             hash(mitigation := self.mitigation)
         except TypeError:  # a user's value need not be hashable

@@ -21,9 +21,10 @@ from fwba_jax.metrics._table import read_table
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Cells, by their index in the sweep, whose samples are leading columns of `source`'s.
+    """Cells (combinations of a sweep's settings) that are trained on one shared draw of the data.
 
     Attributes:
+        cells: By their index in the sweep. Each uses the first features of `source`'s sample.
         reduced: Whether `source` is a rotated, narrower stand-in for the cells' distribution.
         batch: Runs for each compiled call.
         chunk: Runs to save at a time: whole batches, up to a second's worth.
@@ -39,7 +40,7 @@ class Family:
     memory: float = 0
 
     def run(self, seed: int, runs: range) -> pd.DataFrame:
-        """Train and measure: a row for each cell and run, with the columns of `simulate`.
+        """Train and evaluate models; return `simulate`'s columns for each setting (cell) and run.
 
         Two-class cells that have a `step` get their `intercept` too.
         """
@@ -54,7 +55,7 @@ class Family:
         )
 
     def measures(self, seed: int, runs: range) -> dict[str, np.ndarray]:
-        """Train and measure. Each result has a row for each run and a column for each cell."""
+        """Train and evaluate models; return each metric as an array of runs by settings (cells)."""
         parts = [self._measure(seed, own) for own in cut(runs, self.batch)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -63,7 +64,10 @@ class Family:
         return ["reduced-" * self.reduced + trainer_of(c.rule).name for c in self.cells.values()]
 
     def made_by(self, index: int) -> tuple[Any, ...]:
-        """The values that, with the seed, determine a cell's runs. Saved runs are keyed by them."""
+        """The values that, with the seed, determine the results of the sweep's setting `index`.
+
+        Saved runs are keyed by them.
+        """
         cell = self.cells[index]
         source = self.source if self.reduced else cell._source
         given: list[Any] = [] if cell.step is None else [cell.step]
@@ -90,7 +94,7 @@ class Family:
 
     @cached_property
     def _trainings(self) -> tuple[list[Cell], np.ndarray]:
-        """The cells that must be trained, and for each of the family's, which of them serves it."""
+        """The settings that need a model of their own, and for every setting, its model's index."""
         keys = [cell._training for cell in self.cells.values()]
         distinct = dict(zip(keys, self.cells.values(), strict=True))
         index_of = {key: index for index, key in enumerate(distinct)}
@@ -98,7 +102,7 @@ class Family:
 
     @cached_property
     def _places(self) -> dict[Any, list[int]]:
-        """For each group and label that is asked for, the positions of the cells that ask."""
+        """Map each (group, class) index pair to the positions of the settings that report on it."""
         places = defaultdict(list)
         for position, cell in enumerate(self.cells.values()):
             places[cell._place].append(position)

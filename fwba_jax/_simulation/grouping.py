@@ -1,4 +1,4 @@
-"""Decide which cells share a draw, and which are reduced to fewer features.
+"""Decide which cells (settings of a sweep) share a sample, and which are reduced to fewer features.
 
 A reduced cell has other random numbers, so its saved runs are reused only if it is reduced again.
 Every number here is therefore frozen, and none is taken from the costs that size the batches.
@@ -17,14 +17,14 @@ _MOST_WIDTHS, _DRAW_WORK = 32, 2.5
 
 
 class SameSample(NamedTuple):
-    """The cells of one distribution and n, by their index. They must see the very same rows."""
+    """A sweep's settings (cells), by index, that share a distribution and n, and so their rows."""
 
     source: Distribution
     n: int
     cells: dict[int, Cell]
 
     def trainings(self) -> list[Cell]:
-        """One cell for each training. Cells that differ in `step`, `label` or `group` share one."""
+        """List one setting for each model to train: `step`, `label` and `group` need no new one."""
         along = {cell.rule: cell for cell in self.cells.values() if cell.step is not None}
         at_end = {
             index if cell.label is None and cell.group is None else cell._training: cell
@@ -39,7 +39,10 @@ Nest = list[SameSample]
 
 
 def group(cells: Mapping[int, Cell], *, may_reduce: bool) -> Iterator[tuple[Nest, bool]]:
-    """Yield each set of cells that shares a draw, and whether that draw is reduced."""
+    """Group a sweep's settings (cells) into sets that can share one draw of the data.
+
+    Yields each set, and whether its draw is reduced: rotated into fewer, equivalent features.
+    """
     samples: dict[Hashable, SameSample] = {}
     for index, cell in cells.items():
         first = SameSample(cell._source, cell.n, {})
@@ -52,7 +55,10 @@ def group(cells: Mapping[int, Cell], *, may_reduce: bool) -> Iterator[tuple[Nest
 
 
 def _nests(samples: list[SameSample]) -> list[Nest]:
-    """Put each sample, widest first, in the first nest with room that it can be cut from."""
+    """Group samples into lists in which each is the first columns of the list's first sample.
+
+    Each sample, widest first, joins the first such list that has room.
+    """
     nests: list[Nest] = []
     homes: dict[Hashable, list[tuple[Nest, int]]] = defaultdict(list)
     for sample in sorted(samples, key=lambda sample: -sample.source.features):
@@ -72,7 +78,10 @@ def _nests(samples: list[SameSample]) -> list[Nest]:
 
 
 def _reduction(nest: Nest) -> Distribution | None:
-    """The widest sample's reduced form, if its cells allow one and it halves their work."""
+    """Return a stand-in with fewer features for the distribution of `nest`'s widest sample.
+
+    None unless all its rules and mitigations commute with rotations, and the work is halved.
+    """
     cells, source, nested = nest[0].trainings(), nest[0].source, len(nest) > 1
     steps = [step for cell in cells for step in (cell.rule, cell.mitigation)]
     reduced = source.reduced(nest[0].n)
@@ -85,7 +94,7 @@ def _reduction(nest: Nest) -> Distribution | None:
 
 
 def _work(cell: Cell, *, nested: bool) -> float:
-    """The nominal work of training a cell, for each entry of its sample."""
+    """The nominal cost of training one setting's model, for each entry of its training matrix."""
     rule, kind = cell.rule, type(cell.mitigation)
     fits = {Unmitigated: 1, Centered: 2}.get(kind, cell.mitigation.fits)  # users declare their own
     if not isinstance(rule, Descent):

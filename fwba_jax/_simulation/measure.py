@@ -20,7 +20,10 @@ Predictions = Iterator[tuple[np.ndarray, np.ndarray]]
 def measure(
     batch: Batch, fitted: Iterable[Fitted], widths: Sequence[int], *, weights: bool
 ) -> tuple[Table, dict[str, np.ndarray]]:
-    """Give every model's table, and what else is kept of it, by run and by place in the family."""
+    """Compute each model's confusion table, exactly if possible and otherwise on test rows.
+
+    Also returns `converged`, `coef` and `intercept`. All are indexed by run and by sweep setting.
+    """
     source, shape = batch.source, (len(batch.runs), len(widths))
     classes = len(source.labels)
     tables = np.full((*shape, len(source.group_names), classes, classes), np.nan)
@@ -57,14 +60,14 @@ def measure(
 
 
 def _by_group(models: Any) -> list[tuple[Any, Any]]:
-    """Pair each model with the groups that it predicts for: all of them, or one each."""
+    """List (protected group, models) pairs: one a group if offsets differ, else one for all."""
     if isinstance(models, GroupedLinearModel):
         return [(group, models._for_group(group)) for group in range(len(models.groups))]
     return [(slice(None), models)]
 
 
 def _count(said: np.ndarray, shares: np.ndarray) -> Table:
-    """Each model's part of the table, from its predictions for some test rows."""
+    """Sum test rows' weights `shares` into a confusion table for each model's predictions."""
     chosen = said.T[:, None, :, None] == np.arange(shares.shape[1])
     return shares @ chosen.astype(float)
 

@@ -1,4 +1,4 @@
-"""Plan a sweep: group its cells into families, and choose how many runs to do at a time."""
+"""Plan a sweep: group its settings by shared data, and choose how many runs to do at a time."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ _MOST_CLASSES = 200  # the cost of measuring a run grows as their cube
 
 
 def plan(cells: Mapping[int, Cell], *, weights: bool = False) -> list[Family]:
-    """Group cells, by their index, into families that are run together.
+    """Group a sweep's cells (combinations of settings), by index, into families that share data.
 
     A family has `cells`; `run(seed, runs)`, which gives `simulate`'s measures for each cell and
     run; `chunk`, a good number of runs to ask for at once; and `memory`, the bytes that they need.
@@ -53,7 +53,7 @@ def _family(nest: Nest, reduced: bool, weights: bool) -> Family:
 
 
 def _bytes_a_run(source: Distribution, n: int, cells: list[Cell], sample: int) -> float:
-    """Estimate the memory that each run of a batch takes, if its training set takes `sample`."""
+    """Estimate the bytes that one training run needs, if its training set takes `sample` bytes."""
     drawn_inside = source.recipe and all(
         trainer_of(cell.rule).draws_inside and not cell.mitigation._changes_the_model
         for cell in cells
@@ -69,7 +69,7 @@ def _bytes_a_run(source: Distribution, n: int, cells: list[Cell], sample: int) -
 
 
 def _nanoseconds(nest: Nest) -> float:
-    """Estimate the time for one run of every cell."""
+    """Estimate the CPU time to draw data, train and evaluate once, for all settings in `nest`."""
     source, n, outputs = nest[0].source, nest[0].n, _outputs(nest[0].source)
     rows = n if source.exact else n + source.test_size(n)
     drawing = rows * source.features * (_DRAW if source.recipe else _DRAW_IN_PYTHON)

@@ -35,7 +35,7 @@ def simulate(
     save_at: int | Sequence[int] | None = None,
     by: Literal["class", "group"] | None = None,
 ) -> pd.DataFrame:
-    """Train `seeds` times on `n` fresh points, and measure each classifier.
+    """Train `seeds` classifiers, each on `n` fresh rows, and measure their bias and accuracy.
 
     Each of the first four arguments takes one value or several, and the grid is their product.
     Rules and mitigations see the same samples, so rows with the same `run` can be paired. A linear
@@ -121,10 +121,11 @@ def _table(
 def sample(
     distribution: AnyDistribution, n: int, *, seed: int = 0, run: int = 0, groups: bool = False
 ) -> tuple[np.ndarray, ...]:
-    """Draw one training set: that of `simulate` for this `seed` and `run`, unless it reduces it.
+    """Draw one training set of `n` rows from `distribution`.
 
     It returns X and y, and with `groups` also each row's protected group. y is boolean if the
-    labels are 0 and 1, or are the two of a `Resampled`.
+    labels are 0 and 1, or are the two of a `Resampled`. The rows are those that `simulate` trains
+    on for this `seed` and `run`, unless it reduces the data to fewer features.
 
     >>> import theory
     >>> X, y = sample(theory.synthetic(weak=8), n=100)

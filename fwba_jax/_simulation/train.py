@@ -1,4 +1,4 @@
-"""Train a family's cells on a batch of runs. A rule is trained once for all of its mitigations."""
+"""Train the settings that share a sample. A rule is trained once for all of its mitigations."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,14 +16,14 @@ from fwba_jax.rules import _Estimator
 
 
 class Fitted(NamedTuple):
-    """Trained models by run and lane. `lanes` maps a cell's place in the family to its lane."""
+    """A batch of trained models. `lanes` maps a sweep setting's position to its column of them."""
 
     models: Models
     lanes: dict[int, int]
 
 
 def train(batch: Batch, cells: Sequence[Cell], widths: Sequence[int]) -> Iterator[Fitted]:
-    """Yield the models of every cell, each trained on the first `widths[place]` columns."""
+    """Yield the trained models of each sweep setting `cells[i]`, on `widths[i]` first features."""
     by_rule: dict[Any, list[int]] = defaultdict(list)
     for place, cell in enumerate(cells):
         by_rule[cell.rule, cell.step is None].append(place)

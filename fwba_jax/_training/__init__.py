@@ -1,1 +1,1 @@
-"""The plain trainer, which defines what is right, and the others. `trainers` lists them."""
+"""The training algorithms: a reference loop, faster loops and solvers. `trainers` lists them."""

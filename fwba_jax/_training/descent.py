@@ -21,10 +21,11 @@ from fwba_jax.rules import Descent
 def descend(
     rule: Descent, fits: Fits, wanted: int, dtype: np.dtype, widths: tuple[int, ...] | None
 ) -> LinearModel:
-    """Train the first `wanted` runs. The models' second axis goes over fits, stops and widths.
+    """Train linear models by gradient descent, for the first `wanted` runs of a padded batch.
 
-    With `widths` it uses `lockstep`, and without them `plain`. `fits.X` may be a `Recipe` and
-    `fits.y` its keys, and the compiled program then draws the rows.
+    The models' second axis goes over row subsets, saved steps and `widths` (feature counts). With
+    `widths` it uses the fast loop `lockstep`, and without them `plain`. `fits.X` may be a `Recipe`
+    and `fits.y` its keys, and the compiled program then draws the rows.
     """
     marks = stops = None if fits.stops is None else np.array(fits.stops, np.int32)
     if stops is not None and rule.averaged:
@@ -67,7 +68,10 @@ def _used_rows_first(use: np.ndarray) -> np.ndarray:
 
 
 def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
-    """Weights that combine the averages between `marks` into each stop's second-half average."""
+    """Coefficients that give averaged SGD's mean over steps t/2 to t, for each t in `stops`.
+
+    They apply to its means between consecutive step numbers in `marks`.
+    """
     inside = (stops[:, None] // 2 < marks) & (marks <= stops[:, None])
     lengths = inside * np.diff(marks, prepend=0)
     return lengths / np.maximum(lengths.sum(axis=1, keepdims=True), 1)

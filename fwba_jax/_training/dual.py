@@ -22,13 +22,17 @@ _MOST_SWEEPS, _RELAXATION, _STIFFNESS = 2000, 1.3, 1.0
 def svm(
     K: Float[Array, "n n"], sign: Vector, _lam_b: Array, a: Vector, b: Array
 ) -> tuple[Vector, Array, Array]:
-    """Improve the dual variables `a` and intercept `b`; return them, and whether they converged."""
+    """Solve a linear SVM's dual by coordinate descent, starting from `a` and the intercept `b`.
+
+    `K` is the Gram matrix over the penalty, and `sign` each label as 1 or -1 (0 if unused). Returns
+    the signed dual variables `a`, `b`, and whether they converged.
+    """
     least, most, diagonal = jnp.minimum(sign, 0), jnp.maximum(sign, 0), jnp.diagonal(K)
     stiffness = _STIFFNESS * diagonal.sum() / jnp.abs(sign).sum() ** 2
     reach = _RELAXATION / (diagonal + stiffness)
 
     def next_move(state: Any) -> Any:
-        """Update the next row that needs it. The intercept `wanted_b[i]` puts i on the margin."""
+        """Update the next dual variable that moves. At b = `wanted_b[i]`, row i has margin 1."""
         a, wanted_b, current_b, first = state
 
         def look(seen: Any) -> Any:

@@ -20,7 +20,7 @@ _PADDED_ROWS = Scratch()
 
 @dataclass(frozen=True)
 class Batch:
-    """The training sets of some runs, drawn only when `samples` is read.
+    """The training sets of a range of simulation runs, drawn only when `samples` is read.
 
     `keys` is padded to `size` runs, so that every batch uses the same compiled program.
     """
@@ -50,13 +50,13 @@ class Fits(NamedTuple):
     classes: int = 2
     weights: Float[np.ndarray, "runs n"] | None = None  # a factor on each row's loss
     alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of a `Descent`'s own
-    frames: Frame | None = None  # the coordinates to train in
+    frames: Frame | None = None  # a shift and rescaling of the features, for each fit
     shuffle: bool = True
     stops: tuple[int, ...] | None = None  # return a `Descent`'s model after each of these steps
     once: bool = False  # whether no more of this shape will follow, so compiling would not pay
 
     def rows(self, run: int, fit: int) -> "TrainingSet":
-        """The training rows of one fit, transformed by its frame. Rows of no weight are dropped."""
+        """One fit's training set, shifted and rescaled by `frames`, without zero-weight rows."""
         use = self.use[run, fit] & (self.weights is None or self.weights[run] > 0)
         use = slice(None) if use.all() else use
         X = self.frames[run, fit].transform(self.X[run, use]) if self.frames else self.X[run, use]
@@ -65,7 +65,7 @@ class Fits(NamedTuple):
 
 
 class TrainingSet(NamedTuple):
-    """The rows of one fit, with their class codes, of which there are `classes` in all."""
+    """One model's training data: features, class indices, the class count and any row weights."""
 
     X: Float[np.ndarray, "n d"]
     y: np.ndarray
@@ -78,9 +78,10 @@ def all_rows(runs: int, n: int) -> Bool[np.ndarray, "runs 1 n"]:
 
 
 def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> LinearModel:
-    """Cut the runs into parts of a standard shape, call `train(part, real runs)`, and join them.
+    """Train in batches padded to standard shapes, so that compiled programs are reused.
 
-    Unused rows and columns of zeros change nothing.
+    It calls `train(batch, number of real runs)` on each, and joins the models. The padding (unused
+    rows, and columns of zeros) changes no result.
     """
     runs, n, d = fits.X.shape
     n, width, count = round_up(n), round_up(d), fits.use.shape[1]
@@ -115,7 +116,7 @@ def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> Linea
 
 
 def round_up(size: int) -> int:
-    """Round up to a standard size: 8, 12, 16, 24, 32, 48, 64, and then eight to each doubling."""
+    """Round an array length up to 8, 12, 16, 24, 32, 48, 64, and then eight sizes a doubling."""
     bits = (size - 1).bit_length()
     unit = max(4, 1 << bits >> 2) if size <= 64 else max(16, 1 << bits >> 4)
     return max(8, -(-size // unit) * unit)

@@ -79,7 +79,7 @@ def _weight_parameter(model: Any) -> str:
 
 
 def for_coded_data(estimator: Any, classes: np.ndarray | None, columns: Any = None) -> Any:
-    """Adapt an estimator that names the user's labels or columns to class codes and arrays."""
+    """Adapt an estimator whose settings name labels or columns, to fit class indices and arrays."""
     from sklearn.base import clone
 
     codes = {} if classes is None else {label: code for code, label in enumerate(classes.tolist())}
@@ -134,7 +134,7 @@ def wrap_model(model: Any, X: np.ndarray, classes: int, maker: str) -> LinearMod
 
 
 def _from_weights(coef: Any, intercept: Any, present: Any, X: Any, classes: int) -> Any:
-    """The model whose weights score the classes `present`; None if their shapes do not fit."""
+    """Build a model of all `classes` from weights for those `present`; None if shapes differ."""
     coef = np.asarray(coef.toarray() if sparse.issparse(coef) else coef) + 0.0
     present = np.arange(classes) if present is None or classes == 2 else np.asarray(present)
     rows = () if len(present) == 2 else (len(present),)

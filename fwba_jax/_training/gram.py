@@ -1,6 +1,6 @@
 """Solve many ridge or SVM fits in one compiled call, from the Gram matrices of their rows.
 
-When one sample is fitted at several widths, each Gram matrix and solution builds on the last.
+When a sample is fitted at many feature counts, each Gram matrix and solution builds on the last.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,12 @@ _ROWS, _GRAMS = Scratch(), Scratch()
 
 
 def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel:
-    """Solve each run, fit and width, in its frame. Discard any model that is not `converged`."""
+    """Fit a ridge or SVM model for each run, row subset and feature count in `widths`.
+
+    The models stay in the coordinates of `fits.frames`. The caller must redo any not `converged`.
+    """
     shape, n = (*fits.use.shape[:2], len(widths)), round_up(int(fits.use.sum(axis=-1).max()))
-    n += 8 * (n % 128 == 0)  # or every row would want the same few places in the cache
+    n += 8 * (n % 128 == 0)  # a stride of a power of two would cause cache conflicts
     problems = list(np.ndindex(shape[:2]))
     if on_cpu():
         size = max(1, _CPU_ENTRIES // (len(widths) * n * n))
@@ -45,7 +48,7 @@ def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel
         own = problems[part.start : part.stop]
         centers = [_fill(X[i], sign[i], fits, *at, free=not lam_b) for i, at in enumerate(own)]
         if grams is None:
-            X[len(own) :], sign[len(own) :] = X[0], sign[0]  # padding must settle as soon
+            X[len(own) :], sign[len(own) :] = X[0], sign[0]  # so padding converges as fast
         else:
             _fill_grams(grams[: len(own)], X[: len(own)], widths)
         arguments = X if grams is None else grams, sign, float(rule.lam), float(lam_b), len(own)
@@ -60,7 +63,10 @@ def solve(rule: Ridge | SVM, fits: Fits, widths: tuple[int, ...]) -> LinearModel
 def _fill(
     X: np.ndarray, sign: np.ndarray, fits: Fits, run: int, fit: int, *, free: bool
 ) -> Float[np.ndarray, " d"]:
-    """Copy one fit's rows and signs into padded buffers, centered if `free`; return the center."""
+    """Copy one fit's rows into the buffer `X` and its labels, as 1 or -1, into `sign`.
+
+    The rows are centered if the intercept is `free` (unpenalized). Returns the center subtracted.
+    """
     use, count = fits.use[run, fit], fits.use[run, fit].sum()
     rows, X[count:] = fits.X[run] if use.all() else fits.X[run, use], 0
     sign[:count], sign[count:] = np.where(fits.y[run, use], 1, -1), 0
@@ -75,7 +81,10 @@ def _fill(
 
 
 def _fill_grams(grams: np.ndarray, X: np.ndarray, widths: Sequence[int]) -> None:
-    """Compute each width's Gram matrix with BLAS, which exploits the symmetry as XLA does not."""
+    """Fill `grams` with the Gram matrix of the first k features, for each k in `widths`.
+
+    It uses BLAS, which exploits the symmetry as XLA does not.
+    """
     for lane, (first, last) in enumerate(pairwise((0, *widths))):
         np.matmul(X[..., first:last], X[..., first:last].mT, out=grams[:, lane])
         if lane:
@@ -93,7 +102,10 @@ def _solve_all(
     *,
     kernel: Any,
 ) -> Any:
-    """Run `solver` on each problem and width. `data` is rows, or without `widths` their Grams."""
+    """Run a ridge or SVM `solver` on each training set at each feature count, with warm starts.
+
+    `data` holds the rows, or if `widths` is None, their Gram matrices.
+    """
 
     def along_widths(grams: Array, sign: Array) -> Any:
         def one(start: Any, K: Array) -> Any:

@@ -21,12 +21,12 @@ from fwba_jax._training.plain import Method, Parameters, Problem
 from fwba_jax.distributions._columns import VECTOR
 from fwba_jax.losses import logistic
 
-_LANES = 4  # the weights of so many stay in a core's first cache, up to about 1,000 features
-_MOST_SUMS = 16  # that fit in a core's vector registers
+_LANES = 4  # this many weight vectors fit in a core's L1 cache, up to about 1,000 features
+_MOST_SUMS = 16  # running sums that fit in a core's vector registers
 
 
 class _LazyL2(NamedTuple):
-    """Weights with a lazily applied L2 penalty, or none: the true weights are `w * owed`."""
+    """SGD weights with a lazily applied L2 penalty, or none: the true weights are `w * owed`."""
 
     w: Float[Array, "lanes d"]
     owed: Array
@@ -49,7 +49,7 @@ class _LazyL2(NamedTuple):
 
 
 class _LazyL1(NamedTuple):
-    """Weights with a lazily applied L1 penalty: the true ones are `w` shrunk by `owed`."""
+    """SGD weights with a lazily applied L1 penalty: the true ones are `w` shrunk by `owed`."""
 
     w: Float[Array, "lanes d"]
     owed: Array
@@ -97,7 +97,10 @@ class _Band(NamedTuple):
 
 
 def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) -> Parameters:
-    """Train a model for each of `method.widths`. The weights past a model's width are zero."""
+    """Train by one-row SGD a model on the first k features, for each k in `method.widths`.
+
+    A model's weights past its k are zero.
+    """
     if method.outputs > 1:
         return _train_band(method, method.widths * method.outputs, X, y, problem)
     size = _LANES if on_cpu() else len(method.widths)

@@ -9,7 +9,7 @@ from fwba_jax._training.fits import TrainingSet
 
 
 def linear(coef: Any, intercept: Any, *, converged: Any = True) -> LinearModel:
-    """A model that predicts class codes: of two classes if `coef` is a vector, else of its rows."""
+    """Build a `LinearModel`: binary if `coef` is a vector, else with a class for each row of it."""
     classes = None if np.ndim(coef) == 1 else np.arange(len(coef))
     return LinearModel(coef, np.asarray(intercept), np.asarray(bool(converged)), classes=classes)
 
@@ -36,7 +36,7 @@ def one_class(data: TrainingSet) -> LinearModel | None:
 
 
 def diverged(data: TrainingSet) -> LinearModel:
-    """The model of a fit that failed: all NaN."""
+    """Return the all-NaN linear model that marks a failed fit of `data`."""
     coef = np.full((data.classes, data.X.shape[1]), np.nan)
     coef = coef[0] if data.classes == 2 else coef
     return linear(coef, coef[..., 0], converged=False)

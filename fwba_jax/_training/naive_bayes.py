@@ -13,13 +13,13 @@ _RESIDUALS = Scratch()
 
 
 def fit(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> LinearModel:
-    """Fit rows that hold every class from 0 to `y.max()`."""
+    """Fit pooled-variance Gaussian naive Bayes. `y` must hold every class from 0 to its maximum."""
     coef, log_prior, terms = _by_feature(X, y, weights)
     return linear(coef, log_prior + terms.sum(axis=-1))
 
 
 def at_widths(X: np.ndarray, y: np.ndarray, widths: tuple[int, ...]) -> LinearModel:
-    """Fit two classes on each of `widths` first columns, for the cost of the widest."""
+    """Fit binary naive Bayes on the first k features, for each k in `widths`, at one fit's cost."""
     X = X[:, : widths[-1]]
     if constant := one_class(TrainingSet(X, y)):
         return stack([constant] * len(widths))
@@ -30,7 +30,7 @@ def at_widths(X: np.ndarray, y: np.ndarray, widths: tuple[int, ...]) -> LinearMo
 
 
 def _by_feature(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, ...]:
-    """The weights, the log prior, and each feature's part of the intercept."""
+    """Compute naive Bayes's coefficients, log prior, and each feature's term of the intercept."""
     share = weights / weights.sum()
     member = y == np.arange(y.max() + 1)[:, None]
     prior, center = member @ share, X[0].astype(float)
@@ -40,7 +40,7 @@ def _by_feature(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any,
     for mean, rows in zip(means, member, strict=True):
         np.subtract(residuals, mean, out=residuals, where=rows[:, None])
     within, gaps = share @ np.square(residuals, out=residuals), means - prior @ means
-    # A feature can be constant within each class. Its floor is its own, whatever the others' scale.
+    # A feature can be constant within each class. Its variance floor follows its own scale.
     variance = within + 1e-9 * (within + prior @ gaps**2)
     # Scores are relative to class 0's if there are two classes, and else to the mean row's.
     base = means[0] if len(prior) == 2 else prior @ means

@@ -31,10 +31,11 @@ class _Point(NamedTuple):
 def ridge(
     K: Float[Array, "n n"], sign: Vector, lam_b: Array, a: Vector, b: Array
 ) -> tuple[Vector, Array, Array]:
-    """Improve the coefficients `a` and intercept `b`; return them, and whether they converged.
+    """Solve ridge logistic regression by Newton's method, from dual coefficients `a` and `b`.
 
-    `sign` is each row's label as 1 or -1, or 0 if it is unused. Converged means that the gradient
-    is a millionth of the terms that it sums, and bounds the weights' relative error by 1e-4.
+    `K` is the Gram matrix over the penalty, and `sign` each label as 1 or -1 (0 if unused). Returns
+    `a`, the intercept `b`, and whether they converged: the gradient is a millionth of the terms
+    that it sums, and bounds the weights' relative error by 1e-4.
     """
     used, trace = jnp.abs(sign), jnp.diagonal(K) @ jnp.abs(sign)
     spread = (trace - used @ dot(used, K) / used.sum()) / used.sum()
@@ -77,7 +78,11 @@ def ridge(
 def _direction(
     K: Array, bend: Vector, stiffness: Array, residual: Vector, image: Vector, enough: Array
 ) -> tuple[Vector, Vector]:
-    """Find Newton's step and its scores by conjugate gradients. An `image` is K times a vector."""
+    """Find logistic regression's Newton step, and K times it, by conjugate gradients.
+
+    `bend` is the loss's second derivative at each row, and `stiffness` that in the intercept. An
+    `image` is K times a vector. It stops once `residual @ image` falls to `enough`.
+    """
 
     def iterate(state: Any) -> Any:
         (move, scores), (way, way_image), residual, size, count = state

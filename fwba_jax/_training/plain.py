@@ -18,7 +18,7 @@ Parameters = tuple[Float[Array, "*lanes d"], Float[Array, "*lanes"]]
 
 
 class Method(NamedTuple):
-    """The settings of a `Descent` that are static in JAX: changing one compiles a new program."""
+    """The gradient descent settings that are static in JAX: changing one compiles a new program."""
 
     loss: Callable[[Array], Array]
     l1: bool
@@ -31,7 +31,7 @@ class Method(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """The settings of one fit that are passed as arrays, so changing them compiles nothing."""
+    """The gradient descent settings that are passed as arrays: changing them compiles nothing."""
 
     rows: Int[Any, " n"]  # the first `count` of these are trained on
     count: Int[Any, ""]
@@ -46,9 +46,10 @@ class Problem(NamedTuple):
 
 
 def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) -> Parameters:
-    """Train one model. A step scores a batch, then applies L2, the gradient and L1, in that order.
+    """Train one linear model by gradient descent. A step applies L2, the gradient and then L1.
 
-    With `stops`, an averaged model is the average over the steps since the stop before.
+    With `problem.stops`, it returns the model after each of those steps; an averaged model is then
+    the average over the steps since the stop before.
     """
     rates, alpha = problem.rates, problem.alpha
     optimizer = method.optimizer(lambda t: rates[t]) if method.optimizer else None
@@ -98,7 +99,7 @@ def slope(method: Method, scores: Array, y: Array) -> Array:
 
 
 def is_target(method: Method, y: Array) -> Array:
-    """Whether each output should be positive on rows of class `y`."""
+    """Return the one-against-the-rest targets for labels `y`: one-hot, or `y` itself if binary."""
     return y if method.outputs == 1 else jax.nn.one_hot(y, method.outputs, dtype=bool, axis=0)
 
 
@@ -115,7 +116,7 @@ def steps_per_epoch(method: Method, problem: Problem) -> Array:
 
 
 def first_averaged(method: Method, problem: Problem, t: Array) -> Array:
-    """The step from which weights are averaged: the middle of training, or the last stop by `t`."""
+    """The step at which SGD's weight average starts: halfway, or the last saved step up to `t`."""
     if problem.stops is None:
         return problem.epochs * steps_per_epoch(method, problem) // 2
     return jnp.where(problem.stops <= t, problem.stops, 0).max()
@@ -128,7 +129,10 @@ def run_epochs(
     state: State,
     parameters: Callable[[State], Parameters],
 ) -> Parameters:
-    """Loop over epochs and batches, calling `step(state, t, rows, real)`; padding is not `real`."""
+    """Run the training loop over epochs and shuffled minibatches; return `parameters(state)`.
+
+    It calls `step(state, t, rows, real)`, where `real` is False for rows that only pad a batch.
+    """
     steps = steps_per_epoch(method, problem)
 
     def order_of(epoch: Array) -> Array:
@@ -163,7 +167,10 @@ def run_epochs(
 
 
 def cumulative_l1(w: Array, debt: Parameters, due: Array) -> tuple[Array, Parameters]:
-    """Pull each weight toward zero by the penalty that it still owes (Tsuruoka et al. 2009)."""
+    """Apply the cumulative L1 penalty (Tsuruoka et al. 2009); return new weights and `debt`.
+
+    `debt` is each weight's shrinkage so far and the total penalty so far; `due` is this step's.
+    """
     paid, owed = debt[0], debt[1] + due
     pulled = jnp.sign(w) * jnp.maximum(0, jnp.abs(w) - owed - jnp.sign(w) * paid)
     return pulled, (paid + pulled - w, owed)

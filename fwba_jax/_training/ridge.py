@@ -19,7 +19,7 @@ TOLERANCE = 1e-6
 
 
 def fit(X: np.ndarray, y: np.ndarray, weights: Vector, *, lam: float, lam_b: float) -> LinearModel:
-    """Fit by L-BFGS and Newton's method, until the gradient is a millionth of the terms in it.
+    """Fit ridge logistic regression by L-BFGS and Newton's method, to a relative gradient of 1e-6.
 
     The unknowns are the weights on the features' scale, and the scores at the mean row: the raw
     problem is so ill conditioned that L-BFGS stops early and shows a bias that the optimum lacks.
@@ -104,7 +104,8 @@ def _multinomial(y: np.ndarray, weights: Vector, scores: Scores) -> Loss:
 def _scales(variance: Vector, n: int) -> Vector:
     """Choose each feature's scale for the solver: one for all, unless they differ a thousandfold.
 
-    Only the n largest count, since those can fit any labels and the penalty sets the other weights.
+    Only the `n` largest variances count: those features can fit any labels of `n` rows, and the
+    penalty sets the other weights.
     """
     least = np.sort(variance)[-min(n, len(variance))]
     if variance.max() < 1e6 * least:

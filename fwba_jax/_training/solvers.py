@@ -1,4 +1,4 @@
-"""The rules that have a unique answer, solved one fit at a time in float64."""
+"""Fit ridge logistic regression, the SVM and naive Bayes, one model at a time in float64."""
 
 import numpy as np
 
@@ -22,7 +22,10 @@ def check_classes(rule: object, classes: int) -> None:
 
 
 def solve(rule: Ridge | SVM | NaiveBayes, data: TrainingSet) -> LinearModel:
-    """Fit the classes that the rows have, as scikit-learn does; the rest are never predicted."""
+    """Fit ridge logistic regression, an SVM or naive Bayes to one training set.
+
+    As in scikit-learn, a class that the rows lack is never predicted.
+    """
     check_classes(rule, data.classes)
     if not np.isfinite(data.X).all():
         return diverged(data)

@@ -15,7 +15,7 @@ Widths = tuple[int, ...]
 
 
 class Trainer(ABC):
-    """One way to train `rule`. Its `name` appears in the `path` column of a table of runs.
+    """An algorithm that carries out a learning `rule`. `name` is `simulate`'s `path` column.
 
     Attributes:
         draws_inside: Whether `train_nested` draws the rows inside its compiled program.
@@ -29,21 +29,24 @@ class Trainer(ABC):
 
     @abstractmethod
     def cost(self, *, nested: bool) -> float:
-        """Rough CPU nanoseconds for each entry of a training set. It only sizes batches."""
+        """Estimate the training time, in CPU nanoseconds for each entry of X, to size batches."""
 
     @abstractmethod
     def train(self, fits: Fits) -> Models:
-        """Train a model for each run and fit. Linear ones stay in their frames' coordinates."""
+        """Train a model for each run and each subset of its rows.
+
+        With `fits.frames`, linear models are left in the shifted and rescaled coordinates.
+        """
 
     def train_nested(self, batch: Batch, widths: Widths, stops: Any) -> LinearModel | None:
-        """Train on the first columns of each sample, for all `widths` at once; None if no faster.
+        """Train on the first k features for every k in `widths` at once; None if it is no faster.
 
-        The widths ascend. The models' second axis goes over `stops`, if any, and then widths.
+        The widths ascend. The models' second axis goes over `stops` (saved steps), then widths.
         """
         return None
 
     def extra_bytes(self, n: int) -> float:
-        """The memory that training needs, beyond copies of the training set."""
+        """The bytes that training on `n` rows needs, beyond copies of the training set."""
         return 0
 
 
@@ -86,7 +89,7 @@ class Lockstep(Plain):
 
 
 class Solver(Trainer):
-    """Trains the rules that have a unique answer, one fit at a time, with `solvers.py`."""
+    """Trains ridge logistic regression, the SVM or naive Bayes, one fit at a time."""
 
     name = "solver"
 
@@ -105,7 +108,7 @@ class Solver(Trainer):
 
 
 class Moments(Solver):
-    """Trains naive Bayes. Each feature's weight is its own, so one fit serves every width."""
+    """Trains naive Bayes. Its weights are independent, so one fit serves every feature count."""
 
     def cost(self, *, nested: bool) -> float:
         return 5
@@ -118,7 +121,7 @@ class Moments(Solver):
 
 
 class Gram(Solver):
-    """Trains ridge and SVM fits of wide data with `gram.py`, and leaves the rest to `Solver`."""
+    """Trains ridge and SVM models from Gram matrices if the data suits, and else as `Solver`."""
 
     name = "gram"
     _FEWEST_ROWS, _MOST_ROWS, _MOST_ROWS_A_FEATURE = 33, 2048, 8
@@ -143,7 +146,7 @@ class Gram(Solver):
         return classes == 2 and self._FEWEST_ROWS <= n <= most
 
     def _solve(self, fits: Fits, widths: Widths) -> LinearModel:
-        """Solve from Gram matrices, and redo with `Solver` each fit that is not proved optimal."""
+        """Fit from Gram matrices, and redo with the general solver any fit not proved optimal."""
         with np.errstate(invalid="ignore", over="ignore"):
             models = gram.solve(self.rule, fits, widths)
         one_class = ~((fits.use & fits.y[:, None]).any(-1) & (fits.use & ~fits.y[:, None]).any(-1))
@@ -161,7 +164,7 @@ class ScikitLearn(Solver):
     name = "scikit-learn"
 
     def cost(self, *, nested: bool) -> float:
-        return 5000  # unknown, and it may be a forest; too high a guess costs only more files
+        return 5000  # unknown, and it may be a forest; too high a guess only shrinks batches
 
     def fit(self, data: TrainingSet, key: Any) -> Any:
         return foreign.fit_estimator(self.rule.estimator, data, key)

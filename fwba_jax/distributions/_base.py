@@ -19,12 +19,12 @@ from fwba_jax.metrics._table import Table
 # A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
 Recipe = Callable[[Keys, int], Any]
 
-# Test rows come in parts of a fixed size, so that they do not depend on the sweep's other cells.
+# Test rows come in parts of a fixed size, so that they do not depend on what else is simulated.
 _ROWS_A_PART, _PARTS_SCORED_AT_ONCE = 50, 400
 
 
 class Samples(NamedTuple):
-    """Each run's rows, class codes (booleans for two classes) and, if there are any, groups."""
+    """A training set for each run: features, class indices (booleans if two) and any groups."""
 
     X: Float[np.ndarray, "runs n d"]
     y: np.ndarray
@@ -32,14 +32,14 @@ class Samples(NamedTuple):
 
 
 class WeightedRows(NamedTuple):
-    """Test rows. `shares[g, c, i]` is the share of all data that row i stands for, in g and c."""
+    """Weighted test rows: row i has the probability mass `shares[g, c, i]` in group g, class c."""
 
     X: Float[Any, "m d"]
     shares: Float[np.ndarray, "groups classes m"]
 
 
 class Data(ABC):
-    """Base class of the public distributions. `_source` is the simulator's view of one."""
+    """Base class of the public distributions. `_source` is the `Distribution` that draws rows."""
 
     _source: Any
 
@@ -49,8 +49,8 @@ class Distribution(ABC):
 
     Attributes:
         recipe: None, or a method that returns a `Recipe`, so that compiled code can draw the rows.
-        exact: None, or a method that gives, with no test rows, the `Table` of a `LinearModel` that
-            was trained on `n` rows.
+        exact: None, or a method that computes, with no test rows, the confusion table of a
+            `LinearModel` that was trained on `n` rows.
         dtype: The precision of the rows.
         labels, group_names: What the class codes and the group codes stand for.
     """
@@ -84,11 +84,11 @@ class Distribution(ABC):
         """Raise a `Mistake` if a training set of `n` rows cannot be drawn."""
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
-        """The table of the Bayes-optimal classifier with its log odds shifted; None if unknown."""
+        """The Bayes classifier's confusion table, with its log odds shifted; None if unknown."""
         return None
 
     def test_size(self, n: int) -> int:
-        """How many test rows to draw, so that they add little to the spread between runs."""
+        """How many test rows make test noise small beside the spread of runs on `n` rows."""
         return max(20 * n, 2000 * isqrt(n))
 
     def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
@@ -97,7 +97,10 @@ class Distribution(ABC):
         return self._in_parts(keys, n, at_once, partial(self.draw, n=_ROWS_A_PART))
 
     def test_scores(self, keys: Keys, n: int, coef: np.ndarray) -> Iterator[WeightedRows]:
-        """Like `test_rows`, but with `X @ coef.T` in place of X, which is faster if compiled."""
+        """Yield one run's test set in parts, with the scores `X @ coef.T` in place of the rows X.
+
+        Computing the scores in compiled code is faster than returning the rows.
+        """
         if not self.recipe:
             return (WeightedRows(X @ coef.T, shares) for X, shares in self.test_rows(keys, n))
         recipe, count = self.recipe(), len(coef)
@@ -133,19 +136,22 @@ class Distribution(ABC):
         return in_class & (groups.ravel() == np.arange(len(self.group_names))[:, None, None])
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
-        """The narrower distributions that can be cut from this one's first columns.
+        """List the distributions obtained by keeping only this one's first features.
 
-        Each is a key and its greatest width. The last is the key of this distribution itself.
+        Each is a key and its greatest feature count. The last key is this distribution's own.
         """
         return [(self, self.features)]
 
     def reduced(self, n: int) -> "Distribution | None":
-        """A narrower distribution on which rotation-invariant rules do the same, for `n` rows."""
+        """A distribution with fewer features that is equivalent for `n` training rows, or None.
+
+        The equivalence holds only for learning rules that commute with rotations.
+        """
         return None
 
 
 class Derived(Distribution):
-    """A distribution that alters the rows of `inner`. Equal alterations have equal `change`s."""
+    """A distribution that transforms the samples of `inner`; `change` identifies the transform."""
 
     inner: Distribution
     change: Any
@@ -182,7 +188,11 @@ class Derived(Distribution):
 
 
 def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[Hashable, int]]:
-    """`Distribution.prefixes` for blocks of identical features, given as (count, parameters)."""
+    """For each block of identical features, hash the distribution up to it and count the features.
+
+    `blocks` holds (count, parameters), and `start` the parameters that all blocks share. A block's
+    hash omits its own count, so equal hashes show that one sample is another's first columns.
+    """
     so_far, width = hashlib.sha256(repr(start).encode()), 0
     prefixes: list[tuple[Hashable, int]] = []
     for count, parameters in blocks:

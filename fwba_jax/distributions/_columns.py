@@ -14,9 +14,9 @@ VECTOR = 16  # float32 values in a cache line; rows that start on one load faste
 
 
 class Components(NamedTuple):
-    """A mixture's components: their shares, and their class and group codes.
+    """The components of a mixture distribution: their probabilities, classes and groups.
 
-    `tails[c]` is the chance of a component past c. Without `labels`, there is one for each class.
+    `tails[c]` is P(component > c). Without `labels`, the components are the two classes.
     """
 
     tails: Float[np.ndarray, " boundaries"]
@@ -24,7 +24,7 @@ class Components(NamedTuple):
     groups: np.ndarray | None = None
 
     def draw(self, keys: Keys, n: int) -> tuple[Array, Array, Array | None]:
-        """Draw each row's component, and look up its class and its group."""
+        """Draw a mixture component for each of `n` rows; return components, classes and groups."""
         past = random.uniform(keys.labels, jnp.arange(n)[:, None], jnp.int32(0)) <= self.tails[None]
         if self.labels is None:
             return past[:, 0], past[:, 0], None
@@ -34,10 +34,11 @@ class Components(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The `Recipe` for independent normal features: each column's mean and deviation.
+    """A sampler of independent normal features, from each one's mean and standard deviation.
 
-    Only a reduced sample has `pivot` and `freedom`. There, a column's noise is zero above the row
-    `pivot`, and on that row a chi variable with `freedom` degrees (Bartlett's decomposition).
+    Only a sample rotated into fewer columns has `pivot` and `freedom`. There, a column's noise is
+    zero above the row `pivot`, and on that row a chi variable with `freedom` degrees (Bartlett's
+    decomposition).
     """
 
     components: Components
@@ -59,7 +60,7 @@ class Columns(NamedTuple):
 
 
 def by_row(values: Float[Any, "components d"], component: Array) -> Float[Array, "n d"]:
-    """Give each row the `values` of its component."""
+    """Look up, for each data row, the row of `values` that belongs to its mixture component."""
     if len(values) == 2:
         return jnp.where(component[:, None], values[1:], values[:1])
     return jnp.asarray(values)[component] if len(values) > 2 else jnp.asarray(values)

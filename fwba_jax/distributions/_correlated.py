@@ -73,7 +73,7 @@ class Correlated(Data):
 
 @dataclass(frozen=True)
 class Factored(Derived):
-    """The simulator's view of `Correlated` with a `correlation`."""
+    """Draws and evaluates normal features that are correlated through shared latent factors."""
 
     inner: Gaussian
     correlation: float
@@ -124,7 +124,7 @@ def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) 
 
 @dataclass(frozen=True, eq=False)
 class Covarying(Distribution):
-    """The simulator's view of `Correlated` with a `covariance`."""
+    """Draws and evaluates two normal classes that share a given `covariance` matrix."""
 
     data: Gaussians
     covariance: Float[np.ndarray, "d d"]
@@ -153,7 +153,7 @@ class Covarying(Distribution):
 
     @cached_property
     def _root(self) -> Float[np.ndarray, "d d"]:
-        """A matrix R with R R' = covariance, from the correlations' unique symmetric root."""
+        """A matrix R with R R' = covariance, from the correlation matrix's symmetric root."""
         values, vectors = np.linalg.eigh(_correlations(self.covariance))
         deviations = np.sqrt(np.diag(self.covariance))[:, None]
         return deviations * ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)

@@ -69,14 +69,14 @@ class Poisson(_Counts):
 
 
 class Bernoulli(_Counts):
-    """Independent features that are 0 or 1. `groups` is as for `Poisson`."""
+    """Independent 0/1 features. `groups` lists blocks: (count, mean in class 0, in class 1)."""
 
     _greatest_mean = 1
 
 
 @dataclass(frozen=True)
 class Counted(Distribution):
-    """The simulator's view of `Poisson` and `Bernoulli`. `share` is the prior of class 1."""
+    """Draws independent Poisson or Bernoulli features. `share` is the prior of class 1."""
 
     poisson: bool
     groups: tuple[tuple[int, float, float], ...]
@@ -96,7 +96,10 @@ class Counted(Distribution):
         return block_prefixes(("counts", self.poisson, self.share), blocks)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
-        """Sum over every combination of the blocks' totals, unless there are too many."""
+        """Compute the Bayes-optimal classifier's confusion table, with its log odds shifted.
+
+        It sums over all combinations of the feature blocks' totals; None if there are too many.
+        """
         from scipy import stats  # half a second that other sweeps need not spend
 
         chances = np.array([[1 - self.share], [self.share]])
@@ -112,7 +115,7 @@ class Counted(Distribution):
             own = total.pmf(np.arange(int(first), last + 1)[None])
             chances = (chances[:, :, None] * own[:, None]).reshape(2, -1)
             chances = chances[:, chances.max(axis=0) > 1e-18]
-        # An even chance goes to class 0, as a score of zero does, whatever the rounding.
+        # A tie goes to class 0, as a score of zero does, whatever the rounding.
         called_1 = chances[1] * np.exp(log_odds_shift) > chances[0] * (1 + 1e-9)
         return chances[None] @ np.column_stack([~called_1, called_1])
 
@@ -132,7 +135,10 @@ def _recipe(source: Counted) -> Recipe:
 
 
 def _draw_counts(classes: Components, least: Any, tails: Any, keys: Keys, n: int) -> Any:
-    """Draw by inversion: each count is `least`, plus the `tails` that are not below its uniform."""
+    """Draw `n` rows of count features, and their labels, by inverting the distribution function.
+
+    A count is `least` plus the number of tail probabilities `tails` not below a uniform draw.
+    """
     y, chance = classes.draw(keys, n)[1], random.uniforms(keys.noise, n, least.shape[1])
 
     def add_level(count: Array, tail: Any) -> tuple[Array, None]:

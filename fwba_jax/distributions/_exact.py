@@ -27,8 +27,9 @@ def linear_table(
     means: Float[np.ndarray, "components d"],
     covariances: Callable[[Weights], Covariances],
 ) -> Table:
-    """Each model's table, or NaN if it diverged. `covariances(coef)` gives those of the scores.
+    """Compute each linear model's confusion table on normal features; NaN if it diverged.
 
+    `covariances(coef)` gives the covariances of the models' scores, and `n` is the training size.
     It is in NumPy because compiling it for each shape would take longer than running it.
     """
     mixture, width = as_mixture(data), means.shape[1]
@@ -58,6 +59,6 @@ def linear_table(
 
 
 def bayes_table(data: Gaussians, distance: float, log_odds_shift: float) -> Table:
-    """The optimal classifier's table, for Gaussians whose means are `distance` deviations apart."""
+    """The Bayes classifier's confusion table, for class means `distance` deviations apart."""
     means = logit(data.prior) + log_odds_shift + np.array([[-0.5], [0.5]]) * distance**2
     return from_scores(as_mixture(data), means, np.full((1, 1, 1), distance**2))

@@ -1,4 +1,4 @@
-"""Simulate `theory.Gaussians` and `theory.Mixture`: measured exactly, and reduced when wide."""
+"""Draw from `theory.Gaussians` and `theory.Mixture`, and evaluate linear models on them exactly."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Gaussian(Distribution):
-    """The simulator's view of `data`. With `rows`, it is reduced for samples of that many rows."""
+    """Draws and evaluates the normal features that `data` describes.
+
+    With `rows`, they are rotated into fewer columns that suffice for a sample of that many rows.
+    """
 
     data: Any
     rows: int | None = None
@@ -47,7 +50,7 @@ class Gaussian(Distribution):
 
     @classmethod
     def of(cls, data: Gaussians | Mixture) -> "Gaussian":
-        """Simulate `data` in float32 if that is precise enough, and otherwise in float64."""
+        """Make a sampler of `data`, in float32 if that is precise enough and else in float64."""
         coarse = [block for block in _blocks(data) if not block.is_resolved(*_SINGLE)]
         for block in coarse:
             if not block.is_resolved(*_DOUBLE):
@@ -103,7 +106,7 @@ class Gaussian(Distribution):
         return linear_table(models, n, self.data, columns.means, covariances)
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
-        if len(self.labels) > 2:  # the fast trainer's lanes are taken by the classes
+        if len(self.labels) > 2:  # `lockstep` vectorizes over classes, so not over widths
             return super().prefixes()
         data = self.data
         rows = (
@@ -128,7 +131,7 @@ def source_of(distribution: Any) -> Distribution:
 
 
 def _blocks(data: Gaussians | Mixture) -> list[_Block]:
-    """Either kind of distribution as plain tuples, which planning reads faster than arrays."""
+    """List the blocks of identical features in `data`, as tuples, which read faster than arrays."""
     if isinstance(data, Mixture):
         by_block = zip(*data.means, strict=True), zip(*data.variances, strict=True)
         return list(map(_Block, data.counts, *by_block))
@@ -158,11 +161,13 @@ def _recipe(source: Gaussian) -> Columns:
 
 
 def _reduce(blocks: list[_Block], n: int) -> tuple[list[_Block], tuple[np.ndarray, ...]]:
-    """Rotate each block so that `n` rows need only n + 1 columns; also give pivots and freedoms.
+    """Rotate each block of identical normal features so that `n` rows need only n + 1 columns.
 
     Rotate a block so that its means lie along one axis. The rest is isotropic noise, whose n rows
     span n dimensions; in the basis that Gram-Schmidt finds for them, they are lower triangular
     (Bartlett's decomposition). A rule that commutes with rotations cannot tell the difference.
+
+    Returns the new blocks, and each column's diagonal row and chi degrees of freedom.
     """
     rotated: list[_Block] = []
     pivot, freedom = [], []

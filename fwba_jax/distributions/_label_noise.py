@@ -64,7 +64,10 @@ class LabelNoise(Data):
 
 @dataclass(frozen=True)
 class Flipped(Derived):
-    """The simulator's view of `LabelNoise`. A test row counts under both labels, by their odds."""
+    """Draws from `inner` with labels flipped at random, at the probability `flips[true class]`.
+
+    A test row counts under both labels, weighted by their probabilities.
+    """
 
     inner: Distribution
     flips: tuple[float, float]
@@ -113,7 +116,7 @@ class Flipped(Derived):
         return (WeightedRows(scores, self._flip(shares)) for scores, shares in parts)
 
     def _flip(self, shares: np.ndarray) -> np.ndarray:
-        """Turn shares that have a row for each clean label into shares by noisy label."""
+        """Convert probabilities with a row for each clean label into ones by noisy label."""
         up, down = self.flips
         return np.array([[1 - up, down], [up, 1 - down]]) @ shares
 

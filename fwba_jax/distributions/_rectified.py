@@ -41,7 +41,7 @@ class Rectified(Data):
 
 @dataclass(frozen=True)
 class Clipped(Derived):
-    """The simulator's view of `Rectified`."""
+    """Draws from `inner`, and sets negative feature values to zero."""
 
     inner: Distribution
     _saved_as = "Clipped"

@@ -24,7 +24,7 @@ _FEWEST_LEFT = 5
 
 @dataclass(frozen=True, eq=False)
 class Resampled(Data):
-    """Each run trains on n of these rows, drawn without replacement, and is measured on the rest.
+    """A data set as a distribution: each run trains on n distinct rows and is tested on the rest.
 
     Args:
         X: Dense or sparse rows. Those that are drawn are made dense.
@@ -83,7 +83,10 @@ class Resampled(Data):
 
 @dataclass(frozen=True, eq=False)
 class Pool(Distribution):
-    """The simulator's view of `Resampled`. `share` is class 1's prior, or with more, each one's."""
+    """Draws stratified training sets from a fixed data set, and tests on the remaining rows.
+
+    `share` is the prior of class 1, or with more than two classes, the prior of each.
+    """
 
     X: Float[Any, "rows d"]
     y: np.ndarray
@@ -134,10 +137,13 @@ class Pool(Distribution):
         return Samples(X.reshape(*rows.shape, -1), self.y[rows], groups)
 
     def test_size(self, n: int) -> int:
-        return len(self.y) // 10  # only costs use this, and scoring a row is that much cheaper
+        return len(self.y) // 10  # only for cost estimates: scoring is cheaper than drawing
 
     def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
-        """Yield all the rows, with a share of zero for the units that were trained on."""
+        """Yield the whole data set as one run's test set, weighted to the class prior.
+
+        A row has zero weight if its unit (such as a patient) has a row in the training set.
+        """
         trained_on = np.isin(self.units, self.units[self._drawn(keys.noise, n)])
         left = self._membership(self.y, self.groups) & ~trained_on
         if not (counts := left.sum(axis=(0, 2))).all():

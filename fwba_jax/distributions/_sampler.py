@@ -65,7 +65,7 @@ class Sampler(Data):
 
 @dataclass(frozen=True, eq=False)
 class Sampled(Distribution):
-    """The simulator's view of a `Sampler`. It checks all that the function returns."""
+    """Draws rows by calling a user's `Sampler` function, and validates all that it returns."""
 
     sampler: Sampler
     _saved_as = "Sampled"
@@ -106,7 +106,7 @@ class Sampled(Distribution):
 
     @cached_property
     def features(self) -> int:
-        """Count the columns in trial draws, which also check that all randomness is from `rng`."""
+        """The number of features, from trial draws that also check the sampler's use of `rng`."""
         first, again, other = (self._rows(seed, _TRIAL_ROWS) for seed in (0, 0, 1))
         if not all(map(_same, first, again)):
             raise self._mistake(
@@ -122,7 +122,7 @@ class Sampled(Distribution):
 
     @cached_property
     def _names(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """The sorted labels, and groups if any: as declared, or else as seen in trial draws."""
+        """The sorted class labels and protected groups: as declared, or as seen in trial draws."""
         trials = np.clip(4 * _ENTRIES_AT_ONCE // (_TRIAL_ROWS * self.features), 2, _MOST_TRIALS)
         drawn = (self._rows(seed, _TRIAL_ROWS)[1:] for seed in range(trials))
         y, *groups = map(np.concatenate, zip(*drawn, strict=False))

@@ -1,7 +1,7 @@
 """Count how often each of many normal scores is the highest, in compiled code.
 
-It is the inner loop of `theory`'s table for more than three classes, which in NumPy would take half
-as long as training does.
+It is the inner loop of `theory`'s confusion table for more than three classes, which in NumPy would
+take half as long as training does.
 """
 
 from functools import partial, reduce
@@ -23,7 +23,10 @@ def count_wins(
     means: Float[np.ndarray, "models components classes"],
     normals: Float[np.ndarray, "normals points"],
 ) -> Float[np.ndarray, "models components classes"]:
-    """`theory`'s `count_wins`, but faster when a mixture's components share their `factors`."""
+    """Count at how many points each class has the top score in `means + factors @ normals`.
+
+    It equals `theory`'s `count_wins`, but is faster when mixture components share their `factors`.
+    """
     if factors.shape[1] > 1 or means.shape[-1] > _MOST_CLASSES:
         return _confusion.count_wins(factors, means, normals)
     wins, points = [], normals.astype(np.float32)

@@ -30,10 +30,11 @@ def debias(
     y: np.ndarray,
     held_out: Subsets,
 ) -> tuple[LinearModel, Scores]:
-    """Take the four steps above; return the models, and their corrected out-of-fold scores.
+    """Fit debiased linear models by cross-fitting; return them and their out-of-fold scores.
 
-    `fit` trains on each subset, in the coordinates of its frame. The scores are NaN for a row that
-    no fit held out, and for a run whose shares cannot be matched.
+    `fit` trains on each fold's centered and rescaled rows. The weights' directions are averaged,
+    and the intercepts set so that each class is predicted, out of fold, as often as it occurs. The
+    corrected scores are NaN for a row never held out, and for a run where no intercepts do that.
     """
     X = X if X.dtype.kind == "f" else X.astype(float)
     anchor = X[:, :1]  # a nearby point, so that large offsets do not swamp the rounding
@@ -66,7 +67,10 @@ def debias(
 def add_group_offsets(
     models: LinearModel, scores: Scores, y: np.ndarray, groups: np.ndarray, count: int
 ) -> GroupedLinearModel:
-    """Repeat the last step within each of `count` protected groups, from `debias`'s results."""
+    """Give `models` an intercept offset for each of `count` protected groups.
+
+    The offsets make the out-of-fold `scores` predict each group's own class frequencies.
+    """
     offsets = np.zeros((len(y), count, scores.shape[1]))
     for run, rows in enumerate(np.isfinite(scores).all(axis=1)):
         if rows.any():
@@ -79,7 +83,7 @@ def add_group_offsets(
 def _fold_frames(
     X: Float[np.ndarray, "runs n d"], y: np.ndarray, trained_on: Subsets
 ) -> tuple[Float[np.ndarray, "runs fits d"], Float[np.ndarray, "runs fits d"]]:
-    """Compute each fit's new origin and feature scales, from its training rows alone.
+    """Compute each fold's midpoint of the class means and feature scales, from its training rows.
 
     On wide data even a mean that includes the held-out rows leaks enough to misplace the threshold.
     """
@@ -93,7 +97,7 @@ def _fold_frames(
 def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs fits outputs d"]:
     """Scale each fit's weights to unit length, since SGD's sizes vary widely between fits."""
     coef = fits.coef[:, :, None]
-    if fits._many:  # what the classes' weights share decides nothing
+    if fits._many:  # a vector added to every class's weights changes no prediction
         present = (fits.intercept > NEVER / 2)[..., None]
         coef = present * (
             fits.coef - fits.coef.sum(2, keepdims=True) / present.sum(2, keepdims=True)
@@ -107,7 +111,7 @@ def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs f
 
 
 def _matching_offsets(scores: Scores, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """For each run, the offsets that make `scores` predict `y`'s shares; NaN if none can."""
+    """For each run, find score offsets that predict each class as often as in `y`; else NaN."""
     if scores.shape[1] == 1:
         return -balancing_threshold(scores[:, 0], y, scored)[:, None]
     offsets = np.full(scores.shape[:2], np.nan)
@@ -123,7 +127,7 @@ def _matching_offsets(scores: Scores, y: np.ndarray, scored: np.ndarray) -> np.n
 def _group_offsets(
     scores: Float[np.ndarray, "n outputs"], y: np.ndarray, groups: Coded
 ) -> np.ndarray:
-    """What to add to one run's corrected scores in each group, to predict it at its own rates."""
+    """Find score offsets for each protected group that predict its own class frequencies."""
     logits = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
     present, codes = np.unique(y.astype(int), return_inverse=True)
     offsets, weight = np.zeros((len(groups.names), logits.shape[1])), np.ones(len(y))

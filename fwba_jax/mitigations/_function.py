@@ -24,7 +24,7 @@ class Function(Mitigation):
 
     function: Callable[..., Any]
     _saved_as = "Function"
-    fits = 100  # unknown; too high a guess costs only more files
+    fits = 100  # unknown; too high a guess only saves the runs in smaller files
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -50,7 +50,10 @@ class Function(Mitigation):
 
 
 def _train(task: Task, run: int, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    """The `train` that a function gets. It returns a `LinearModel`, or the fitted estimator."""
+    """Fit the task's rule to `X`, `y`: the `train` that is passed to a user's mitigation function.
+
+    It returns a `LinearModel`, or the fitted estimator.
+    """
     X, y = as_rows(X), np.asarray(y)
     if X.ndim != 2 or not X.size or y.shape != (len(X),) or not are_codes(y, task.classes):
         raise Mistake(

@@ -27,6 +27,8 @@ from fwba_jax.rules import Ridge, _Estimator
 
 @dataclass(frozen=True)
 class Unmitigated(Mitigation):
+    """No mitigation: the classifier that the rule gives."""
+
     name = "none"
     _saved_as = "Unmitigated"
     fits = 1
@@ -50,6 +52,8 @@ class _OfLinearModels(Mitigation):
 
 @dataclass(frozen=True)
 class Parity(_OfLinearModels):
+    """Feature parity: zero the smallest weights until equally many favor each class."""
+
     name = "parity"
     _saved_as = "Parity"
     fits = 1
@@ -77,6 +81,8 @@ class Experts(_OfLinearModels):
 
 @dataclass(frozen=True)
 class Centered(Mitigation):
+    """Retrain after subtracting each feature's training mean."""
+
     name = "centered"
     _saved_as = "Centered"
     fits = 2
@@ -89,6 +95,8 @@ class Centered(Mitigation):
 
 @dataclass(frozen=True)
 class Debiased(_OfLinearModels):
+    """Cross-fit on centered features, and match predicted class shares to the true ones."""
+
     name = "debiased"
     _saved_as = "Debiased"
     fits = 25
@@ -107,7 +115,7 @@ class Debiased(_OfLinearModels):
 
 @dataclass(frozen=True)
 class DebiasedByGroup(Debiased):
-    """`debiased`, and then offsets for each protected group, which is known when predicting."""
+    """The "debiased" mitigation, plus an intercept for each protected group."""
 
     name = "debiased-by-group"
     _saved_as = "DebiasedByGroup"
@@ -122,6 +130,8 @@ class DebiasedByGroup(Debiased):
 
 @dataclass(frozen=True)
 class StandardizedLbfgs(Mitigation):
+    """Replace the rule by converged ridge logistic regression on standardized features."""
+
     name = "standardized-lbfgs"
     _saved_as = "StandardizedLbfgs"
     fits = 20

@@ -31,7 +31,7 @@ from fwba_jax.rules import _name, _resolve
 
 
 class Mitigation(ABC):
-    """A way to get a less biased classifier from a rule and its training rows.
+    """Base class of methods that get a less biased classifier from a learning rule and its data.
 
     Attributes:
         name: What tables call it; by default its class's name.
@@ -66,7 +66,7 @@ class Mitigation(ABC):
 
 
 class Task:
-    """A rule and a training set for each run. It holds no test rows, so no mitigation sees one.
+    """A mitigation's input: a learning rule and a training set for each run, but no test rows.
 
     Args:
         rule: Whatever `fit` takes as one.
@@ -108,7 +108,7 @@ class Task:
         self._once = False
 
     def baseline(self) -> Any:
-        """The models that the rule gives with no mitigation. They are trained only once."""
+        """Return each run's model from the learning rule with no mitigation, trained only once."""
         if self._baseline is None:
             self._baseline = self._shared_baseline() or self.train()
         return self._baseline
@@ -137,11 +137,11 @@ class Task:
         return models[:, 0] if subsets is None else models
 
     def rng(self, run: int) -> np.random.Generator:
-        """A new generator at the start of the random stream that the task's `run`-th run owns."""
+        """Return a new random generator for the `run`-th run, always with the same stream."""
         return np.random.default_rng(self._keys.mitigation[run])
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
-        """Split each run into stratified `folds`, `repeats` times; mark the rows of each fold."""
+        """Mark each fold's held-out rows, for `repeats` stratified splits of each training set."""
         if (folds, repeats) not in self._folds:
             self._folds[folds, repeats] = np.stack(
                 [self._held_out_of(run, folds, repeats) for run in range(len(self.y))]
@@ -174,7 +174,7 @@ class Task:
         return run_keys(self._seed, self._runs)
 
     def _train(self, rule: Any, use: np.ndarray | None = None, **settings: Any) -> Any:
-        """Train models by run and fit. `use` and `settings` are fields of `Fits`."""
+        """Train `rule` on each row subset that `use` marks in each run; `settings` go to `Fits`."""
         data = self.X, self.y, self._keys.order, all_rows(*self.y.shape) if use is None else use
         fits = Fits(*data, self.classes, shuffle=self._shuffle, once=self._once, **settings)
         return trainer_of(rule).train(fits)
