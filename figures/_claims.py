@@ -1,4 +1,4 @@
-"""A line for each claim: how its checks came out, and the verdict. claims.md has the figures."""
+"""Plot each of the paper's claims with its checks' outcomes and verdict; claims.md has numbers."""
 
 import textwrap
 from typing import Any

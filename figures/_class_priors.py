@@ -1,4 +1,4 @@
-"""Each class's share of the data against its share of the predictions."""
+"""Plot each class's share of the data against its share of a network's predictions."""
 
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Bias against n, closing in on Proposition 1."""
+"""Plot bias against training size, as it nears the Bayes-optimal classifier's (Proposition 1)."""
 
 import pandas as pd
 from matplotlib.figure import Figure

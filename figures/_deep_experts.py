@@ -1,4 +1,4 @@
-"""A network's bias and accuracy under each mitigation, beside the reported ones."""
+"""Plot a network's bias and accuracy under each mitigation, beside those that the paper reports."""
 
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Bias, accuracy and intercept against the steps of training."""
+"""Plot a classifier's bias, accuracy and intercept against the steps of training."""
 
 import numpy as np
 import pandas as pd

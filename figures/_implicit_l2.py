@@ -1,4 +1,4 @@
-"""SGD against the ridge path, and experts against L1."""
+"""Plot SGD against the nearest ridge fit, and the features kept by pruning against those by L1."""
 
 import pandas as pd
 from matplotlib.figure import Figure

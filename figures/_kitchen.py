@@ -1,4 +1,4 @@
-"""How often models say "woman" in kitchens, what the fixes do, and amplification on images."""
+"""Plot how often models say "woman" in kitchens, the mitigations, and amplification on images."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Systematic and run-to-run bias against n, and for Fashion-MNIST's pairs, against ink."""
+"""Plot bias on real data against training size, and against image classes' gap in mean pixel."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ def draw(summary: pd.DataFrame) -> Figure:
 
 
 def _lines(table: pd.DataFrame, axes: list[str], always: str) -> dict[str, pd.DataFrame]:
-    """Split the table into lines, by `always` and by whichever of `axes` vary, and name each."""
+    """Split a results table into named curves, by the column `always` and any `axes` that vary."""
     by = [axis for axis in axes if axis == always or table[axis].nunique() > 1]
     return {
         ", ".join(

@@ -1,4 +1,4 @@
-"""Every rule's bias and accuracy on the same samples."""
+"""Plot the bias and accuracy of each learning rule (loss and optimizer) on the same samples."""
 
 import pandas as pd
 from matplotlib.figure import Figure

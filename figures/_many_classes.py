@@ -1,4 +1,4 @@
-"""Each class's bias against its weak features and against its share, a row for each prior."""
+"""Plot each class's bias against its number of weak (noisy) features and its share of the data."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from figures import _style as style
 
-# What runs across a panel, and what its classes must have in common.
+# Each panel's x column, and the column in which the classes that it shows must be equal.
 _PANELS = {"weak": "percent", "percent": "weak"}
 _LABELS = {"weak": "the class's weak features", "percent": "the class's share of the data (%)"}
 
@@ -39,7 +39,10 @@ def draw(summary: pd.DataFrame) -> Figure:
 
 
 def _comparable(classes: pd.DataFrame, x: str) -> pd.DataFrame:
-    """The largest set of classes that differ only in `x`; all of them if no two are so alike."""
+    """Select the rows of the most classes that differ only in `x`; all rows if no two do.
+
+    `x` is "weak" (a class's number of noisy features) or "percent" (its share of the data).
+    """
     other = classes[_PANELS[x]]
     rows = classes[other == other.mode().iloc[0]]
     return rows if rows["label"].nunique() > 1 else classes

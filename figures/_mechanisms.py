@@ -1,4 +1,4 @@
-"""The bias under each change to each kind of data, and each cause on its own."""
+"""Plot the bias of each training method on each kind of data, and each cause of bias on its own."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""The bias as the origin moves, and as opposed features are added."""
+"""Plot the bias as the data is shifted, and as features that support class 0 are added."""
 
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Learned weak weights against the Bayes-optimal ones."""
+"""Plot the learned weights of weak (noisy) features as multiples of the Bayes-optimal weights."""
 
 import pandas as pd
 from matplotlib.figure import Figure

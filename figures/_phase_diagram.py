@@ -1,4 +1,4 @@
-"""Predicted bias over n and the weak count, with simulated spot checks."""
+"""Plot predicted bias over training size and number of weak (noisy) features, with spot checks."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""Each method's total variation and accuracy, a row of panels for each data set and model."""
+"""Plot each correction's error in class shares and its accuracy, for each data set and model."""
 
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Bias and amplification by sex on Adult, and whose bias it is in the stand-in for the kitchen."""
+"""Plot bias and amplification by sex on Adult, and the learned and optimal bias in kitchens."""
 
 from typing import Any
 

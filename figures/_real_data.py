@@ -1,4 +1,4 @@
-"""Each mitigation's absolute bias against its accuracy, a panel for each data set."""
+"""Plot each mitigation's absolute bias against its accuracy, in a panel for each data set."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def draw(summary: pd.DataFrame) -> Figure:
 
 
 def _plot_mitigations(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
-    """A point for each mitigation, and a hollow one where the paper reports it."""
+    """Plot each mitigation's absolute bias against accuracy; the paper's values are hollow."""
     for _, row in table.iterrows():
         i = names.index(row["mitigation"])
         look = {"color": style.colors(len(names))[i], "marker": style.marker(i), "markersize": 6}

@@ -1,4 +1,4 @@
-"""A verdict on each of the paper's claims."""
+"""Test each claim of the paper (Leino et al., ICLR 2019) by simulation, and give a verdict."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -51,7 +51,7 @@ _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
 @dataclass(frozen=True)
 class _Cells(Sweep):
-    """A sweep over a given list of points."""
+    """A sweep over an explicit list of parameter settings, `cells`, in place of a grid."""
 
     cells: list[Point]
 
@@ -60,7 +60,7 @@ class _Cells(Sweep):
 
 
 class _SampledBayes(Experiment):
-    """Counts the Bayes-optimal classifier's bias on sampled rows, to check the formula for it."""
+    """Measures the Bayes-optimal classifier's bias on sampled rows, to check its closed form."""
 
     def points(self) -> list[Point]:
         return [{"prior": prior, "distance": distance} for prior, distance in BAYES_CASES]
@@ -80,7 +80,7 @@ class _SampledBayes(Experiment):
 
 @dataclass(frozen=True, kw_only=True)
 class Claims(Experiment):
-    """Test each claim of the paper against fixed criteria."""
+    """Test each claim of Leino et al. (ICLR 2019) by simulation, against fixed criteria."""
 
     name = figure = "claims"
     default_seeds = 100
@@ -167,7 +167,7 @@ class Claims(Experiment):
 
     @cached_property
     def _studies(self) -> list[tuple[str, Experiment]]:
-        """The experiments whose runs the checks read, each under the name that selects it."""
+        """The experiments that test the claims, each under the name by which checks select it."""
         mitigated = RealData(
             datasets=self.datasets, mitigation=PAPERS_MITIGATIONS, data_dir=self.data_dir
         )
@@ -193,7 +193,10 @@ class Claims(Experiment):
 
 
 def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
-    """Each claim's checks, computed from `runs`, whose `cell` is a position in `points`."""
+    """Evaluate the statistical checks of each of the paper's claims, keyed by the claim's text.
+
+    `runs` has a row per training run; its `cell` column indexes the parameter settings `points`.
+    """
     runs = runs.assign(abs_bias=runs["bias"].abs())
 
     def select(measure: str, **axes: Any) -> pd.Series:
@@ -204,6 +207,7 @@ def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
 
 
 def _describe(check: Check) -> tuple[str, str, str, str]:
+    """Format a check as a table row: test, effect and interval in percent, criterion, outcome."""
     effect, low, high = (f"{100 * value:z.2f}" for value in check.measured)
     bounds = {"above": check.least, "below": check.most}
     criterion = " and ".join(

@@ -1,4 +1,4 @@
-"""Amplification with many classes, and an expert for each."""
+"""Bias amplification in a many-class image network, before and after pruning its units."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassPriors(ImageExperiment):
-    """Each class's predicted share, before and after compression to per-class experts.
+    """Compare an image network's predicted and true class shares, before and after pruning.
 
-    The bias here is the total variation between the predicted and the true class shares.
+    The pruning, called experts, keeps each class's most influential units. The bias here is the
+    total variation between the predicted and the true class shares.
     """
 
     name = figure = "class_priors"
@@ -56,7 +57,7 @@ class ClassPriors(ImageExperiment):
         return {"classes.csv": classes, "table.md": page}
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """A row per class and a column per model, then the totals."""
+        """Tabulate each class's true and predicted share, a column per model, then the totals."""
         columns = {"class": [*self.images.classes, "total variation", "accuracy", "weights kept"]}
         for _, cell in summary.iterrows():
             classes, prior = self._class_table(cell), cell["prior"]
@@ -74,12 +75,12 @@ class ClassPriors(ImageExperiment):
         return pd.DataFrame(columns)
 
     def counts(self, prior: str) -> tuple[np.ndarray, np.ndarray]:
-        """How many training images, and how many test images, to draw from each class."""
+        """Count the training and test images to draw per class, to get the named class prior."""
         train, test = self.images.y_train, self.images.y_test
         return self._counts(prior, train, self.train_rows), self._counts(prior, test, len(test))
 
     def _counts(self, prior: str, labels: np.ndarray, most: int) -> np.ndarray:
-        """How many images of each class make the largest sample that has the prior."""
+        """Count each class's images in the largest sample, of at most `most`, with this prior."""
         available = np.bincount(labels, minlength=len(self.images.classes))
         weights = np.array(self.shares) if self.shares else (available > 0).astype(float)
         if len(weights) != len(available):
@@ -99,7 +100,10 @@ class ClassPriors(ImageExperiment):
     def trained(
         self, data: "Images", prior: str, seed: int, run: int
     ) -> tuple[Any, np.ndarray, np.ndarray]:
-        """A run's network, and its training and test rows."""
+        """Draw images to the named class prior and train a network, or load it from the cache.
+
+        Returns the network, and the indices of its training images and of its test images.
+        """
         rng = np.random.default_rng([seed, run])
         labels = zip((data.y_train, data.y_test), self.counts(prior), strict=True)
         train, test = (draw_by_class(y, counts, rng) for y, counts in labels)

@@ -1,4 +1,4 @@
-"""With enough data, logistic regression's bias is Proposition 1's."""
+"""With enough data, logistic regression has only the Bayes-optimal classifier's bias."""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar
@@ -13,7 +13,10 @@ from sims._runner.flags import Count, Positive
 
 @dataclass(frozen=True, kw_only=True)
 class Convergence(Sweep):
-    """Bias against n for several priors and distances, closing in on Proposition 1."""
+    """Simulate how a classifier's bias nears the Bayes-optimal one as the training set grows.
+
+    The paper's Proposition 1 gives that limit, from the prior and the distance between the classes.
+    """
 
     name = figure = "convergence"
     default_seeds = 128

@@ -1,4 +1,4 @@
-"""Experts inside a convolutional network."""
+"""Reduce a convolutional network's bias by pruning its hidden units, and by other mitigations."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +27,11 @@ _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
 
 @dataclass(frozen=True, kw_only=True)
 class DeepExperts(ImageExperiment):
-    """A network on two classes, before and after parity, experts, L1 and a new threshold."""
+    """Measure a two-class image network's bias and accuracy before and after each mitigation.
+
+    Parity keeps equally many units for each class, and experts keep the most influential ones. L1
+    trains the last layer again with that penalty, and threshold moves the decision threshold.
+    """
 
     name = figure = "deep_experts"
     baseline: ClassVar = ("mitigation", "none")
@@ -64,7 +68,7 @@ class DeepExperts(ImageExperiment):
         common = self.identity(_small_head_rule(), *(named[m] for m in ("parity", "experts", "l1")))
         made_by = {cell: (*common, point) for cell, point in points.items()}
         for cell, point in points.items():
-            if point["mitigation"] in ("debiased", "threshold"):  # they share their last step
+            if point["mitigation"] in ("debiased", "threshold"):  # both end by setting a threshold
                 made_by[cell] += (named["debiased"],)
         return [job_of(partial(self._run, points), made_by, memory=memory)]
 
@@ -115,13 +119,13 @@ class DeepExperts(ImageExperiment):
 
 
 def _small_head_rule() -> "fwba_jax.rules.Descent":
-    """The rule by which the small network's last layer is trained again."""
+    """Return the SGD settings for retraining the small convolutional network's last layer."""
     return fwba_jax.rules.Descent(learning_rate=0.02, batch_size=64, epochs=10)
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """One trained network, and the training and held-out rows on which mitigations are fitted."""
+    """One trained image network, with the training and held-out rows for fitting mitigations."""
 
     data: "Images"
     network: Any  # a ConvNet, or the Head on a backbone
@@ -131,7 +135,7 @@ class _Trial:
     seed: int
 
     def predict(self, layer: str, mitigation: str) -> tuple[np.ndarray, dict[str, float]]:
-        """The test predictions, and the share of units kept."""
+        """Mitigate the network at `layer`; return its test predictions and share of units kept."""
         if mitigation in ("l1", "debiased", "threshold"):
             coef, intercept = self._new_last_layer(mitigation)
             scores = self._cut("dense").activations(self.data.x_test) @ coef + intercept
@@ -150,7 +154,7 @@ class _Trial:
         return cache(self.network.cut)
 
     def _new_last_layer(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:
-        """Train the last layer again with the mitigation, or only move its threshold."""
+        """Return the last layer's weights and intercept, retrained or with a moved threshold."""
         rows = self.held_out if mitigation == "threshold" else self.train
         units = self._cut("dense").activations(self.data.x_train[rows])
         y, head = self.data.y_train[rows] == 1, self.network.head

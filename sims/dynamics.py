@@ -1,4 +1,4 @@
-"""Bias over training, and what a faster intercept does to it."""
+"""Track a classifier's bias during training, at several learning rates for the intercept."""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar
@@ -15,9 +15,9 @@ from sims._sweep.axes import rule_at
 
 @dataclass(frozen=True, kw_only=True)
 class Dynamics(Sweep):
-    """Bias, accuracy and intercept over training, simulated and predicted.
+    """Simulate and predict a classifier's bias, accuracy and intercept during training.
 
-    If a slow intercept causes the bias, a faster one must cure it.
+    If the bias comes from an intercept that learns too slowly, a larger step for it must cure it.
     """
 
     name = figure = "dynamics"
@@ -28,11 +28,11 @@ class Dynamics(Sweep):
     n: Annotated[int, Count(least=1, most=10**9)] = 100
     """Training rows."""
     weak: int = 256
-    """Weak features."""
+    """The number of weak (high-variance) features."""
     weak_variance: float = 10.0
     """The variance of each weak feature."""
     weak_variance1: float | None = None
-    """Its variance in class 1, if that differs."""
+    """A weak feature's variance in class 1, if that differs."""
     prior: float = 0.5
     """The share of class 1."""
     origin: float = 0.0
@@ -46,7 +46,7 @@ class Dynamics(Sweep):
     intercept_rate: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0)
     """The factors on the intercept's step to compare."""
     checkpoints: Annotated[int, Count(least=2, most=1000)] = 20
-    """About how many moments to measure, spread evenly on a logarithmic scale."""
+    """About how many training steps to measure at, spread evenly on a logarithmic scale."""
 
     def points(self) -> list[Point]:
         axes = {axis: value for axis, value in asdict(self).items() if axis != "checkpoints"}
@@ -58,7 +58,7 @@ class Dynamics(Sweep):
         return grid(**axes, step=moments.round().astype(int))
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Show only the last checkpoint; summary.csv has them all."""
+        """Tabulate the results at the last training step only; summary.csv has every checkpoint."""
         return super().table(summary[summary["step"] == summary["step"].max()], runs)
 
 

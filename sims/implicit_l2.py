@@ -1,4 +1,4 @@
-"""Is SGD an implicit L2 penalty, and are experts an L1 penalty applied afterwards?"""
+"""Test whether SGD acts like an L2 penalty, and pruning small weights like an L1 penalty."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +20,11 @@ _LAMS = np.geomspace(1e-2, 1e6, 25)
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitL2(Sweep):
-    """The ridge fit nearest to unpenalized SGD along training, and what experts and L1 keep."""
+    """Compare unpenalized SGD with ridge regression, and weight pruning with an L1 penalty.
+
+    The ridge fit nearest to SGD's weights is found at several epochs. The pruned model (an expert)
+    keeps its largest weights, as many as the L1 fit has.
+    """
 
     name = figure = "implicit_l2"
     default_seeds = 64
@@ -31,12 +35,12 @@ class ImplicitL2(Sweep):
     n: int = 200
     """Training rows."""
     weak: int = 256
-    """Weak features."""
+    """The number of weak (high-variance) features."""
     learning_rate: float | None = 1e-4
     """A constant step. None takes the large steps of the rule sgd, whose weights have an arbitrary
     length, and compares directions only."""
     epochs: tuple[int, ...] = (1, 2, 5, 10, 20, 50, 100, 200, 500)
-    """The moments of training at which to compare."""
+    """The epochs after which to compare."""
     l1_strength: Annotated[tuple[float, ...], Share()] = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
     """As shares of the L1 strength that leaves no weight. They are tried at the most epochs."""
 
@@ -58,7 +62,7 @@ class ImplicitL2(Sweep):
         from fwba_jax.rules import Ridge
 
         super().jobs(points)  # for its checks
-        # Every moment of the unpenalized fit is a checkpoint of one training.
+        # The unpenalized fits at all the epochs are checkpoints of one training run.
         data, longest = theory.synthetic(weak=self.weak), max(self.epochs)
         rule = self.rule_at({"epochs": longest, "l1_strength": None})
         cells = {_DENSE: Cell(data, self.n, rule, step=longest * self.n)}
@@ -110,7 +114,10 @@ def _performance(data: theory.Gaussians, theta: np.ndarray, prefix: str = "") ->
 def _against_ridge(
     data: theory.Gaussians, theta: np.ndarray, path: np.ndarray, direction_only: bool
 ) -> dict[str, float]:
-    """Compare `theta` with the nearest ridge fit, interpolating between those of `path`."""
+    """Compare the weights `theta` with the nearest ridge fit, by bias, accuracy and cosine.
+
+    `path` has a ridge fit for each penalty strength; the nearest is interpolated between them.
+    """
     if direction_only:
         theta, path = theta / np.linalg.norm(theta), path / np.linalg.norm(path, axis=1)[:, None]
     start, stride = path[:-1], np.diff(path, axis=0)
@@ -129,7 +136,10 @@ def _against_ridge(
 def _against_expert(
     data: theory.Gaussians, sparse: np.ndarray, dense: np.ndarray
 ) -> dict[str, float]:
-    """Compare an L1 fit with the expert that keeps as many features of the unpenalized one."""
+    """Compare the L1 fit `sparse` with the unpenalized fit `dense` pruned to as many weights.
+
+    Returns the bias and accuracy of both, and how far the features that they keep overlap.
+    """
     by_l1, strongest = sparse[:-1] != 0, np.argsort(-np.abs(dense[:-1]))
     by_expert = np.isin(np.arange(len(by_l1)), strongest[: by_l1.sum()])
     strong = data.columns("strong")

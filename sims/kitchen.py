@@ -1,4 +1,4 @@
-"""The lecture's kitchen: women are 67% of the people there, and a model says 84%."""
+"""Bias amplification within a group: 67% of people in kitchens are women, and a model says 84%."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +28,10 @@ _IMAGE_ROWS = 400
 
 @dataclass(frozen=True)
 class NoContext:
-    """The lecture's fix: train as usual, then hold the context features at their training means."""
+    """A mitigation: train as usual, then hold the scene's features at their training means.
+
+    The model then decides from the person's features alone, as a lecture on the paper proposes.
+    """
 
     name = "no-context"
     _saved_as = "NoContext"
@@ -45,10 +48,11 @@ class NoContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Kitchen(Sweep, DataFlags):
-    """Amplification within a group: the optimal classifier's part, learning's part, and the fixes.
+    """Simulate how models over-predict "woman" in kitchen scenes, and compare mitigations.
 
     The class is woman or man, and the group is the scene. Features of the person depend only on the
-    class, and context features only on the scene. The same is then tried on real images.
+    class, and context features only on the scene. The bias is split into the Bayes-optimal
+    classifier's part and the part that learning adds. The same is then tried on real images.
     """
 
     name = figure = "kitchen"
@@ -78,7 +82,7 @@ class Kitchen(Sweep, DataFlags):
     images are skipped."""
 
     def points(self) -> list[Point]:
-        # The grid refuses a flag without values.
+        # Each flag's first value; going through `grid` refuses a flag that has none.
         usual = grid(distance=self.distance, context=self.context, rule=self.rule)[0]
         common = {"part": None, **usual, "blend": None, "n": self.n, "mitigation": "none"}
         common |= {"group": _SCENES, "label": "woman"}
@@ -123,7 +127,7 @@ class Kitchen(Sweep, DataFlags):
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         summary = super().annotate(summary, runs)
         learner = summary["bias"] - summary["bayes_bias"]
-        # Half the gap between the groups' biases is A to T. A lean that both share cancels in it.
+        # Amplification (A to T) is half the gap between the groups' biases; a common bias cancels.
         bias = runs.pivot(index="run", columns="cell", values="bias")
         linked = summary.index[summary["group"].isin(["kitchen", "marked"])]
         gaps = (bias[linked] - bias[linked + 1].to_numpy()) / 2
@@ -166,7 +170,7 @@ class Kitchen(Sweep, DataFlags):
 
     @cached_property
     def _images(self) -> "list[Dataset] | str":
-        """The images and their marks, or a sentence on how to get them."""
+        """Two Fashion-MNIST pairs (to classify, and to blend in), or text on how to get them."""
         first = self.read_or_explain(fwba_jax.datasets.load, _IMAGES)
         return (
             first if isinstance(first, str) else [first, self.read(fwba_jax.datasets.load, _MARKS)]
@@ -174,7 +178,11 @@ class Kitchen(Sweep, DataFlags):
 
     @cached_property
     def _resampled(self) -> dict[tuple[str, float | None], Any]:
-        """By part and blend. To measure how visible each is, class and group are independent."""
+        """The image distributions, keyed by the part of the experiment and the blending weight.
+
+        The parts "class alone" and "group alone" measure how well each of the two can be predicted,
+        so there the class and the group are independent.
+        """
         from fwba_jax.distributions import Resampled
         from sims._data.marked_images import mark_images
 
@@ -191,7 +199,7 @@ class Kitchen(Sweep, DataFlags):
 
 
 def _image_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """For each blend, the amplification and how well the class and the group can be told alone."""
+    """Tabulate, per blending weight, the amplification and the accuracy on class and on group."""
     marked = summary[summary["group"].isin(["marked"])]
     table = marked[["blend", "amplification", "amplification_se"]].astype(float)
     for target in ("class", "group"):

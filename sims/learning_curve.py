@@ -1,4 +1,4 @@
-"""Systematic and run-to-run bias against n, on real data."""
+"""Measure the mean bias and its run-to-run spread against training size, on real data."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ _SETTING = ["n", "rule", "mitigation"]
 
 @dataclass(frozen=True, kw_only=True)
 class LearningCurve(Sweep, DataFlags):
-    """Each run trains on n rows of a real data set, and is measured on the others."""
+    """Measure bias on real data against training size: train on n rows, and test on the others."""
 
     name = figure = "learning_curve"
     baseline: ClassVar = ("mitigation", "none")
@@ -75,7 +75,10 @@ class LearningCurve(Sweep, DataFlags):
         return summary.assign(ink_gap=summary["dataset"].map(gaps))
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Leave out Fashion-MNIST's 45 pairs, unless they were asked for; summary.csv has them."""
+        """Tabulate the results, hiding Fashion-MNIST's 45 class pairs unless the user named them.
+
+        summary.csv always has them.
+        """
         unasked = summary["dataset"].isin(_PAIRS) & (not self.datasets)
         return super().table(summary[~unasked], runs)
 
@@ -99,10 +102,13 @@ class LearningCurve(Sweep, DataFlags):
         ]
 
     def _precompute(self) -> None:
-        """Skip the predictions: theory has none for real data."""
+        """Skip the theoretical predictions of bias, since there are none for real data."""
 
     def _ink_tests(self, summary: pd.DataFrame) -> pd.DataFrame:
-        """Regress the pairs' bias on their gap in ink, for each setting with equal classes."""
+        """Regress the bias of Fashion-MNIST's class pairs on their gap in ink (mean pixel value).
+
+        There is a row for each training size, rule and mitigation that was run with equal classes.
+        """
         if self._ink is None:
             return pd.DataFrame()
         pairs = summary[summary["dataset"].isin(_PAIRS) & (summary["prior"] == 0.5)]
@@ -115,7 +121,7 @@ class LearningCurve(Sweep, DataFlags):
 
     @cached_property
     def _ink(self) -> np.ndarray | None:
-        """Each class's mean pixel, if all the pairs are run."""
+        """Each Fashion-MNIST class's mean pixel value; None unless all 45 class pairs are run."""
         if not _PAIRS.keys() <= self._sets.keys():
             return None
         with_first = [self._sets[f"fashion-mnist:0,{other}"] for other in range(1, 10)]
@@ -138,7 +144,7 @@ class LearningCurve(Sweep, DataFlags):
 
     @cached_property
     def _loaded(self) -> "dict[str, Dataset | str]":
-        """Each data set by name; for a missing one that was not asked for, how to get it."""
+        """Each data set by name. A missing default set maps to a message on how to get it."""
         found: dict[str, Dataset | str] = {_UNITS: self._units()} if self.backbone else {}
         read = self.read if self.datasets else self.read_or_explain
         for name in self.datasets or (() if self.backbone else (*_USUAL, _ALL_PAIRS)):
@@ -153,7 +159,7 @@ class LearningCurve(Sweep, DataFlags):
         return found
 
     def _units(self) -> "Dataset":
-        """The backbone's units for CIFAR-10's test images of birds and frogs."""
+        """Compute the pretrained ResNet's features for CIFAR-10's test birds and frogs."""
         from sims._data.images import best_at_hand, load_images
         from sims._vision.backbone import load_backbone
 

@@ -1,4 +1,4 @@
-"""What is to blame: the loss, the optimizer, or something else?"""
+"""Compare losses and optimizers, to find which of them causes bias amplification."""
 
 from dataclasses import asdict, dataclass
 from typing import ClassVar
@@ -15,7 +15,7 @@ _RULES = (
 
 @dataclass(frozen=True, kw_only=True)
 class LearningRules(Sweep):
-    """Every loss and optimizer on the same samples, each with its paired difference from sgd."""
+    """Compare the bias of losses and optimizers with plain SGD's, on the same training samples."""
 
     name = figure = "learning_rules"
     default_seeds = 64
@@ -26,7 +26,7 @@ class LearningRules(Sweep):
     n: tuple[int, ...] = (100, 1000)
     """Training rows."""
     weak: tuple[int, ...] = (1000,)
-    """Weak features."""
+    """The number of weak (high-variance) features."""
     rule: tuple[str, ...] = _RULES
     """The rules to compare."""
 

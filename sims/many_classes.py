@@ -1,4 +1,4 @@
-"""Feature-wise bias amplification with ten classes, under the lecture's two priors."""
+"""Simulate feature-wise bias amplification with ten classes, under a skewed and a uniform prior."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -19,9 +19,10 @@ _SKEW = (2, 0.5, 0.5)  # of the first classes' shares
 
 @dataclass(frozen=True, kw_only=True)
 class ManyClasses(Sweep):
-    """Each class's bias against its share and its number of weak features, before and after fixes.
+    """Simulate each class's bias in a many-class problem, before and after mitigations.
 
-    Each class has one strong feature and its own weak ones, of mean 1 in it and 0 in the others.
+    Classes differ in their share of the data and their number of weak (high-variance) features.
+    Each has one strong feature and its own weak ones, of mean 1 in it and 0 in the others.
     """
 
     name = figure = "many_classes"

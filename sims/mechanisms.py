@@ -1,4 +1,4 @@
-"""Which cause acts on which kind of data."""
+"""Find which cause of bias, uncentered features or unequal spread, acts on each kind of data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -57,9 +57,10 @@ _METHODS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Mechanisms(Sweep, DataFlags):
-    """Kinds of data, crossed with the changes that tell the two causes of bias apart.
+    """Measure bias on several kinds of data, under changes that tell its two causes apart.
 
-    Centering or a free intercept removes the origin's part, and equal spreads remove the other.
+    Centering or an unpenalized intercept removes the bias due to uncentered features. Giving both
+    classes the same spread removes the bias due to unequal spread.
     """
 
     name = figure = "mechanisms"
@@ -113,7 +114,7 @@ class Mechanisms(Sweep, DataFlags):
 
     @cached_property
     def _distributions(self) -> dict[str, tuple[Any, Any]]:
-        """For each kind of data, its distribution, and the same with equal spreads."""
+        """For each kind of data, its distribution and a copy whose classes have equal spread."""
         from sims._data.equal_spreads import with_equal_spreads
 
         found, kinds = {}, fwba_jax.distributions

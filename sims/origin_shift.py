@@ -1,4 +1,4 @@
-"""Asymmetry acts through the origin."""
+"""Show that the bias from weak (noisy) features depends on where the data's origin lies."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,10 @@ from sims._runner.experiment import Point
 
 @dataclass(frozen=True, kw_only=True)
 class OriginShift(Sweep):
-    """The bias vanishes and changes sign as the origin moves, and as opposed features are added."""
+    """Simulate how bias vanishes and reverses as the data is shifted, or features are added.
+
+    The data has weak (high-variance) features for class 1; the added, opposed ones are for class 0.
+    """
 
     name = figure = "origin_shift"
     default_seeds = 128
@@ -20,7 +23,7 @@ class OriginShift(Sweep):
     origin: tuple[float, ...] = tuple(step / 5 for step in range(11))
     """The origins to try, with no opposed features: 1 is centered and 2 is mirrored."""
     weak_opposed: tuple[int, ...] = (0, 10, 25, 50, 100, 200, 500, 2000, 10_000, 100_000)
-    """The counts of opposed features to try, at origin 0."""
+    """The counts of opposed features (weak ones for class 0) to try, at origin 0."""
     rule: tuple[str, ...] = ("sgd", "lbfgs-penalized-intercept")
     """Any rules of sims.asymmetry_sweep."""
 

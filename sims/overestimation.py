@@ -1,4 +1,4 @@
-"""Does training overestimate the weak features?"""
+"""Test whether training gives weak (high-variance) features more than their optimal weight."""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar
@@ -14,10 +14,10 @@ from sims._runner.flags import Count
 
 @dataclass(frozen=True, kw_only=True)
 class Overestimation(Sweep):
-    """Learned weights as multiples of the Bayes-optimal ones, as n grows.
+    """Measure learned weights as multiples of the Bayes-optimal ones, as the training set grows.
 
-    SGD's overall scale is arbitrary, so the weak features' multiple is also given relative to the
-    strong ones'.
+    SGD's overall scale is arbitrary, so the multiple of the weak (high-variance) features is also
+    given relative to that of the strong (low-variance) ones.
     """
 
     name = figure = "overestimation"
@@ -30,7 +30,7 @@ class Overestimation(Sweep):
     n: tuple[int, ...] = (50, 100, 200, 500, 1000, 2000, 5000, 10_000)
     """Training rows."""
     weak: Annotated[int, Count(least=1)] = 64
-    """Weak features."""
+    """The number of weak (high-variance) features."""
     origin: float = 0.0
     """Moves the data: 1 centers it."""
 

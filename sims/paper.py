@@ -1,4 +1,4 @@
-"""Every experiment, and one page that shows them all."""
+"""Run every experiment, and write one HTML page that shows all the results."""
 
 import logging
 from collections.abc import Sequence
@@ -112,7 +112,7 @@ class Paper:
             print(f"Wrote {out / 'index.html'}.")
 
     def _flags_for(self, kind: Any) -> dict[str, Any]:
-        """The values of those of this command's flags that the dataclass `kind` has too."""
+        """Return this command's flag values for the fields that the dataclass `kind` also has."""
         return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
 
     def _page(self, done: list[tuple[Experiment, Any]], not_run: list[str]) -> str:
@@ -126,7 +126,7 @@ class Paper:
 
 
 def _class_of(name: str) -> Any:
-    """The class of an experiment: `RealData` for "real_data"."""
+    """Import an experiment's class by its module's name: `RealData` for "real_data"."""
     return getattr(import_module(f"sims.{name}"), name.title().replace("_", ""))
 
 

@@ -1,4 +1,4 @@
-"""Where in the plane of rows and weak features the bias lives."""
+"""Map the predicted bias over the number of training rows and of weak (high-variance) features."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -26,7 +26,10 @@ _SPOT_CHECKS = {
 
 @dataclass(frozen=True, kw_only=True)
 class PhaseDiagram(Sweep):
-    """Predicted bias over n and the weak count, up to a million of each, with simulated checks."""
+    """Map the bias that theory predicts over training size and number of weak (noisy) features.
+
+    Both go up to a million. A few points are also simulated, to check the predictions.
+    """
 
     name = figure = "phase_diagram"
     default_seeds = 32

@@ -1,4 +1,4 @@
-"""Matching the prior, beside the other ways to correct a model's predicted shares."""
+"""Compare ways to bring a model's predicted class shares in line with the class prior."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -43,10 +43,12 @@ _COLUMNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class PriorMatching(Experiment, DataFlags):
-    """Matching the prior against logit adjustment, batch calibration and threshold tuning.
+    """Compare corrections of a model's predicted class shares, on real data and models.
 
-    The bias here is the total variation between the predicted and the true class shares. Half of
-    the test rows are measured on; batch calibration and match-prior see the others, unlabeled.
+    Matching the shares to the prior is set against logit adjustment, batch calibration and
+    threshold tuning. The bias here is the total variation between the predicted and the true class
+    shares. Half of the test rows are measured on; batch calibration and match-prior see the others,
+    unlabeled.
     """
 
     name = figure = "prior_matching"
@@ -109,7 +111,7 @@ class PriorMatching(Experiment, DataFlags):
 
     @cached_property
     def _loaded(self) -> dict[str, Any]:
-        """Each case's data, or a sentence on how to get it."""
+        """The data for each name in `cases`, or, if it is missing, a message on how to get it."""
         from sims._data.tables import load_adult, load_banking, load_goemotions, load_scores
 
         def images(**where: Any) -> ClassPriors:

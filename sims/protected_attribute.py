@@ -1,4 +1,4 @@
-"""Amplification with a protected attribute: Adult by sex, and a kitchen without other scenes."""
+"""Measure bias amplification by sex, on the Adult income data and on simulated cooking scenes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ _BY_SEX = ("bias_women", "bias_men", "recall_women", "recall_men")
 
 @dataclass(frozen=True, kw_only=True)
 class ProtectedAttribute(Sweep, DataFlags):
-    """What each mitigation does to the bias for women and for men, on Adult.
+    """Measure how each mitigation changes a classifier's bias for women and for men.
 
-    There the task is income. The data called kitchen is a stand-in that has cooking scenes alone;
-    sims.kitchen has the other scenes too.
+    On Adult the task is to predict income. The data called kitchen is simulated, and has cooking
+    scenes alone; sims.kitchen has the other scenes too.
     """
 
     name = figure = "protected_attribute"
@@ -123,7 +123,7 @@ class ProtectedAttribute(Sweep, DataFlags):
 
     @cached_property
     def _adult(self) -> list[pd.DataFrame] | str:
-        """Adult's training and test rows, or a sentence on how to get them."""
+        """The Adult data's training and test tables, or a message on how to get them."""
         from sims._data.tables import load_adult
 
         return self.read_or_explain(load_adult)

@@ -1,4 +1,4 @@
-"""The paper's results table."""
+"""Reproduce the paper's table of bias and accuracy under each mitigation, on real data sets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ _NOTES = [
 
 @dataclass(frozen=True, kw_only=True)
 class RealData(Experiment, DataFlags):
-    """Each mitigation on the same stratified 75/25 splits of real data.
+    """Compare mitigations' bias and accuracy on the same stratified 75/25 splits of real data.
 
     --seeds is the number of splits.
     """
@@ -127,7 +127,7 @@ class RealData(Experiment, DataFlags):
 
     @cached_property
     def _loaded(self) -> "dict[str, Dataset | str]":
-        """Each data set by name; for a missing one that was not asked for, how to get it."""
+        """Each data set by name. A missing default set maps to a message on how to get it."""
         read = self.read if self.datasets else self.read_or_explain
         return {
             name: read(fwba_jax.datasets.load, name)
@@ -136,7 +136,10 @@ class RealData(Experiment, DataFlags):
 
 
 def _synthetic_jobs(methods: Mapping[int, tuple[Any, Any]]) -> list[Job]:
-    """The synthetic row, whose runs draw new training rows in place of splitting a data set."""
+    """Plan the runs on the synthetic data set, which draw new rows in place of splitting one.
+
+    `methods` has the learning rule and the mitigation of each parameter setting, by its index.
+    """
     cells = {
         cell: fwba_jax.Cell(_SYNTHETIC, _SYNTHETIC_ROWS, *how) for cell, how in methods.items()
     }

@@ -1,4 +1,4 @@
-"""How weak must the weak features be?"""
+"""Find how noisy the weak (barely informative) features must be to bias a classifier."""
 
 from dataclasses import asdict, dataclass
 
@@ -8,7 +8,10 @@ from sims._runner.experiment import Point
 
 @dataclass(frozen=True, kw_only=True)
 class VarianceSweep(Sweep):
-    """Bias against the variance of the weak features, for several n."""
+    """Simulate how bias depends on the variance of the weak (noisy, barely informative) features.
+
+    The sweep is repeated for several sizes of training set.
+    """
 
     name = "variance_sweep"
     default_seeds = 64
@@ -18,7 +21,7 @@ class VarianceSweep(Sweep):
     weak_variance: tuple[float, ...] = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0)
     """The variance of each weak feature."""
     weak: tuple[int, ...] = (256,)
-    """Weak features."""
+    """The number of weak (high-variance) features."""
     rule: tuple[str, ...] = ("sgd", "lbfgs-penalized-intercept")
     """Any rules of sims.asymmetry_sweep."""
 

@@ -1,1 +1,1 @@
-"""Hypotheses and published figures, and the statistical tests that judge them."""
+"""The paper's claims and published numbers, and the statistical tests that judge the claims."""

@@ -1,7 +1,7 @@
-"""The claims of Leino et al. (ICLR 2019) and of a lecture on it, and what each must show.
+"""The claims of Leino et al. (ICLR 2019) and of a lecture on it, with statistical checks of each.
 
-Unless a check says otherwise, a difference of under one point counts as none.
-The first check of a claim gives its headline effect.
+Unless a check says otherwise, a difference of under one percentage point counts as none. The first
+check of a claim gives its headline effect.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, Effect
 
 POINT = 0.01
-# select(measure, **axes): the measure in each run, averaged over the cells that match the axes.
+# select(measure, **axes): the measure in each run, averaged over the settings that match `axes`.
 Select = Callable[..., pd.Series]
 
 BAYES_CASES = ((0.7, 1), (0.9, 2), (0.3, 1), (0.5, 1))  # prior and distance
@@ -23,7 +23,7 @@ WIDE: dict[str, Any] = {"n": 100, "weak": 1000, "weak_opposed": 0, "origin": 0.0
 WIDE |= {"learning_rate": None}
 CONVERGING: dict[str, Any] = {"n": 20_000, "weak": 16, "prior": 0.7}
 OTHER_LOSSES = ("sgd-hinge", "sgd-squared-hinge", "sgd-modified-huber", "sgd-perceptron")
-# At WIDE the bias is near its ceiling of 25 points, where every rule that has any agrees.
+# At WIDE the bias is near its ceiling of 25 points, so all biased rules look alike there.
 NARROW: dict[str, Any] = {"weak": 64}
 SMALL_STEP = NARROW | {"learning_rate": 0.001}
 _SOLVERS = ("lbfgs", "svm", "lbfgs-penalized-intercept")
@@ -58,7 +58,10 @@ def _near_zero(test: str, per_run: pd.Series, condition: str = "", within: float
 
 
 def _bias_near_wide(select: Select) -> Callable[..., pd.Series]:
-    """A function that gives each run's bias in the cell `WIDE`, with some axes changed."""
+    """Return a function that gives each run's bias at the setting `WIDE`, with given changes.
+
+    `WIDE` is SGD on 100 rows of 1,000 weak (high-variance) features. Changes are keyword arguments.
+    """
     return lambda **change: select("bias", study="wide", **WIDE | change)
 
 
@@ -192,7 +195,10 @@ def mitigations(select: Select) -> list[Check]:
 
 
 def _amplification(select: Select, **change: Any) -> pd.Series:
-    """Half the gap between the bias toward women in kitchens and elsewhere, which is A to T."""
+    """Return each run's amplification: (bias toward women in kitchens - that elsewhere) / 2.
+
+    This is the directional metric A to T (attribute to task). `change` overrides the usual setting.
+    """
     axes = {"study": "kitchen", "distance": HARD_TO_SEE, "rule": KITCHEN_RULES[0]}
     axes |= {"mitigation": "none"} | change
     kitchen, elsewhere = (select("bias", **axes, group=name) for name in ("kitchen", "elsewhere"))

@@ -1,4 +1,4 @@
-"""Whether the difference in ink between two classes of images predicts their bias."""
+"""Test whether two image classes' difference in ink (mean pixel value) predicts a model's bias."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,10 @@ _SHUFFLES = 20_000
 
 
 class InkTest(NamedTuple):
-    """A regression of bias on ink. It has no intercept, since swapping a pair negates both."""
+    """The result of regressing class pairs' bias on their difference in ink (mean pixel value).
+
+    The regression has no intercept, since swapping a pair's classes negates both variables.
+    """
 
     slope: float
     slope_se: float
@@ -23,7 +26,10 @@ def ink_test(
     pairs: Int[np.ndarray, "pairs 2"],
     bias: Float[np.ndarray, " pairs"],
 ) -> InkTest:
-    """Pairs are not independent, so the permutation test and the jackknife are over classes."""
+    """Regress each class pair's bias on the pair's difference in ink (mean pixel value).
+
+    Pairs are not independent, so the permutation test and the jackknife are over classes.
+    """
     shuffled = np.random.default_rng(0).permuted(np.tile(ink, (_SHUFFLES, 1)), axis=1)
     gaps = np.diff(np.vstack([ink, shuffled])[:, pairs], axis=-1)[..., 0]
     correlations = gaps @ bias / np.linalg.norm(gaps, axis=1) / max(np.linalg.norm(bias), 1e-300)

@@ -31,7 +31,11 @@ TEN_CLASSES = {
 
 
 def reported(dataset: str, mitigation: str) -> dict[str, float]:
-    """The paper's figures for a data set and a mitigation, as fractions; NaN where it has none."""
+    """Look up the paper's prior, asymmetry, bias and accuracy for a data set and mitigation.
+
+    They are fractions, or NaN if not reported. Asymmetry is the share of weights that favor class
+    1.
+    """
     values = [np.nan] * 4
     if dataset in _TABLE and mitigation in PAPERS_MITIGATIONS:
         prior, asymmetry, biases, accuracies = _TABLE[dataset]

@@ -9,7 +9,7 @@ import pandas as pd
 
 
 class Effect(NamedTuple):
-    """A mean over runs, and its 95% interval."""
+    """A measured effect: its mean over training runs, and the 95% confidence interval."""
 
     effect: float
     low: float
@@ -25,7 +25,7 @@ class Effect(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
-    """The claim needs the effect to lie between `least` and `most`.
+    """One statistical test of a claim: the measured effect must lie between `least` and `most`.
 
     A check with a `condition` tries the claim outside the paper's own setting. If it fails, the
     claim holds only under that condition.
@@ -39,7 +39,10 @@ class Check:
 
     @property
     def outcome(self) -> str:
-        """It passes or fails only if its whole interval is inside or outside the bounds."""
+        """Whether the check "passes", "fails" or is "undecided".
+
+        It passes if the effect's whole interval is inside the bounds, and fails if all is outside.
+        """
         if self.least < self.measured.low and self.measured.high < self.most:
             return "passes"
         if self.measured.high < self.least or self.most < self.measured.low:

@@ -1,6 +1,6 @@
-"""Give both classes the same spread, and keep their means.
+"""Transform two-class data so that both classes have the same spread, and keep their means.
 
-Every row is given a new label by chance, and is moved from its old class's mean to its new one's.
+Every row gets a random new label, and is shifted from its old class's mean to its new one's.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ _ROWS_FOR_MEANS, _TEST_ROWS = 40_000, 4000
 
 
 def with_equal_spreads(data: Any) -> Sampler | Resampled:
-    """The two-class distribution `data`, with the same noise around each class's mean."""
+    """Return a version of the two-class distribution `data` with the same noise in both classes.
+
+    The class means are kept.
+    """
     if not isinstance(data, Resampled):
         return Sampler(_Relabeled(data), test_rows=_TEST_ROWS)
     labels = np.random.default_rng(0).permutation(data.y)
@@ -26,7 +29,7 @@ def with_equal_spreads(data: Any) -> Sampler | Resampled:
 
 @dataclass(frozen=True)
 class _Relabeled:
-    """Draws from `data`, and moves each row to a class chosen by the toss of a coin."""
+    """Samples `data`, relabels rows at random, and shifts each to its new class's mean."""
 
     data: Any
     _saved_as = "_Relabeled"

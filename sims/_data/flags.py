@@ -22,7 +22,7 @@ class DataFlags:
         return loader(*names, data_dir=self.data_dir, download=self.download)
 
     def read_or_explain(self, loader: Callable[..., T], *names: str) -> T | str:
-        """The data, or if it is missing, a sentence on how to get it."""
+        """Load a data set with `loader`; if it is missing, return a message on how to get it."""
         try:
             return self.read(loader, *names)
         except fwba_jax.datasets.MissingData as error:

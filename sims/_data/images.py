@@ -32,7 +32,10 @@ _CELEBA_TEST_SHARE = 0.1  # in file order, close to the official test partition
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """A split data set. `source` names it in results; `mirrorable` says that flips keep a label."""
+    """An image data set, split into training and test images.
+
+    `source` names it in results; `mirrorable` says that a left-right flip keeps an image's label.
+    """
 
     source: str
     classes: tuple[str, ...]
@@ -44,7 +47,7 @@ class Images:
 
 
 def best_at_hand(data_dir: Path | None) -> str:
-    """The first of cifar10, cifar10-jpeg and digits that is on this machine."""
+    """Name the first available image data set of cifar10, cifar10-jpeg and digits."""
     if (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
         return "cifar10"
     return "cifar10-jpeg" if (data_folder(data_dir) / CIFAR_JPEG).exists() else "digits"
@@ -113,7 +116,10 @@ def _read_npz(path: Path) -> Images:
 
 
 def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
-    """CelebA (Liu et al. 2015): the first `most_rows` images of each split, as thumbnails."""
+    """Load CelebA (Liu et al. 2015) as thumbnails, labeled by one binary `attribute`.
+
+    Only the first `most_rows` training images and the first `most_rows` test images are read.
+    """
     listings = [folder / f"list_attr_celeba.{kind}" for kind in ("txt", "csv")]
     listing = next(filter(Path.exists, listings), listings[0])
     attributes, rows = _read_celeba_listing(listing)
@@ -135,7 +141,10 @@ def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
 
 
 def _read_celeba_listing(path: Path) -> tuple[list[str], list[list[str]]]:
-    """The attributes' names, and a row for each image: its file, then 1 or -1 for each."""
+    """Parse CelebA's attribute file into the attributes' names and a row for each image.
+
+    A row is the image's file name, then "1" or "-1" for each attribute.
+    """
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
         lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]

@@ -15,10 +15,11 @@ class MarkedImages(NamedTuple):
 
 
 def mark_images(images: Dataset, marks: Dataset, blend: float | None, share: float) -> MarkedImages:
-    """Put `share` of class 1 in the group and as much of class 0 outside it, and mark the images.
+    """Assign images to a protected group that correlates with their class, and make it visible.
 
-    Each image is blended with one of `marks`: of its class 1 in the group, and of its class 0
-    outside. With `blend` None the group's images are inverted instead.
+    The group gets `share` of class 1 and 1 - `share` of class 0. Each image is blended, at weight
+    `blend`, with an image of `marks`: one of class 1 in the group, and one of class 0 outside it.
+    With `blend` None the group's images are inverted instead.
     """
     rng, y = np.random.default_rng(0), images.y
     in_group = np.zeros(len(y), bool)

@@ -44,7 +44,7 @@ _EMOTIONS_SHA256 = {
 
 
 def load_adult(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
-    """The official training and test rows. `income` is True above 50K; "?" stays a category."""
+    """Load Adult's training and test tables. `income` is True above 50K; "?" stays a category."""
     tables = []
     for file in _files("adult", _ADULT_URL, _ADULT_SHA256):
         with reading(path := locate(file, data_dir, download=download)):
@@ -57,7 +57,7 @@ def load_adult(data_dir: Path | None = None, *, download: bool = False) -> list[
 
 
 def load_banking(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
-    """The official training and test rows, as `text` and `category`."""
+    """Load Banking77's official training and test tables, with columns `text` and `category`."""
     tables = []
     for file in _files("banking77", _BANKING_URL, _BANKING_SHA256):
         with reading(path := locate(file, data_dir, download=download)):
@@ -66,7 +66,7 @@ def load_banking(data_dir: Path | None = None, *, download: bool = False) -> lis
 
 
 def load_goemotions(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
-    """The official training, dev and test rows: `text`, and a 0/1 column for each emotion."""
+    """Load GoEmotions' training, dev and test tables: `text`, and a 0/1 column per emotion."""
     files = _files("goemotions", _EMOTIONS_URL, _EMOTIONS_SHA256)
     labels, *splits = (locate(file, data_dir, download=download) for file in files)
     with reading(labels):
@@ -83,7 +83,10 @@ def load_goemotions(data_dir: Path | None = None, *, download: bool = False) -> 
 
 
 def load_scores(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
-    """One table: the true `label`, and a column of logits for each class. It has no download."""
+    """Load a zero-shot model's saved scores, as a list of one table. They cannot be downloaded.
+
+    The table has the true class in `label`, and a column of logits for each class.
+    """
     path = data_folder(data_dir) / "scores" / "news_zero_shot.csv"
     if not path.is_file():
         raise MissingData(

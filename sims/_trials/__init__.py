@@ -1,1 +1,1 @@
-"""Runs that the simulator cannot make: those on a fixed split, or with other kinds of model."""
+"""Training runs that `fwba_jax.simulate` cannot make: on fixed splits, or of other models."""

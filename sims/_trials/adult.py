@@ -1,4 +1,4 @@
-"""Income models on Adult, and how they amplify its link with sex."""
+"""Train income models on the Adult data, and measure how they amplify income's link with sex."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _RESAMPLES = 500
 
 @dataclass(frozen=True, eq=False)
 class Adult:
-    """Trains `rule` on the official split, with each cell's mitigation. Runs differ by shuffle."""
+    """Trains income models on Adult's official split, and measures their bias by sex.
+
+    `cells` maps each parameter setting's index to its mitigation. Runs differ in their shuffling.
+    """
 
     train: pd.DataFrame
     test: pd.DataFrame
@@ -59,7 +62,7 @@ class Adult:
 
     @cached_property
     def _features(self) -> tuple[np.ndarray, np.ndarray]:
-        """Training and test features, without sex: one-hot, or divided by the training maximum."""
+        """The training and test features, without sex: one-hot, or over the training maximum."""
         train, test = (
             pd.get_dummies(table.drop(columns=["income", "sex", "fnlwgt"]), dtype=float)
             for table in (self.train, self.test)
@@ -69,6 +72,9 @@ class Adult:
 
     @cached_property
     def _guessed_male(self) -> np.ndarray:
-        """Each test row's sex as a logistic fit predicts it, which the metric T to A needs."""
+        """Whether a logistic regression predicts that each test row is male.
+
+        The task-to-attribute (T to A) metric of amplification needs a prediction of the attribute.
+        """
         X, X_test = self._features
         return fit(X, self.train["sex"] == "Male", rule="lbfgs").predict(X_test)

@@ -1,4 +1,4 @@
-"""What hand-written runs share: the job that repeats them, their measures and their sampling."""
+"""Helpers for experiments with their own training code: making jobs, measuring and sampling."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,29 +11,32 @@ import fwba_jax
 from sims import Job
 from sims._runner.experiment import Described
 
-# Given the base seed and a run's index, each cell with its measures.
+# Given the base seed and a run's index, yields each parameter setting's index and measurements.
 OneRun = Callable[[int, int], Iterable[tuple[int, Mapping[str, Any]]]]
 
 
 def job_of(one_run: OneRun, made_by: Mapping[int, tuple[Any, ...]], **sizes: Any) -> Job:
-    """`made_by` has, for each cell, the values that identify its saved runs."""
+    """Wrap a function that makes one training run as a `Job`, which the runner repeats.
+
+    `made_by` maps each parameter setting's index to the values that identify its saved runs.
+    """
     return Job(list(made_by), Described(partial(_rows, one_run), made_by.__getitem__), **sizes)
 
 
 def bias_and_accuracy(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    """For two classes, over the last axis."""
+    """Compute bias (predicted less true share of class 1) and accuracy, over the last axis."""
     return {"bias": predicted.mean(-1) - truth.mean(-1), "accuracy": (predicted == truth).mean(-1)}
 
 
 def distance_and_accuracy(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    """For many classes, where `bias` is the total variation of the predicted and true shares."""
+    """Compute accuracy and, as `bias`, the total variation of predicted and true class shares."""
     bias = pd.Series(predicted).value_counts().sub(pd.Series(truth).value_counts(), fill_value=0)
     distance = fwba_jax.metrics.total_variation(bias.to_numpy() / len(truth))
     return {"bias": distance, "accuracy": np.mean(predicted == truth)}
 
 
 def draw_by_class(labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The indices of `counts[k]` random rows of each class k, without replacement."""
+    """Draw the indices of `counts[k]` random rows of each class k, without replacement."""
     rows = [rng.permutation(np.flatnonzero(labels == k))[:count] for k, count in enumerate(counts)]
     return np.concatenate(rows)
 

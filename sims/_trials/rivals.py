@@ -1,4 +1,4 @@
-"""One trial of each way to correct a model's predicted shares, on each kind of model."""
+"""Set up comparisons of the methods that correct predicted class shares, one per data and model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +27,8 @@ Methods = dict[str, Callable[[], np.ndarray]]
 
 
 class Trial(NamedTuple):
+    """One comparison of corrections: the test labels, each method's predictor, and the metric."""
+
     truth: np.ndarray
     methods: Methods
     measure: Callable[[np.ndarray, np.ndarray], dict[str, Any]] = distance_and_accuracy
@@ -35,7 +37,10 @@ class Trial(NamedTuple):
 def banking(
     tables: list[pd.DataFrame], rng: np.random.Generator, *, naive_bayes: bool = False
 ) -> Trial:
-    """Train on classes thinned at random to 3% to 100% of their rows; test on equal classes."""
+    """Set up a comparison of class-share corrections for a text classifier on Banking77.
+
+    Training classes are thinned at random to 3% to 100% of their rows; test classes are equal.
+    """
     train, test = tables
     y, classes = pd.factorize(train["category"], sort=True)
     kept = rng.permutation(np.geomspace(1, _LEAST_KEPT, len(classes)))
@@ -49,7 +54,10 @@ def banking(
 
 
 def adult(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
-    """Boosted trees on a random split of Adult, with scikit-learn's threshold tuning as a rival."""
+    """Set up a comparison of class-share corrections for boosted trees on a random Adult split.
+
+    The methods include scikit-learn's threshold tuning.
+    """
     X = pd.concat(tables, ignore_index=True)
     y = X.pop("income").to_numpy(int)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
@@ -64,9 +72,10 @@ def adult(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
 
 
 def zero_shot(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
-    """A language model's scores, matched to the true prior and to two wrong ones.
+    """Set up a comparison of class-share corrections for a language model's zero-shot logits.
 
-    A wrong prior moves 10 or 20 points from the other classes to one chosen at random.
+    The predicted shares are matched to the true, uniform prior and to two wrong ones. A wrong prior
+    moves 10 or 20 percentage points from the other classes to one chosen at random.
     """
     logits = tables[0].drop(columns="label")
     truth, classes = logits.columns.get_indexer(tables[0]["label"]), logits.shape[1]
@@ -82,7 +91,10 @@ def zero_shot(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
 
 
 def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) -> Trial:
-    """The network that `experiment`, a `ClassPriors`, trains under the skewed prior."""
+    """Set up a comparison of class-share corrections for an image network with skewed classes.
+
+    `experiment` is the `ClassPriors` that trains the network.
+    """
     images, (counts, _) = experiment.examples(), experiment.counts("skewed")
     network, train, test = experiment.trained(images, "skewed", seed, run)
     seen, measured = (test[rows] for rows in _halves(len(test), rng))
@@ -94,6 +106,7 @@ def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) 
 
 
 def zero_shot_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+    """Set up a comparison of corrections after label shift, for a language model's logits."""
     logits = tables[0].drop(columns="label")
     return _with_shifted_prior(
         logits.to_numpy(), logits.columns.get_indexer(tables[0]["label"]), rng
@@ -101,7 +114,7 @@ def zero_shot_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> T
 
 
 def banking_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
-    """Naive Bayes, trained on all of Banking77's training rows."""
+    """Set up a comparison of corrections after label shift, for naive Bayes on all of Banking77."""
     train, test = tables
     y, classes = pd.factorize(train["category"], sort=True)
     model = make_pipeline(TfidfVectorizer(), MultinomialNB(alpha=0.1)).fit(train["text"], y)
@@ -110,7 +123,10 @@ def banking_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Tri
 
 
 def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
-    """Several labels a row, by a logistic regression each. Runs split dev and test rows anew."""
+    """Set up a comparison of threshold choices for multi-label classification on GoEmotions.
+
+    Each label has its own logistic regression. The dev and test rows are pooled and split anew.
+    """
     train, rest = tables[0], pd.concat(tables[1:])
     words = TfidfVectorizer(min_df=2)
     X, X_rest = words.fit_transform(train["text"]), words.transform(rest["text"])
@@ -141,7 +157,11 @@ def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
 
 
 def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> Trial:
-    """Fit to half of the rows, and measure on others, drawn to a prior from a flat Dirichlet."""
+    """Set up a comparison of corrections of `logits` after the class prior changes (label shift).
+
+    A correction is fitted to half of the rows. The test rows are resampled from the other half, to
+    a prior drawn from a flat Dirichlet.
+    """
     counts = np.bincount(truth)
     seen = draw_by_class(truth, counts // 2, rng)
     rest = np.setdiff1d(np.arange(len(truth)), seen)
@@ -159,14 +179,17 @@ def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: np.random.Ge
 
 
 def _halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Split the test rows in two: those a method may see unlabeled, and those it is measured on."""
+    """Split `count` test rows' indices at random: half to fit a correction, half to measure it."""
     return np.array_split(rng.permutation(count), 2)
 
 
 def _from_scores(
     logits: np.ndarray, unlabeled: np.ndarray, target: np.ndarray, y_train: Any = None
 ) -> Methods:
-    """The methods that only add an offset to each class. `unlabeled` are other rows' logits."""
+    """Return, by name, the corrections that predict after adding an offset to each class's logit.
+
+    `target` is the wanted class prior, and `unlabeled` has other rows' logits, to fit the offsets.
+    """
 
     def decide(offsets: np.ndarray) -> np.ndarray:
         return (logits + offsets).argmax(axis=1)
@@ -191,7 +214,10 @@ def _of_model(
     rng: np.random.Generator,
     **wrappers: Any,
 ) -> Trial:
-    """The trial of a scikit-learn model. `wrappers` are more methods, as estimators to fit."""
+    """Fit a scikit-learn model, and set up a comparison of corrections toward the prior `target`.
+
+    `wrappers` are further methods, as estimators to fit.
+    """
     seen, measured = _halves(len(y_test), rng)
     logits = np.log(model.fit(X, y).predict_proba(X_test).astype(float) + 1e-300)
     methods = _from_scores(logits[measured], logits[seen], target, y)

@@ -27,7 +27,10 @@ _COPIES = 10  # of the data, which training holds at most
 def held_out_rows(
     y: Bool[np.ndarray, " n"], units: np.ndarray | None, seed: int, run: int
 ) -> Bool[np.ndarray, " n"]:
-    """Choose a run's test rows: a quarter of each class. Rows with one of `units` stay together."""
+    """Choose a run's test rows, as a mask: a random quarter of each class.
+
+    Rows with the same value in `units`, such as one patient's, stay on the same side of the split.
+    """
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(2))
     unit = np.arange(len(y)) if units is None else units
     chosen = []
@@ -39,7 +42,10 @@ def held_out_rows(
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Trains and measures each cell's rule and mitigation, all on the same splits of `data`."""
+    """Trains and tests several methods on the same repeated train/test splits of `data`.
+
+    `methods` maps each parameter setting's index to its learning rule and mitigation.
+    """
 
     name: str
     data: Dataset
@@ -53,7 +59,7 @@ class Splits:
 
     @property
     def batch(self) -> int:
-        """How many splits to train at once. Splits by unit differ in size, so they go singly."""
+        """How many splits to train at once: one if rows are grouped, since sizes then differ."""
         fitting = _BATCH_BYTES // (4 * np.prod(self.data.X.shape, dtype=int))
         return int(np.clip(fitting, 1, 10)) if self.data.groups is None else 1
 
@@ -66,7 +72,7 @@ class Splits:
         return "splits", self.data, *self.methods[cell]
 
     def fit(self, seed: int, runs: range) -> tuple[dict[int, Any], np.ndarray]:
-        """Each cell's models, and each run's test rows."""
+        """Train each method on each run's split; return the models and the test rows' indices."""
         y, groups = self.data.y, self.data.groups
         test = np.stack([held_out_rows(y, groups, seed, run) for run in runs])
         train = np.stack([np.flatnonzero(~rows) for rows in test])
@@ -106,9 +112,10 @@ class Splits:
 
 
 def chance_abs_bias(wrong: Bool[np.ndarray, " n"]) -> float:
-    """The mean |B| on these rows of an unbiased model with as many errors.
+    """Compute the expected absolute bias of an unbiased model with the errors marked in `wrong`.
 
-    Each of its errors is a false positive or a false negative by the toss of a coin.
+    Bias is the predicted less the true share of class 1. Each error is taken to be a false positive
+    or a false negative by the toss of a coin.
     """
     # The mean distance from its start of a fair walk of k steps is 2 / Beta(ceil(k / 2), 1 / 2).
     errors = int(wrong.sum())

@@ -13,7 +13,7 @@ _UNITS, _EPOCHS, _BATCH, _STEP = 32, 20, 10, 0.01
 
 
 class TwoLayer(ClassifierMixin, BaseEstimator):
-    """ReLU units from He's initialization, trained by SGD on the logistic loss."""
+    """A classifier with one He-initialized hidden ReLU layer, trained by SGD on logistic loss."""
 
     def __init__(self, random_state: int | None = None) -> None:
         self.random_state = random_state

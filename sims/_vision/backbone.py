@@ -1,4 +1,4 @@
-"""Load a pretrained ResNet, and compute its pooled units for images."""
+"""Load a pretrained ResNet, and compute its pooled features (called units) for images."""
 
 import json
 import logging
@@ -34,7 +34,10 @@ Pictures = UInt8[np.ndarray, "n height width 3"]
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """A network with its preprocessing. `digest` is a hash of both, and names cached units."""
+    """A pretrained ResNet that extracts features from images, with its preprocessing.
+
+    `digest` is a hash of both, and names the files of cached features.
+    """
 
     network: resnet.ResNet
     pixels: int
@@ -43,7 +46,7 @@ class Backbone:
     digest: str
 
     def units(self, images: Pictures, folder: Path | None = None) -> Float[np.ndarray, "n units"]:
-        """Each image's pooled units, cached in `folder` part by part so that a run can resume."""
+        """Compute each image's pooled ResNet features, cached in `folder` in parts for resuming."""
         parts: list[np.ndarray] = []
         last_line = time.monotonic()
         with _computing:
@@ -57,7 +60,7 @@ class Backbone:
         return np.concatenate(parts)
 
     def _preprocess(self, images: Pictures) -> Float[np.ndarray, "n pixels pixels 3"]:
-        """Resize and normalize. The publisher also crops, which would cut small images."""
+        """Resize and normalize images. The usual crop is skipped, as it would cut small ones."""
         size = self.pixels, self.pixels
         resized = [Image.fromarray(x).resize(size, Image.Resampling.BICUBIC) for x in images]
         return (np.array(resized, np.float32) / 255 - self.mean) / self.deviation

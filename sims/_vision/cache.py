@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def cache_folder(chosen: Path | None) -> Path:
-    """The folder of --weights-dir, or else the user's cache, created and checked for writing."""
+    """Create and return the writable folder for weights: `chosen`, or else the user's cache."""
     folder = chosen or platformdirs.user_cache_path("fwba-jax") / "networks"
     make_folder(folder, flag="--weights-dir")
     return folder

@@ -29,7 +29,7 @@ Images = UInt8[np.ndarray, "n height width 3"]
 
 
 class ConvNet(eqx.Module):
-    """Three 3 x 3 convolutions, each halving the image, then 256 units and a score per class."""
+    """A small image classifier: three 3 x 3 convolutions with pooling, 256 units, class scores."""
 
     convolutions: list["_Block"]
     dense: eqx.nn.Linear
@@ -59,12 +59,12 @@ class ConvNet(eqx.Module):
         return x
 
     def cut(self, layer: str) -> Cut:
-        """The network split in two after `layer`, one of `LAYERS`."""
+        """Split the network after `layer`, one of `LAYERS`, so that its units can be masked."""
         return Cut(partial(self, start=LAYERS[layer]), partial(self, stop=LAYERS[layer]))
 
 
 class _Block(eqx.Module):
-    """Convolve, pool and rectify. Channels come last, which on a CPU is twice as fast."""
+    """A layer of convolution, max pooling and ReLU. Channels come last: twice as fast on a CPU."""
 
     kernel: Float[Array, "3 3 before after"]
     bias: Float[Array, " after"]
@@ -98,7 +98,10 @@ def load_or_train(
     folder: Path | None,
     name: str,
 ) -> ConvNet:
-    """Load the cached weights `name`, or train and cache them. `mirror` flips half the images."""
+    """Load the `ConvNet` cached as `name`, or train one on the images `x` and cache it.
+
+    With `mirror`, a random half of the training images are flipped left to right.
+    """
     network = ConvNet(x.shape[1:], classes, jax.random.key(rng.integers(2**31)))
     named, structure = jax.tree.flatten_with_path(network)
     keys = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]

@@ -54,7 +54,7 @@ class ImageExperiment(Experiment, DataFlags):
             cache_folder(self.weights_dir)
         at_hand = best_at_hand(self.data_dir)
         if self.download and (not self.backbone or at_hand == "digits"):
-            at_hand = "cifar10"  # with a backbone, it may be all that --download was meant for
+            at_hand = "cifar10"  # with a backbone, --download may be meant for the backbone alone
         return replace(self, data=self.data or at_hand)
 
     @cached_property
@@ -85,14 +85,17 @@ class ImageExperiment(Experiment, DataFlags):
         return [" ".join(notes)]
 
     def identity(self, *methods: Any) -> tuple[Any, ...]:
-        """What identifies a cell's saved runs, apart from its point. `methods` are its fixes."""
+        """Return the values that identify saved runs, apart from the swept parameters.
+
+        They cover the data, the network's training and `methods`, the mitigations that are applied.
+        """
         from sims._vision import convnet
 
         common = (self.name, convnet.VERSION, self.inputs(), self.epochs, self.train_rows, *methods)
         return (*common, self.head_rule) if self.backbone else common
 
     def examples(self) -> "Images":
-        """The networks' inputs: the images, or the backbone's units for them."""
+        """Return the networks' inputs: the images, or a pretrained backbone's features for them."""
         data, backbone = self.images, self._backbone
         if backbone is None:
             return data
@@ -104,7 +107,7 @@ class ImageExperiment(Experiment, DataFlags):
         return fwba_jax.rules.Descent(epochs=self.epochs)
 
     def network(self, data: "Images", rows: np.ndarray, seed: int, run: int) -> "ConvNet | Head":
-        """The network trained on these rows of `examples()`, from the cache if it is there."""
+        """Train a network on these rows of `data` (from `examples()`), or load the cached one."""
         from sims._vision import convnet, head
 
         x, y = data.x_train[rows], data.y_train[rows].astype(np.int32)

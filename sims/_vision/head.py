@@ -1,4 +1,4 @@
-"""A linear last layer on a pretrained network's units, trained by the paper's SGD."""
+"""A linear last layer on a pretrained network's features, trained by the paper's SGD."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from fwba_jax.rules import Descent
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A linear layer with the interface of a `ConvNet`, whose inputs are a backbone's units."""
+    """A linear classifier on a pretrained network's features, with the interface of a `ConvNet`."""
 
     weight: Float[np.ndarray, "classes units"]
     bias: Float[np.ndarray, " classes"]
@@ -34,7 +34,7 @@ def train_head(
     seed: int,
     run: int,
 ) -> Head:
-    """Train the layer by `rule`: with many classes, each against the rest, as in scikit-learn."""
+    """Train a linear last layer on the features `units`; many classes go one against the rest."""
     weight, bias = np.zeros((classes, units.shape[1]), np.float32), np.zeros(classes, np.float32)
     for label in range(classes == 2, classes):
         model = Task(rule, units[None], (y == label)[None], seed=seed, runs=[run]).baseline()[0]

@@ -19,7 +19,10 @@ Block = tuple[list[Convolution], Convolution | None]
 
 
 class ResNet(NamedTuple):
-    """A network's weights. `strides` has, for each block, the stride of each convolution."""
+    """A ResNet's weights; calling it gives images' pooled features.
+
+    `strides` has, for each residual block, the stride of each convolution.
+    """
 
     stem: Convolution
     blocks: list[Block]
@@ -30,7 +33,7 @@ class ResNet(NamedTuple):
 
 
 def from_arrays(config: Mapping[str, Any], arrays: Mapping[str, Any]) -> ResNet:
-    """Build the network from the contents of config.json and model.safetensors."""
+    """Build a ResNet from the contents of Hugging Face's config.json and model.safetensors."""
     kind = config.get("model_type"), config.get("hidden_act", "relu"), config.get("num_channels", 3)
     if kind != ("resnet", "relu", 3):
         raise ValueError(
@@ -40,7 +43,7 @@ def from_arrays(config: Mapping[str, Any], arrays: Mapping[str, Any]) -> ResNet:
     prefix = "resnet." if "resnet.embedder.embedder.convolution.weight" in arrays else ""
 
     def convolution(name: str) -> Convolution:
-        """The named convolution's kernel and shift, with its batch normalization folded in."""
+        """Return the named convolution's kernel and bias, with batch normalization folded in."""
         parts = ["convolution.weight", *(f"normalization.{part}" for part in _NORMALIZATION)]
         kernel, gain, shift, mean, variance = (
             np.asarray(arrays[f"{prefix}{name}.{part}"], np.float32) for part in parts
