@@ -177,7 +177,8 @@ def label_array(labels: list[Any]) -> np.ndarray:
 def fitted_columns(scores: Any, known: list[list[Any]], name: str) -> tuple[Columns, list[str]]:
     """Order new scores' columns as they were in fitting; also return a warning of extra columns.
 
-    `known` lists the sets of names that the columns may have. Other columns go by position.
+    `known` lists the sets of names that the columns may have, the classes last. A name may also
+    end in its class, as p_spam does. Columns whose names say nothing go by position.
     """
     given = {str(column): column for column in column_names(scores)}
     options = sorted(known, key=len, reverse=True)  # one of two logits is not their difference
@@ -187,11 +188,23 @@ def fitted_columns(scores: Any, known: list[list[Any]], name: str) -> tuple[Colu
             extra = [column for text, column in given.items() if text not in names]
             unseen = f"{name} has columns that were not fitted, and are ignored: {listing(extra)}."
             return as_columns(table, name), [unseen] * bool(extra)
-    values = as_columns(scores, name)
-    widths = (1, 2) if len(known[-1]) == 2 else (len(known[-1]),)
-    if values.shape[1] not in widths or set(given) & {str(n) for option in known for n in option}:
-        got = listing(given) or f"{values.shape[1]:,} columns"
-        raise Mistake(f"{name} must have a column for each of {listing(known[-1])}; got {got}.")
+    values, classes = as_columns(scores, name), known[-1]
+    width, named = values.shape[1], _labels_in(list(given), classes)
+    if width == len(classes) and set(named) == set(classes):
+        return values[:, [named.index(label) for label in classes]], []
+    misplaced = any(own not in (None, at) for own, at in zip(named, classes[-width:], strict=False))
+    recognized = set(given) & {str(each) for option in known for each in option}
+    if width not in ((1, 2) if len(classes) == 2 else (len(classes),)) or misplaced or recognized:
+        got = listing(given) or f"{width:,} columns"
+        alone = f", or one for {classes[1]} alone" if len(classes) == 2 else ""
+        raise Mistake(
+            f"{name} must have a column for each of {listing(classes)}{alone}; got {got}."
+        )
+    if width == 2 and len(known[0]) == 1 and classes != sorted(classes, key=str):
+        raise Mistake(
+            f"This was fitted to the score of {classes[1]} alone, so two columns' order is in "
+            "doubt. Pass that one column, or a data frame with a column named after each class."
+        )
     return values, []
 
 

@@ -47,7 +47,7 @@ def match_prior(
     if prior is None and y is None:
         raise Mistake("Give the prior to match, such as prior='uniform', or the true labels y.")
     values = as_columns(logits := unpack_scores(logits), "logits")
-    complete_logits(values, "logits", "logits")
+    complete_logits(-values if kind == "losses" else values, "logits", "logits")
     check_aligned(logits=logits, y=y)
     names = column_names(logits) * (values.shape[1] > 1)
     classes, codes = classes_and_codes(names, values.shape[1], y, of="logits")

@@ -334,3 +334,39 @@ def test_recalibrating_finds_the_optimal_classifier():
     logits, y = scored(4000, [0.7, 0.2, 0.1])
     best = (1.5 * (logits - [3, 0, 0]) / 4 + np.log([0.7, 0.2, 0.1])).argmax(axis=1)
     assert np.mean(recalibrated_choices(logits, y, np.ones(4000)) == best) > 0.96
+
+
+@pytest.fixture
+def mail():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    spam = expit(2 * y - 1 + rng.normal(size=600))
+    return pd.DataFrame({"p_ham": 1 - spam, "p_spam": spam}), np.array(["ham", "spam"])[y]
+
+
+def test_later_columns_that_end_in_a_class_or_group_go_by_name(mail):
+    scores, y = mail
+    groups = np.array(["f", "m"])[np.arange(600) // 300]
+    chances = pd.DataFrame({"p_f": 0.1 + 0.8 * (groups == "f"), "p_m": 0.1 + 0.8 * (groups == "m")})
+    shifted = np.log(scores.to_numpy()) + np.outer(groups == "m", [-1, 1])
+    fitted = Correction.fit(shifted, y=y, groups=groups, group_scores=chances)
+    expected = fitted.predict(shifted, group_scores=chances)
+    named = pd.DataFrame(shifted, columns=scores.columns)
+    swapped = fitted.predict(named.iloc[:, ::-1], group_scores=chances.iloc[:, ::-1])
+    assert swapped.tolist() == expected.tolist()
+    assert np.mean(expected == y) > 0.8
+
+
+def test_the_other_classs_score_is_refused(mail):
+    scores, y = mail
+    with pytest.raises(ValueError, match="or one for spam alone; got 'p_ham'"):
+        Correction.fit(scores.p_spam, y=y).predict(scores.p_ham)
+    with pytest.raises(ValueError, match="order is in doubt"):
+        Correction.fit(scores.p_ham, y=y).predict(scores.to_numpy())
+
+
+def test_a_loss_may_be_infinite(mail):
+    losses = -np.log(mail[0].to_numpy())
+    losses[0, 1] = np.inf
+    offsets = match_prior(losses, prior="uniform", kind="losses")
+    assert (offsets - losses).argmax(axis=1).mean() == pytest.approx(0.5, abs=0.01)
