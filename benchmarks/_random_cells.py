@@ -104,8 +104,8 @@ def with_l1(rng: Rng, families: int) -> Iterator[Cell]:
             yield Cell(random_synthetic(rng, weak, unequal=False), n, own)
 
 
-def mixtures(rng: Rng, families: int, kind: str) -> Iterator[Cell]:
-    """Five mixtures for each family, trained by "sgd", "ridge" or one of the "optimizers"."""
+def mixtures(rng: Rng, families: int, kind: str, members: int = 5) -> Iterator[Cell]:
+    """Families of mixtures, trained by "sgd", "ridge" or one of the "optimizers"."""
     for family in range(families):
         classes, groups = int(rng.choice([2, 3, 3, 4, 5, 7, 10])), int(rng.integers(1, 4))
         groups = 1 if classes > 5 else max(groups, 2) if classes == 2 else groups
@@ -116,7 +116,7 @@ def mixtures(rng: Rng, families: int, kind: str) -> Iterator[Cell]:
             name = ("adam", "adamax", "momentum", "rmsprop")[family % 4]
             multiclass: Any = rng.choice(["ovr", "softmax"]).item()
             rule = replace(random_batches(rng, n, name, 200), multiclass=multiclass)
-        for _ in range(5):
+        for _ in range(members):
             ridge = Ridge(lam=log_uniform(rng, 0.3, 100), lam_b=float(rng.choice([0, 0, 1])))
             own = ridge if kind == "ridge" else with_random_step(rng, rule)
             yield Cell(random_mixture(rng, classes, groups, features), n, own)
@@ -154,7 +154,7 @@ def report(name: str, cells: Iterable[Cell], margin: float, work: float) -> None
     print(f"\n{name}: {len(answered)} of {len(table)} answered.")
     if len(answered):
         print(
-            f"{answered['wrong'].sum()} beyond {margin} points + 3 standard errors. Median gap "
+            f"{sum(answered['wrong'])} beyond {margin} points + 3 standard errors. Median gap "
             f"{answered['gap'].median():.2f} and error {answered['error'].median():.2f}. Largest:"
         )
         print(answered.sort_values(["wrong", "gap"]).tail(4).round(2).to_string())

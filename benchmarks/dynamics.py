@@ -10,7 +10,8 @@ from benchmarks._random_cells import mixtures, report, two_classes, with_l1
 from fwba_jax import Cell
 from sims.asymmetry_sweep import AsymmetrySweep
 
-SEED = 20261229  # no cell of this seed played a part in setting the theory's limits
+# No cell of these seeds played a part in setting the theory's limits.
+SEED, OTHER_SEEDS = 20261229, {"mixtures-optimizers": 20261230}
 
 
 def default_sweep(rng: np.random.Generator) -> list[Cell]:
@@ -23,7 +24,7 @@ CHECKS = {
     "optimizers": (partial(two_classes, families=30, batches=True), 0.5),
     "optimizers-far": (partial(two_classes, families=6, batches=True, far=True), 0.5),
     "mixtures": (partial(mixtures, families=20, kind="sgd"), 0.75),
-    "mixtures-optimizers": (partial(mixtures, families=4, kind="optimizers"), 0.75),
+    "mixtures-optimizers": (partial(mixtures, families=10, kind="optimizers", members=2), 0.75),
     "mixtures-ridge": (partial(mixtures, families=6, kind="ridge"), 0.75),
     "sgd": (partial(two_classes, families=40, batches=False), 0.75),
     "sgd-far": (partial(two_classes, families=10, batches=False, far=True), 0.75),
@@ -35,12 +36,13 @@ CHECKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"any of {', '.join(CHECKS)}")
-    parser.add_argument("--seed", type=int, default=SEED)
+    parser.add_argument("--seed", type=int)
     parser.add_argument("--work", type=float, default=6e8, help="simulate more for smaller errors")
     flags = parser.parse_args()
     for name in flags.checks or CHECKS:
         cells, margin = CHECKS[name]
-        rng = np.random.default_rng([flags.seed, list(CHECKS).index(name)])
+        seed = OTHER_SEEDS.get(name, SEED) if flags.seed is None else flags.seed
+        rng = np.random.default_rng([seed, list(CHECKS).index(name)])
         report(name, cells(rng), margin, flags.work)  # type: ignore[operator]
 
 

@@ -14,7 +14,7 @@ FEWEST_FEATURES, FEWEST_CLASS_ROWS, FEWEST_ROWS_AMONG_MANY = 12, 10, 3
 # The share of a score's variance that is between runs: near the boundary, and in every component.
 _MOST_SHARE_AT_BOUNDARY, _MOST_SHARE_THROUGHOUT = 0.12, 0.15
 # How much the predicted rate differs between runs. Under the first, it is insensitive to errors.
-_STEADY_RATE, _MOST_RATE_SPREAD = 0.0015, 0.045
+_STEADY_RATE, _MOST_RATE_SPREAD, _MOST_WITH_GROUPS = 0.0015, 0.045, 0.06
 _MOST_SWING, _MOST_UNEVENNESS, _SHORT_RATIO = 0.03, 0.12**2, 10
 # An optimizer's saturation, over the number of rows that have a gradient in a batch or an epoch.
 _MOST_PER_BATCH, _MOST_PER_EPOCH, _MOST_IF_STEADY = 0.3, 0.05, 1.5
@@ -75,11 +75,12 @@ def doubt(mixture: Mixture, training: Training, history: History, step: int) -> 
     z = np.nan_to_num(recent.means / np.sqrt(recent.variances))
     share, near = np.nan_to_num(recent.between_runs / recent.variances), np.exp(-z * z / 2)
     rate_spread = (mixture._shares @ (near * np.sqrt(share / (2 * np.pi)))[-1]).max()
+    most_spread = _MOST_RATE_SPREAD if len(mixture.group_names) == 1 else _MOST_WITH_GROUPS
     one_row = training.batch_size == 1 and not training.optimizer
     if (
         (mixture._shares @ (near * share)).mean(axis=1).max() > _MOST_SHARE_AT_BOUNDARY
         or share.mean(axis=(0, 2)).min() > _MOST_SHARE_THROUGHOUT
-        or (rate_spread > _MOST_RATE_SPREAD and mixture._outputs == 1 and not one_row)
+        or (rate_spread > most_spread and mixture._outputs == 1 and not one_row)
     ):
         return RUNS_DIFFER
 
