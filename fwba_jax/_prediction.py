@@ -21,7 +21,7 @@ _TRIAL_STEPS = 64
 
 
 def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
-    """The mean performance of a `Descent` at the end of training."""
+    """Predict a gradient rule's mean bias and accuracy after training on `n` rows."""
     check_count("n", n, least=1)
     return descent_paths(rule, [for_theory(distribution)], n, [rule._steps(n)])[0].final()
 
@@ -40,7 +40,7 @@ def for_theory(distribution: Any) -> theory.Gaussians | theory.Mixture:
 
 
 def _with_label_noise(clean: theory.Mixture, flips: tuple[float, float]) -> theory.Mixture:
-    """Split each component of two classes into the rows that keep their label and the rest."""
+    """The mixture with noisy labels: each component splits into rows flipped and not flipped."""
     parts = [
         (share * chance, means, variances, clean.classes[label ^ flipped], group)
         for share, means, variances, label, group in zip(
@@ -115,7 +115,7 @@ def _step(
 def _with_l1(
     step: Optimizer, dues: np.ndarray, now: int, weights: Any, gradient: Any, state: Any
 ) -> tuple[np.ndarray, Any]:
-    """Take a step, then pull each weight toward zero by the penalty that it still owes."""
+    """Take an optimizer `step`, then apply the cumulative L1 penalty to all but the intercept."""
     inner, paid = state or (None, 0)
     weights, inner = step(now, weights, gradient, inner)
     signs = np.sign(weights)
@@ -125,12 +125,12 @@ def _with_l1(
 
 
 def _as_model(array: Any) -> tuple[Any, Any]:
-    """One sample's blocks, as the weights and intercept that the engine gives an optimizer."""
+    """Split sampled weights into the (weights, intercept) pair that an optimizer expects."""
     return (array[:-1].T, array[-1]) if array.shape[1] > 1 else (array[:-1, 0], array[-1, 0])
 
 
 def _start(optimizer: Any, rates: np.ndarray, weights: np.ndarray) -> Any:
-    """The optimizer's first state, repeated on a last axis for each sample."""
+    """The optax optimizer's initial state, repeated on a last axis for each sample of weights."""
     state = optimizer(lambda t: rates[t]).init(jax.device_put(_as_model(weights[..., 0])))
     return jax.tree.map(lambda a: np.repeat(np.asarray(a)[..., None], weights.shape[-1], -1), state)
 

@@ -59,7 +59,7 @@ def bayes_performance(distribution: Gaussians | Mixture) -> Performance:
 
 
 def _count_decisions(mixture: Mixture, component: int) -> Floats:
-    """How often the likeliest class of a row of `component` is each class.
+    """The share of one mixture component's rows that the optimal classifier gives to each class.
 
     A row matters only through each block's sum, which is normal, and its sum of squares about the
     block's mean, which is chi-squared.

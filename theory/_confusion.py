@@ -16,18 +16,19 @@ _FAR = 40.0  # deviations beyond which a normal has no mass in float64
 def from_scores(
     mixture: Mixture, means: Floats, covariances: Floats, points: int = 4093, count: Any = None
 ) -> Floats:
-    """The table for scores of `means[..., component, output]` and `covariances`.
+    """The confusion table P[group, true, predicted] of a classifier with normal scores.
 
-    One output means two classes, of which a positive score predicts the second. Otherwise the
-    highest score wins, and the first of those that tie. Up to three classes it is exact, and beyond
-    it counts a prime number of lattice `points`. Scores that are not finite give NaN, except that
-    a mean of minus infinity is a class that is never predicted. `count` replaces `count_wins`.
+    The scores have `means[..., component, output]` and `covariances`. One output means two classes,
+    of which a positive score predicts the second. Otherwise the highest score wins, and the first
+    of those that tie. Up to three classes it is exact, and beyond it counts a prime number of
+    lattice `points`. Scores that are not finite give NaN, except that a mean of minus infinity is a
+    class that is never predicted. `count` replaces `count_wins`.
     """
     return from_rates(mixture, prediction_rates(means, covariances, points, count))
 
 
 def from_rates(mixture: Mixture, rates: Floats) -> Floats:
-    """The table, from the chance of each prediction: `rates[..., component, predicted]`."""
+    """The confusion table, from `rates[..., component, class]`: how often each is predicted."""
     cells = np.zeros((len(mixture.group_names), len(mixture.classes), len(mixture.shares)))
     cells[mixture._groups, mixture._labels, np.arange(len(mixture.shares))] = mixture._shares
     return cells @ rates[..., None, :, :]
@@ -57,7 +58,7 @@ def _standardize(mean: Floats, variance: Floats, *, wins_ties: np.ndarray | bool
 
 
 def _of_three(means: Floats, covariances: Floats) -> Floats:
-    """Each class's chance of leading both others: a bivariate normal integral, by Owen's T."""
+    """The probability that each of three normal scores is the highest, by Owen's T function."""
     own, rivals = np.arange(3)[:, None], np.array([[1, 2], [0, 2], [0, 1]])
     leads = np.eye(3)[own] - np.eye(3)[rivals]
     covariance = leads @ covariances[..., None, :, :] @ leads.mT
@@ -72,7 +73,7 @@ def _of_three(means: Floats, covariances: Floats) -> Floats:
 
 
 def _of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Floats:
-    """Each class's share of the lattice points at which its score is the highest."""
+    """The probability that each of many normal scores is the highest, counted at lattice points."""
     outputs = means.shape[-1]
     centering = np.eye(outputs) - 1 / outputs  # what all scores share decides nothing
     variances, axes = np.linalg.eigh(centering @ covariances @ centering)

@@ -140,7 +140,7 @@ def as_gaussians(distribution: Gaussians | Mixture) -> Gaussians | None:
 
 
 def two_classes(distribution: Gaussians | Mixture, needed_by: str) -> Gaussians:
-    """`as_gaussians`, for the functions that cover no other mixture."""
+    """The distribution as `Gaussians`; any other mixture raises an error that names `needed_by`."""
     if (gaussians := as_gaussians(distribution)) is None:
         raise NoPrediction(f"{needed_by} covers two classes of one component each, with no groups.")
     return gaussians

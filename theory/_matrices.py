@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 
 
 class Extension(NamedTuple):
-    """A normal vector given earlier ones, all written as a factor times standard normals."""
+    """The new rows of a Cholesky factor, when a normal vector is appended to earlier ones."""
 
     line: Floats  # its coefficients on the earlier normals
     own: Floats  # its coefficients on new normals
@@ -19,7 +19,7 @@ class Extension(NamedTuple):
 
     @property
     def inverse_line(self) -> Floats:
-        """The lines that it adds to the inverse of the factor."""
+        """The new rows of the Cholesky factor's inverse."""
         return np.concatenate([-self.own_inverse @ self.regression, self.own_inverse], axis=-1)
 
 
@@ -38,10 +38,11 @@ def extend_factor(inverse: Floats, cross: Floats, covariance: Floats, jitter: fl
 
 
 def relax(decay: Floats, steps: float) -> tuple[Floats, Floats]:
-    """Two matrices with which one large step stands for `steps` small ones of total `decay`.
+    """Two matrices with which one large gradient step imitates `steps` small ones.
 
-    `gain` is the share that is left of a gradient spread over the steps. `boost` scales the noise
-    in that gradient so that it leaves as much variance as the small steps' own noise does.
+    `decay` is the Hessian times the steps' total size. `gain` is the share that is left of a
+    gradient spread over the steps. `boost` scales the noise in that gradient so that it leaves as
+    much variance as the small steps' own noise does.
     """
     total, axes = _clipped_eigen(decay)
     each = np.clip(total / steps, 1e-13, 1 - 1e-9)

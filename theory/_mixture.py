@@ -143,7 +143,7 @@ class Mixture:
 
 
 class Blocks(NamedTuple):
-    """The distinct blocks of features, and last the intercept: one feature that is always 1."""
+    """A mixture's distinct blocks of identical features; the intercept is a last block."""
 
     counts: Floats
     means: Floats  # by block and component
@@ -158,7 +158,10 @@ class Blocks(NamedTuple):
 
     @staticmethod
     def couple(means: Floats, by_component: Floats, by_block: Floats) -> Floats:
-        """The matrix over blocks and outputs: sum_c (mu_c mu_c') x by_component[c] + by_block."""
+        """Assemble a Hessian or covariance over all feature blocks and classifier outputs.
+
+        It is sum_c kron(mu_c mu_c', by_component[c]), plus `by_block` on the diagonal.
+        """
         count, size, _ = by_block.shape
         pairs = mix((means[:, None] * means).reshape(count**2, -1), by_component)
         pairs[:: count + 1] += by_block

@@ -99,7 +99,7 @@ def _predict_steps(
 
 
 def _optimum(source: Any, distribution: Any) -> Any:
-    """The optimal classifier's table, or None if it is not known."""
+    """The Bayes-optimal classifier's confusion table for a distribution, or None if unknown."""
     table = source.optimum()
     if table is None and isinstance(
         getattr(distribution, "distribution", distribution), theory.Mixture
@@ -109,7 +109,7 @@ def _optimum(source: Any, distribution: Any) -> Any:
 
 
 def _read(cell: Cell, table: Any) -> tuple[float, float]:
-    """The bias and accuracy of the cell's label and group."""
+    """Read from a confusion table the bias and accuracy of the class and group of `cell`."""
     if table is None:
         return np.nan, np.nan
     measures = read_table(table, *cell._place)

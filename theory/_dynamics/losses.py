@@ -47,7 +47,7 @@ def loss_of(loss: str | Callable[[Floats], Any]) -> Loss:
 
 
 def _tabulate(loss: Callable[[Floats], Any]) -> Loss:
-    """Tabulate a user's loss by left differences, which give the engine's slope at a kink."""
+    """Tabulate the derivative of a user's loss. At a kink it is the left one, as in training."""
     margins = np.sinh(np.linspace(-30, 30, 24_001)) / 10
     nudge = 1e-7 * np.maximum(np.abs(margins), 1)
     with np.errstate(all="ignore"):

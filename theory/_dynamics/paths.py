@@ -28,7 +28,10 @@ def predict_paths(
     *,
     slow: bool = True,
 ) -> list[Path]:
-    """Each distribution's predictions after `steps`. Unless `slow`, costly ones are skipped."""
+    """Predict each distribution's confusion table after each number of training `steps`.
+
+    Unless `slow`, predictions that would take over about two seconds are skipped.
+    """
     paths: dict[int, Path] = {}
     simple: dict[int, Gaussians] = {}
     try:
@@ -75,7 +78,7 @@ def _refine_until_stable(
 
 
 def _agree(tables: Floats, others: Floats) -> np.ndarray:
-    """For each step, whether two solutions have nearly the same accuracy and biases by group."""
+    """For each step, whether two predicted confusion tables agree in biases and accuracy."""
     gaps = tables - others
     biases = (gaps.sum(axis=2) - gaps.sum(axis=3)) / tables.sum(axis=(2, 3))[..., None]
     allowed = _BIAS_AGREEMENT if biases[0].size == 2 else _MIXTURE_AGREEMENT

@@ -20,7 +20,7 @@ _TOO_LARGE = (
 
 
 class Resolution(NamedTuple):
-    """The slices of one solution, and the sizes of its samples."""
+    """How finely the equations of SGD are solved: the time grid, and the sizes of the samples."""
 
     slices: Slices
     cohorts: Cohorts
@@ -33,7 +33,7 @@ class Resolution(NamedTuple):
 def affordable(
     mixture: Mixture, training: Training, stops: np.ndarray, *, slow: bool
 ) -> list[Resolution]:
-    """Ever finer resolutions: at least two, and up to four if they cost little enough."""
+    """Two to four ever finer settings for the solver, or `NoPrediction` if two cost too much."""
     if (training.steps if training.optimizer else training.epochs) > MOST_SLICES:
         raise NoPrediction(
             f"The theory covers up to {MOST_SLICES:,} epochs; or with an optimizer or L1 penalty, "
@@ -56,7 +56,7 @@ def affordable(
 
 
 def _at_level(mixture: Mixture, training: Training, stops: np.ndarray, level: int) -> Resolution:
-    """Each level has twice the slices of the one before, if it can, and more samples."""
+    """The solver's settings at a `level` of accuracy: with a finer time grid and more samples."""
     per_epoch = (
         training.epoch_steps if training.optimizer else max(4, 12 // training.epochs) << level
     )
@@ -72,7 +72,7 @@ def _at_level(mixture: Mixture, training: Training, stops: np.ndarray, level: in
 def _cost(
     blocks: Blocks, training: Training, outputs: int, level: Resolution
 ) -> tuple[float, float]:
-    """Rough seconds on one core, and bytes. They depend on the problem alone, not the machine."""
+    """Estimate the seconds and bytes of one solution, from the problem's sizes alone."""
     (count, components), slices = blocks.means.shape, len(level.slices.sizes)
     width, visits = slices * outputs, training.epochs * outputs
     size = max(16, level.rows // level.cohorts.usual)

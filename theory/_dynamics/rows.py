@@ -20,7 +20,10 @@ _NOISE_ROWS = 96  # of each cohort are enough to draw the noise of the mean grad
 
 
 class Gradient(NamedTuple):
-    """A slice's averages of the pull f, minus the loss's slope: a row for each component."""
+    """Statistics of f, minus the loss's derivative, over the rows used in one interval of steps.
+
+    Each array has a first axis for the mixture's components.
+    """
 
     mean: Floats  # F
     curvature: Floats  # Gamma: minus its response to the scores at each slice so far
@@ -31,7 +34,11 @@ class Gradient(NamedTuple):
 
 
 class Cohorts(NamedTuple):
-    """The cohorts that slice s visits: places `starts[s]` to `stops[s]` of its epoch's order."""
+    """Which sampled rows are used in each slice (an interval of training steps).
+
+    Rows come in cohorts that are always used together. Slice s takes the cohorts at places
+    `starts[s]` to `stops[s]` of its epoch's order.
+    """
 
     starts: np.ndarray
     stops: np.ndarray
@@ -40,7 +47,7 @@ class Cohorts(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, slices: Slices, usual: int, per_epoch: int) -> "Cohorts":
-        """Deal cohorts to slices in proportion to their rows."""
+        """Share out the cohorts of sampled rows among intervals of steps, by their sizes."""
         full, short = divmod(training.n, training.batch_size)
         ratio = short / training.batch_size * min(1, per_epoch / full)
         if full == 1 and not short:
@@ -70,7 +77,7 @@ class Rows:
         shape: tuple[int, int, int],
         rng: np.random.Generator,
     ) -> None:
-        """`shape` counts the outputs, a component's rows in one slice, and the sampled runs."""
+        """Set up the sample. `shape` counts outputs, rows per component and slice, and runs."""
         outputs, rows, runs = shape
         self._training, self._cohorts, self._pull, self._rng = training, cohorts, pull, rng
         self._shares, self._size = shares, max(16, rows // cohorts.usual)
@@ -91,10 +98,10 @@ class Rows:
     def visit(
         self, now: int, means: Floats, covariance: Floats, response: Floats, growth: float
     ) -> Gradient:
-        """Average over the rows of slice `now`, and record their visit.
+        """Average the loss's gradient over the rows used in interval `now`, and record their use.
 
-        `covariance` and `response` are those of an unseen row's scores with each slice so far.
-        The scores are expected to be `growth` times as large in the middle of the slice.
+        `covariance` and `response` are those of an unseen row's scores with each slice so far. The
+        scores are expected to be `growth` times as large in the middle of the slice.
         """
         epoch, (components, outputs) = self._epochs[now], means.shape
         chosen, own = self._choose(now)
@@ -137,7 +144,7 @@ class Rows:
         return Gradient(mean, lines[0], lines[1], noise, count_noise, self._active(pull))
 
     def _choose(self, now: int) -> tuple[np.ndarray, slice]:
-        """The cohorts to average over, and which of them the slice really visits.
+        """The cohorts of rows to average over in interval `now`, and which of them it trains on.
 
         A small slice borrows its neighbors' cohorts, and does not record their visit.
         """
@@ -148,7 +155,7 @@ class Rows:
         return chosen, slice(starts[now] - first, stops[now] - first)
 
     def _draw_normals(self, shape: tuple[int, int, int, int]) -> np.ndarray:
-        """Evenly spread normals for each component, dealt to its rows in a random order."""
+        """Quasi-random standard normals for each component's sampled rows, in a random order."""
         components, cohorts, outputs, size = shape
         points = normal_points(cohorts * size, outputs)[::-1].astype(np.float32)
         drawn = np.array(
@@ -163,7 +170,10 @@ class Rows:
     def _draw_noise(
         self, now: int, chosen: np.ndarray, own: slice, pull: np.ndarray
     ) -> tuple[Floats, Floats]:
-        """Sums of the pulls with random coefficients, which a row keeps from epoch to epoch."""
+        """Draw the minibatch gradient's noise for each sampled run, as a random sum of rows' terms.
+
+        A row keeps its coefficient in every epoch, since every epoch has the same rows.
+        """
         signs = self._draw_signs((len(pull), len(chosen), self._signs.shape[-1]))
         signs[:, own] = self._signs[:, chosen[own]]
         scale = np.sqrt(self._shares / (self._counts[now] * len(chosen)))[:, None]
@@ -171,7 +181,7 @@ class Rows:
         return scale[:, None] * sums, scale * signs.sum(axis=1) * self._mixing.sum(axis=0)
 
     def _active(self, pull: np.ndarray) -> float:
-        """The effective number of rows in a batch that have a gradient."""
+        """The effective number of rows in a batch whose gradient is not negligible."""
         squares = np.einsum("cjkm,cjkm->cjm", pull, pull).reshape(len(pull), -1).astype(float)
         second, fourth = (
             self._shares @ squares.mean(axis=1),

@@ -14,7 +14,7 @@ from theory._mixture import Blocks, Floats
 
 
 class Runs:
-    """The blocks' mean weights and the components' mean scores, at each edge of the slices."""
+    """Tracks each feature block's mean weight in training, and single runs' departures from it."""
 
     def __init__(
         self, blocks: Blocks, training: Training, slices: Slices, outputs: int, runs: int
@@ -28,7 +28,7 @@ class Runs:
         self._weights = self._noise = np.zeros((count, outputs, 1 + runs))
 
     def push(self, gradient: Gradient) -> Floats:
-        """The gradient's part along each block's mean, at this slice and those before."""
+        """Record and return the part of the gradient due to the features' means, so far."""
         outputs, width = gradient.curvature.shape[1:]
         counts, means, variances = self._blocks
         # The number of rows is fixed, so more of one component means fewer of the others.
@@ -44,7 +44,7 @@ class Runs:
         return self._pushes[:, :width]
 
     def advance(self, now: int, gradient: Gradient, moment: Moment) -> None:
-        """Move the mean weights through one slice, by their linear response to the gradient."""
+        """Update the mean weights and scores over one interval of steps, by linear response."""
         outputs, width = gradient.curvature.shape[1:]
         here, after = slice(width - outputs, width), slice(width, width + outputs)
         self._totals[:, here] = self._pushes[:, here] + self._own
@@ -62,7 +62,7 @@ class Runs:
         self.scores[:, after] = mix(self._blocks.means.T * self._blocks.counts, weights)
 
     def _relax(self, now: int, curvature: Floats, drift: Floats) -> Floats:
-        """The change over a slice of many steps, in which the mean scores can settle many times.
+        """The change of the mean weights over an interval of many SGD steps.
 
         A single step of that length would overshoot, so the linearized descent is summed exactly.
         """

@@ -16,7 +16,7 @@ from theory._mixture import Blocks, Floats, Mixture
 
 
 class History(NamedTuple):
-    """What the checks of validity need, after each slice."""
+    """Statistics of the solution after each interval of steps, to judge its validity."""
 
     step: np.ndarray
     means: Floats  # of a new row's scores, by component and output
@@ -28,7 +28,7 @@ class History(NamedTuple):
 
 
 class Solution:
-    """The mean and covariance of a new row's scores, at every edge of the slices."""
+    """Solves the equations of SGD: a test row's score mean and covariance throughout training."""
 
     def __init__(
         self, mixture: Mixture, training: Training, loss: Loss, resolution: Resolution
@@ -55,7 +55,7 @@ class Solution:
         self.history = History(*map(np.array, zip(*records, strict=True)))
 
     def _advance(self, now: int) -> History:
-        """Take one slice: the rows give a gradient, and the weights give new scores."""
+        """Take an interval of steps: average the gradient, then update weights and scores."""
         outputs, runs, growth = self._outputs, self._runs, self._growth(now)
         means = runs.scores[:, now * outputs : (now + 1) * outputs, 0]
         gradient = self._rows.visit(now, means, self._covariance, self._response, growth)
@@ -95,7 +95,7 @@ class Solution:
         )
 
     def _growth(self, now: int) -> float:
-        """How much larger the scores will be in the middle of a slice, from their trend so far."""
+        """Extrapolate the factor by which the scores grow up to the middle of the next interval."""
         sizes = self.slices.sizes
         if now < 2 or sizes[now] == 1:
             return 1.0
@@ -106,7 +106,7 @@ class Solution:
         return float(np.exp(np.clip(change * (sizes[now] - 1) / 2 / sizes[now - 1], -0.2, 0.2)))
 
     def _unevenness(self, now: int, gradient: Gradient, moment: Moment) -> float:
-        """How much the scores' variance varies between runs; each active row adds a part to it."""
+        """The variance, between runs, of the scores' variance; large if few rows set it."""
         self._noises[now] = np.einsum("ckk->", gradient.covariance[..., -self._outputs :])
         self._active[now] = gradient.active * self.slices.sizes[now]
         reach = self._blocks.counts * (self._blocks.variances @ self._shares) ** 2
@@ -114,7 +114,7 @@ class Solution:
         return ((kept * self._noises[: now + 1]) ** 2 / (self._active[: now + 1] + 1e-300)).sum()
 
     def model(self, step: int) -> tuple[Floats, Floats, Floats]:
-        """The scores' means and covariances, and the intercept, after `step` steps.
+        """A test row's score means and covariances, and the intercept, after `step` training steps.
 
         An averaged model is the mean over the second half of those steps.
         """
@@ -134,7 +134,7 @@ class Solution:
         return means, covariance, shares @ self._runs.means[-1, :width].reshape(-1, outputs)
 
     def _mean_covariance(self, shares: Floats) -> Floats:
-        """The covariance of the scores' average over the edges, weighted by `shares`."""
+        """The covariance of a test row's scores averaged over time, with weights `shares`."""
         half = np.zeros_like(self._covariances[0])
         for edge in np.flatnonzero(shares):
             line = self._covariances[edge].reshape(*half.shape[:2], edge + 1, -1)
@@ -143,7 +143,7 @@ class Solution:
 
 
 def _pull_of(mixture: Mixture, loss: Loss, softmax: bool) -> Callable[[np.ndarray], np.ndarray]:
-    """Minus the loss's gradient, from scores by component, cohort, output and row."""
+    """A function from sampled rows' scores to minus the loss's gradient with respect to them."""
     wanted = np.eye(len(mixture.classes), dtype=np.float32)[mixture._labels, -mixture._outputs :]
     wanted = wanted[:, None, :, None]
 

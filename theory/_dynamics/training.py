@@ -40,13 +40,16 @@ class Training(NamedTuple):
         return self.epochs * self.epoch_steps
 
     def rows_before(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
-        """How many rows have been visited after each number of steps."""
+        """How many training rows have been used, with repeats, after each number of steps."""
         epochs, within = np.divmod(steps, self.epoch_steps)
         return epochs * self.n + within * self.batch_size
 
 
 class Slices(NamedTuple):
-    """Slice s runs from `edges[s]` steps to `edges[s + 1]`, and never crosses an epoch."""
+    """Training steps split into intervals, called slices, that the solver takes in one go.
+
+    Slice s runs from `edges[s]` steps to `edges[s + 1]`, and never crosses an epoch.
+    """
 
     edges: NDArray[np.int64]
     sizes: Floats
@@ -55,7 +58,10 @@ class Slices(NamedTuple):
 
 
 def cut(training: Training, per_epoch: int, stops: Sequence[int] = ()) -> Slices:
-    """Cut each epoch into about `per_epoch` slices, and also at `stops`. The first are shortest."""
+    """Split each epoch into about `per_epoch` intervals of steps, and also at the steps `stops`.
+
+    The first intervals are the shortest, since the weights then change fastest.
+    """
     n, epochs, schedule = training.epoch_steps, training.epochs, training.schedule
     edges = [0]
     while edges[-1] < n:

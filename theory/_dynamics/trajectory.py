@@ -37,7 +37,7 @@ class Trajectory(_Columns):
 
 
 class Path(NamedTuple):
-    """Predictions by step. Those for which `why_not` has a reason are not to be used."""
+    """Predicted confusion tables and intercepts by training step; `why_not` marks invalid ones."""
 
     steps: np.ndarray
     tables: Floats
@@ -52,7 +52,7 @@ class Path(NamedTuple):
         return cls(np.array(steps), np.full(shape, np.nan), intercepts, why_not)
 
     def trajectory(self) -> Trajectory:
-        """The predictions, with NaN where they do not hold. Raises if the last step's does not."""
+        """The public `Trajectory`, with NaN at invalid steps. Raises if the last is invalid."""
         if reason := self.why_not[self.steps.argmax()]:
             raise NoPrediction(reason)
         tables, intercepts, refused = self.tables.copy(), self.intercepts.copy(), self.why_not != ""
@@ -61,11 +61,11 @@ class Path(NamedTuple):
         return Trajectory(self.steps, *from_confusion(tables), intercepts, confusion=tables)
 
     def final(self) -> Performance:
-        """The prediction at the last step."""
+        """The predicted bias, accuracy and confusion table at the last training step."""
         return from_confusion(self.trajectory().confusion[self.steps.argmax()])
 
 
 def interpolate(steps: np.ndarray, known: np.ndarray, values: Floats) -> Floats:
-    """`values`, whose first axis is for the `known` steps, at other steps."""
+    """Linearly interpolate `values`, given at the training steps `known`, to other `steps`."""
     columns = [np.interp(steps, known, column) for column in values.reshape(len(known), -1).T]
     return np.transpose(columns).reshape(len(steps), *values.shape[1:])

@@ -38,14 +38,14 @@ UNSOLVED = (
 
 
 def largest_step(training: Training) -> float:
-    """The largest plain step. An optimizer's steps are its own affair, and count as 0."""
+    """The largest learning rate in training; 0 with an optimizer, which sets its own step sizes."""
     if training.optimizer:
         return 0.0
     return cut(training._replace(epochs=min(training.epochs, MOST_SLICES)), 8).rates.max()
 
 
 def check(mixture: Mixture, training: Training, loss: Loss, largest: float) -> None:
-    """Raise `NoPrediction` for too few features or rows, or if the `largest` step is unstable."""
+    """Raise `NoPrediction` for too few features or rows, or an unstable `largest` learning rate."""
     counts, means, variances = mixture._moments
     noise = variances @ counts
     if (noise**2 / (variances**2 @ counts)).min() < FEWEST_FEATURES:
@@ -64,7 +64,7 @@ def check(mixture: Mixture, training: Training, loss: Loss, largest: float) -> N
 
 
 def doubt(mixture: Mixture, training: Training, history: History, step: int) -> str:
-    """Why the solution does not describe real runs after `step` steps, or else nothing.
+    """The reason why the theory's prediction after `step` training steps is unreliable, or "".
 
     Trouble early in training is forgotten, so most checks look at the second half of those steps.
     """

@@ -17,7 +17,7 @@ _JITTER = 1e-4
 
 
 class Moment(NamedTuple):
-    """One weight of each block after a slice."""
+    """Statistics of a typical weight of each block of features, after an interval of steps."""
 
     response: Floats  # G: to the gradient at each slice so far
     scatter: Floats  # its covariance with itself at each edge so far
@@ -25,7 +25,10 @@ class Moment(NamedTuple):
 
 
 class PlainWeights:
-    """Weights under plain steps. Blocks of equal variances behave alike, and are solved once."""
+    """Tracks a typical weight's linear response and covariance exactly, under plain gradient steps.
+
+    Blocks of features with equal variances behave alike, and are solved once.
+    """
 
     saturation = 0.0
 
@@ -38,7 +41,7 @@ class PlainWeights:
         self._response, self._noise = np.zeros((2, len(self._variances), width, width))
 
     def advance(self, now: int, gradient: Gradient, pushes: Floats) -> Moment:
-        """Take one slice. `pushes` does not affect a linear response."""
+        """Update the weights' response and covariance over a few steps; ignores `pushes`."""
         outputs, width = gradient.curvature.shape[1:]
         here, size, rate = slice(width - outputs, width), *(a[now] for a in self._slices[1:3])
         memory, noise = (mix(self._variances, a) for a in (gradient.curvature, gradient.covariance))
@@ -59,7 +62,7 @@ class PlainWeights:
 
 
 class SampledWeights:
-    """A sample of each block's weights, advanced by the optimizer itself.
+    """A random sample of each feature block's weights, advanced by the user's optimizer itself.
 
     Their noise comes in opposite pairs and is exactly uncorrelated where it should be, so a linear
     optimizer, such as momentum, has no sampling error.
@@ -82,7 +85,10 @@ class SampledWeights:
         self.saturation = 0.0
 
     def advance(self, now: int, gradient: Gradient, pushes: Floats) -> Moment:
-        """Take one step. `pushes` is the gradient's part along the means, as `Runs` gives it."""
+        """Run one optimizer step on the sampled weights, and estimate their statistics.
+
+        `pushes` is the part of the gradient that comes from the features' means.
+        """
         outputs, width = gradient.curvature.shape[1:]
         before, pairs = width - outputs, self._normals.shape[1]
         memory, noise = (mix(self._blocks.variances, a) for a in gradient[1:3])
@@ -115,7 +121,7 @@ class SampledWeights:
         return Moment(response / (2 * pairs), scatter / (2 * pairs), mean[..., 0])
 
     def _measure_saturation(self, now: int, slope: np.ndarray, usual: np.ndarray) -> float:
-        """How far a step is from linear in its gradient: 0 for momentum, 1 for sign descent."""
+        """How nonlinear an update is in its gradient: 0 for momentum, 1 for the sign."""
         idle, double = (
             self._optimizer(now, self._weights, a * slope, self._state)[0] for a in (0, 2)
         )

@@ -21,7 +21,7 @@ _MOST_HESSIANS, _MOST_WEIGHTS = 12_000, 1_000  # entries, beyond which a solutio
 
 
 class State(NamedTuple):
-    """The scores of a row that was left out of the fit, and how they would yield to it."""
+    """The ridge theory's unknowns: a held-out row's score distribution, and the fit's response."""
 
     means: Floats  # m
     covariances: Floats  # q
@@ -29,7 +29,7 @@ class State(NamedTuple):
 
 
 def predict_table(mixture: Mixture, n: int, lam: float, lam_b: float) -> Floats:
-    """The mean confusion table. It is solved roughly on few points, and then on more."""
+    """Predict the mean confusion table of the ridge-penalized logistic fit to `n` rows."""
     equations = _Equations(mixture, n, lam, lam_b)
     most = 2039 if len(mixture.shares) * len(mixture.classes) <= 40 else 1021
     try:
@@ -49,7 +49,7 @@ def predict_table(mixture: Mixture, n: int, lam: float, lam_b: float) -> Floats:
 
 
 def is_slow(mixture: Mixture) -> bool:
-    """Whether a solution takes over about two seconds."""
+    """Whether the ridge prediction for this mixture takes over about two seconds."""
     return len(mixture.shares) * len(mixture.classes) ** 2 > 1200
 
 
@@ -61,7 +61,7 @@ def unsolved(n: int, lam: float) -> NoPrediction:
 
 
 class _Equations:
-    """The map from a state to the one that it implies, whose fixed point is the solution."""
+    """The ridge theory's equations, as a map on `State` whose fixed point is the solution."""
 
     def __init__(self, mixture: Mixture, n: int, lam: float, lam_b: float) -> None:
         classes = len(mixture.classes)
@@ -74,12 +74,12 @@ class _Equations:
         self._penalties = np.append(np.full(len(self._blocks.counts) - 1, lam), lam_b)
 
     def use(self, points: int) -> None:
-        """Average over this many lattice points from now on."""
+        """Set the number of quasi-random points over which the equations' averages are taken."""
         self._normals = normal_points(points, len(self._eye)).T
         self._fitted: Floats | None = None
 
     def first_guess(self) -> State:
-        """One Newton step from weights of zero."""
+        """A starting `State` for the iteration: one Newton step from weights of zero."""
         zeros = np.zeros_like(self._wanted)
         _, pulls, hessians = self._derivatives(zeros, self._wanted)
         return self._imply(zeros[:, 0], pulls, hessians[:, 0])
@@ -94,7 +94,8 @@ class _Equations:
         return self._imply(state.means, pulls, yielded.mean(axis=1))
 
     def _imply(self, means: Floats, pulls: Floats, curvature: Floats) -> State:
-        """The weights that these rows' gradients give, with a Newton step for their means."""
+        """The next `State`, from sampled rows' gradients and Hessians; the means take a Newton
+        step."""
         (counts, centers, variances), rows = self._blocks, self._rows[:, None, None]
         force, curvature = rows[:, 0] * pulls.mean(axis=1), rows * curvature
         squares = rows * (pulls.mT @ pulls) / pulls.shape[1]
@@ -134,7 +135,7 @@ class _Equations:
         return np.log(total) + highest - np.vecdot(scores, wanted), odds / total[..., None]
 
     def _fit_rows(self, left_out: Floats, inverse: Floats) -> Floats:
-        """Each row's score once it is in the fit: the minimum of its loss plus the cost of moving.
+        """Each sampled row's scores once the fit includes it: the loss's proximal point.
 
         Newton's method with backtracking, from the last solution, on the rows not yet settled.
         """
@@ -162,7 +163,7 @@ class _Equations:
 
 
 def _find_fixed_point(equations: _Equations, state: State, tolerance: float) -> State:
-    """Iterate with Anderson's acceleration, in coordinates where every change is relative."""
+    """Solve `state = equations(state)` by fixed-point iteration with Anderson's acceleration."""
     outputs: list[Floats] = []
     misses: list[Floats] = []
     here = _pack(state)
@@ -186,7 +187,7 @@ def _find_fixed_point(equations: _Equations, state: State, tolerance: float) -> 
 
 
 def _pack(state: State) -> Floats:
-    """The means in units of the scores' spread, and the logarithms of the matrices."""
+    """Flatten a `State` to a vector: the means in units of the spread, and the matrices' logs."""
     logs = apply_to_eigenvalues(np.log, np.array(state[1:]))
     return np.concatenate([np.arcsinh(state.means / _spread(logs[0])).ravel(), logs.ravel()])
 

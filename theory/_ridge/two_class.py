@@ -13,7 +13,7 @@ from theory._ridge.solve import unsolved
 
 
 def predict(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Performance:
-    """The mean performance of the fit to `n` rows."""
+    """Predict the mean bias and accuracy of the two-class ridge logistic fit to `n` rows."""
     with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
         means, variances, _ = _unpack(_solve_by_continuation(distribution, n, lam, lam_b))
     return from_scores(distribution.prior, *means, *np.sqrt(variances))
@@ -26,7 +26,7 @@ def _unpack(state: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _residuals(states: Floats, distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
-    """The errors of the six equations of docs/theory.md, for each trial solution in `states`."""
+    """The residuals of the two-class ridge theory's six equations, for each trial in `states`."""
     count, means, variances = by_block(distribution)
     scores, q, response = _unpack(states)
     rows, (mean0, mean1) = n * class_shares(distribution), scores.T
@@ -65,7 +65,7 @@ def _residuals(states: Floats, distribution: Gaussians, n: int, lam: float, lam_
 
 
 def _solve_by_continuation(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
-    """Solve the equations at a very strong penalty, then lower it in steps to `lam`."""
+    """Solve the ridge equations at a very strong penalty, then lower it in steps to `lam`."""
     count, means, variances = by_block(distribution)
     shares = class_shares(distribution)
     variance = shares[::-1] @ variances

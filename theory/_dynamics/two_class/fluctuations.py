@@ -20,7 +20,10 @@ class Outcome(NamedTuple):
 
 
 class Fluctuations:
-    """The mean margins' covariance between runs. It is advanced as `Weights` is; time is 2t + y."""
+    """Tracks how the two classes' mean margins vary between training runs, as a covariance.
+
+    It is advanced as `Weights` is. An axis over time holds both classes, at index 2t + y.
+    """
 
     def __init__(self, kinds: Kinds, intercept_rate: float, moments: int) -> None:
         cells, self._overlaps = len(kinds.counts), kinds.overlaps
@@ -40,7 +43,10 @@ class Fluctuations:
     def begin(
         self, now: int, curvature: Floats, memory: Floats, pushes: Floats, noise: Floats
     ) -> None:
-        """Start a slice. `pushes[t, c, y, z]` is its gradient's covariance with slice t's."""
+        """Prepare an interval of steps, given its gradient noise's covariance with earlier ones.
+
+        That is `pushes[t, c, y, z]`, for interval t, distribution c and classes y and z.
+        """
         self._now, here, upto = now, slice(2 * now, 2 * now + 2), slice(2 * now + 2)
         shape = (len(self.lever), 2, -1)
         line = self._as_margins(pushes, np.moveaxis(noise, -1, 0)).transpose(1, 2, 0, 3)
@@ -54,7 +60,7 @@ class Fluctuations:
         self._moments = self._past @ self._noise[:, upto, upto] @ self._past.mT
 
     def outcome(self, curvature: Floats, decay: Floats, pushes: Floats, noise: Floats) -> Outcome:
-        """The covariance after the slice, over which it decays at the rate lever x curvature."""
+        """The mean margins' covariance between runs at the end of the present interval of steps."""
         root = np.maximum(curvature, 0)
         root = np.sqrt(root + 1e-8 * root.sum(axis=-1, keepdims=True) + 1e-100)[..., None]
         # One distribution's overflow must not make LAPACK fail for those solved beside it.
@@ -79,5 +85,5 @@ class Fluctuations:
         self._scatter[..., following] = covariance
 
     def _as_margins(self, pushes: Floats, noise: Floats) -> Floats:
-        """The covariance that noise in the mean gradient and in each weight gives the margins."""
+        """Convert the covariances of gradient noise into the covariance of the mean margins."""
         return self.lever @ pushes @ self.lever + np.einsum("ick,ckyz->icyz", noise, self._overlaps)

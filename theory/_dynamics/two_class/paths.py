@@ -23,7 +23,7 @@ _MOST_SHARE, _MOST_BIAS_MOVED, _MOST_OPPOSITION = 0.25, 0.0035, 5
 
 
 def covers(training: Training) -> bool:
-    """Whether this solver takes the training: plain steps on one row, for a few epochs."""
+    """Whether the fast two-class solver applies: plain SGD on single rows, for up to 25 epochs."""
     plain = training.batch_size == 1 and not training.optimizer and not training.averaged
     return plain and training.epochs <= _MOST_EPOCHS
 
@@ -31,7 +31,7 @@ def covers(training: Training) -> bool:
 def predict_paths(
     distributions: dict[int, Gaussians], training: Training, loss: Loss, steps: np.ndarray
 ) -> dict[int, Path]:
-    """Each distribution's predictions. They are solved together only because that is faster."""
+    """Predict SGD's confusion table after each number of `steps`, for many distributions."""
     paths: dict[int, Path] = {}
     by_count: dict[int, dict[int, Kinds]] = defaultdict(dict)
     for place, distribution in distributions.items():
@@ -64,7 +64,7 @@ def _refine_until_stable(
 def _solve_at_level(
     cells: dict[int, Kinds], training: Training, loss: Loss, steps: np.ndarray, level: int
 ) -> dict[int, Path]:
-    """Solve at one resolution, with as many distributions at a time as memory allows."""
+    """Solve SGD's equations at one `level` of accuracy, for a batch of distributions at a time."""
     if not cells:
         return {}
     stops = steps.tolist() if training.epochs > 1 and len(steps) <= MOST_STOPS else ()
@@ -90,7 +90,7 @@ def _solve_at_level(
 
 
 def _runs_differ(solution: Solution) -> np.ndarray:
-    """Whether runs differ too much for the theory to hold, by slice edge and distribution.
+    """Whether training runs differ too much for the theory to hold, by time and distribution.
 
     It takes their differences to be normal. That fails where they are much of a score's variance
     and the bias depends on them, or where the classes move the margins in opposite directions.

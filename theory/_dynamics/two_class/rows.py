@@ -19,7 +19,10 @@ _JITTER = 1e-3  # the share of a score's variance kept independent of its earlie
 
 
 class Averages(NamedTuple):
-    """Averages of the pull f now: E[f], and for each slice t, -E[df / dh(t)] and r E[f f(t)]."""
+    """Averages over training rows of f, minus the loss's derivative at the present margin.
+
+    They are E[f] and, for each earlier time t, -E[df / dh(t)] and the step size times E[f f(t)].
+    """
 
     pull: Floats
     curvature: Floats
@@ -27,7 +30,7 @@ class Averages(NamedTuple):
 
 
 def unseen_averages(loss: Loss, means: Floats, spreads: Floats) -> Floats:
-    """E[f], -E[f'] and E[f^2] of the pull f on a row never seen, whose margin is normal.
+    """E[f], -E[f'] and E[f^2] for a normal margin, where f is minus the loss's derivative.
 
     The first axis holds nearly equal means and spreads, which share one set of nodes.
     """
@@ -40,7 +43,7 @@ def unseen_averages(loss: Loss, means: Floats, spreads: Floats) -> Floats:
 
 
 class Rows:
-    """A quasi-random sample of training rows, each visited at one random time in every epoch.
+    """A quasi-random sample of training rows, each used by SGD at one random time in every epoch.
 
     A row's scores are the effect of its own visits plus `factor @ normals`, where `factor` is the
     Cholesky factor of their covariance. Its inverse is kept, and grows by a line each epoch.
@@ -60,14 +63,14 @@ class Rows:
         self._epoch = 0
 
     def first_visit(self, now: int, means: Floats, variances: Floats) -> None:
-        """Record the rows that this slice of the first epoch visits."""
+        """Record the gradients of the sampled rows that interval `now` of the first epoch uses."""
         if len(own := np.flatnonzero(self._visits[0] == now)):
             self._record(0, own, means[:, None], self._unexplained(variances[:, None], 0))
 
     def visit(
         self, epoch: int, now: int, means: Floats, covariance: Floats, response: Floats
     ) -> Averages:
-        """Record the rows that this slice of a later epoch visits, and average over all.
+        """Average the gradient over the sampled rows in a later epoch, and record those used `now`.
 
         `covariance` and `response` are those of the present score with each slice so far.
         """
@@ -87,7 +90,7 @@ class Rows:
         return self._averages(epoch, now, center, novel, regression)
 
     def _unexplained(self, variance: Floats, explained: Floats | float) -> Floats:
-        """The standard deviation of a row's score, given its scores at earlier visits."""
+        """The standard deviation of a row's score, given its scores in earlier epochs."""
         floor = _JITTER * variance + self._loss.blur**2 + 1e-300
         return np.sqrt(np.maximum(variance - explained, 0) + floor)
 

@@ -27,9 +27,10 @@ class _SliceEnd(NamedTuple):
 
 
 class Solution:
-    """The mean margins, their variances and the intercept, by slice edge, distribution and class.
+    """Solves two-class SGD's equations: each class's margin mean and variance, and the intercept.
 
-    A distribution whose equations cannot be solved has NaN from then on.
+    The arrays' axes are time, distribution and class. A distribution whose equations cannot be
+    solved has NaN from then on.
     """
 
     def __init__(
@@ -50,8 +51,11 @@ class Solution:
                 self._advance(now)
 
     def _advance(self, now: int) -> None:
-        """Take one slice. The weights can relax many times within it, so the averages of an unseen
-        row are solved for implicitly; what earlier visits add to them is held fixed."""
+        """Advance the equations over one interval of SGD steps, by an implicit time step.
+
+        The gradient of rows not trained on before is solved for; the effect of earlier epochs is
+        held fixed.
+        """
         size, rate = self.slices.sizes[now], self.slices.rates[now]
         weight = size * rate * self.kinds.shares
         noise_step = self.slices.squares[now] / rate if rate else 0.0
@@ -91,7 +95,11 @@ class Solution:
         self.between_runs[now + 1] = last.fluctuations.covariance[0]
 
     def _begin(self, now: int, weight: Floats, new: Floats) -> tuple[Floats, Floats]:
-        """Start a slice. Training rows' averages are `activity` x an unseen row's + `fixed`."""
+        """Prepare an interval of SGD steps, allowing for the rows' use in earlier epochs.
+
+        Returns `activity` and `fixed`: gradient averages over training rows are `activity` times
+        those over new rows, plus `fixed`.
+        """
         activity, fixed = np.ones_like(weight), np.zeros_like(new)
         curvature, products = np.zeros((2, *weight.shape, now + 1))
         pushes = np.zeros((now + 1, *self.lever.shape))
@@ -126,7 +134,7 @@ class Solution:
 def _solve_implicit_step(
     loss: Loss, end: Callable[[Floats], _SliceEnd], start: Floats, averages: Floats, late: Floats
 ) -> Floats:
-    """An unseen row's averages over a slice, consistent with the weights that they lead to.
+    """Take an implicit time step: find the gradient averages that agree with the weights they give.
 
     They are taken the fraction `late` of the way through the slice, and found by Newton's method.
     """
@@ -153,6 +161,6 @@ def _solve_implicit_step(
 
 
 def _mean_progress(stiffness: Floats) -> Floats:
-    """How far an exponential decay has gone on average, as a share of its whole change."""
+    """The time average of an exponential decay's progress, as a share of its whole change."""
     stiffness = np.maximum(stiffness, 1e-3)
     return -1 / np.expm1(-stiffness) - 1 / stiffness

@@ -46,7 +46,7 @@ class Kinds(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The weights' statistics at the end of a slice of steps."""
+    """The weights' means and variances, and the margins they give, after an interval of steps."""
 
     margins: Floats  # less the intercept
     variances: Floats  # of the scores
@@ -67,14 +67,14 @@ class Weights:
         self._scatter = np.zeros(shape)  # a weight's covariance now with each moment so far
 
     def of_scores(self, now: int) -> tuple[Floats, Floats]:
-        """How each class's present score covaries with, and responds to, each earlier slice."""
+        """How a row's score covaries with its earlier scores, and responds to past updates."""
         amounts, reach = self._amounts[:, :, : now + 1], self._noise_total.mT
         signal = (amounts @ (self._kinds.overlaps @ amounts[:, :, now, :, None]))[..., 0]
         covariance = self._kinds.variances.mT @ signal + reach @ self._scatter[..., : now + 1]
         return covariance, reach @ self._response[:, :, now, : now + 1]
 
     def begin(self, now: int, memory: Floats, noise: Floats) -> None:
-        """Start a slice, given its memory kernel D and its noise's covariance with earlier ones."""
+        """Prepare an interval of SGD steps, given the memory kernel and noise covariance."""
         upto = slice(now + 1)
         self._now, response = now, self._response[..., upto, upto]
         self._noise[..., now, upto] = self._noise[..., upto, now] = noise
@@ -85,7 +85,7 @@ class Weights:
         self._moments = self._past @ self._noise[..., upto, upto] @ self._past.mT
 
     def outcome(self, size: float, force: Floats, decay: Floats, noise: Floats) -> Outcome:
-        """The weights after `size` steps that each add noise and shrink them by `decay`."""
+        """The weights' statistics after `size` noisy SGD steps that shrink them by `decay`."""
         decay = np.minimum(decay + 1e-13, 1 - 1e-9) if size > 1 else decay + 1e-13
         lost = -np.expm1(size * np.log1p(-decay)) if size > 1 else decay
         kept, gain = 1 - lost, lost / (size * decay)
