@@ -40,9 +40,11 @@ lint: .venv/installed-all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The rows for fairlearn and QuaPy appear if those are installed; we ran 0.15.0 and 0.2.3.
 benchmark: .venv/installed-all
-	for name in engine rules counts commands planning predictions dynamics audit matching harm \
-		causes scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in engine rules counts mixtures commands planning scale predictions theory_speed \
+		dynamics escape audit files matching harm causes units groups labels shift; do \
+		$(BIN)/python -m benchmarks.$$name || exit; done
 
 # The manual's figures and tables are copies of what the paper command writes.
 figures: .venv/installed-all
