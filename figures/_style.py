@@ -63,6 +63,11 @@ def render(draw: Callable[[], Figure], *kinds: str) -> tuple[Figure, list[bytes]
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure, files = draw(), [BytesIO() for _ in kinds]
+        for ax in figure.axes:  # a log axis needs a positive value, and every run may have diverged
+            for axis, set_scale in ((ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale)):
+                empty = min(axis.get_view_interval()) <= 0 and np.isinf(axis.get_minpos())
+                if empty and axis.get_scale() == "log":
+                    set_scale("linear")
         for kind, file in zip(kinds, files, strict=True):
             figure.savefig(file, format=kind)
             figure.set_layout_engine("none")  # laying it out again takes as long as drawing it

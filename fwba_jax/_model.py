@@ -16,8 +16,19 @@ from fwba_jax._inputs.names import listing
 NEVER = -1e30  # the intercept of a class that a training set lacks, so that it is never predicted
 
 
+class _Labeled:
+    """A classifier whose `classes` lists its labels, or is None for False and True."""
+
+    classes: np.ndarray | None
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels that `predict` gives, in order, under scikit-learn's name for them."""
+        return np.array([False, True]) if self.classes is None else self.classes
+
+
 @dataclass(frozen=True, eq=False)
-class LinearModel:
+class LinearModel(_Labeled):
     """The classifier h(x) = [coef.x + intercept > 0], or a batch of them on leading axes.
 
     With more than two `classes`, `coef` has a row for each and `intercept` an entry for each, and
@@ -44,8 +55,14 @@ class LinearModel:
         failed = ~(np.isfinite(self.coef).all(axis=-1) & np.isfinite(self.intercept))
         return failed.any(axis=-1) if self._many else failed
 
-    def decision_function(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
-        """Return each row's score; with more than two classes, a score for each class."""
+    def decision_function(
+        self, X: Float[Any, "*batch n d"], sensitive_features: Any = None
+    ) -> np.ndarray:
+        """Return each row's score; with more than two classes, a score for each class.
+
+        `sensitive_features`, the rows' protected groups, matter only to a model that was fitted
+        with an offset for each group.
+        """
         X, coef = in_column_order(X, self.columns), np.asarray(self.coef, float)
         if X.shape[-1:] != coef.shape[-1:]:
             raise Mistake(f"X must have {coef.shape[-1]:,} columns; got shape {X.shape}.")
@@ -68,11 +85,6 @@ class LinearModel:
         return replace(self, **{name: getattr(self, name)[index] for name in self._batched})
 
     @property
-    def classes_(self) -> np.ndarray:
-        """The labels that `predict` gives, in order, under scikit-learn's name for them."""
-        return np.array([False, True]) if self.classes is None else self.classes
-
-    @property
     def _many(self) -> bool:
         return self.classes is not None and len(self.classes) > 2
 
@@ -86,9 +98,17 @@ class GroupedLinearModel(LinearModel):
     _batched = (*LinearModel._batched, "group_offsets")
 
     def decision_function(self, X: Any, sensitive_features: Any = None) -> np.ndarray:
-        """Score each row, adding the offset of its protected group in `sensitive_features`."""
-        scores, axis = super().decision_function(X), np.ndim(self.converged)
-        if np.shape(sensitive_features)[:1] != scores.shape[axis : axis + 1]:
+        """Score each row, adding the offset of its protected group in `sensitive_features`.
+
+        For a batch, give the groups of the n rows once, or stacked as the predictions are.
+        """
+        scores = super().decision_function(X)
+        rows = scores.shape[: scores.ndim - self._many]
+        shape, axis = np.shape(sensitive_features), len(rows) - 1
+        stacked = axis > 0 and shape[: len(rows)] == rows
+        if stacked:
+            sensitive_features = np.reshape(sensitive_features, (-1, *shape[len(rows) :]))
+        elif shape[:1] != rows[-1:]:
             raise Mistake(
                 "This model has offsets for each protected group; pass sensitive_features, with "
                 f"one group for each of the {scores.shape[axis]:,} rows."
@@ -99,7 +119,9 @@ class GroupedLinearModel(LinearModel):
                 f"{np.sum(codes < 0):,} rows have a group that is missing, or was not fitted. The "
                 f"groups are {listing(self.groups, 10)}."
             )
-        return scores + self.group_offsets.take(codes, axis)
+        codes = codes.reshape(rows) if stacked else np.broadcast_to(codes, rows)
+        offsets = self.group_offsets[(None,) * (scores.ndim - self.group_offsets.ndim)]
+        return scores + np.take_along_axis(offsets, codes[..., None] if self._many else codes, axis)
 
     def _for_group(self, group: int) -> LinearModel:
         intercept = self.intercept + self.group_offsets.take(group, np.ndim(self.converged))
@@ -131,7 +153,7 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
-class Classifier:
+class Classifier(_Labeled):
     """Wraps an `estimator` that is not linear, and was fitted to the labels 0, 1, 2 and so on.
 
     `frame`, if set, shifts and rescales its input. `classes` and `columns` are as in `LinearModel`.
@@ -144,8 +166,8 @@ class Classifier:
     columns: tuple[str, ...] | None = None
     failed = False
 
-    def predict(self, X: Float[Any, "n d"]) -> np.ndarray:
-        """Predict each row's label from `classes`, or if that is None, True for class 1."""
+    def predict(self, X: Float[Any, "n d"], sensitive_features: Any = None) -> np.ndarray:
+        """Predict each row's label from `classes_`. Protected groups make no difference to it."""
         X, count = (
             in_column_order(X, self.columns),
             2 if self.classes is None else len(self.classes),
@@ -163,7 +185,7 @@ class Classifier:
 
 
 @dataclass(frozen=True, eq=False)
-class Classifiers:
+class Classifiers(_Labeled):
     """A batch of classifiers, not all linear, that indexes and predicts like a `LinearModel`."""
 
     each: np.ndarray
@@ -178,7 +200,8 @@ class Classifiers:
     def converged(self) -> Bool[np.ndarray, "*batch"]:
         return np.vectorize(lambda model: model.converged, [bool])(self.each)
 
-    def predict(self, X: Float[Any, "*batch n d"]) -> np.ndarray:
+    def predict(self, X: Float[Any, "*batch n d"], sensitive_features: Any = None) -> np.ndarray:
+        """Predict each row's label from `classes_`. Protected groups make no difference to it."""
         X = in_column_order(X, self.columns)
         X = np.broadcast_to(X, self.each.shape + X.shape[-2:])
         said = np.zeros(X.shape[:-1], bool if self.classes is None else int)

@@ -1,5 +1,6 @@
 """Reduce a convolutional network's bias by pruning its hidden units, and by other mitigations."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -20,6 +21,8 @@ from sims._vision.experiment import JOB_BYTES, ImageExperiment
 
 if TYPE_CHECKING:
     from sims._data.images import Images
+
+log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
@@ -87,6 +90,8 @@ class DeepExperts(ImageExperiment):
         if self.attribute or Path(str(self.data)).is_dir():
             if not self.attribute or not Path(str(self.data)).is_dir():
                 raise ValueError("For CelebA give both --data, its folder, and --attribute.")
+            if self.classes:
+                log.warning("warning: --classes is ignored, since --attribute sets the classes.")
             return load_celeba(Path(str(self.data)), self.attribute, self.train_rows)
         data = super().load()
         usual = ("3", "8") if self.data == "digits" else ("bird", "frog")

@@ -72,8 +72,8 @@ class PriorMatching(Experiment, DataFlags):
         jobs, debiased = [], fwba_jax.mitigations.MITIGATIONS["debiased"]
         for case, data in digest_inputs(self.inputs()).items():
             if own := {cell: point for cell, point in points.items() if point["case"] == case}:
-                sizes = (self.epochs, self.train_rows) if case == "ten-classes" else ()
-                common = self.name, _VERSION, debiased, data, *sizes
+                network = self._network_identity() if case == "ten-classes" else ()
+                common = self.name, _VERSION, debiased, data, *network
                 made_by = {cell: (*common, point) for cell, point in own.items()}
                 jobs.append(job_of(partial(self._run, case, own), made_by, memory=1.2e9))
         if not jobs:
@@ -112,19 +112,32 @@ class PriorMatching(Experiment, DataFlags):
     @cached_property
     def _loaded(self) -> dict[str, Any]:
         """The data for each name in `cases`, or, if it is missing, a message on how to get it."""
-        from sims._data.tables import load_adult, load_banking, load_goemotions, load_scores
+        from sims._data import tables
 
         def images(**where: Any) -> ClassPriors:
             return ClassPriors(epochs=self.epochs, train_rows=self.train_rows, **where).resolved()
 
         loaders: dict[str, Any] = {
-            "adult": load_adult,
-            "banking77": load_banking,
-            "goemotions": load_goemotions,
+            "adult": tables.load_adult,
+            "banking77": tables.load_banking,
+            "goemotions": tables.load_goemotions,
             "ten": images,
-            "zero": load_scores,
+            "zero": tables.load_scores,
+            "zero-shot": tables.load_balanced_scores,
         }
-        return {case: self.read_or_explain(loaders[case.split("-")[0]]) for case in self.cases}
+        return {
+            case: self.read_or_explain(loaders.get(case) or loaders[case.split("-")[0]])
+            for case in self.cases
+        }
+
+    def _network_identity(self) -> tuple[Any, ...]:
+        """Return the settings and code versions that identify saved runs of the image network."""
+        from sims._vision import convnet
+
+        experts = fwba_jax.mitigations.MITIGATIONS["experts"]
+        versions = convnet.VERSION, getattr(experts, "version", 1)
+        # The first runs were saved without these versions, and stay valid until one is raised.
+        return self.epochs, self.train_rows, *(() if versions == (1, 1) else versions)
 
     def _run(self, case: str, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
         from sims._trials import rivals

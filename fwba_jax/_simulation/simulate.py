@@ -146,7 +146,8 @@ def sample(
 
 
 def _several(name: str, value: Any) -> list[Any]:
-    many = isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
+    arrays = np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    many = isinstance(value, Sequence | arrays) and not isinstance(value, str)
     if many and not len(value):
         raise Mistake(f"{name} is empty; give at least one value.")
     return list(value) if many else [value]

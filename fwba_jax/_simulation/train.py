@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from fwba_jax._inputs.training_set import as_array
 from fwba_jax._model import Models
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._training.fits import Batch
@@ -50,7 +51,8 @@ def _train_rule(
     X, y, groups = batch.samples
     source = batch.source
     if isinstance(rule, _Estimator):
-        rule = _Estimator(for_coded_data(rule.estimator, source.classes))
+        labels, as_booleans = as_array(source.labels), source.classes is None
+        rule = _Estimator(for_coded_data(rule.estimator, labels, or_indices=as_booleans))
     given: Any = {"classes": len(source.labels), "seed": batch.seed, "runs": batch.runs}
     folds: dict[Any, Any] = {}  # the same at every width
     for width in widths:

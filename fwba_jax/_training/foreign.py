@@ -78,8 +78,13 @@ def _weight_parameter(model: Any) -> str:
     return "sample_weight"
 
 
-def for_coded_data(estimator: Any, classes: np.ndarray | None, columns: Any = None) -> Any:
-    """Adapt an estimator whose settings name labels or columns, to fit class indices and arrays."""
+def for_coded_data(
+    estimator: Any, classes: np.ndarray | None, columns: Any = None, *, or_indices: bool = False
+) -> Any:
+    """Adapt an estimator whose settings name labels or columns, to fit class indices and arrays.
+
+    With `or_indices`, a `class_weight` keyed by 0 and 1 is left alone unless its keys are labels.
+    """
     from sklearn.base import clone
 
     codes = {} if classes is None else {label: code for code, label in enumerate(classes.tolist())}
@@ -87,6 +92,7 @@ def for_coded_data(estimator: Any, classes: np.ndarray | None, columns: Any = No
         name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
         for name, value in estimator.get_params().items()
         if codes and name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
+        if not (or_indices and value.keys() <= {0, 1} and value.keys() - codes.keys())
     }
     estimator = clone(estimator).set_params(**weights) if weights else estimator
     # A ColumnTransformer lists (name, transformer, columns).

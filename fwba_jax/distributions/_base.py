@@ -67,7 +67,7 @@ class Distribution(ABC):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The labels that `sample` returns and `class_weight`s name, or None for 0 and 1."""
+        """The labels that `sample` returns, or None if it returns booleans."""
         return as_array(self.labels)
 
     def draw(self, keys: Keys, n: int) -> Samples:

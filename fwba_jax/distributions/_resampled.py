@@ -28,7 +28,9 @@ class Resampled(Data):
 
     Args:
         X: Dense or sparse rows. Those that are drawn are made dense.
-        y: Any labels. Of two, class 1 is the one that sorts last.
+        y: Any labels. Of two, class 1 is the one that sorts last. A scikit-learn rule's
+            `class_weight` is keyed by these labels; keys 0 and 1 that are not all labels mean
+            class 0 and class 1.
         prior: The classes' shares in each sample, up to rounding: that of class 1, a list in the
             labels' order, or a mapping. By default the data's. The other rows are weighted to it.
         groups: Each row's unit, such as a patient. Units with a drawn row are not measured on.

@@ -19,7 +19,8 @@ from fwba_jax.mitigations._task import Mitigation, Task
 class Function(Mitigation):
     """Wraps a user's `function(train, X, y)`, which returns a classifier; `train` fits the rule.
 
-    If the function also requires `rng` or `sensitive_features`, it gets the run's own.
+    A further parameter `rng` gets the run's random generator, and `sensitive_features` the rows'
+    protected groups, unless the parameter has a default other than None.
     """
 
     function: Callable[..., Any]
@@ -35,13 +36,13 @@ class Function(Mitigation):
         required = {each.name for each in parameters if each.default is each.empty}
         if "sensitive_features" in required and task.sensitive_features is None:
             raise Mistake(f"The mitigation {self.name} needs protected groups; the data has none.")
-        extras = {
-            "rng": task.rng,
-            "sensitive_features": lambda run: task.sensitive_features[run].copy(),
-        }
+        wanted = required | {each.name for each in parameters if each.default is None}
+        extras: dict[str, Callable[[int], Any]] = {"rng": task.rng}
+        if task.sensitive_features is not None:
+            extras["sensitive_features"] = lambda run: task.sensitive_features[run].copy()
 
         def one(run: int) -> Any:
-            given = {name: of(run) for name, of in extras.items() if name in required}
+            given = {name: of(run) for name, of in extras.items() if name in wanted}
             # Copies, since the other mitigations are to see the same rows.
             X, y = task.X[run].copy(), task.y[run].copy()
             return self.function(partial(_train, task, run), X, y, **given)

@@ -9,6 +9,7 @@ from csv import QUOTE_NONE
 from pathlib import Path
 
 import pandas as pd
+from scipy.stats import chisquare
 
 from fwba_jax._io.downloads import File, MissingData, data_folder, locate
 from fwba_jax._io.files import reading
@@ -94,10 +95,29 @@ def load_scores(data_dir: Path | None = None, *, download: bool = False) -> list
             "column named after each class, and the true class in the column label."
         )
     with reading(path):
-        table = pd.read_csv(path, keep_default_na=False)
+        table = pd.read_csv(path, keep_default_na=False, dtype={"label": str})
         if not table["label"].isin(table.columns.drop("label")).all():
             raise ValueError("each label must be the name of a column of logits.")
         return [table.astype(dict.fromkeys(table.columns.drop("label"), float))]
+
+
+def load_balanced_scores(
+    data_dir: Path | None = None, *, download: bool = False
+) -> list[pd.DataFrame]:
+    """Load a zero-shot model's saved scores, refusing them if the classes are clearly unequal.
+
+    That is, over 5% of the rows would have to change class to even them, and chance is not why.
+    """
+    (table,) = load_scores(data_dir, download=download)
+    counts = table["label"].value_counts().reindex(table.columns.drop("label"), fill_value=0)
+    excess = (counts - counts.mean()).clip(lower=0).sum()
+    if excess > 0.05 * len(table) and chisquare(counts).pvalue < 0.01:
+        raise MissingData(
+            "This case matches the predictions to equal class shares, but news_zero_shot.csv has "
+            f"{counts.max():,} rows of {counts.idxmax()!r} and {counts.min():,} of "
+            f"{counts.idxmin()!r}. Keep equally many of each class, or use zero-shot-shifted."
+        )
+    return [table]
 
 
 def _files(folder: str, url: str, sha256: dict[str, str]) -> list[File]:

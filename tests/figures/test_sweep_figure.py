@@ -52,3 +52,13 @@ def test_the_command_names_a_wrong_folder(tmp_path):
         [sys.executable, "-m", "figures", tmp_path], capture_output=True, text=True, check=False
     )
     assert (done.returncode, "run.json" in done.stderr) == (2, True)
+
+
+def test_a_log_axis_with_nothing_to_show_is_drawn():
+    def draw():
+        figure, ((ax,),) = _style.panels("Every run diverged", 1, 1)
+        ax.plot([1], [float("nan")])
+        ax.set(xlim=(-1, 1), ylim=(-1, 1), xscale="log", yscale="log")
+        return figure
+
+    assert _style.render(draw, "png")[1][0].startswith(b"\x89PNG")

@@ -95,6 +95,66 @@ def test_class_weights_follow_the_users_labels():
     assert fit(X, y + 1, rule=rule).predict(X).tolist() == rule.fit(X, y + 1).predict(X).tolist()
 
 
+def test_class_weights_follow_the_labels_of_a_distribution():
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    y = (X[:, 0] > 0).astype(int)
+
+    def bias(data, weights):
+        return simulate(
+            data, 10, rule=LogisticRegression(class_weight=weights), seeds=2
+        ).bias.mean()
+
+    toward_first = bias(Resampled(X, y), {0: 100})
+    assert toward_first < -0.1
+    letters = np.array(["a", "b"])[y]
+    for labels, weights in [(y + 1, {1: 100}), (letters, {"a": 100})]:
+        assert bias(Resampled(X, labels), weights) == toward_first
+        assert bias(Resampled(X, labels), {0: 100, 1: 1}) == toward_first
+    sampler = Sampler(lambda rng, n: (rng.normal(size=(n, 1)), 1 + np.arange(n) % 2), test_rows=200)
+    assert bias(sampler, {1: 100}) < -0.1
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_stacked_fits_predict_with_stacked_groups(classes):
+    X = np.random.default_rng(0).normal(size=(2, 90, 3))
+    y, g = X[..., 0].argsort().argsort() * classes // 90, np.where(X[..., 1] > 0, "f", "m")
+    models = fit(X, y, rule="naive-bayes", mitigation="debiased-by-group", sensitive_features=g)
+    each = [models[i].decision_function(X[i], g[i]) for i in range(2)]
+    np.testing.assert_allclose(models.decision_function(X, g), each)
+    np.testing.assert_allclose(models.decision_function(X[1], g[1])[1], each[1])
+    np.testing.assert_allclose(models[1].decision_function(X, g)[1], each[1])
+
+
+@pytest.mark.parametrize("rule", ["naive-bayes", KNeighborsClassifier()])
+def test_every_fitted_model_takes_groups_and_lists_its_classes(rule):
+    X = np.random.default_rng(0).normal(size=(2, 30, 3))
+    models = fit(X, np.where(X[..., 0] > 0, "a", "b"), rule=rule)
+    for model, rows in ((models, X), (models[0], X[0])):
+        assert model.classes_.tolist() == ["a", "b"]
+        said = model.predict(rows, sensitive_features=rows[..., 1] > 0)
+        np.testing.assert_array_equal(said, model.predict(rows))
+
+
+def test_a_function_gets_the_runs_generator_unless_it_has_its_own_default():
+    seen = []
+
+    def optional(train, X, y, rng=None, sensitive_features=None):
+        seen.append(rng.random())
+        return train(X, y)
+
+    def own(train, X, y, rng=0):
+        seen.append(rng)
+        return train(X, y)
+
+    for mitigation in (optional, optional, own):
+        fit(*sample(DATA, 20), rule="naive-bayes", mitigation=mitigation)
+    assert seen[0] == seen[1] != seen[2] == 0
+
+
+def test_sizes_may_be_a_series():
+    assert simulate(DATA, pd.Series([20, 30]), rule="naive-bayes", seeds=1).n.tolist() == [20, 30]
+
+
 def test_a_model_whose_predictions_do_not_follow_its_weights_is_not_taken_for_linear():
     class Eager(LogisticRegression):
         def predict(self, X):

@@ -82,12 +82,13 @@ def test_celeba(tmp_path, as_csv):
     np.testing.assert_array_equal(data.x_train.mean(axis=(1, 2, 3)) > 128, data.y_train)
 
 
-def test_deep_experts_takes_a_celeba_folder(tmp_path, capsys):
+def test_deep_experts_takes_a_celeba_folder(tmp_path, capsys, caplog):
     write_celeba(tmp_path, 20)
     assert "--attribute" in refusal(capsys, run, DeepExperts, f"--data {tmp_path}", tmp_path / "o")
-    experiment = DeepExperts(data=str(tmp_path), attribute="Smiling").resolved()
+    experiment = DeepExperts(data=str(tmp_path), attribute="Smiling", classes=("a", "b")).resolved()
     cells = experiment.annotate(pd.DataFrame(experiment.points()), None)
     assert (cells.data[0], cells.reported_bias[0]) == ("CelebA (Smiling)", 0.077)
+    assert "--classes is ignored" in caplog.text + capsys.readouterr().err
 
 
 @pytest.mark.slow
