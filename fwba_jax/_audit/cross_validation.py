@@ -21,8 +21,8 @@ from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.quiet import without_warnings
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.user_model import UnwrappedModel, fit_with_units
+from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.folds import stratified_folds
-from fwba_jax._correction.matching import match_prior
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features, features
@@ -96,7 +96,7 @@ def audit_by_training(
     weight = None if inputs.weight is None else inputs.weight[keep]
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
         audit = training.audit(groups or None, inputs.positive, weight)
-        coefficients = to_csv(training.coefficients(audit)) if saves else None
+        coefficients = to_csv(training.coefficients(audit, weight)) if saves else None
     left_out, notes = audit.rows_left_out + int((~keep).sum()), audit.notes + table.notes
     audit = replace(audit, rows_left_out=left_out, missing=audit.missing | missing, notes=notes)
     return audit, coefficients
@@ -158,7 +158,7 @@ class CrossValidation:
         fixes, probes, notes = map(list, zip(*each, strict=True))
         return Retrained(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
 
-    def coefficients(self, audit: Audit) -> pd.DataFrame:
+    def coefficients(self, audit: Audit, weight: np.ndarray | None) -> pd.DataFrame:
         """Fit the model with the recommended fix to all rows; list its unscaled coefficients."""
         whole, X = UnwrappedModel.of(self._fit_to_all), self.features.X
         classifier = whole.classifier
@@ -167,8 +167,8 @@ class CrossValidation:
                 classifier = fit_with_units(fix, self.units)(whole.features(X), self.codes)
         coef, intercept = linear_parts(classifier)
         if audit.recommendation == "match-prior":
-            offsets = match_prior(self._scores, y=self.codes)
-            intercept = intercept + offsets[-len(intercept) :]
+            fit = Correction.fit(self._scores, y=self.codes, sample_weight=weight, kind="logits")
+            intercept = intercept + fit.offsets[-len(intercept) :]
         values = np.column_stack([intercept, coef / self._fit_to_all[1].scale_])
         classes = self.classes
         if len(classes) == 2:

@@ -15,6 +15,7 @@ from fwba_jax._inputs.labels import check_class_count, codes_in, encode, foreign
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.notes import Caution
 from fwba_jax._inputs.scores import Codes, Scores, floor_of, floored
+from fwba_jax._inputs.units import unit_codes
 from fwba_jax._inputs.weights import ByRow, as_weights, effective_rows
 
 _MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
@@ -148,14 +149,6 @@ def prepare(
     rows = true, said, weight, unit_codes(units)
     data = AuditData.from_given(classes, rows, keep, missing, scores)
     return replace(data, notes=notes + data.notes)
-
-
-def unit_codes(units: Any) -> Codes | None:
-    """Number the clusters of rows (such as patients). A row with no ID is a cluster by itself."""
-    if units is None:
-        return None
-    codes, names = encode("units", units)
-    return pd.factorize(np.where(codes < 0, len(names) + np.arange(len(codes)), codes))[0]
 
 
 def _few_units(weight: ByRow, units: Codes | None) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from fwba_jax._audit import fixes
-from fwba_jax._audit.data import AuditData, complete_rows, unit_codes
+from fwba_jax._audit.data import AuditData, complete_rows
 from fwba_jax._audit.findings import BlindSpot, Findings, Fix
 from fwba_jax._audit.gate import blind_spots
 from fwba_jax._audit.groups import Grouping, grouping_to_fix, groupings
@@ -24,6 +24,7 @@ from fwba_jax._inputs.labels import class_code
 from fwba_jax._inputs.notes import Caution
 from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._inputs.scores import Codes, Kind, as_columns, as_logits, floor_of, floored
+from fwba_jax._inputs.units import unit_codes
 from fwba_jax._inputs.weights import as_weights
 
 _ONE_HOT = Caution(

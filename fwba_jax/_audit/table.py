@@ -89,7 +89,7 @@ def audit_table(inputs: Inputs, *, model: str, ignore: Sequence[str], coefficien
     first, logits = next(iter(inputs.predictions.values()), None), None
     if isinstance(inputs.y, pd.DataFrame):
         if inputs.scores is not None:
-            facts = replace(facts, commands=shell_commands(inputs.fix_command, inputs.groups or ()))
+            facts = replace(facts, commands=shell_commands(inputs.fix_command, inputs.typed_groups))
         rows = inputs.groups, inputs.positive, inputs.weight, inputs.units
         return Report({"": audit_labels(inputs.y, first, inputs.scores, inputs.kind, facts, *rows)})
     if inputs.scores is not None:
@@ -118,7 +118,7 @@ def _read_scores(
         notes.append(f"{scores.columns[0]!r} was read as the score of {read.frame.columns[1]!r}.")
     if predicted is not None and "--predictions" not in words and not inputs.kind:
         words = [*words, "--kind", read.kind]  # the predictions may be what showed it
-    commands = shell_commands(words, inputs.groups or ())
+    commands = shell_commands(words, inputs.typed_groups)
     return read.frame, replace(facts, notes=notes, commands=commands)
 
 

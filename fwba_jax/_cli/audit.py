@@ -56,11 +56,10 @@ def main(flags: Sequence[str]) -> None:
 
     # Imported only now, so that --help and a mistyped flag are answered at once.
     from fwba_jax._audit.table import audit_table
-    from fwba_jax._io.audit_inputs import read_inputs
+    from fwba_jax._io.audit_inputs import must_train, read_inputs
 
-    trains = not (request.predictions or request.scores or path.suffix.lower() == ".npy")
     if request.out:
-        _check_overwrites(request.out, path, list(_OUTPUTS)[: 2 + trains])
+        _check_overwrites(request.out, path, list(_OUTPUTS)[: 2 + must_train(path, request)])
     inputs, saves = read_inputs(path, request), bool(request.out)
     report = audit_table(inputs, model=request.model, ignore=request.ignore, coefficients=saves)
     if request.out:

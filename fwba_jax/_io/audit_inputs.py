@@ -19,10 +19,14 @@ from fwba_jax._io.scores import (
 )
 
 
+def must_train(path: Path, asked: Columns) -> bool:
+    """Whether an audit has neither predictions nor scores, and so must train its own model."""
+    return not (asked.predictions or asked.scores or scores_itself(path, asked))
+
+
 def read_inputs(path: Path, asked: Columns) -> Inputs:
     """Read what an audit needs: the named columns, or all of them if it must train a model."""
-    scored = bool(asked.scores) or scores_itself(path, asked)
-    trains = not (scored or asked.predictions)
+    trains = must_train(path, asked)
     if trains and (asked.train or asked.targets):
         flag = "--train" if asked.train else "--targets"
         raise Mistake(f"{flag} goes with --predictions or --scores.")
@@ -30,7 +34,7 @@ def read_inputs(path: Path, asked: Columns) -> Inputs:
     classes = inputs.classes
     if asked.positive is not None:
         inputs.positive = classes[class_code(match_label(asked.positive, classes), classes)]
-    if scored:
+    if inputs.raw_scores:
         with naming_odd_rows(inputs):
             name_scores(inputs, classes)
             if len(inputs.score_names) == 1 and not asked.targets:

@@ -1,5 +1,6 @@
 """Find the columns that each flag names: by name, by pattern, or as an .npy file."""
 
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from fwba_jax._inputs.checks import Mistake
@@ -21,7 +22,8 @@ def read_chosen(path: Path, asked: Columns, others: Others) -> tuple[Table, Chos
     needed = [name for names in given.values() for name in names if name not in files]
     table = read_table(path, asked, needed, others if needed else "keep")
     rows, own = len(next(iter(table.columns.values()))), list(table.columns)
-    added = {name: name if file.stem in own else file.stem for name, file in files.items()}
+    stems = [*own, *(file.stem for file in files.values())]
+    added = {name: name if stems.count(f.stem) > 1 else f.stem for name, f in files.items()}
     for name, file in files.items():
         if len(array := read_npy(file)) != rows:
             raise Mistake(f"{file} has {len(array):,} rows, and {path} has {rows:,}.")
@@ -51,6 +53,12 @@ def _resolve(given: dict[str, list[str]], own: list[str], added: dict[str, str])
     if shared := [name for flag in _FLAGS[2:] for name in chosen[flag] if name in truth]:
         raise Mistake(f"--target is {shared[0]!r}; the other flags must name other columns.")
     return chosen
+
+
+def as_typed(columns: Collection[str], typed: Iterable[str]) -> list[str]:
+    """List a flag's `columns`, with the `typed` path in place of each read from an .npy file."""
+    paths = {Path(name).stem: name for name in typed if _is_npy(name) and name not in columns}
+    return [paths.get(name, name) for name in columns]
 
 
 def _is_npy(name: str) -> bool:

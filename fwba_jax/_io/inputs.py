@@ -10,9 +10,10 @@ import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import encode
+from fwba_jax._inputs.units import unit_codes
 from fwba_jax._inputs.weights import as_weights
 from fwba_jax._io.cells import to_numpy
-from fwba_jax._io.chosen import Chosen, read_chosen
+from fwba_jax._io.chosen import Chosen, as_typed, read_chosen
 from fwba_jax._io.labels import label_key, labels, read_labels
 from fwba_jax._io.multilabel import in_label_order, indicators, label_names
 from fwba_jax._io.options import MISSING, Columns
@@ -68,6 +69,11 @@ class Inputs:
         return self.asked.kind
 
     @property
+    def typed_groups(self) -> list[str]:
+        """The values of --group with which another command reads the same groups."""
+        return as_typed(self.chosen["group"], self.asked.group)
+
+    @property
     def classes(self) -> list[Any]:
         """The true labels, sorted; or without a target, the predicted ones."""
         if isinstance(self.y, pd.DataFrame):
@@ -96,7 +102,10 @@ def read_columns(path: Path, asked: Columns, others: Others) -> Inputs:
         weight = numbers(table, [name], asked)[:, 0]
         inputs.weight = as_weights(weight, len(weight), f"The column {name!r}")
     for name in chosen["unit"]:
-        inputs.units = _unit_codes(to_numpy(table.columns[name]), name, inputs)
+        (ids,) = labels(to_numpy(table.columns[name]), missing=asked.missing, exact=True)
+        inputs.units = unit_codes(ids)
+        if alone := np.count_nonzero(pd.isna(ids)):
+            table.notes.append(f"Rows with no {name!r} each count as a unit: {alone:,}.")
     return inputs
 
 
@@ -156,12 +165,3 @@ def _read_several_labels(inputs: Inputs) -> None:
         order = in_label_order(names, targets, (), "--predictions", table)
         found = indicators(table, [names[place] for place in order], inputs.y.columns, asked)
         inputs.predictions = {" ".join(asked.predictions): found}
-
-
-def _unit_codes(column: np.ndarray, name: str, inputs: Inputs) -> np.ndarray:
-    """Number distinct IDs (such as patients), compared exactly. A row with none gets its own."""
-    codes, found = pd.factorize(labels(column, missing=inputs.asked.missing, exact=True)[0])
-    if alone := np.count_nonzero(codes < 0):
-        codes[codes < 0] = len(found) + np.arange(alone)
-        inputs.table.notes.append(f"Rows with no {name!r} each count as a unit: {alone:,}.")
-    return codes

@@ -16,6 +16,8 @@ from fwba_jax._inputs.notes import Caution
 from fwba_jax._io.grid import plain
 from fwba_jax._io.options import MISSING, Layout
 
+_THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
 
 def label_key(value: Any) -> Any:
     """Normalize a label for comparison: "Yes " and "yes." give "yes"; "1.0" and "TRUE" give 1."""
@@ -73,6 +75,16 @@ def read_labels(
                 f"In {name!r}, {listing(found, 8)} was read as missing. If it is a label, pass "
                 "--missing with the markers that you do use, or with ''."
             )
+    if not exact and (number := _number_in_doubt([*chain(*written.values())], layout.decimal)):
+        mark = number[-4]
+        exact = mark != (layout.decimal or ".")
+        guesses.append(
+            f"Labels such as {number!r} were kept as written. If {mark!r} is their decimal mark, "
+            f"pass --decimal {mark}"
+            if exact
+            else f"The label {number!r} was read as {label_key(number)}. If its point marks "
+            "thousands, pass --exact-labels."
+        )
     if not exact and (codes := next(filter(_are_codes, _spellings(written[first])), None)):
         exact = True
         guesses.append(f"In {first!r}, {listing(codes, 4)} were read as different codes.")
@@ -108,6 +120,14 @@ def _spellings(texts: Iterable[str]) -> list[list[str]]:
     for text in dict.fromkeys(texts):
         by_key[label_key(text)].append(text)
     return [same for same in by_key.values() if len(same) > 1]
+
+
+def _number_in_doubt(texts: list[str], decimal: str | None) -> str | None:
+    """Find a text such as 1,000, whose mark neither `decimal` nor another text shows is decimal."""
+    doubtful = dict.fromkeys(filter(_THOUSANDS_OR_DECIMAL.fullmatch, texts))
+    others = (re.fullmatch(r"[+-]?\d*([.,])\d+", text) for text in texts if text not in doubtful)
+    marks = {decimal, *(number[1] for number in others if number)}
+    return next((text for text in doubtful if text[-4] not in marks), None)
 
 
 def _are_codes(same: list[str]) -> bool:

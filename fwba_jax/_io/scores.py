@@ -10,19 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code, sort_key
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_forms import unpack_cells
-from fwba_jax._io.cells import Column, is_text, to_matrix
+from fwba_jax._io.cells import Column, is_number, to_matrix, to_text
 from fwba_jax._io.labels import label_key, match_label, match_labels
 from fwba_jax._io.options import Layout
 from fwba_jax._io.table import Table
 from fwba_jax._io.values import numeric_columns
 
 _COLUMNS_AT_ONCE = 64
+_WORD = re.compile(r"\d+(?:\.\d+)*[^\W\d_]*|[^\W\d_]+")
+_NEGATIONS = ("not", "non", "no")
+# After the first words a number is a class, as in prob1. After the second it counts something else.
+_BEFORE_A_CLASS = re.compile(
+    r"|[cpsy]|pr|is|of|for|eq|cls|not|non|no|target|out(put|come)?|.*(prob|pred|conf).*"
+    r"|.*(score|logit|class|label|loss|odds|chance|likelihood|posterior|softmax|sigmoid)(e?s)?"
+)
+_BEFORE_A_COUNT = re.compile(
+    r"v|ver|version|k?fold|cv|split|run|seed|model|epoch|step|iter|round|trial|rep|exp|top|\d.*"
+)
 
 
 class ScoreColumns(NamedTuple):
@@ -59,12 +70,29 @@ def numbers(table: Table, names: Sequence[str], layout: Layout) -> Float[np.ndar
         if others := [name for name in columns if name not in found]:
             raise Mistake(f"The column {listing(others, 5)} must hold numbers.")
         for name, column in columns.items():
-            if is_text(column.type) and "%" in str(column.slice(0, 20).to_pylist()):
+            if _is_percent(name, column, found[name]):
                 found[name] = found[name] / 100
             else:
                 table.numeric.add(name)
         values[:, first : first + len(columns)] = np.array(list(found.values())).T
     return values
+
+
+def _is_percent(name: str, column: Column, values: np.ndarray) -> bool:
+    """Whether a column, parsed as `values`, has % signs. Refuse one in which only some cells do."""
+    if is_number(column.type):
+        return False
+    marked = pc.match_substring(to_text(column), "%").fill_null(False).to_numpy()
+    matters = np.abs(values) > 0  # a missing value or a zero is the same on either scale
+    if not (marked & matters).any():
+        return False
+    if (bare := matters & ~marked).any():
+        row = int(bare.argmax())
+        raise Mistake(
+            f"The column {name!r} has percentages, but data row {row + 1:,} has "
+            f"{column[row].as_py()!r}, which may or may not be one. Write % in every cell, or none."
+        )
+    return True
 
 
 def classes_of(names: Sequence[str], given: Sequence[str], known: Sequence[Any]) -> list[Any]:
@@ -112,15 +140,39 @@ def without_common_words(names: Sequence[str]) -> list[str]:
 
 
 def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> Any:
-    """The class of a lone score column: the last one `given`, or one in its name, or None."""
+    """Return the class that a column scores: the last one `given`, or the one in its `name`.
+
+    p_spam is for spam, and p_not_spam for the other class. fold0_prob names none, and gives None.
+    """
     if given:
         return classes[class_code(match_label(given[-1], classes), classes)]
-    words = re.split(r"[\W_]+|(?<=\D)(?=\d)", name)
-    endings = [name[start.end() :] for start in re.finditer(r"^|[\W_]", name)]
-    found = [
-        label for text in (*endings, *words) if (label := match_label(text, classes)) in classes
-    ]
+    endings = [(start.end(), name[start.end() :]) for start in re.finditer(r"^|[\W_]", name)]
+    found = []
+    for start, text in (*endings, *((word.start(), word[0]) for word in _WORD.finditer(name))):
+        before = ["", *_WORD.findall(name[:start].lower())][-1]
+        label, is_number = match_label(text, classes), not re.search(r"[^\W\d_]", text)
+        if label not in classes or before == "vs":
+            continue
+        if is_number and _BEFORE_A_COUNT.fullmatch(before):
+            continue
+        # The last class is the default, so a doubt about it changes nothing.
+        if is_number and not _BEFORE_A_CLASS.fullmatch(before) and label != classes[-1]:
+            raise _in_doubt(name, f"{text} may be a class, or a number such as a version")
+        if before in _NEGATIONS:
+            label = next((other for other in classes if other != label), None)
+        if (start, text) in endings:
+            return label
+        found.append(label)
+    if len(set(found)) > 1:
+        raise _in_doubt(name, "both classes appear")
     return found[0] if found else None
+
+
+def _in_doubt(name: str, reason: str) -> Mistake:
+    return Mistake(
+        f"Which class does the column {name!r} score? In its name, {reason}. Rename it p_CLASS; "
+        "or for --scores, give both classes with --classes, the column's own last."
+    )
 
 
 def _unpacked(name: str, column: Column, layout: Layout) -> ScoreColumns | None:

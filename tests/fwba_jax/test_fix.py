@@ -1,52 +1,24 @@
+"""The predictions that `fwba fix` makes, and what it says of them."""
+
 import json
 import re
-import shlex
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-from pyarrow import parquet
 from scipy.special import expit, softmax
 
-from fwba_jax import Correction, _cli
-from fwba_jax._correction.table import outputs
-from tests.helpers import refusal, typed
-
-RNG = np.random.default_rng(0)
-Y = np.arange(900) % 3
-LOGITS = RNG.normal(size=(900, 3)) + 2 * np.eye(3)[Y] + [0, 3, -30]
-NAMES = np.array(["cat", "dog", "eel"])
-TABLE = pd.DataFrame(LOGITS.round(4), columns=NAMES).assign(
-    label=NAMES[Y], code=[f"{n:04}" for n in range(900)], change="-1.50"
+from fwba_jax import Correction
+from tests.fwba_jax.animal_scores import (
+    LOGITS,
+    NAMES,
+    SCORES,
+    TABLE,
+    Y,
+    accuracy,
+    printed,
 )
-SCORES = "--scores cat dog eel"
-
-
-@pytest.fixture
-def fix(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(table, flags, out="out.csv", **saving):
-        table.to_csv("in.csv", index=False, **saving)
-        _cli.main(["fix", "in.csv", *shlex.split(flags), "--out", out])
-        return pd.read_csv(out, dtype=str, keep_default_na=False, sep=saving.get("sep", ","))
-
-    return run
-
-
-def command(line):
-    _cli.main(["fix", *shlex.split(line)])
-
-
-def printed(capsys):
-    return " ".join(capsys.readouterr().out.split())
-
-
-def accuracy(table):
-    return (table.corrected == table.label).mean()
+from tests.helpers import refusal, typed
 
 
 @pytest.mark.parametrize(
@@ -135,161 +107,6 @@ def test_offsets_for_logits_are_not_applied_to_probabilities(fix, capsys):
 
 def test_a_prior_is_not_forced_on_one_row(fix, capsys):
     assert "rows" in refusal(capsys, fix, TABLE[:1], f"{SCORES} --prior uniform")
-
-
-FIT = f"{SCORES} --prior uniform"
-
-
-def test_offsets_beside_a_users_file_do_not_make_it_ours(fix, capsys):
-    fix(TABLE, FIT)
-    mine = TABLE.assign(corrected=TABLE.label).to_csv(index=False)
-    Path("data.csv").write_text(mine)
-    command(f"data.csv {FIT} --out data.parquet")
-    for source in ("in.csv", "data.parquet"):
-        assert "not from fwba fix" in refusal(capsys, command, f"{source} {FIT} --out data.csv")
-    assert Path("data.csv").read_text() == mine
-    assert not list(Path().glob("*.unfinished"))
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.offsets.json"])
-def test_an_output_that_was_edited_is_kept(fix, capsys, name):
-    fix(TABLE, FIT)
-    edited = Path(name).read_text().replace("cat", "cow")
-    Path(name).write_text(edited)
-    assert f"{name} exists" in refusal(capsys, fix, TABLE, FIT)
-    assert Path(name).read_text() == edited
-
-
-def test_offsets_saved_from_python_are_applied_and_never_replaced(fix, capsys):
-    fitted = Correction.fit(TABLE[NAMES], y=TABLE.label)
-    fitted.save("out.offsets.json")
-    saved = Path("out.offsets.json").read_bytes()
-    assert "out.offsets.json exists" in refusal(capsys, fix, TABLE, FIT)
-    for rows in (TABLE, TABLE[300:]):
-        found = fix(rows, "--offsets out.offsets.json").corrected
-        assert found.tolist() == fitted.predict(rows[NAMES]).tolist()
-    assert Path("out.offsets.json").read_bytes() == saved
-
-
-def test_its_own_outputs_are_replaced_in_any_order(fix):
-    fix(TABLE, FIT)
-    command(f"in.csv {SCORES} --prior 0.5 0.3 0.2 --out out.parquet")
-    assert len(fix(TABLE[:600], "--offsets out.offsets.json")) == 600
-    command(f"in.csv {FIT} --out out.parquet")
-    assert len(fix(TABLE, FIT)) == 900
-    Path("out.offsets.json").unlink()
-    assert len(fix(TABLE, FIT)) == 900
-
-
-@pytest.mark.parametrize("offsets_written", [False, True])
-def test_a_run_that_was_killed_can_be_run_again(fix, offsets_written):
-    def die(path, content, write=outputs.write_atomically):
-        if offsets_written:
-            write(path, content)
-        raise SystemExit
-
-    fix(TABLE, FIT)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outputs, "write_atomically", die)
-        with pytest.raises(SystemExit):
-            fix(TABLE[:600], FIT)
-    assert (len(pd.read_csv("out.csv")), len(fix(TABLE[:300], FIT))) == (900, 300)
-
-
-def test_an_earlier_releases_output_is_known_by_its_predictions(fix, capsys):
-    released = Path(__file__).parents[1] / "released/ad95c48"
-    line = f"{released}/inputs/many.csv --scores ash elm oak --prior uniform --out many.csv"
-    shutil.copy(released / "fixes/many.offsets.json", ".")
-    old = pd.read_csv(released / "fixes/many.csv")
-    for mine in (old.assign(corrected=old.label), old.assign(remark="mine")):
-        mine.to_csv("many.csv", index=False)
-        assert "not from fwba fix" in refusal(capsys, command, line)
-    shutil.copy(released / "fixes/many.csv", ".")
-    command(line)
-    assert not pd.read_csv("many.csv").corrected.equals(old.corrected)
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [{"offsets": [0, "1", 2]}, {"classes": ["cat", "cat", "eel"]}, {"prior": [1]}, {"command": 3}],
-)
-def test_edited_offsets_get_one_error_before_anything_is_written(fix, capsys, edit):
-    fix(TABLE, FIT)
-    Path("mine.json").write_text(
-        json.dumps(json.loads(Path("out.offsets.json").read_text()) | edit)
-    )
-    assert f'its "{next(iter(edit))}" must' in refusal(
-        capsys, fix, TABLE, "--offsets mine.json", "b.csv"
-    )
-    assert not list(Path().glob("b.*"))
-
-
-TEXTS = ["a\rb", 'say "hi", twice', "two\r\nlines", " padded ", "é;ü", ""]
-
-
-def test_a_csv_comes_back_as_it_went_in(fix):
-    table = TABLE.assign(text=np.resize(TEXTS, 900))[::-1]
-    table.to_csv("t.csv", lineterminator="\r\n")
-    command(f"t.csv {FIT} --out out.csv")
-    before, after = (
-        pd.read_csv(f, header=None, dtype=str, na_filter=False) for f in ("t.csv", "out.csv")
-    )
-    pd.testing.assert_frame_equal(after.iloc[:, :-1], before)
-
-
-def test_numbers_in_a_csv_become_numbers_in_parquet_but_codes_do_not(fix):
-    more = {
-        "count": ["3", "", "-4"],
-        "size": ["1.50", "NA", "2e3"],
-        "flag": ["True", "False", ""],
-        "icd": ["250.1", "250.10", "4"],
-        "long": ["1" * 20, "2", "3"],
-        "phone": ["+4412", "+13", "+2"],
-    }
-    TABLE.assign(**{name: cells * 300 for name, cells in more.items()}).to_csv("t.csv", index=False)
-    command(f"t.csv {FIT} --out out.parquet")
-    found = parquet.read_table("out.parquet").slice(0, 3).to_pydict()
-    typed = {"count": [3, None, -4], "size": [1.5, None, 2000], "flag": [True, False, None]}
-    assert {name: found[name] for name in more} == more | typed
-    assert (found["cat"], found["code"][0]) == (TABLE.cat[:3].tolist(), "0000")
-
-
-def test_parquet_keeps_its_index_and_every_type(fix):
-    frame = TABLE.assign(
-        day=pd.Timestamp("2024-01-02", tz="UTC"), kind=pd.Categorical(NAMES[Y]), whole=2.0
-    )
-    for index in (np.arange(900)[::-1] * 2, pd.RangeIndex(100, 1000)):
-        table = pa.table(frame.set_axis(index))
-        table = table.append_column(
-            "long", pa.array([list(range(1200))] + [[n] for n in range(899)])
-        )
-        table = table.append_column(
-            "map", pa.array([[("k", 1)], None] * 450, pa.map_(pa.string(), pa.int8()))
-        )
-        parquet.write_table(table, "t.parquet")
-        for out in ("out.parquet", "out.csv"):
-            command(f"t.parquet {FIT} --out {out}")
-        assert parquet.read_table("out.parquet").drop_columns("corrected") == parquet.read_table(
-            "t.parquet"
-        )
-        text = pd.read_csv("out.csv", index_col=0)
-        assert text.index.tolist() == pd.read_parquet("out.parquet").index.tolist() == list(index)
-        first = text.iloc[0]
-        assert (json.loads(first.long), first["map"], text.whole.dtype) == (
-            [*range(1200)],
-            '{"k": 1}',
-            float,
-        )
-
-
-def test_json_keeps_its_values(fix):
-    extras = [{"id": 2**60 + 1, "tags": ["a"], "meta": {"a": 1}}, {"tags": [], "meta": {"b": "x"}}]
-    rows = [row | extras[n % 2] for n, row in enumerate(TABLE.to_dict("records"))]
-    Path("t.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    command(f"t.jsonl {FIT} --out out.parquet")
-    found = parquet.read_table("out.parquet").slice(0, 2).to_pydict()
-    assert (found["id"], found["tags"]) == ([2**60 + 1, None], [["a"], []])
-    assert list(map(json.loads, found["meta"])) == [{"a": 1}, {"b": "x"}]
 
 
 def people(n, seed, prior=(0.2, 0.5)):

@@ -12,6 +12,8 @@ from pyarrow import parquet
 from scipy.special import expit, log_softmax, softmax
 
 from fwba_jax import Correction, _cli, audit_predictions
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.scores import class_in_name
 from tests.helpers import refusal
 
 RNG = np.random.default_rng(1)
@@ -313,3 +315,48 @@ def test_the_command_that_an_audit_recommends_runs(capsys):
     fixed = pd.read_csv("fixed.csv")
     shares = fixed.groupby("corrected").w.sum() / fixed.w.sum()
     np.testing.assert_allclose(shares, [1 / 6, 1 / 3] * 2, atol=0.015)
+
+
+def test_the_recommended_command_names_npy_files_by_their_paths(audit):
+    group = np.arange(400) // 200
+    arrays = {"y": IS_ONE, "p": CHANCE ** (6 - 5.7 * group), "w": 1 + Y, "u": np.arange(400) // 2}
+    Path("other").mkdir()
+    for name, array in (arrays | {"g": group, "other/w": Y // 2}).items():
+        np.save(name, array)
+    flags = "--target y.npy --scores p.npy --weights w.npy --unit u.npy --group g.npy other/w.npy"
+    line = audit(f"{save(BINARY)} {flags}")["fixes"][-1]["command"]
+    assert flags in line
+    _cli.main(shlex.split(line)[1:])
+    assert pd.read_csv("fixed.csv").corrected[:200].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_every_cell_counts_in_telling_percentages(audit, capsys):
+    cells = [""] * 20 + ["0"] + [f"{chance:.2%}" for chance in CHANCE[21:]]
+    line = "--target label --scores p --kind probabilities"
+    right = np.append(IS_ONE[20] == 0, (CHANCE[21:] > 0.5) == IS_ONE[21:])
+    assert audit(f"{save(BINARY.assign(p=cells))} {line}")["accuracy"] == right.mean()
+    mixed = save(BINARY.assign(p=[*cells[:-1], "0.9"]))
+    assert "row 400 has '0.9'" in refusal(capsys, audit, f"{mixed} {line}")
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "own"),
+    [
+        ("p_spam P(spam) spam_score spam_v2 spam_vs_ham p_not_ham", ["ham", "spam"], "spam"),
+        ("p_not_spam non-spam_score", ["ham", "spam"], "ham"),
+        ("p_not_spam not_spam_score", ["not_spam", "spam"], "not_spam"),
+        ("0 p0 0_prob P(y=0) proba_0.0 xgb_class_0 prob0_fold_1 p_false", [0, 1], 0),
+        ("prob1 xgb_1 fold0_p1", [0, 1], 1),
+        ("fold0_prob score_v0 score_v1.0 seed_0 model1_score score_0.5", [0, 1], None),
+        ("p_-1", [-1, 1], -1),
+        ("p_e", ["e", "p"], "e"),
+    ],
+)
+def test_the_class_in_a_lone_columns_name(names, classes, own):
+    assert {class_in_name(name, (), classes) for name in names.split()} == {own}
+
+
+@pytest.mark.parametrize(("name", "classes"), [("xgb_0", [0, 1]), ("a_b_score", ["a", "b"])])
+def test_a_name_that_leaves_its_class_in_doubt_is_refused(name, classes):
+    with pytest.raises(Mistake, match="--classes"):
+        class_in_name(name, (), classes)
