@@ -26,11 +26,7 @@ from fwba_jax._io.values import numeric_columns
 _COLUMNS_AT_ONCE = 64
 _WORD = re.compile(r"\d+(?:\.\d+)*[^\W\d_]*|[^\W\d_]+")
 _NEGATIONS = ("not", "non", "no")
-# After the first words a number is a class, as in prob1. After the second it counts something else.
-_BEFORE_A_CLASS = re.compile(
-    r"|[cpsy]|pr|is|of|for|eq|cls|not|non|no|target|out(put|come)?|.*(prob|pred|conf).*"
-    r"|.*(score|logit|class|label|loss|odds|chance|likelihood|posterior|softmax|sigmoid)(e?s)?"
-)
+# In a column's name, a number after one of these words is not a class.
 _BEFORE_A_COUNT = re.compile(
     r"v|ver|version|k?fold|cv|split|run|seed|model|epoch|step|iter|round|trial|rep|exp|top|\d.*"
 )
@@ -155,24 +151,17 @@ def class_in_name(name: str, given: Sequence[str], classes: Sequence[Any]) -> An
             continue
         if is_number and _BEFORE_A_COUNT.fullmatch(before):
             continue
-        # The last class is the default, so a doubt about it changes nothing.
-        if is_number and not _BEFORE_A_CLASS.fullmatch(before) and label != classes[-1]:
-            raise _in_doubt(name, f"{text} may be a class, or a number such as a version")
         if before in _NEGATIONS:
             label = next((other for other in classes if other != label), None)
         if (start, text) in endings:
             return label
         found.append(label)
     if len(set(found)) > 1:
-        raise _in_doubt(name, "both classes appear")
+        raise Mistake(
+            f"Which class does the column {name!r} score? Both appear in its name. Rename it "
+            "p_CLASS; or for --scores, give both classes with --classes, the column's own last."
+        )
     return found[0] if found else None
-
-
-def _in_doubt(name: str, reason: str) -> Mistake:
-    return Mistake(
-        f"Which class does the column {name!r} score? In its name, {reason}. Rename it p_CLASS; "
-        "or for --scores, give both classes with --classes, the column's own last."
-    )
 
 
 def _unpacked(name: str, column: Column, layout: Layout) -> ScoreColumns | None:

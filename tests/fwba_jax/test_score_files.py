@@ -356,7 +356,7 @@ def test_the_class_in_a_lone_columns_name(names, classes, own):
     assert {class_in_name(name, (), classes) for name in names.split()} == {own}
 
 
-@pytest.mark.parametrize(("name", "classes"), [("xgb_0", [0, 1]), ("a_b_score", ["a", "b"])])
-def test_a_name_that_leaves_its_class_in_doubt_is_refused(name, classes):
+def test_a_name_that_holds_both_classes_is_refused():
+    assert class_in_name("xgb_0", (), [0, 1]) == 0
     with pytest.raises(Mistake, match="--classes"):
-        class_in_name(name, (), classes)
+        class_in_name("a_b_score", (), ["a", "b"])
