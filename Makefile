@@ -12,9 +12,9 @@ run: .venv/installed
 test: .venv/installed-all
 	$(BIN)/$(PYTEST) $(FLAGS)
 
-# What compiles nothing: the theory, the half that fixes models, and the released surface.
+# The half that fixes models, and the released names and flags.
 test-quick: .venv/installed-all
-	$(BIN)/$(PYTEST) -m quick $(FLAGS)
+	$(BIN)/$(PYTEST) tests/fixing tests/released/test_surface.py $(FLAGS)
 
 test-slow: .venv/installed-all
 	XLA_FLAGS= $(BIN)/$(PYTEST) -m slow $(FLAGS)

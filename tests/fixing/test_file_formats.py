@@ -14,7 +14,7 @@ from fwba_jax._io.cells import from_values
 from fwba_jax._io.features import features
 from fwba_jax._io.options import MISSING, Columns
 from fwba_jax._io.values import numeric_columns
-from tests.fwba_jax.small_table import CLEAN, COLUMNS, TABLE, figures
+from tests.fixing.small_table import CLEAN, COLUMNS, TABLE, figures
 from tests.helpers import refusal
 
 SPELLINGS = {

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from fwba_jax import Correction
-from tests.fwba_jax.animal_scores import (
+from tests.fixing.animal_scores import (
     LOGITS,
     NAMES,
     SCORES,

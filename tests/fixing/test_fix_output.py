@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from fwba_jax import Correction
 from fwba_jax._correction.table import outputs
-from tests.fwba_jax.animal_scores import (
+from tests.fixing.animal_scores import (
     NAMES,
     SCORES,
     TABLE,

@@ -14,7 +14,7 @@ from benchmarks._planted import CAUSES, plant
 from fwba_jax import audit, audit_predictions
 from fwba_jax._audit.quiet import without_warnings
 from fwba_jax._audit.user_model import UnwrappedModel
-from tests.fwba_jax.normal_rows import draw
+from tests.fixing.normal_rows import draw
 
 
 def rows(prior, n, run, strong=4):

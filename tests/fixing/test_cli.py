@@ -9,7 +9,7 @@ from scipy import io, sparse
 
 import theory
 from fwba_jax import _cli, sample
-from tests.fwba_jax.small_table import CLEAN, COLUMNS, TABLE, X, Y
+from tests.fixing.small_table import CLEAN, COLUMNS, TABLE, X, Y
 from tests.helpers import refusal, typed
 
 

@@ -21,7 +21,7 @@ from fwba_jax._audit.groups import groupings
 from fwba_jax._audit.intervals import difference_interval, p_value
 from fwba_jax._audit.tally import Tally, significant_biases
 from fwba_jax.metrics import directional_bias_amplification
-from tests.fwba_jax.normal_rows import draw
+from tests.fixing.normal_rows import draw
 from tests.helpers import PenalizedIntercept
 
 
