@@ -13,7 +13,10 @@ Panel = tuple[Sequence[Bar], str, float]  # the bars, the axis's title, and a fa
 
 
 def plot(panels: Sequence[Panel]) -> bytes:
-    """Draw bar charts side by side, as PNG. Only the rows longest in the first chart are shown."""
+    """Draw horizontal bar charts with shared row names side by side, and return them as PNG.
+
+    If there are many rows, only those with the longest bars in the first chart are shown.
+    """
     shown = np.sort(np.argsort([-abs(value) for _, value, _ in panels[0][0]])[:_MOST_BARS])
 
     def draw() -> Figure:

@@ -36,7 +36,10 @@ def _column(kind: str, name: str, allowed: list[str], listed: list[str]) -> str:
 
 
 def other_axes(summary: pd.DataFrame, shown: list[str]) -> list[str]:
-    """Name a summary's varying parameters, except those `shown` and those implied by the others."""
+    """List the parameters, beyond those `shown`, that a plot needs to tell its results apart.
+
+    Parameters that are constant in `summary`, or follow from the others, are left out.
+    """
     others = [axis for axis in varying_axes(summary) if axis not in shown]
     # A parameter that follows only from the one on the x axis still separates two curves.
     given = shown[1:] if shown and shown[0] in axes_of(summary) else shown

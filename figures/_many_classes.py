@@ -39,9 +39,10 @@ def draw(summary: pd.DataFrame) -> Figure:
 
 
 def _comparable(classes: pd.DataFrame, x: str) -> pd.DataFrame:
-    """Select the rows of the most classes that differ only in `x`; all rows if no two do.
+    """Select the results of the largest set of classes that differ only in the property `x`.
 
-    `x` is "weak" (a class's number of noisy features) or "percent" (its share of the data).
+    `x` is "weak" (a class's number of noisy features) or "percent" (its share of the data). If no
+    two classes are so alike, all rows are returned.
     """
     other = classes[_PANELS[x]]
     rows = classes[other == other.mode().iloc[0]]

@@ -33,7 +33,7 @@ def redraw(
     labels: Mapping[Any, str] | None = None,
     out: File | Sequence[File] | None = None,
 ) -> Figure:
-    """Draw results, write the figure or a table of them, and return the figure.
+    """Plot an experiment's saved results, write the figure or a table, and return the figure.
 
     One folder gets its experiment's own figure, unless `x`, `y`, `series`, `log` or `labels` is
     given. Anything else is drawn as a sweep.

@@ -162,7 +162,7 @@ def curves(
 def dots(
     ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, unit: float = 100, **style: Any
 ) -> None:
-    """Draw the means of `y` horizontally, at the heights `places`, with 95% intervals."""
+    """Plot a table's column `y` as dots with horizontal 95% error bars, at the heights `places`."""
     style.setdefault("fmt", "o")
     ax.errorbar(unit * table[y], places, xerr=unit * _reach(table, y), color=color, **style)
 

@@ -17,7 +17,10 @@ NEVER = -1e30  # the intercept of a class that a training set lacks, so that it 
 
 
 class _Labeled:
-    """A classifier whose `classes` lists its labels, or is None for False and True."""
+    """A mixin that gives a classifier scikit-learn's `classes_` attribute, from its `classes`.
+
+    `classes` lists the labels, or is None for False and True.
+    """
 
     classes: np.ndarray | None
 

@@ -167,7 +167,7 @@ class Claims(Experiment):
 
     @cached_property
     def _studies(self) -> list[tuple[str, Experiment]]:
-        """The experiments that test the claims, each under the name by which checks select it."""
+        """List the experiments to run to test the paper's claims, as (name, experiment) pairs."""
         mitigated = RealData(
             datasets=self.datasets, mitigation=PAPERS_MITIGATIONS, data_dir=self.data_dir
         )

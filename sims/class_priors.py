@@ -80,7 +80,7 @@ class ClassPriors(ImageExperiment):
         return self._counts(prior, train, self.train_rows), self._counts(prior, test, len(test))
 
     def _counts(self, prior: str, labels: np.ndarray, most: int) -> np.ndarray:
-        """Count each class's images in the largest sample, of at most `most`, with this prior."""
+        """Count the images to draw per class to match the class `prior`, up to `most` in all."""
         available = np.bincount(labels, minlength=len(self.images.classes))
         weights = np.array(self.shares) if self.shares else (available > 0).astype(float)
         if len(weights) != len(available):

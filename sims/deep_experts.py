@@ -140,7 +140,10 @@ class _Trial:
     seed: int
 
     def predict(self, layer: str, mitigation: str) -> tuple[np.ndarray, dict[str, float]]:
-        """Mitigate the network at `layer`; return its test predictions and share of units kept."""
+        """Apply a bias mitigation at the network's `layer`, and predict the test images' classes.
+
+        Also returns the share of that layer's units that the mitigation kept.
+        """
         if mitigation in ("l1", "debiased", "threshold"):
             coef, intercept = self._new_last_layer(mitigation)
             scores = self._cut("dense").activations(self.data.x_test) @ coef + intercept
@@ -155,7 +158,7 @@ class _Trial:
 
     @cached_property
     def _cut(self) -> Callable[[str], "fwba_jax.networks.Cut"]:
-        """`network.cut`, cached, since each new `Cut` is compiled anew."""
+        """A function that splits the network at a named layer, cached so as not to recompile."""
         return cache(self.network.cut)
 
     def _new_last_layer(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:

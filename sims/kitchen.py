@@ -170,7 +170,10 @@ class Kitchen(Sweep, DataFlags):
 
     @cached_property
     def _images(self) -> "list[Dataset] | str":
-        """Two Fashion-MNIST pairs (to classify, and to blend in), or text on how to get them."""
+        """Load two Fashion-MNIST class pairs: one to classify, one to overlay as a group's mark.
+
+        If the data is missing, return a message on how to get it.
+        """
         first = self.read_or_explain(fwba_jax.datasets.load, _IMAGES)
         return (
             first if isinstance(first, str) else [first, self.read(fwba_jax.datasets.load, _MARKS)]
@@ -178,10 +181,11 @@ class Kitchen(Sweep, DataFlags):
 
     @cached_property
     def _resampled(self) -> dict[tuple[str, float | None], Any]:
-        """The image distributions, keyed by the part of the experiment and the blending weight.
+        """Build distributions of images overlaid with a mark that shows their protected group.
 
-        The parts "class alone" and "group alone" measure how well each of the two can be predicted,
-        so there the class and the group are independent.
+        They are keyed by the part of the experiment and the mark's blending weight. The parts
+        "class alone" and "group alone" measure how well each of the two can be predicted, so there
+        the class and the group are independent.
         """
         from fwba_jax.distributions import Resampled
         from sims._data.marked_images import mark_images
@@ -199,7 +203,10 @@ class Kitchen(Sweep, DataFlags):
 
 
 def _image_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """Tabulate, per blending weight, the amplification and the accuracy on class and on group."""
+    """Tabulate bias amplification and accuracy by how visible the group's mark is in the images.
+
+    `blend` is the mark's weight. The accuracies are of predicting the class, and the group.
+    """
     marked = summary[summary["group"].isin(["marked"])]
     table = marked[["blend", "amplification", "amplification_se"]].astype(float)
     for target in ("class", "group"):

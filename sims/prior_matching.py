@@ -111,7 +111,7 @@ class PriorMatching(Experiment, DataFlags):
 
     @cached_property
     def _loaded(self) -> dict[str, Any]:
-        """The data for each name in `cases`, or, if it is missing, a message on how to get it."""
+        """Load the requested data sets by name; a missing one gives a message on how to get it."""
         from sims._data import tables
 
         def images(**where: Any) -> ClassPriors:

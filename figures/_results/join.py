@@ -193,10 +193,10 @@ def _entry(cell: _Cell, name: str) -> Any:
 
 
 def _earlier_release(record: Record) -> int | None:
-    """Return a results folder's format number, if an earlier release made it without user code.
+    """Identify the earlier release that wrote a results folder, by the folder's format number.
 
-    Otherwise return None. Each format was written by one release, so the number tells which
-    versions of the built-in methods ran.
+    Return None if this release or a user's code made it. Each format was written by one release, so
+    the number tells which versions of the built-in methods ran.
     """
     ours = record["experiment"] == "asymmetry_sweep" or record.get("figure") != "sweep"
     methods = str([record["config"].get(name) for name in ("rule", "mitigation")])

@@ -11,7 +11,7 @@ _SHARE = re.compile(r"((bayes|predicted|reported)_)?((abs_)?bias|accuracy|share|
 
 
 def as_grid(columns: Any, cells: int) -> pd.DataFrame:
-    """Tabulate the parameters of `cells` settings, keeping integers whole beside missing values."""
+    """Build a data frame of `cells` rows from `columns`; integers stay integers beside blanks."""
     with np.errstate(invalid="ignore"):  # pandas 2 tries every float as an integer
         return pd.DataFrame(columns, range(cells)).convert_dtypes()
 

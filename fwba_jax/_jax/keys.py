@@ -38,7 +38,10 @@ def run_keys(seed: int | list[int], runs: Iterable[int]) -> Keys:
 
 
 def _spawn_states(pool: np.ndarray, runs: np.ndarray, words: int) -> np.ndarray:
-    """Vectorize `SeedSequence(seed, spawn_key=(run,)).generate_state`, which is slow in a loop."""
+    """Compute NumPy's seed words for many runs' random generators at once, as a loop is slow.
+
+    Each row equals `SeedSequence(seed, spawn_key=(run,)).generate_state(words)`.
+    """
 
     def hashed(values: np.ndarray, start: int, factor: int, steps: range) -> np.ndarray:
         keys = np.array([start * factor**step % 2**32 for step in steps], np.uint32)

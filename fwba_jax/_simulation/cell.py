@@ -54,7 +54,10 @@ class Cell:
         check_count(f"At n = {self.n}, a step to save at", self.step, most=min(steps, 2**31 - 1))
 
     def split(self, by: str | None) -> list["Cell"]:
-        """Copy this sweep setting for each class (by="class"), or group and class ("group")."""
+        """Copy this simulation setting so that each copy reports the metrics of one class.
+
+        That is with by="class". With by="group" there is a copy for each protected group and class.
+        """
         if by is None:
             return [self]
         look_up("way to split runs, by", by, dict.fromkeys(["class", "group"]))
@@ -73,7 +76,7 @@ class Cell:
 
     @property
     def _training(self) -> Hashable:
-        """A key for the model to be trained: all of these settings except `label` and `group`."""
+        """A hashable key that is equal for two simulation settings if they train the same model."""
         try:
             hash(mitigation := self.mitigation)
         except TypeError:  # a user's value need not be hashable

@@ -64,9 +64,9 @@ class Family:
         return ["reduced-" * self.reduced + trainer_of(c.rule).name for c in self.cells.values()]
 
     def made_by(self, index: int) -> tuple[Any, ...]:
-        """The values that, with the seed, determine the results of the sweep's setting `index`.
+        """Return the cache key for the saved runs of the parameter setting numbered `index`.
 
-        Saved runs are keyed by them.
+        It holds the distribution, training size, rule and whatever else but the seed affects them.
         """
         cell = self.cells[index]
         source = self.source if self.reduced else cell._source
@@ -94,7 +94,10 @@ class Family:
 
     @cached_property
     def _trainings(self) -> tuple[list[Cell], np.ndarray]:
-        """The settings that need a model of their own, and for every setting, its model's index."""
+        """Deduplicate parameter settings that train the same model.
+
+        Returns one setting for each distinct model, and the index of every setting's model.
+        """
         keys = [cell._training for cell in self.cells.values()]
         distinct = dict(zip(keys, self.cells.values(), strict=True))
         index_of = {key: index for index, key in enumerate(distinct)}
@@ -102,7 +105,7 @@ class Family:
 
     @cached_property
     def _places(self) -> dict[Any, list[int]]:
-        """Map each (group, class) index pair to the positions of the settings that report on it."""
+        """Group the parameter settings' positions by the protected group and class they measure."""
         places = defaultdict(list)
         for position, cell in enumerate(self.cells.values()):
             places[cell._place].append(position)

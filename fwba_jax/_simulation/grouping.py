@@ -17,14 +17,17 @@ _MOST_WIDTHS, _DRAW_WORK = 32, 2.5
 
 
 class SameSample(NamedTuple):
-    """A sweep's settings (cells), by index, that share a distribution and n, and so their rows."""
+    """Parameter settings that share a distribution and training size, and so one training set."""
 
     source: Distribution
     n: int
     cells: dict[int, Cell]
 
     def trainings(self) -> list[Cell]:
-        """List one setting for each model to train: `step`, `label` and `group` need no new one."""
+        """List one parameter setting for each model that must be trained on this training set.
+
+        Settings that differ only in the step, class or group that they measure share a model.
+        """
         along = {cell.rule: cell for cell in self.cells.values() if cell.step is not None}
         at_end = {
             index if cell.label is None and cell.group is None else cell._training: cell
@@ -55,9 +58,9 @@ def group(cells: Mapping[int, Cell], *, may_reduce: bool) -> Iterator[tuple[Nest
 
 
 def _nests(samples: list[SameSample]) -> list[Nest]:
-    """Group samples into lists in which each is the first columns of the list's first sample.
+    """Group training sets so that each is the first columns of its group's widest one.
 
-    Each sample, widest first, joins the first such list that has room.
+    One random draw then serves a whole group. Each set, widest first, joins the first with room.
     """
     nests: list[Nest] = []
     homes: dict[Hashable, list[tuple[Nest, int]]] = defaultdict(list)
@@ -78,9 +81,9 @@ def _nests(samples: list[SameSample]) -> list[Nest]:
 
 
 def _reduction(nest: Nest) -> Distribution | None:
-    """Return a stand-in with fewer features for the distribution of `nest`'s widest sample.
+    """Return an equivalent distribution with fewer features for `nest`'s widest training set.
 
-    None unless all its rules and mitigations commute with rotations, and the work is halved.
+    None unless its learning rules and mitigations commute with rotations, and the work is halved.
     """
     cells, source, nested = nest[0].trainings(), nest[0].source, len(nest) > 1
     steps = [step for cell in cells for step in (cell.rule, cell.mitigation)]
@@ -94,7 +97,7 @@ def _reduction(nest: Nest) -> Distribution | None:
 
 
 def _work(cell: Cell, *, nested: bool) -> float:
-    """The nominal cost of training one setting's model, for each entry of its training matrix."""
+    """Estimate the relative cost of training the model that `cell` describes, per entry of X."""
     rule, kind = cell.rule, type(cell.mitigation)
     fits = {Unmitigated: 1, Centered: 2}.get(kind, cell.mitigation.fits)  # users declare their own
     if not isinstance(rule, Descent):

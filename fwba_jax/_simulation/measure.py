@@ -60,7 +60,10 @@ def measure(
 
 
 def _by_group(models: Any) -> list[tuple[Any, Any]]:
-    """List (protected group, models) pairs: one a group if offsets differ, else one for all."""
+    """Split classifiers with an intercept per protected group into (group index, models) pairs.
+
+    Other classifiers give a single pair, whose index selects every group.
+    """
     if isinstance(models, GroupedLinearModel):
         return [(group, models._for_group(group)) for group in range(len(models.groups))]
     return [(slice(None), models)]

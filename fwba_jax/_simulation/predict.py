@@ -28,7 +28,7 @@ _NEEDS_A_LABEL = (
 
 
 class _Prediction(NamedTuple):
-    """A predicted confusion table and each output's intercept; or why there is none."""
+    """Theory's prediction of a classifier's confusion table and intercepts, or why it has none."""
 
     table: Any = None
     intercepts: Any = None
@@ -36,12 +36,13 @@ class _Prediction(NamedTuple):
 
 
 def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
-    """A row for each cell, without training. Cells of one rule and n are solved together.
+    """Predict a classifier's bias and accuracy from theory, without training it.
 
-    The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`, `predicted_accuracy` and, for
-    gradient rules, `predicted_intercept`; all of the cell's `label` and `group`. What is not known
-    is NaN, and `why_not` says why. With `slow=False`, predictions that would take over about two
-    seconds are left out, and their `why_not` starts with "Skipped".
+    The table has a row for each cell (parameter setting). Cells of one rule and n are solved
+    together. The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`, `predicted_accuracy`
+    and, for gradient rules, `predicted_intercept`; all of the cell's `label` and `group`. What is
+    not known is NaN, and `why_not` says why. With `slow=False`, predictions that would take over
+    about two seconds are left out, and their `why_not` starts with "Skipped".
 
     >>> table = predict([Cell(theory.synthetic(), 100, rule) for rule in ("sgd", "svm")])
     >>> table.predicted_bias.round(2).tolist(), table.why_not[1]
@@ -109,7 +110,7 @@ def _optimum(source: Any, distribution: Any) -> Any:
 
 
 def _read(cell: Cell, table: Any) -> tuple[float, float]:
-    """Read from a confusion table the bias and accuracy of the class and group of `cell`."""
+    """Compute bias and accuracy from a confusion table, for the class and group `cell` names."""
     if table is None:
         return np.nan, np.nan
     measures = read_table(table, *cell._place)

@@ -17,14 +17,17 @@ from fwba_jax.rules import _Estimator
 
 
 class Fitted(NamedTuple):
-    """A batch of trained models. `lanes` maps a sweep setting's position to its column of them."""
+    """Trained models, by run and column; `lanes` gives each parameter setting's column."""
 
     models: Models
     lanes: dict[int, int]
 
 
 def train(batch: Batch, cells: Sequence[Cell], widths: Sequence[int]) -> Iterator[Fitted]:
-    """Yield the trained models of each sweep setting `cells[i]`, on `widths[i]` first features."""
+    """Train and yield classifiers for each parameter setting, on `batch`'s training sets.
+
+    The setting `cells[i]` uses only the first `widths[i]` features.
+    """
     by_rule: dict[Any, list[int]] = defaultdict(list)
     for place, cell in enumerate(cells):
         by_rule[cell.rule, cell.step is None].append(place)

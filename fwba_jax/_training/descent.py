@@ -68,9 +68,9 @@ def _used_rows_first(use: np.ndarray) -> np.ndarray:
 
 
 def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:
-    """Coefficients that give averaged SGD's mean over steps t/2 to t, for each t in `stops`.
+    """Compute weights that combine SGD's per-interval average models into longer averages.
 
-    They apply to its means between consecutive step numbers in `marks`.
+    The intervals end at the steps `marks`. For each t in `stops`, the average is of steps t/2 to t.
     """
     inside = (stops[:, None] // 2 < marks) & (marks <= stops[:, None])
     lengths = inside * np.diff(marks, prepend=0)

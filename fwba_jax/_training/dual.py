@@ -32,7 +32,10 @@ def svm(
     reach = _RELAXATION / (diagonal + stiffness)
 
     def next_move(state: Any) -> Any:
-        """Update the next dual variable that moves. At b = `wanted_b[i]`, row i has margin 1."""
+        """Take one SVM coordinate descent step, on the next dual variable that is not optimal.
+
+        `wanted_b[i]` is the intercept at which row i would have margin 1.
+        """
         a, wanted_b, current_b, first = state
 
         def look(seen: Any) -> Any:

@@ -41,7 +41,7 @@ class Batch:
 
 
 class Fits(NamedTuple):
-    """A request to train: for each run, one model on each subset of its rows that `use` marks."""
+    """The data and options for training a batch of models, one for each run and subset of rows."""
 
     X: Float[Any, "runs n d"]
     y: Any  # each row's class code
@@ -56,7 +56,10 @@ class Fits(NamedTuple):
     once: bool = False  # whether no more of this shape will follow, so compiling would not pay
 
     def rows(self, run: int, fit: int) -> "TrainingSet":
-        """One fit's training set, shifted and rescaled by `frames`, without zero-weight rows."""
+        """Return one model's training rows and labels, after any shift and rescaling of features.
+
+        Rows of zero weight are left out.
+        """
         use = self.use[run, fit] & (self.weights is None or self.weights[run] > 0)
         use = slice(None) if use.all() else use
         X = self.frames[run, fit].transform(self.X[run, use]) if self.frames else self.X[run, use]

@@ -140,7 +140,10 @@ def wrap_model(model: Any, X: np.ndarray, classes: int, maker: str) -> LinearMod
 
 
 def _from_weights(coef: Any, intercept: Any, present: Any, X: Any, classes: int) -> Any:
-    """Build a model of all `classes` from weights for those `present`; None if shapes differ."""
+    """Build a `LinearModel` from an estimator's coefficients; None if their shapes are wrong.
+
+    `present` lists the classes that the estimator saw. The model never predicts the others.
+    """
     coef = np.asarray(coef.toarray() if sparse.issparse(coef) else coef) + 0.0
     present = np.arange(classes) if present is None or classes == 2 else np.asarray(present)
     rows = () if len(present) == 2 else (len(present),)
@@ -171,7 +174,10 @@ def _as_linear(model: Classifier, X: np.ndarray, classes: int) -> LinearModel | 
 
 
 def _near_boundaries(model: LinearModel, X: np.ndarray) -> np.ndarray:
-    """The rows `X`, and points just on each side of the boundary between their two best classes."""
+    """Return the rows `X`, and for each a point on either side of `model`'s decision boundary.
+
+    The points lie very near the boundary between the row's two highest-scoring classes.
+    """
     leads, normals = model.decision_function(X), model.coef[None]
     if model._many:
         second, first = np.argsort(leads, axis=1)[:, -2:].T

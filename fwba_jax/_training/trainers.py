@@ -15,7 +15,9 @@ Widths = tuple[int, ...]
 
 
 class Trainer(ABC):
-    """An algorithm that carries out a learning `rule`. `name` is `simulate`'s `path` column.
+    """Base class of the algorithms that fit classifiers by a learning `rule`, such as SGD.
+
+    `name` is reported in `simulate`'s `path` column.
 
     Attributes:
         draws_inside: Whether `train_nested` draws the rows inside its compiled program.

@@ -39,7 +39,7 @@ class WeightedRows(NamedTuple):
 
 
 class Data(ABC):
-    """Base class of the public distributions. `_source` is the `Distribution` that draws rows."""
+    """Base class of the data distributions that users construct; `_source` draws their rows."""
 
     _source: Any
 
@@ -88,7 +88,10 @@ class Distribution(ABC):
         return None
 
     def test_size(self, n: int) -> int:
-        """How many test rows make test noise small beside the spread of runs on `n` rows."""
+        """Choose a test set size whose sampling error is small beside the variation between runs.
+
+        `n` is the size of each run's training set.
+        """
         return max(20 * n, 2000 * isqrt(n))
 
     def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
@@ -125,7 +128,7 @@ class Distribution(ABC):
             yield self._weighted(make(own.of(slice(first, first + at_once))), parts * _ROWS_A_PART)
 
     def _weighted(self, drawn: Samples, total: int) -> WeightedRows:
-        """Turn drawn samples into part of a test set that has `total` rows in all."""
+        """Turn sampled rows into test rows of weight 1 / `total`, under their class and group."""
         X, y, groups = drawn
         return WeightedRows(X.reshape(y.size, -1), self._membership(y, groups) / total)
 
@@ -136,9 +139,10 @@ class Distribution(ABC):
         return in_class & (groups.ravel() == np.arange(len(self.group_names))[:, None, None])
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
-        """List the distributions obtained by keeping only this one's first features.
+        """List (key, most features) for the distributions that this one's first columns follow.
 
-        Each is a key and its greatest feature count. The last key is this distribution's own.
+        A sweep uses them to cut narrower samples from one wide draw. The last key is this one's
+        own.
         """
         return [(self, self.features)]
 
@@ -188,8 +192,9 @@ class Derived(Distribution):
 
 
 def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[Hashable, int]]:
-    """For each block of identical features, hash the distribution up to it and count the features.
+    """Compute keys that show when one distribution's features are the first columns of another's.
 
+    Each block of identical features gets a hash of the blocks up to it, and their feature count.
     `blocks` holds (count, parameters), and `start` the parameters that all blocks share. A block's
     hash omits its own count, so equal hashes show that one sample is another's first columns.
     """

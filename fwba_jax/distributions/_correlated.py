@@ -26,7 +26,9 @@ _MOST_FACTORS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Correlated(Data):
-    """The means and prior of `normals`, with correlated noise. Give `correlation` or `covariance`.
+    """A distribution of normal features that are correlated within each class.
+
+    The means and prior are those of `normals`. Give `correlation` or `covariance`.
 
     Args:
         correlation: Feature j belongs to factor j modulo `factors`. Within a class, two features of
@@ -73,7 +75,7 @@ class Correlated(Data):
 
 @dataclass(frozen=True)
 class Factored(Derived):
-    """Draws and evaluates normal features that are correlated through shared latent factors."""
+    """A distribution of normal features that are correlated through shared latent factors."""
 
     inner: Gaussian
     correlation: float
@@ -124,7 +126,7 @@ def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) 
 
 @dataclass(frozen=True, eq=False)
 class Covarying(Distribution):
-    """Draws and evaluates two normal classes that share a given `covariance` matrix."""
+    """A distribution of two multivariate normal classes that share a `covariance` matrix."""
 
     data: Gaussians
     covariance: Float[np.ndarray, "d d"]

@@ -38,9 +38,10 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Gaussian(Distribution):
-    """Draws and evaluates the normal features that `data` describes.
+    """Samples normal features, and computes linear classifiers' exact confusion tables on them.
 
-    With `rows`, they are rotated into fewer columns that suffice for a sample of that many rows.
+    `data` gives their means and variances. With `rows`, they are rotated into fewer columns that
+    suffice for a sample of that many rows.
     """
 
     data: Any

@@ -116,7 +116,7 @@ class Flipped(Derived):
         return (WeightedRows(scores, self._flip(shares)) for scores, shares in parts)
 
     def _flip(self, shares: np.ndarray) -> np.ndarray:
-        """Convert probabilities with a row for each clean label into ones by noisy label."""
+        """Convert probabilities indexed by true label into ones indexed by noisy label."""
         up, down = self.flips
         return np.array([[1 - up, down], [up, 1 - down]]) @ shares
 

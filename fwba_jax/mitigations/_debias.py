@@ -83,9 +83,10 @@ def add_group_offsets(
 def _fold_frames(
     X: Float[np.ndarray, "runs n d"], y: np.ndarray, trained_on: Subsets
 ) -> tuple[Float[np.ndarray, "runs fits d"], Float[np.ndarray, "runs fits d"]]:
-    """Compute each fold's midpoint of the class means and feature scales, from its training rows.
+    """Compute the centering and feature scaling for each cross-validation fold's training rows.
 
-    On wide data even a mean that includes the held-out rows leaks enough to misplace the threshold.
+    The center is the midpoint of the class means. On wide data even a mean that includes the
+    held-out rows leaks enough to misplace the threshold.
     """
     shares = (trained_on / np.maximum(trained_on.sum(axis=-1, keepdims=True), 1)).astype(X.dtype)
     midway = class_midpoint_weights(y[:, None], trained_on).astype(X.dtype)
@@ -111,7 +112,10 @@ def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs f
 
 
 def _matching_offsets(scores: Scores, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """For each run, find score offsets that predict each class as often as in `y`; else NaN."""
+    """Find offsets to add to class scores so that each class is predicted as often as in `y`.
+
+    There is a row of offsets for each run, which is NaN if they cannot be found.
+    """
     if scores.shape[1] == 1:
         return -balancing_threshold(scores[:, 0], y, scored)[:, None]
     offsets = np.full(scores.shape[:2], np.nan)

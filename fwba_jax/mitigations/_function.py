@@ -17,10 +17,11 @@ from fwba_jax.mitigations._task import Mitigation, Task
 
 @dataclass(frozen=True)
 class Function(Mitigation):
-    """Wraps a user's `function(train, X, y)`, which returns a classifier; `train` fits the rule.
+    """A bias mitigation written by the user as `function(train, X, y)`, returning a classifier.
 
-    A further parameter `rng` gets the run's random generator, and `sensitive_features` the rows'
-    protected groups, unless the parameter has a default other than None.
+    `train(X, y)` fits the learning rule. A further parameter `rng` gets the run's random generator,
+    and `sensitive_features` the rows' protected groups, unless the parameter has a default other
+    than None.
     """
 
     function: Callable[..., Any]
@@ -51,9 +52,9 @@ class Function(Mitigation):
 
 
 def _train(task: Task, run: int, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    """Fit the task's rule to `X`, `y`: the `train` that is passed to a user's mitigation function.
+    """Fit a classifier to `X`, `y` by the task's learning rule, for a user's mitigation function.
 
-    It returns a `LinearModel`, or the fitted estimator.
+    That function receives this one as `train`. It returns a `LinearModel`, or the fitted estimator.
     """
     X, y = as_rows(X), np.asarray(y)
     if X.ndim != 2 or not X.size or y.shape != (len(X),) or not are_codes(y, task.classes):

@@ -27,7 +27,7 @@ from fwba_jax.rules import Ridge, _Estimator
 
 @dataclass(frozen=True)
 class Unmitigated(Mitigation):
-    """No mitigation: the classifier that the rule gives."""
+    """The baseline with no bias mitigation: it returns the classifier as ordinarily trained."""
 
     name = "none"
     _saved_as = "Unmitigated"
@@ -115,7 +115,10 @@ class Debiased(_OfLinearModels):
 
 @dataclass(frozen=True)
 class DebiasedByGroup(Debiased):
-    """The "debiased" mitigation, plus an intercept for each protected group."""
+    """A bias mitigation that matches predicted class shares to true ones in each protected group.
+
+    It is the "debiased" mitigation, plus an intercept for each group.
+    """
 
     name = "debiased-by-group"
     _saved_as = "DebiasedByGroup"

@@ -57,7 +57,10 @@ class Mitigation(ABC):
 
     @abstractmethod
     def apply(self, task: "Task") -> Any:
-        """Return a classifier for each of the task's runs: a batch from `task`, or a list."""
+        """Train a bias-mitigated classifier on each of `task`'s training sets.
+
+        Return a batch of models, as `task.train` does, or a list.
+        """
 
     def _check(self, rule: Any, *, holds: bool = True) -> None:
         if not holds or not self.supports(rule):
@@ -122,9 +125,10 @@ class Task:
         _alphas: Float[np.ndarray, "runs fits"] | None = None,
         _frames: Frame | None = None,
     ) -> Any:
-        """Train the task's rule, or `rule`: a model for each run, or for each of its `subsets`.
+        """Train a classifier on each run's training set, or on each of its row `subsets`.
 
-        `sample_weight`, of shape (runs, n), multiplies each row's loss, as in scikit-learn.
+        `rule` replaces the task's learning rule. `sample_weight`, of shape (runs, n), multiplies
+        each row's loss, as in scikit-learn.
         """
         rule = self.rule if rule is None else _resolve(rule)
         weights = None if sample_weight is None else _row_weights(sample_weight, self.y.shape)
@@ -189,7 +193,7 @@ class Task:
         return held_out
 
     def _with_rows(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
-        """A task with one run's rule and random keys, but with the training set `X`, `y`."""
+        """Copy this training task for one run, keeping its rule and seed, with data `X`, `y`."""
         runs, classes = self._runs[run : run + 1], 2 if y.dtype == bool else self.classes
         task = Task(self.rule, X[None], y[None], classes=classes, seed=self._seed, runs=runs)
         task._shuffle, task._once = self._shuffle, True  # a function may ask for any shapes

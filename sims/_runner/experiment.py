@@ -36,7 +36,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Described:
-    """A job's function, with the values that determine the results of each parameter setting.
+    """Wraps a function that computes runs with a cache key for each parameter setting's results.
 
     A setting's saved runs are reused while `made_by(cell)` is unchanged; `cell` is the setting's
     number, and the seed is not among the values. Without this wrapper a job is identified by all
@@ -107,11 +107,17 @@ class Experiment(ABC):
         return []
 
     def _split(self, points: list[Point]) -> list[Point]:
-        """Expand parameter settings to one per summary row. A subclass may give one per class."""
+        """A hook to expand each parameter setting into several result rows, such as one per class.
+
+        By default it returns `points` unchanged.
+        """
         return points
 
     def _precompute(self) -> object:
-        """Compute, in a background thread during the runs, what `annotate` needs besides runs."""
+        """A hook for slow work, such as theory's predictions, done on a thread during training.
+
+        `annotate` uses the work later. By default it does nothing.
+        """
         return None
 
 

@@ -19,7 +19,7 @@ INCIDENTAL = {"incidental": True}
 
 
 class Allowed(partial[None]):
-    """A flag's validator with its limits bound: called with a name and a bad value, it raises."""
+    """A validator for a command-line flag: given the flag's name and a bad value, it raises."""
 
 
 Count = partial(Allowed, check_count)  # takes `least` and `most`

@@ -31,7 +31,7 @@ def adopt(
     compute: Compute,
     seed: int,
 ) -> None:
-    """Convert a results folder's format 1 files to the current format, and set them aside.
+    """Convert a results folder's runs from the old file format, and move the old files aside.
 
     Runs are kept only if they match the folder's runs.parquet and their parameter setting is in
     `unchanged`, or if recomputing the first few gives the same results.

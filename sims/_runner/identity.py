@@ -40,7 +40,7 @@ _BOOKKEEPING = re.compile(
 
 @dataclass
 class Identity:
-    """The hash of a value's code and data, with facts that were found while hashing it.
+    """A cache key: the hash of an object's code and data, and whether that hash can be trusted.
 
     Attributes:
         doubt: Why the digest cannot be trusted, if it cannot.

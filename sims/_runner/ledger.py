@@ -47,7 +47,7 @@ class Ledger:
         return self._tables[-1]
 
     def missing(self, jobs: list[Job], runs: range, wanted: Wanted) -> list[Chunk]:
-        """List the batches of `runs` that each job must still compute to supply the `wanted` runs.
+        """List the (job, range of run numbers) batches whose results are wanted but not yet stored.
 
         Batch boundaries are fixed, so a resumed experiment gives bit-identical results.
         """

@@ -62,7 +62,10 @@ class Adult:
 
     @cached_property
     def _features(self) -> tuple[np.ndarray, np.ndarray]:
-        """The training and test features, without sex: one-hot, or over the training maximum."""
+        """Encode the Adult census data's training and test rows as feature matrices, without sex.
+
+        Categories are one-hot, and numbers are divided by their maximum in the training rows.
+        """
         train, test = (
             pd.get_dummies(table.drop(columns=["income", "sex", "fnlwgt"]), dtype=float)
             for table in (self.train, self.test)

@@ -27,7 +27,7 @@ Methods = dict[str, Callable[[], np.ndarray]]
 
 
 class Trial(NamedTuple):
-    """One comparison of corrections: the test labels, each method's predictor, and the metric."""
+    """Test labels, the rival methods that predict them, and the metric that scores each method."""
 
     truth: np.ndarray
     methods: Methods
@@ -186,7 +186,7 @@ def _halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
 def _from_scores(
     logits: np.ndarray, unlabeled: np.ndarray, target: np.ndarray, y_train: Any = None
 ) -> Methods:
-    """Return, by name, the corrections that predict after adding an offset to each class's logit.
+    """Return, by name, functions that predict classes from `logits` corrected to a class prior.
 
     `target` is the wanted class prior, and `unlabeled` has other rows' logits, to fit the offsets.
     """
@@ -214,9 +214,10 @@ def _of_model(
     rng: np.random.Generator,
     **wrappers: Any,
 ) -> Trial:
-    """Fit a scikit-learn model, and set up a comparison of corrections toward the prior `target`.
+    """Fit a scikit-learn model, and return test labels and rival predictors to compare on them.
 
-    `wrappers` are further methods, as estimators to fit.
+    Each corrects the model's predicted class shares toward the prior `target`. `wrappers` are
+    further methods, as estimators to fit.
     """
     seen, measured = _halves(len(y_test), rng)
     logits = np.log(model.fit(X, y).predict_proba(X_test).astype(float) + 1e-300)

@@ -59,7 +59,10 @@ class Splits:
 
     @property
     def batch(self) -> int:
-        """How many splits to train at once: one if rows are grouped, since sizes then differ."""
+        """Choose how many train/test splits to fit at once: up to 10, as memory allows.
+
+        It is one if rows are grouped (as by patient), since the splits' sizes then differ.
+        """
         fitting = _BATCH_BYTES // (4 * np.prod(self.data.X.shape, dtype=int))
         return int(np.clip(fitting, 1, 10)) if self.data.groups is None else 1
 

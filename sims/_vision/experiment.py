@@ -85,9 +85,9 @@ class ImageExperiment(Experiment, DataFlags):
         return [" ".join(notes)]
 
     def identity(self, *methods: Any) -> tuple[Any, ...]:
-        """Return the values that identify saved runs, apart from the swept parameters.
+        """Return the part of an image experiment's cache key that all its parameter settings share.
 
-        They cover the data, the network's training and `methods`, the mitigations that are applied.
+        It covers the data, the network's training and `methods`, the mitigations that are applied.
         """
         from sims._vision import convnet
 
