@@ -27,7 +27,7 @@ def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
 
 
 def for_theory(distribution: Any) -> theory.Gaussians | theory.Mixture:
-    """The same distribution as a value that `theory` takes, or else `NoPrediction`."""
+    """Convert a data distribution to `Gaussians` or a `Mixture`, or raise `NoPrediction`."""
     if not hasattr(distribution, "_source"):
         return distribution
     inner = getattr(distribution, "distribution", None)
@@ -61,7 +61,10 @@ def _with_label_noise(clean: theory.Mixture, flips: tuple[float, float]) -> theo
 def descent_paths(
     rule: Any, distributions: Sequence[Any], n: int, steps: Sequence[int], *, slow: bool = True
 ) -> list[Path]:
-    """For each distribution, what theory predicts of a `Descent` after each number of `steps`."""
+    """Predict by theory a gradient descent `rule`'s confusion table after each number of `steps`.
+
+    Returns one series of tables for each data distribution, with `n` training rows.
+    """
     named = getattr(rule.loss, "__module__", "") == losses.__name__
     schedule = rule.learning_rate
     training = Training(

@@ -28,7 +28,10 @@ def from_scores(
 
 
 def from_rates(mixture: Mixture, rates: Floats) -> Floats:
-    """The confusion table, from `rates[..., component, class]`: how often each is predicted."""
+    """Build the confusion table P[group, true, predicted] from a mixture's prediction rates.
+
+    `rates[..., component, class]` is how often a row of that component is predicted as that class.
+    """
     cells = np.zeros((len(mixture.group_names), len(mixture.classes), len(mixture.shares)))
     cells[mixture._groups, mixture._labels, np.arange(len(mixture.shares))] = mixture._shares
     return cells @ rates[..., None, :, :]

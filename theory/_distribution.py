@@ -120,7 +120,7 @@ def _shifted(group: Group, origin: float) -> Group:
 
 
 def as_mixture(distribution: Gaussians | Mixture) -> Mixture:
-    """Either kind of distribution as a `Mixture`, of which `Gaussians` is the smallest case."""
+    """Convert two-class `Gaussians` to the equivalent `Mixture`; return a `Mixture` unchanged."""
     _check_kind(distribution)
     return distribution if isinstance(distribution, Mixture) else distribution._mixture
 

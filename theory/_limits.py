@@ -14,8 +14,9 @@ from theory._linear import Performance, from_confusion
 def wide_limit(
     distribution: Gaussians, n: int, *, growing: Collection[str] = ("weak", "opposed")
 ) -> Performance:
-    """The limit of the ridge fit with a penalized intercept as the `growing` groups widen.
+    """Predict ridge logistic regression's bias and accuracy in the limit of infinite features.
 
+    The feature blocks named in `growing` widen, and the intercept is penalized.
     They keep their proportions, and `n` stays fixed. The mean weights u then minimize
     |u|^2 + sum_y n p_y max(0, 1 - s_y u.mu_y)^2 / trace(Sigma), with s_y = -1 or 1. Class y is
     predicted as 1 always, never or half the time as u.mu_y is above, below or at 0.

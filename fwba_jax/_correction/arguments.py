@@ -147,7 +147,7 @@ def later_groups(groups: Any, group_scores: Any, names: list[Any], infers: bool)
 
 
 def aligned_weights(sample_weight: Any, rows: Any) -> ByRow:
-    """A weight for each of `rows`, whose index a pandas series of weights must share."""
+    """Check and return a sample weight per row. A pandas series must have the index of `rows`."""
     if isinstance(sample_weight, pd.Series):
         check_aligned(rows=rows, sample_weight=sample_weight)
     return as_weights(sample_weight, np.shape(rows)[0] if hasattr(rows, "shape") else len(rows))

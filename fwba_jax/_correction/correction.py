@@ -199,7 +199,7 @@ class Correction(LogitCorrection):
     def _of_labels(
         cls, parts: Sequence[Self], labels: Sequence[Any], kind: Kind, columns: Sequence[str]
     ) -> Self:
-        """Join a two-class correction for each label into one for several labels a row."""
+        """Combine binary corrections, one for each label, into a single multi-label correction."""
         by_caveat: dict[str, list[Any]] = {}
         for label, part in zip(labels, parts, strict=True):
             for caveat in part.caveats:

@@ -38,7 +38,7 @@ class Ranking:
         return keep
 
     def mass(self, alphas: Counts, betas: Counts) -> Float[np.ndarray, " k"]:
-        """The summed absolute influence that each (alpha, beta) pair keeps."""
+        """Sum the absolute influence of the alpha most positive and beta most negative features."""
         up, down = (
             np.cumulative_sum(np.abs(self.influence[side]), dtype=float, include_initial=True)
             for side in (self.positive, self.negative)
@@ -66,7 +66,7 @@ class Scorer:
         return np.bincount(codes, self.times, classes).astype(int)
 
     def budget(self, ranking: Ranking) -> tuple[int, int]:
-        """The search grid's limits: the most (alpha, beta) pairs, and values on one axis."""
+        """Limit the pruning search: the most pairs of feature counts, and values per count."""
         return self.pairs, self.pairs
 
     def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:

@@ -40,7 +40,7 @@ class Refinement(NamedTuple):
 
 
 def refine(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
-    """Fit the second stage of calibration, which estimating a class prior needs.
+    """Fit a recalibration under which each class's mean probability equals its share of labels.
 
     `chances` are the calibrated probabilities of labeled rows, and are overwritten.
     """

@@ -24,7 +24,7 @@ _MOST_STEPS = 500
 
 
 class Calibrated(NamedTuple):
-    """A `calibration` of the logits plus `offsets`, for classes that have the given `shares`."""
+    """A fitted map from logits plus `offsets` to class probabilities, under the prior `shares`."""
 
     calibration: Calibration
     offsets: ByClass
@@ -67,7 +67,10 @@ def histogram_cells(classes: int) -> int:
 
 
 def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: ByRow) -> Reference:
-    """Summarize the labeled rows that `calibrated` was fitted to, for estimating a prior later."""
+    """Compute labeled rows' class counts, per-class histograms of margins, and a recalibration.
+
+    They are kept to estimate the class prior of unlabeled rows, and to test for label shift.
+    """
     offsets, classes = calibrated.offsets, logits.shape[1]
     totals, cells = np.bincount(codes, weight, classes), histogram_cells(classes)
     edges = np.quantile(lead := leads(logits, offsets), _LEAD_QUANTILES)
@@ -166,7 +169,10 @@ def _variance(
 
 
 def _ties(lead: ByRow) -> float:
-    """How many rows share the average row's margin `lead`, itself included, in the first 5,000."""
+    """Measure ties in the margins `lead`: the mean number of rows that have a row's exact value.
+
+    Only the first 5,000 rows are used, and a row counts itself.
+    """
     counts = np.unique(lead[:5000], return_counts=True)[1]
     return float(counts @ counts / counts.sum())
 

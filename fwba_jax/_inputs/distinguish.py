@@ -49,7 +49,7 @@ def labels_or_positions(values: Sequence[Any]) -> list[str | int]:
 
 
 def _is_ours(value: Any) -> bool:
-    """Whether the value is plain data, or one of this library's with no code from elsewhere."""
+    """Whether a value is plain data, or an object of this library that holds no outside code."""
     if isinstance(value, tuple | list):
         return all(map(_is_ours, value))
     if str(getattr(value, "__module__", "")).startswith(("fwba_jax.", "theory.")):

@@ -26,7 +26,7 @@ _ROWS_TO_RANK, _CLASSES_TO_RANK = 4000, 30
 
 
 class Reading(NamedTuple):
-    """Scores that are ready for `as_logits`, their kind, and what was assumed about them.
+    """A model's checked scores, their kind (probabilities, logits, ...), and notes of assumptions.
 
     `top_label` says that they were the confidence in the predicted label, and have been converted.
     """

@@ -62,6 +62,6 @@ def class_codes(name: str, values: Any) -> Coded:
 
 
 def as_array(labels: Any) -> np.ndarray | None:
-    """Class labels as a model's `classes`: an array, or None if they are 0 and 1."""
+    """Convert a list of class labels to an array; return None if they are just 0 and 1."""
     alike = len(set(map(type, labels))) == 1
     return None if list(labels) == [0, 1] else np.array(labels, None if alike else object)

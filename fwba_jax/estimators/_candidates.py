@@ -23,7 +23,10 @@ Split = tuple[Subsets, Subsets]
 
 
 class Candidate(NamedTuple):
-    """One way to fit a classifier ("centered" or "threshold-only"): its fits and correction."""
+    """A classifier's cross-validation fits, and the class offsets fitted to their scores.
+
+    `method` is "centered" (fitted on centered features) or "threshold-only" (on raw ones).
+    """
 
     method: str
     crossed: CrossFit

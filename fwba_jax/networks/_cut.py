@@ -126,7 +126,7 @@ class Cut:
         return influence
 
     def _scores(self, units: np.ndarray, mask: Masks | None = None) -> np.ndarray:
-        """Apply `g` to masked activations. With two classes, class 0's column is zero."""
+        """Compute class scores from masked hidden units; with two classes, class 0's is zero."""
         count = units[0].shape[self._unit_axis]
         mask = np.ones(count, bool) if mask is None else np.asarray(mask)
         if mask.shape[-1:] != (count,):
@@ -148,7 +148,10 @@ class Cut:
 
 
 def _by_class(values: np.ndarray) -> np.ndarray:
-    """Arrange scores or influences as a row per class; for two, zeros and their difference."""
+    """Arrange scores or influences as a row per class.
+
+    With two classes, the first row is zero and the second is class 1's values less class 0's.
+    """
     values = np.atleast_2d(values)
     if len(values) > 2:
         return values

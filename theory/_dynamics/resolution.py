@@ -33,7 +33,10 @@ class Resolution(NamedTuple):
 def affordable(
     mixture: Mixture, training: Training, stops: np.ndarray, *, slow: bool
 ) -> list[Resolution]:
-    """Two to four ever finer settings for the solver, or `NoPrediction` if two cost too much."""
+    """Choose two to four ever finer time grids and sample sizes for solving SGD's equations.
+
+    Raises `NoPrediction` if even two would take too much time or memory.
+    """
     if (training.steps if training.optimizer else training.epochs) > MOST_SLICES:
         raise NoPrediction(
             f"The theory covers up to {MOST_SLICES:,} epochs; or with an optimizer or L1 penalty, "
@@ -56,7 +59,7 @@ def affordable(
 
 
 def _at_level(mixture: Mixture, training: Training, stops: np.ndarray, level: int) -> Resolution:
-    """The solver's settings at a `level` of accuracy: with a finer time grid and more samples."""
+    """Choose the time grid and sample sizes to solve SGD's equations; higher `level` is finer."""
     per_epoch = (
         training.epoch_steps if training.optimizer else max(4, 12 // training.epochs) << level
     )
@@ -72,7 +75,7 @@ def _at_level(mixture: Mixture, training: Training, stops: np.ndarray, level: in
 def _cost(
     blocks: Blocks, training: Training, outputs: int, level: Resolution
 ) -> tuple[float, float]:
-    """Estimate the seconds and bytes of one solution, from the problem's sizes alone."""
+    """Estimate the seconds and bytes needed to solve SGD's equations at the resolution `level`."""
     (count, components), slices = blocks.means.shape, len(level.slices.sizes)
     width, visits = slices * outputs, training.epochs * outputs
     size = max(16, level.rows // level.cohorts.usual)

@@ -47,7 +47,7 @@ class Cohorts(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, slices: Slices, usual: int, per_epoch: int) -> "Cohorts":
-        """Share out the cohorts of sampled rows among intervals of steps, by their sizes."""
+        """Assign groups of sampled training rows to intervals of SGD steps, by their length."""
         full, short = divmod(training.n, training.batch_size)
         ratio = short / training.batch_size * min(1, per_epoch / full)
         if full == 1 and not short:
@@ -77,7 +77,10 @@ class Rows:
         shape: tuple[int, int, int],
         rng: np.random.Generator,
     ) -> None:
-        """Set up the sample. `shape` counts outputs, rows per component and slice, and runs."""
+        """Draw the sample of training rows over which SGD's gradient is averaged.
+
+        `shape` counts classifier outputs, rows per component and interval of steps, and runs.
+        """
         outputs, rows, runs = shape
         self._training, self._cohorts, self._pull, self._rng = training, cohorts, pull, rng
         self._shares, self._size = shares, max(16, rows // cohorts.usual)
@@ -144,9 +147,9 @@ class Rows:
         return Gradient(mean, lines[0], lines[1], noise, count_noise, self._active(pull))
 
     def _choose(self, now: int) -> tuple[np.ndarray, slice]:
-        """The cohorts of rows to average over in interval `now`, and which of them it trains on.
+        """Pick the groups of sampled rows that estimate the gradient in SGD's interval `now`.
 
-        A small slice borrows its neighbors' cohorts, and does not record their visit.
+        Also returns which of them are trained on: a short interval borrows its neighbors' rows.
         """
         starts, stops, total, usual = self._cohorts
         count = max(stops[now] - starts[now], 1 if self._training.optimizer else usual)
@@ -191,5 +194,5 @@ class Rows:
 
 
 def _as_index(cohorts: np.ndarray) -> np.ndarray | slice:
-    """An index that copies nothing when there is one cohort, as with full batches."""
+    """Turn an array of one index into a slice, to avoid a copy; return others unchanged."""
     return slice(cohorts[0], cohorts[0] + 1) if len(cohorts) == 1 else cohorts

@@ -28,7 +28,10 @@ class Runs:
         self._weights = self._noise = np.zeros((count, outputs, 1 + runs))
 
     def push(self, gradient: Gradient) -> Floats:
-        """Record and return the part of the gradient due to the features' means, so far."""
+        """Compute and store the part of SGD's gradient that is due to the features' means.
+
+        Returns that part for every interval of steps so far.
+        """
         outputs, width = gradient.curvature.shape[1:]
         counts, means, variances = self._blocks
         # The number of rows is fixed, so more of one component means fewer of the others.

@@ -16,7 +16,7 @@ from theory._mixture import Blocks, Floats, Mixture
 
 
 class History(NamedTuple):
-    """Statistics of the solution after each interval of steps, to judge its validity."""
+    """Predicted score statistics after each interval of SGD steps, to check that theory applies."""
 
     step: np.ndarray
     means: Floats  # of a new row's scores, by component and output
@@ -55,7 +55,7 @@ class Solution:
         self.history = History(*map(np.array, zip(*records, strict=True)))
 
     def _advance(self, now: int) -> History:
-        """Take an interval of steps: average the gradient, then update weights and scores."""
+        """Advance the predicted weights and scores over one interval of SGD steps."""
         outputs, runs, growth = self._outputs, self._runs, self._growth(now)
         means = runs.scores[:, now * outputs : (now + 1) * outputs, 0]
         gradient = self._rows.visit(now, means, self._covariance, self._response, growth)
@@ -95,7 +95,7 @@ class Solution:
         )
 
     def _growth(self, now: int) -> float:
-        """Extrapolate the factor by which the scores grow up to the middle of the next interval."""
+        """Extrapolate the classifier's scores' growth factor over half an interval of SGD steps."""
         sizes = self.slices.sizes
         if now < 2 or sizes[now] == 1:
             return 1.0
@@ -106,7 +106,10 @@ class Solution:
         return float(np.exp(np.clip(change * (sizes[now] - 1) / 2 / sizes[now - 1], -0.2, 0.2)))
 
     def _unevenness(self, now: int, gradient: Gradient, moment: Moment) -> float:
-        """The variance, between runs, of the scores' variance; large if few rows set it."""
+        """Estimate how much a classifier's score variance itself varies between training runs.
+
+        It is large if the gradients of few rows set that variance.
+        """
         self._noises[now] = np.einsum("ckk->", gradient.covariance[..., -self._outputs :])
         self._active[now] = gradient.active * self.slices.sizes[now]
         reach = self._blocks.counts * (self._blocks.variances @ self._shares) ** 2

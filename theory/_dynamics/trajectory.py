@@ -52,7 +52,10 @@ class Path(NamedTuple):
         return cls(np.array(steps), np.full(shape, np.nan), intercepts, why_not)
 
     def trajectory(self) -> Trajectory:
-        """The public `Trajectory`, with NaN at invalid steps. Raises if the last is invalid."""
+        """Convert predicted confusion tables to bias, accuracy and intercept by training step.
+
+        Steps at which the theory fails get NaN. Raises if it fails at the last.
+        """
         if reason := self.why_not[self.steps.argmax()]:
             raise NoPrediction(reason)
         tables, intercepts, refused = self.tables.copy(), self.intercepts.copy(), self.why_not != ""

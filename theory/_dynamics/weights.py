@@ -41,7 +41,10 @@ class PlainWeights:
         self._response, self._noise = np.zeros((2, len(self._variances), width, width))
 
     def advance(self, now: int, gradient: Gradient, pushes: Floats) -> Moment:
-        """Update the weights' response and covariance over a few steps; ignores `pushes`."""
+        """Update the weights' covariance and response to past gradients, over an interval of steps.
+
+        `pushes` is ignored.
+        """
         outputs, width = gradient.curvature.shape[1:]
         here, size, rate = slice(width - outputs, width), *(a[now] for a in self._slices[1:3])
         memory, noise = (mix(self._variances, a) for a in (gradient.curvature, gradient.covariance))

@@ -21,7 +21,10 @@ _MOST_HESSIANS, _MOST_WEIGHTS = 12_000, 1_000  # entries, beyond which a solutio
 
 
 class State(NamedTuple):
-    """The ridge theory's unknowns: a held-out row's score distribution, and the fit's response."""
+    """The unknowns in the equations that predict a ridge logistic fit, for each mixture component.
+
+    They are a held-out row's score mean and covariance, and how far training on it moves its score.
+    """
 
     means: Floats  # m
     covariances: Floats  # q
@@ -61,7 +64,7 @@ def unsolved(n: int, lam: float) -> NoPrediction:
 
 
 class _Equations:
-    """The ridge theory's equations, as a map on `State` whose fixed point is the solution."""
+    """The equations that predict ridge logistic regression's scores, as a fixed-point map."""
 
     def __init__(self, mixture: Mixture, n: int, lam: float, lam_b: float) -> None:
         classes = len(mixture.classes)
@@ -94,8 +97,10 @@ class _Equations:
         return self._imply(state.means, pulls, yielded.mean(axis=1))
 
     def _imply(self, means: Floats, pulls: Floats, curvature: Floats) -> State:
-        """The next `State`, from sampled rows' gradients and Hessians; the means take a Newton
-        step."""
+        """Compute the next iterate of the ridge fit's score means, covariances and responses.
+
+        It uses sampled rows' gradients and Hessians; the means take a Newton step.
+        """
         (counts, centers, variances), rows = self._blocks, self._rows[:, None, None]
         force, curvature = rows[:, 0] * pulls.mean(axis=1), rows * curvature
         squares = rows * (pulls.mT @ pulls) / pulls.shape[1]
@@ -119,7 +124,7 @@ class _Equations:
         return State(scaled.T @ weights, covariances, responses)
 
     def _derivatives(self, scores: Floats, wanted: Floats) -> tuple[Floats, Floats, Floats]:
-        """The loss, minus its gradient, and its Hessian."""
+        """Compute the cross-entropy, its negative gradient and its Hessian in each row's scores."""
         loss, chances = self._loss(scores, wanted)
         mean = chances @ self.basis
         products = (self.basis[:, :, None] * self.basis[:, None]).reshape(len(self.basis), -1)
@@ -187,7 +192,7 @@ def _find_fixed_point(equations: _Equations, state: State, tolerance: float) -> 
 
 
 def _pack(state: State) -> Floats:
-    """Flatten a `State` to a vector: the means in units of the spread, and the matrices' logs."""
+    """Flatten the ridge solver's unknowns to a vector: scaled score means, and matrix logs."""
     logs = apply_to_eigenvalues(np.log, np.array(state[1:]))
     return np.concatenate([np.arcsinh(state.means / _spread(logs[0])).ravel(), logs.ravel()])
 

@@ -20,13 +20,19 @@ def predict(distribution: Gaussians, n: int, lam: float, lam_b: float) -> Perfor
 
 
 def _unpack(state: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each class's mean score m, its variance q and response V, from the solver's log scale."""
+    """Decode the solver's vector into each class's score mean m, variance q and response V.
+
+    V is how far training on a row moves that row's score, per unit of gradient.
+    """
     middle, half_gap = np.sinh(state[..., :1]), np.sinh(state[..., 1:2])
     return middle + SIGNS * half_gap, np.exp(state[..., 2:4]), np.exp(state[..., 4:])
 
 
 def _residuals(states: Floats, distribution: Gaussians, n: int, lam: float, lam_b: float) -> Floats:
-    """The residuals of the two-class ridge theory's six equations, for each trial in `states`."""
+    """Evaluate the six equations that predict a two-class ridge logistic fit; zero at a solution.
+
+    Returns their residuals for each trial solution in `states`.
+    """
     count, means, variances = by_block(distribution)
     scores, q, response = _unpack(states)
     rows, (mean0, mean1) = n * class_shares(distribution), scores.T

@@ -104,7 +104,7 @@ class Outputs:
         return notes
 
     def _recorded_digests(self) -> list[str]:
-        """Read the existing offsets file's digests; raise if that file must not be overwritten."""
+        """Read the existing offsets file's content hashes; raise if it must not be replaced."""
         if not self.beside.exists():
             return []
         try:
@@ -118,7 +118,7 @@ class Outputs:
         return digests
 
     def _check_old_table(self, new: str, is_unrecorded_output: Callable[[], bool]) -> list[str]:
-        """Refuse to replace a table not from `fwba fix`; return the digests of those that are."""
+        """Refuse to replace a table `fwba fix` did not write; return hashes of those it did."""
         siblings = {self.out, *(self.out.with_suffix(s) for s in (".csv", ".tsv", ".parquet"))}
         found = {path: _file_digest(path) for path in sorted(siblings) if path.is_file()}
         ours = {path: digest for path, digest in found.items() if digest in (new, *self._known)}

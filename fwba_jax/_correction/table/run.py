@@ -23,7 +23,10 @@ from fwba_jax._io.writers import write_table
 
 @dataclass(frozen=True)
 class Fixed:
-    """All that a report of `fwba fix` needs. `fitted` is false if saved offsets were applied."""
+    """The result of `fwba fix`: the correction, its predictions, notes and the output paths.
+
+    `fitted` is false if saved offsets were applied.
+    """
 
     outcome: Outcome
     fitted: bool

@@ -43,9 +43,9 @@ class Fluctuations:
     def begin(
         self, now: int, curvature: Floats, memory: Floats, pushes: Floats, noise: Floats
     ) -> None:
-        """Prepare an interval of steps, given its gradient noise's covariance with earlier ones.
+        """Record an interval of SGD steps' gradient noise, to update the margins' covariance.
 
-        That is `pushes[t, c, y, z]`, for interval t, distribution c and classes y and z.
+        `pushes[t, c, y, z]` is its covariance with interval t, for distribution c and classes y, z.
         """
         self._now, here, upto = now, slice(2 * now, 2 * now + 2), slice(2 * now + 2)
         shape = (len(self.lever), 2, -1)

@@ -63,7 +63,7 @@ class Rows:
         self._epoch = 0
 
     def first_visit(self, now: int, means: Floats, variances: Floats) -> None:
-        """Record the gradients of the sampled rows that interval `now` of the first epoch uses."""
+        """Record the gradients of the sampled rows in interval `now` of SGD's first epoch."""
         if len(own := np.flatnonzero(self._visits[0] == now)):
             self._record(0, own, means[:, None], self._unexplained(variances[:, None], 0))
 

@@ -95,7 +95,7 @@ class Solution:
         self.between_runs[now + 1] = last.fluctuations.covariance[0]
 
     def _begin(self, now: int, weight: Floats, new: Floats) -> tuple[Floats, Floats]:
-        """Prepare an interval of SGD steps, allowing for the rows' use in earlier epochs.
+        """Compute how training on the same rows in earlier epochs alters SGD's mean gradient `now`.
 
         Returns `activity` and `fixed`: gradient averages over training rows are `activity` times
         those over new rows, plus `fixed`.
@@ -161,6 +161,6 @@ def _solve_implicit_step(
 
 
 def _mean_progress(stiffness: Floats) -> Floats:
-    """The time average of an exponential decay's progress, as a share of its whole change."""
+    """The mean of (1 - exp(-s t)) / (1 - exp(-s)) over t from 0 to 1, where s is `stiffness`."""
     stiffness = np.maximum(stiffness, 1e-3)
     return -1 / np.expm1(-stiffness) - 1 / stiffness

@@ -15,7 +15,7 @@ _MOST_KINDS = 24
 
 
 class Kinds(NamedTuple):
-    """A distribution with its features sorted into kinds: those of equal variances."""
+    """A two-class distribution, summarized by groups of features that have equal variances."""
 
     shares: Floats  # of each class
     counts: Floats
@@ -74,7 +74,10 @@ class Weights:
         return covariance, reach @ self._response[:, :, now, : now + 1]
 
     def begin(self, now: int, memory: Floats, noise: Floats) -> None:
-        """Prepare an interval of SGD steps, given the memory kernel and noise covariance."""
+        """Record an interval of SGD steps' noise; compute the weights' drift and second moments.
+
+        `memory` is how the present gradient depends on the weights at each earlier time.
+        """
         upto = slice(now + 1)
         self._now, response = now, self._response[..., upto, upto]
         self._noise[..., now, upto] = self._noise[..., upto, now] = noise
