@@ -198,7 +198,10 @@ def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:
 
 
 def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:
-    """The training rows' groups: as given, or the same columns if `groups` are columns of X."""
+    """Return each training row's group (such as sex) for an audit, or None if it is unknown.
+
+    That is `train[2]` if given; else, if `groups` are columns of `X`, those columns of `train[0]`.
+    """
     if groups is None or len(train) == 3:
         return None if groups is None else train[2]
     columns = columns_of(groups)

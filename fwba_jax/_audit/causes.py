@@ -23,7 +23,7 @@ _GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, wha
 
 
 class Diagnosis(NamedTuple):
-    """A cause, the measurement behind it in words, and the part of the bias that it explains."""
+    """A cause of a model's bias, the evidence in words, and the fraction of bias explained."""
 
     cause: Cause
     evidence: str
@@ -54,13 +54,19 @@ class Clues(NamedTuple):
 
     @property
     def trains_steadily(self) -> bool:
-        """False for a linear model whose intercept may be off, being penalized or unconverged."""
+        """Whether a badly fitted intercept can be ruled out as the cause of the model's bias.
+
+        False only for a linear model whose intercept may be absent, penalized or unconverged.
+        """
         return self.model.linear is None or self.model.linear.free_intercept
 
     def after_undoing(
         self, cause: Cause, how: str, predicted: Codes, weight: np.ndarray | None = None
     ) -> Diagnosis:
-        """Measure how much of the model's bias is gone in `predicted`, made without the `cause`."""
+        """Test a suspected `cause` of bias: report the fraction of the bias that goes without it.
+
+        `predicted` holds the classes predicted with the cause removed, and `how` says how in words.
+        """
         left, now = both = self.data.biases(predicted, weight), self.bias
         what, sizes = "total bias", [f"{100 * total_variation(each):.1f}" for each in both]
         if len(now) == 2:

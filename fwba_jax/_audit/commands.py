@@ -17,7 +17,10 @@ def shell_commands(words: list[str], groups: Iterable[str]) -> dict[str, str]:
 
 
 def python_commands(scores: str, y: str, kind: Kind | None, is_weighted: bool) -> dict[str, str]:
-    """Write the `Correction.fit` call for each fix; `scores` and `y` are Python expressions."""
+    """Write, for a report, the Python `Correction.fit` calls that remove a model's class bias.
+
+    One call is for all rows, and one is per group. `scores` and `y` are Python expressions.
+    """
     rest = ", sample_weight=sample_weight" * is_weighted + f', kind="{kind}"' * bool(kind)
     extra = {"match-prior": "", "match-groups": ", groups=groups"}
     call = f"correction = fwba_jax.Correction.fit({scores}, y={y}"

@@ -58,7 +58,10 @@ class AuditData:
         missing: dict[str, int],
         scores: Scores | None,
     ) -> Self:
-        """Select by `keep` from `rows`: true and predicted classes, weights, and cluster IDs."""
+        """Build an audit's data from the rows that the mask `keep` marks, with weights of mean 1.
+
+        `rows` holds every row's true class, predicted class, weight and cluster ID.
+        """
         truth, predicted, weight, units = rows
         if not keep.any():
             raise Mistake("No row has a label, a prediction and a weight above zero.")
@@ -198,7 +201,7 @@ def _classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> lis
 
 
 def _scores_by_code(logits: pd.DataFrame, classes: list[Any], truth: Codes, keep: Any) -> Scores:
-    """The kept rows' logits in the order of `classes`, with zero probabilities made finite."""
+    """Select the `keep` rows of `logits`, order the columns as `classes`, and make -inf finite."""
     places = codes_in(np.array(classes, object), logits.columns.tolist())
     if unscored := [classes[code] for code in np.unique(truth) if places[code] < 0]:
         raise Mistake(

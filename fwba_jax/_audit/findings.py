@@ -51,7 +51,10 @@ class Flag:
 
 @dataclass(frozen=True)
 class BlindSpot:
-    """The `share` of rows with no prediction, overall or in a `group`; the bias they may hide."""
+    """The worst bias that could hide in the `share` of rows for which a model has no prediction.
+
+    The bias is the predicted less the true share of class `label`, overall or in one `group`.
+    """
 
     label: Any
     group: Any
@@ -80,7 +83,10 @@ class Amplification:
 
 @dataclass(frozen=True)
 class Contribution:
-    """A feature's part of a linear score midway between the classes: its weight times its value."""
+    """One feature's term (weight times value) in a linear model's score between the classes.
+
+    The score is taken midway between the class means, where it is 0 if neither class is favored.
+    """
 
     feature: str
     offset: float
@@ -89,7 +95,7 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The bias and the recall of one class, or within one group, under a fix."""
+    """One class's or group's recall and bias (predicted less true share) after a mitigation."""
 
     label: Any
     bias: float

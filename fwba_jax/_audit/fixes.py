@@ -22,7 +22,7 @@ _SLOW_SCORES = 5_000_000  # entries, from which an audit says what it is doing
 
 
 class Trial(NamedTuple):
-    """A bias fix's measured results, with the counts behind them, overall and by group."""
+    """A bias mitigation's accuracy and bias, with its true and predicted counts of each class."""
 
     fix: Fix
     overall: Tally
@@ -46,7 +46,10 @@ def corrected(data: AuditData, grouping: Grouping | None = None) -> Codes:
 
 
 def recall_class(data: AuditData, positive: int, was_chosen: bool) -> int | None:
-    """Choose the class whose recall is reported: the user's, or the rarer of two; None for mean."""
+    """Choose which of two classes an audit reports recall for; None if there are more classes.
+
+    It is `positive`, unless the other class is clearly rarer and the user chose none.
+    """
     if len(data.classes) > 2:
         return None
     other_is_rare = data.prior[1 - positive] < 0.8 * data.prior[positive]
@@ -102,9 +105,10 @@ def with_outcomes(
     positive: int | None = None,
     recall_of: int | None = None,
 ) -> Trial:
-    """Add each class's and each group's bias and recall to a fix.
+    """Add to a mitigation's results, `fix`, the bias and recall of each class and each group.
 
-    Without `positive` a group's bias is its total, and without `recall_of` its recall is the mean.
+    Without `positive`, a group's bias is totaled over the classes; without `recall_of`, its recall
+    is their mean.
     """
     each = zip(classes, overall.bias[0].tolist(), map(defined, overall.recall[0]), strict=True)
     fields: dict[str, Any] = {"classes": [Outcome(*values) for values in each]}

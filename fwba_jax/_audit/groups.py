@@ -16,7 +16,11 @@ _MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 
 
 class Grouping(NamedTuple):
-    """A split of rows into groups by one attribute: true, predicted, and training rows' groups."""
+    """Each row's group by one attribute, such as sex, as integer codes.
+
+    Holds the audited rows' true groups, and if known their predicted groups and the training rows'
+    groups.
+    """
 
     by: str
     actual: Coded
@@ -84,7 +88,10 @@ def groupings(groups: Any, predicted: Any, training: Any) -> tuple[list[Grouping
 
 
 def grouping_to_fix(found: Sequence[Grouping]) -> tuple[Grouping | None, list[str]]:
-    """Choose the groups for a per-group fix: all columns' intersection; else None and a reason."""
+    """Choose the groups that each get their own score offsets: the finest split, last in `found`.
+
+    If those groups are too small, or are quartiles of a number, return None and a note on why.
+    """
     if found and (found[-1].is_binned or found[-1].is_sparse):
         why = "quartiles of a number" if found[-1].is_binned else "too small"
         return None, [f"No fix for each group was tried, since the groups are {why}."]

@@ -20,7 +20,7 @@ Z95 = float(ndtri(0.975))
 
 
 class Discordant(NamedTuple):
-    """McNemar's paired counts: of `rows`, those true only in the new condition, or only the old.
+    """The counts for McNemar's paired test: how many of `rows` went from no to yes, and back.
 
     For a class's bias, `gained` counts its false positives, and `lost` its false negatives.
     """
@@ -44,7 +44,10 @@ class Discordant(NamedTuple):
             return cls(gained / size, lost / size, total / size)
 
     def estimate(self, place: Any = (), z: float = Z95) -> tuple[float, Interval]:
-        """Return (gained - lost) / rows and its interval, at the index `place` of the counts."""
+        """Return the paired difference in proportions, (gained - lost) / rows, and its interval.
+
+        `place` picks one entry if the counts are arrays.
+        """
         gained, lost, rows = (float(part[place]) for part in self)
         return (gained - lost) / rows, difference_interval(gained, lost, rows, z)
 
@@ -92,7 +95,7 @@ def share(holds: np.ndarray, weight: ByRow, units: Codes | None = None) -> tuple
 
 
 def least_size(interval: Interval) -> float:
-    """The distance from zero to the interval: the smallest bias that it allows."""
+    """Return the smallest absolute value in a confidence interval: 0 if it contains zero."""
     return max(interval[0], -interval[1], 0)
 
 
@@ -102,7 +105,11 @@ def z_for(tests: int) -> float:
 
 
 def difference_interval(gained: float, lost: float, n: float, z: float = Z95) -> Interval:
-    """Tango's score interval for (gained - lost) / n. It keeps its coverage when both are few."""
+    """Return Tango's confidence interval for a paired difference in proportions.
+
+    The difference is (gained - lost) / n, where `gained` and `lost` count the discordant pairs. The
+    interval keeps its coverage when both are few.
+    """
 
     def upper(gained: float, lost: float) -> float:
         low, high = min((gained - lost) / n, 1.0), 1.0

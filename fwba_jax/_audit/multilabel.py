@@ -131,7 +131,10 @@ def _prepare(
 
 
 def _in_order_of(columns: Any, labels: Any) -> tuple[list[Any], np.ndarray]:
-    """Return the label names and a matrix of 0, 1 and -1 (missing), in the order of `columns`."""
+    """Convert multi-label `labels` to a 0/1 matrix with the columns of the matrix `columns`.
+
+    Returns the label names and the matrix, in which -1 marks a missing entry.
+    """
     found = label_matrix(labels, column_names(columns), np.shape(columns)[1])
     assert found is not None
     return found

@@ -69,7 +69,7 @@ def run_audit(
 
 
 def conclude(audit: Findings, trials: Mapping[str, Trial]) -> Audit:
-    """Turn the findings into an `Audit`, with the fix that is recommended among the `trials`."""
+    """Finish an audit: choose which bias mitigation in `trials` to recommend, if any."""
     if audit.significant and not audit.cause:
         evidence = "Over all rows there is no clear bias; it is within the groups."
         audit = replace(audit, cause="unexplained", evidence=evidence)
@@ -79,7 +79,7 @@ def conclude(audit: Findings, trials: Mapping[str, Trial]) -> Audit:
 def with_trials(
     audit: Findings, trials: Mapping[str, Trial], commands: Mapping[str, str]
 ) -> Findings:
-    """The audit with a row for each fix that was tried, and the command that applies it."""
+    """Copy an audit, adding each tried mitigation's results and the command that applies it."""
     tried = [replace(trial.fix, command=commands.get(name)) for name, trial in trials.items()]
     return replace(audit, fixes=tried)
 

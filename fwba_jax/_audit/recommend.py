@@ -64,7 +64,10 @@ def needs_group_fix(audit: Findings) -> bool:
 
 
 def neglected_classes(audit: Findings) -> list[Rates]:
-    """List the classes hardly ever predicted; or if rare, under half as often as they occur."""
+    """List the classes that a model predicts never, or far less often than they occur.
+
+    That means under a tenth as often; or for a class in under 10% of the rows, under half.
+    """
 
     def is_neglected(prior: float, predicted: float, is_clear: bool) -> bool:
         return not predicted or (is_clear and predicted < prior * (0.5 if prior < 0.1 else 0.1))
@@ -86,7 +89,10 @@ def screened_classes(audit: Findings) -> list[Rates]:
 
 
 def lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
-    """List the rare, over-predicted classes whose recall a fix lowers notably, before and after."""
+    """List the rare, over-predicted classes that lose much recall under the mitigation `fix`.
+
+    Each is a pair of the class's figures before and after; the largest loss is first.
+    """
     after = {outcome.label: outcome for outcome in fix.classes}
     pairs = [(r, after[r.label]) for r in screened_classes(audit) if r.label in after]
     losses = [((r.recall or 0) - (outcome.recall or 0), r, outcome) for r, outcome in pairs]
@@ -95,7 +101,7 @@ def lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
 
 
 def _halves(after: Tally | None, before: Tally | None) -> bool:
-    """Whether a fix halves the bias, or leaves no more than chance would."""
+    """Whether a mitigation halves the error in predicted class shares, or cuts it to noise."""
     assert after is not None
     assert before is not None
     left, was = after.mean_bias(), before.mean_bias()
@@ -103,7 +109,10 @@ def _halves(after: Tally | None, before: Tally | None) -> bool:
 
 
 def _is_negligible(flag: Flag) -> bool:
-    """Whether the bias may be both under a point, and small beside its class's share."""
+    """Whether a class's predicted share may be too near its true share to be worth fixing.
+
+    The gap's interval must allow one that is under a percentage point and small beside the share.
+    """
     rarer = min(flag.prior, 1 - flag.prior)
     return least_size(flag.bias_interval) <= min(ONE_POINT, LARGE_RATIO * rarer)
 

@@ -38,7 +38,7 @@ class Skill:
 
     @property
     def is_absent(self) -> bool:
-        """Whether the model fails to beat chance, on enough rows to allow only slight skill."""
+        """Whether the model is no better than guessing, with enough rows to rule out much skill."""
         data, found = self._data, self._found
         varied = data.scores is not None or data.shares(data.predicted).max() < 0.95
         slight = any(each.correlation + 2 * each.error < _SLIGHT for each in found[-1:])
@@ -46,7 +46,10 @@ class Skill:
 
 
 class _Association:
-    """The correlation of the true labels with `strength`, a model's support by row and class."""
+    """Measures whether a model beats chance, by correlating its outputs with the true classes.
+
+    `strength` is a [row, class] array of how strongly the model favors each class.
+    """
 
     def __init__(self, strength: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> None:
         share = weight / weight.sum()

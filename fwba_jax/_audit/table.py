@@ -109,7 +109,10 @@ def audit_table(inputs: Inputs, *, model: str, ignore: Sequence[str], coefficien
 def _read_scores(
     inputs: Inputs, scores: pd.DataFrame, predicted: Any, facts: ModelFacts
 ) -> tuple[pd.DataFrame, ModelFacts]:
-    """Convert a file's scores to logits; add notes on that, and the fix commands, to `facts`."""
+    """Convert the model scores read from a file to logits, for an audit.
+
+    Also returns `facts`, with notes on how they were read and `fwba fix` commands to correct them.
+    """
     read = logits_by_label(
         scores, inputs.y, predicted, inputs.kind, inputs.positive, inputs.score_of
     )

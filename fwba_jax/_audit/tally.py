@@ -84,7 +84,10 @@ class Tally(NamedTuple):
 
     @property
     def tested(self) -> np.ndarray:
-        """A mask of the [group, class] biases to test. Of two classes, only the favored one."""
+        """Mark the [group, class] pairs whose predicted share is tested against the true share.
+
+        Empty groups are skipped. Of two classes, only the over-predicted one is tested.
+        """
         first = self.bias[:, :1] > 0
         is_binary = self.rows.shape[1] == 2 and not self.multilabel
         return (self.total > 0) & (np.hstack([first, ~first]) if is_binary else True)
@@ -125,8 +128,9 @@ class Tally(NamedTuple):
 def significant_biases(
     classes: list[Any], overall: Tally, groupings: Sequence[tuple[Grouping, Tally]]
 ) -> tuple[float, list[Flag]]:
-    """The p-value of no bias anywhere, and the significant biases, the furthest from zero first.
+    """Find the classes predicted significantly too often or too seldom, overall or in a group.
 
+    Returns the Bonferroni-corrected p-value of no bias anywhere, and those biases, largest first.
     With groups, half of the 5% level goes to the overall tests, and half to all the groups'.
     """
     in_groups = sum(tally.tested.sum() for _, tally in groupings)

@@ -81,7 +81,7 @@ class UnwrappedModel:
         return pd.DataFrame(scores, columns=pd.Index(self.classes, dtype=object))
 
     def linear(self, X: Any, features: Any) -> Linear | None:
-        """Bundle the classifier's weights with the transformed rows; None if it is not linear."""
+        """Return the classifier's weights, intercepts and input `features`; None if not linear."""
         model = self.classifier
         if isinstance(model, LinearModel):
             coef, intercept = np.atleast_2d(model.coef).astype(float), np.ravel(model.intercept)
@@ -177,7 +177,7 @@ class UnwrappedModel:
         }
 
     def _unfitted(self) -> Any:
-        """A clone of the classifier. Listed `cv` splits would not fit other rows, so become 5."""
+        """Clone the classifier for retraining, with 5 folds in place of any fixed `cv` splits."""
         model = clone(self.classifier)
         listed = [
             name

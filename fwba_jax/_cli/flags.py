@@ -30,7 +30,10 @@ def parse_flags(
 
 
 def find_file(request: Any) -> tuple[Any, Path]:
-    """Return the parsed flags and the input file, which if typed last parses as a flag's value."""
+    """Return a command line's parsed flags and the path of its input file.
+
+    A path typed last is parsed as one more value of the flag before it, so is taken back out.
+    """
     if request.file is not None:
         return request, request.file
     for flag, values in vars(request).items():

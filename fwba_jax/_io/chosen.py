@@ -33,7 +33,10 @@ def read_chosen(path: Path, asked: Columns, others: Others) -> tuple[Table, Chos
 
 
 def _resolve(given: dict[str, list[str]], own: list[str], added: dict[str, str]) -> Chosen:
-    """Match each flag's values to the file's `own` columns, or to those `added` from .npy files."""
+    """Expand the names and patterns `given` to each command-line flag into a table's columns.
+
+    `own` lists the table's columns; `added` maps each .npy path to the column loaded from it.
+    """
     chosen, taken = Chosen(), set[str]()
     for flag, names in given.items():
         chosen[flag] = {}
@@ -56,7 +59,7 @@ def _resolve(given: dict[str, list[str]], own: list[str], added: dict[str, str])
 
 
 def as_typed(columns: Collection[str], typed: Iterable[str]) -> list[str]:
-    """List a flag's `columns`, with the `typed` path in place of each read from an .npy file."""
+    """List `columns` as a command line names them: by .npy path, if loaded from one in `typed`."""
     paths = {Path(name).stem: name for name in typed if _is_npy(name) and name not in columns}
     return [paths.get(name, name) for name in columns]
 

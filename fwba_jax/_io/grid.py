@@ -187,7 +187,10 @@ def peek(rows: Iterable[Row]) -> tuple[list[Row], Iterator[Row]]:
 def read_columns(
     rows: Iterator[Row], width: int, keep: Sequence[int], *, strict: bool
 ) -> list[Column]:
-    """Collect the columns at positions `keep`. A short row is padded, or if `strict`, refused."""
+    """Turn rows of text cells into Arrow columns, keeping only the positions in `keep`.
+
+    A row with fewer than `width` cells is padded, or if `strict`, refused.
+    """
     chunks: list[list[pa.Array]] = [[] for _ in keep]
     done, report = 0, row_counter("Reading")
     while cells := _kept_cells(islice(rows, _CELLS_AT_ONCE // len(keep) + 1), width, keep, strict):

@@ -70,7 +70,7 @@ class Inputs:
 
     @property
     def typed_groups(self) -> list[str]:
-        """The values of --group with which another command reads the same groups."""
+        """The group columns' names or .npy paths, to put after --group in a suggested command."""
         return as_typed(self.chosen["group"], self.asked.group)
 
     @property
@@ -83,7 +83,10 @@ class Inputs:
 
 
 def read_columns(path: Path, asked: Columns, others: Others) -> Inputs:
-    """Read each file column that a flag names; `name_scores` later matches scores to classes."""
+    """Load from a table file the labels, predictions, scores, groups and weights `asked` for.
+
+    The score columns are left for `name_scores` to match to classes.
+    """
     table, chosen = read_chosen(path, asked, others)
     inputs = Inputs(asked, table, chosen, "".join(chosen["target"]))
     if chosen["scores"]:
@@ -146,7 +149,10 @@ def _doubtful_marker(inputs: Inputs) -> str:
 def _spelled_alike(
     inputs: Inputs, names: Sequence[str], trained: Table | None, layout: Columns
 ) -> list[Any]:
-    """Read label columns with unified spellings; append the first's training column, or None."""
+    """Read the label columns `names`, giving variants such as "Yes" and "yes" one spelling.
+
+    The list ends with the column `names[0]` of the training table `trained`, or with None.
+    """
     columns = {name: to_numpy(inputs.table.columns[name]) for name in names}
     if trained:
         own = trained.columns[column_name(names[0], list(trained.columns))]

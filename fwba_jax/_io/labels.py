@@ -123,7 +123,10 @@ def _spellings(texts: Iterable[str]) -> list[list[str]]:
 
 
 def _number_in_doubt(texts: list[str], decimal: str | None) -> str | None:
-    """Find a text such as 1,000, whose mark neither `decimal` nor another text shows is decimal."""
+    """Find a label such as "1,000" that could mean either one or a thousand; else None.
+
+    There is no doubt if `decimal`, or another of the `texts`, shows the mark to be a decimal one.
+    """
     doubtful = dict.fromkeys(filter(_THOUSANDS_OR_DECIMAL.fullmatch, texts))
     others = (re.fullmatch(r"[+-]?\d*([.,])\d+", text) for text in texts if text not in doubtful)
     marks = {decimal, *(number[1] for number in others if number)}
@@ -142,7 +145,10 @@ def _are_codes(same: list[str]) -> bool:
 
 
 def _na_is_a_label(written: list[list[str]]) -> bool:
-    """Whether "NA" is a real label: the others are capitals such as EU, and it is predicted too."""
+    """Whether "NA" in the label columns is a class (North America, say), not a missing value.
+
+    It is if the other true labels are capitals such as EU, and the model predicts "NA" too.
+    """
     others = {text for text in written[0] if label_key(text) not in {"", *map(label_key, MISSING)}}
     capitals = all(re.fullmatch("[A-Z]{2,5}", text) for text in others)
     answers = others <= {"YES", "NO", "TRUE", "FALSE", "POS", "NEG", "MALE"}

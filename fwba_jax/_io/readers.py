@@ -198,7 +198,10 @@ def _header_is_data(table: Table, names: list[str], wanted: list[str]) -> bool:
 
 
 def _from_arrays(path: Path, needed: Sequence[str], others: Others) -> Table:
-    """Read an array file. Each array with a row per case is a column, and X is the features."""
+    """Read a file of named arrays, such as .npz or .mat, as a table with a column per array.
+
+    Only arrays as long as the `needed` ones are kept. The matrix called X holds the features.
+    """
     from fwba_jax._io import arrays  # slow to import
 
     shapes = arrays.array_shapes(path)

@@ -20,7 +20,11 @@ from fwba_jax._io.scores import (
 
 
 def name_scores(inputs: Inputs, known: Sequence[Any]) -> None:
-    """Set `inputs.scores`, with a column for each class. The `known` classes must all have one."""
+    """Work out which class each column of model scores read from the user's file belongs to.
+
+    Stores the scores in `inputs.scores`, as a data frame whose columns are named by class. `known`
+    lists the class labels that the scores must cover.
+    """
     assert inputs.raw_scores is not None
     (values, names, stems, partial), given = inputs.raw_scores, inputs.asked.classes
     classes: Any = names
@@ -49,7 +53,10 @@ def name_scores(inputs: Inputs, known: Sequence[Any]) -> None:
 
 
 def top_label_matrix(inputs: Inputs, classes: Sequence[Any]) -> np.ndarray:
-    """Spread one column of confidences into a matrix: in the predicted class's column, else NaN."""
+    """Build a [row, class] matrix from each row's probability for its predicted class alone.
+
+    The other classes' entries are NaN.
+    """
     assert inputs.raw_scores is not None
     (predicted,) = inputs.predictions.values()
     score, said = inputs.raw_scores.values[:, 0], codes_in(predicted, classes)

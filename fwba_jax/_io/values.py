@@ -61,7 +61,10 @@ def numeric_columns(
 def _parse_by_mark(
     name: str, column: Column, absent: set[str], decimal: str | None
 ) -> dict[str, np.ndarray]:
-    """Parse a column with each decimal mark ("." or ",") that fits; the key is "" if both agree."""
+    """Parse a column as numbers, trying both "." and "," as the decimal mark.
+
+    Returns the numbers keyed by each mark that works, or by "" if the mark makes no difference.
+    """
     if is_number(column.type):
         return {"": _without_markers(to_floats(column), absent)}
     if decimal != "," and is_text(column.type):

@@ -24,7 +24,7 @@ _ROWS_FOR_RECALL = 100  # in a smaller group, a fall in recall is mostly chance
 
 
 def name_and_usage(audit: Findings, fix: Fix) -> str:
-    """Return a fix's name, with the class or command that provides it if `fix` has no command."""
+    """Name a bias mitigation for a report, adding how to apply it unless it has its own command."""
     how, aim = _USAGE[fix.mitigation], audit.target_prior
     if fix.mitigation == "debiased" and aim:
         many = " with the shares of these rows as target_prior"

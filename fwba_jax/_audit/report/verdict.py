@@ -19,7 +19,7 @@ def cautions(audit: Findings) -> list[str]:
 
 
 def headline(audit: Findings) -> str:
-    """Write an audit's opening sentences: the worst bias, and any that would mislead if omitted."""
+    """Write an audit report's opening: which class the model most over- or under-predicts."""
     if audit.no_verdict:
         return "No verdict."
     if audit.cause == "swapped-labels":
@@ -44,9 +44,10 @@ def headline(audit: Findings) -> str:
 
 
 def _to_mention_beside(audit: Findings, worst: Flag) -> list[Flag]:
-    """Pick the biases to report beside the `worst`: an opposite group's, or the overall one.
+    """Pick other significant biases that a report's headline should give beside the `worst` one.
 
-    If the worst is the overall bias, pick those of the groups, provided that they differ.
+    If the worst is in a group, pick groups biased the opposite way, or else the overall bias. If it
+    is the overall bias, pick those of the groups, provided that they differ.
     """
     flags = [audit.toward_positive(flag) for flag in audit.flags]
     if worst.by is None:
