@@ -128,12 +128,12 @@ class Mixture:
 
     @cached_property
     def _labels(self) -> NDArray[np.intp]:
-        """Each component's class, as an index into `classes`."""
+        """Each mixture component's class, as an index into `classes`."""
         return np.unique(self.labels, return_inverse=True)[1]
 
     @cached_property
     def _groups(self) -> NDArray[np.intp]:
-        """Each component's group, as an index into `group_names`."""
+        """Each mixture component's protected group, as an index into `group_names`."""
         return np.unique(self.groups or [0] * len(self.shares), return_inverse=True)[1]
 
     @property

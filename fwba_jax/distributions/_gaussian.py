@@ -22,7 +22,7 @@ _SINGLE, _DOUBLE = (1e3, 1e3), (1e30, 1e10)
 
 
 class _Block(NamedTuple):
-    """`size` identical features, with their mean and variance in each component."""
+    """`size` identical features, with their mean and variance in each mixture component."""
 
     size: int
     means: tuple[float, ...]

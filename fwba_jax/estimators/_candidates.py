@@ -38,7 +38,7 @@ def best_candidate(
 ) -> Candidate:
     """Cross-fit a classifier on raw and, if linear, centered features; keep the better out of fold.
 
-    The result is corrected and calibrated for the class `shares`. `split` is None for a frozen
+    Its scores get offsets and a calibration for the class `shares`. `split` is None for a frozen
     estimator. The rows in `scored` fit the correction; `split` must hold them out, and may hold out
     others.
     """

@@ -65,7 +65,7 @@ class Cohorts(NamedTuple):
 
 
 class Rows:
-    """A sample of each component's training rows, followed through every epoch."""
+    """A Monte Carlo sample of training rows, which tracks their scores and gradients under SGD."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Rows:
     ) -> None:
         """Draw the sample of training rows over which SGD's gradient is averaged.
 
-        `shape` counts classifier outputs, rows per component and interval of steps, and runs.
+        `shape` is (classifier outputs, rows sampled per mixture component and time step, runs).
         """
         outputs, rows, runs = shape
         self._training, self._cohorts, self._pull, self._rng = training, cohorts, pull, rng
