@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,6 +42,17 @@ def _own_cache(tmp_path_factory, _data_dir):
         patch.setenv("FWBA_DATA", str(cache / "no-data"))
         cache_compilations()
         yield
+
+
+@pytest.fixture(autouse=True)
+def _forget_users_modules(tmp_path_factory):
+    """Tests write modules as a user would, and two of them may choose the same name."""
+    before = set(sys.modules)
+    yield
+    for name in set(sys.modules) - before:
+        origin = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None)
+        if str(origin).startswith(str(tmp_path_factory.getbasetemp())):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="module")
