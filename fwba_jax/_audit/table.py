@@ -67,7 +67,7 @@ class Report:
         return report.page(self.audits, _comparison(self.pairs) if self.pairs else None)
 
     def gate_failure(self, max_bias: float) -> str | None:
-        """Say why `--max-bias` fails (a bias is over it, or could be hidden); None if it passes."""
+        """Say why a bias is, or in the unusable rows could be, over `max_bias`; else None."""
         over, unseen = list[str](), list[str]()
         for name, audit in self.audits.items():
             large, hidden = gate_failures(audit, max_bias)

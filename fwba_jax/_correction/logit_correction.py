@@ -82,7 +82,7 @@ class LogitCorrection:
 
     @property
     def group_offsets(self) -> ByGroup:
-        """The extra class offsets of each protected group, which add to the common `offsets`."""
+        """What is added to each class's logit in each protected group, on top of `offsets`."""
         if self.per_label:
             return np.column_stack([part.group_offsets[:, 1] for part in self.per_label])
         return self._by_group.known if self._by_group else np.zeros((0, len(self.classes)))

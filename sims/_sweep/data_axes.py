@@ -39,7 +39,7 @@ def unused_axes(point: Point) -> tuple[str, ...]:
 
 
 def synthetic_groups(point: Point) -> list[theory.Group]:
-    """Build the synthetic data's blocks of strong and weak (noisy) features for one setting.
+    """Give the count, means and variance of each kind of synthetic feature, for one setting.
 
     The blocks are those of `theory.synthetic`, with the class means that `point` asks for.
     """
