@@ -12,7 +12,7 @@ from fwba_jax._correction.table.decisions import Outcome, label_codes, split_row
 from fwba_jax._correction.table.outputs import Record
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import read_scores
+from fwba_jax._inputs.score_kinds import confidence_as_probability, read_scores
 from fwba_jax._io.grid import plain
 from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.multilabel import in_label_order
@@ -52,7 +52,7 @@ def apply_table(inputs: Inputs, saved: Correction, record: Record, *, adapts: bo
     values, kind = _fitted_scores(inputs, saved, record, warnings), inputs.kind or saved.kind
     values = values if inputs.kind else saved._rescale(values)
     if record.predictions and predicted is not None and values.shape[1] == 1:
-        values = np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
+        values = confidence_as_probability(values, predicted)
     elif predicted is not None:
         values, _, notes, _ = read_scores(values, kind, predicted=predicted)
         inputs.table.notes += notes
