@@ -19,7 +19,7 @@ import fwba_jax
 import theory
 from benchmarks import _released
 from benchmarks._measure import Usage, best_of, in_new_process
-from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.pruning import expert_mask
 
 _ROOT, _RELEASE, _TURNS = Path(__file__).parents[1], "ad95c48", 7
 _IMPORTS = "import jax, pandas, pyarrow, matplotlib, scipy.special"

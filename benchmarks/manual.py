@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from figures._results.typeset import markdown
+from figures._typeset import markdown
 from sims.kitchen import Kitchen
 from sims.prior_matching import PriorMatching
 

@@ -9,7 +9,7 @@ from unittest import mock
 from benchmarks._cluster import local_cluster
 from benchmarks._measure import in_new_process, timed
 from sims._runner.compilation import cache_compilations
-from sims._runner.flags import Options
+from sims._runner.experiment import Options
 from sims._runner.folder import Folder
 from sims._runner.run import run
 from sims.asymmetry_sweep import AsymmetrySweep

@@ -14,10 +14,9 @@ from matplotlib.figure import Figure
 
 from figures import _sweep
 from figures._columns import value_names
-from figures._results.folder import Unusable, read_csv, read_table, required_record
-from figures._results.join import Tables, load
-from figures._results.summary import axes_of, summarize
+from figures._folders import Tables, Unusable, load, read_csv, read_table, required_record
 from figures._style import render, text
+from figures._summary import axes_of, summarize
 from figures._table import typeset
 
 _PICTURES, _TABLES = ("png", "pdf", "svg"), ("tex", "md")

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from figures import _columns as columns
 from figures import _style as style
-from figures._results.folder import Unusable
-from figures._results.summary import axes_of, is_share, varying_axes
+from figures._folders import Unusable
+from figures._summary import axes_of, is_share, varying_axes
 
 # How a prediction is marked in a dot plot.
 TICK: dict[str, Any] = {"marker": "|", "markersize": 15, "markeredgewidth": 1.4, "linestyle": ""}

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from figures import _columns as columns
-from figures._results.folder import Unusable
-from figures._results.summary import axes_of, is_share, varying_axes
-from figures._results.typeset import estimate, latex, markdown
+from figures._folders import Unusable
+from figures._summary import axes_of, is_share, varying_axes
+from figures._typeset import estimate, latex, markdown
 
 
 def typeset(

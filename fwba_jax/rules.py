@@ -22,32 +22,16 @@ from fwba_jax._inputs.names import look_up
 __all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule"]
 
 
-def _saved_as(name: str) -> Callable[[Any], Any]:
-    """Make a decorator that fixes the name identifying a function in saved simulation results.
-
-    Classes set a `_saved_as` attribute themselves.
-    """
-
-    def label(function: Any) -> Any:
-        function._saved_as = name
-        return function
-
-    return label
-
-
-@_saved_as("_sklearn_steps")
 def _sklearn_steps(t: Any) -> Any:
     """The learning rate at step `t` in scikit-learn's "optimal" schedule: alpha 1e-4, first 10."""
     return 1 / (1e-4 * (1e-4**-0.75 + t))
 
 
-@_saved_as("_slowly_falling_steps")
 def _slowly_falling_steps(t: Any) -> Any:
     """The learning rate of averaged SGD at step `t`. An exponent between 1/2 and 1 is fastest."""
     return 0.5 * (1 + t / 10) ** -0.65
 
 
-@_saved_as("_momentum")
 def _momentum(learning_rate: Any) -> optax.GradientTransformation:
     return optax.sgd(learning_rate, momentum=0.9)
 
@@ -177,7 +161,6 @@ class _Estimator(_Unpredicted):
     """A scikit-learn classifier used as a learning rule. It is cloned for each fit."""
 
     estimator: Any
-    _saved_as = "_Estimator"
     commutes_with_rotations = False
 
     @property

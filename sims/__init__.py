@@ -1,6 +1,6 @@
 """Experiments. Each module is a command, `python -m sims.NAME`; these names help to write more."""
 
-from figures._results.join import load
+from figures._folders import load
 from sims._runner.cli import main
 from sims._runner.experiment import Experiment, Job, grid
 from sims._sweep.sweep import Sweep

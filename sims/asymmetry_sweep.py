@@ -11,9 +11,8 @@ import tyro
 import fwba_jax
 import theory
 from sims import Sweep, grid, main
-from sims._runner.experiment import Point
-from sims._runner.flags import INCIDENTAL, flag
-from sims._sweep import data_axes
+from sims._runner.experiment import INCIDENTAL, Point, flag
+from sims._sweep import axes as data_axes
 from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, unused_options
 
 _ALPHA_REMEDY = "Add --penalty l2 to a gradient rule, or drop it."

@@ -10,7 +10,7 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from figures._results import typeset
+from figures import _typeset as typeset
 from sims import Experiment, Job, Sweep, grid, main
 from sims._claims.checks import (
     BAYES_CASES,
@@ -26,8 +26,7 @@ from sims._claims.checks import (
 from sims._claims.reported import PAPERS_MITIGATIONS
 from sims._claims.verdicts import Check, verdict
 from sims._data.flags import DataFlags
-from sims._runner.experiment import Point
-from sims._runner.flags import INCIDENTAL
+from sims._runner.experiment import INCIDENTAL, Point
 from sims._trials.job import bias_and_accuracy, job_of
 from sims.implicit_l2 import ImplicitL2
 from sims.kitchen import Kitchen

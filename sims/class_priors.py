@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures._results import typeset
-from figures._results.typeset import estimate
+from figures import _typeset as typeset
+from figures._typeset import estimate
 from sims import Job, grid, main
 from sims._claims.reported import TEN_CLASSES
-from sims._runner.experiment import Point
-from sims._runner.flags import Positive
+from sims._runner.experiment import Point, Positive
 from sims._trials.job import distance_and_accuracy, draw_by_class, job_of
 from sims._vision.experiment import JOB_BYTES, ImageExperiment
 

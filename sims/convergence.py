@@ -7,8 +7,7 @@ import pandas as pd
 
 import theory
 from sims import Sweep, grid, main
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, Positive
+from sims._runner.experiment import Count, Point, Positive
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,7 @@ import pandas as pd
 import fwba_jax
 from sims import Job, grid, main
 from sims._claims.reported import reported
-from sims._runner.experiment import Point
-from sims._runner.flags import OneOf
+from sims._runner.experiment import OneOf, Point
 from sims._trials.job import bias_and_accuracy, job_of
 from sims._vision import LAYERS
 from sims._vision.experiment import JOB_BYTES, ImageExperiment

@@ -8,8 +8,7 @@ import pandas as pd
 
 import fwba_jax
 from sims import Sweep, grid, main
-from sims._runner.experiment import Point
-from sims._runner.flags import Count
+from sims._runner.experiment import Count, Point
 from sims._sweep.axes import rule_at
 
 

@@ -11,8 +11,7 @@ import pandas as pd
 import fwba_jax
 import theory
 from sims import Job, Sweep, grid, main
-from sims._runner.experiment import Described, Point
-from sims._runner.flags import Share
+from sims._runner.experiment import Described, Point, Share
 
 _DENSE = -1  # an extra cell, not in the results: the unpenalized model at the last epoch
 _LAMS = np.geomspace(1e-2, 1e6, 25)

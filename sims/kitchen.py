@@ -10,12 +10,11 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from figures._results.typeset import estimate
+from figures._typeset import estimate
 from sims import Sweep, grid, main
 from sims._data.flags import DataFlags
 from sims._runner.display import readable
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, Positive, Share
+from sims._runner.experiment import Count, Point, Positive, Share
 
 if TYPE_CHECKING:
     from fwba_jax.datasets import Dataset
@@ -34,7 +33,6 @@ class NoContext:
     """
 
     name = "no-context"
-    _saved_as = "NoContext"
 
     def __call__(self, train: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Any:
         model = train(X, y)

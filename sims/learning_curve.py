@@ -12,8 +12,7 @@ import fwba_jax
 from sims import Sweep, grid, main
 from sims._claims.ink import ink_test
 from sims._data.flags import DataFlags
-from sims._runner.experiment import Point
-from sims._runner.flags import Count
+from sims._runner.experiment import Count, Point
 
 if TYPE_CHECKING:
     from fwba_jax.datasets import Dataset

@@ -10,8 +10,7 @@ import fwba_jax
 import theory
 from sims import Sweep, grid, main
 from sims._runner.display import readable
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, Positive
+from sims._runner.experiment import Count, Point, Positive
 
 _STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
 _SKEW = (2, 0.5, 0.5)  # of the first classes' shares

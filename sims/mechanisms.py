@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import pandas as pd
 
 import fwba_jax
-from figures._results.typeset import estimate
+from figures._typeset import estimate
 from sims import Sweep, grid, main
 from sims._data.flags import DataFlags
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, OneOf
+from sims._runner.experiment import Count, OneOf, Point
 from theory import Gaussians, Group, synthetic
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import pandas as pd
 
 import theory
 from sims import Sweep, grid, main
-from sims._runner.experiment import Point
-from sims._runner.flags import Count
+from sims._runner.experiment import Count, Point
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +42,6 @@ class Overestimation(Sweep):
             f"{group}_multiple": multiples[:, distribution.columns(group)].mean(axis=1)
             for group in ("weak", "strong")
         }
-
-    measure._saved_as = "Overestimation.measure"  # type: ignore[attr-defined]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         # A ratio of means, since one run's strong weights can be near zero; delta-method error.

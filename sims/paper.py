@@ -13,7 +13,7 @@ import fwba_jax
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._runner.cli import command_line
-from sims._runner.flags import OneOf, Options
+from sims._runner.experiment import OneOf, Options
 from sims.prior_matching import CASES
 
 log = logging.getLogger("sims.paper")

@@ -8,8 +8,7 @@ import pandas as pd
 
 import fwba_jax
 from sims import Sweep, main
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, OneOf
+from sims._runner.experiment import Count, OneOf, Point
 
 _RULES = (
     *("lbfgs", "lbfgs-penalized-intercept"),

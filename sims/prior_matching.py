@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures._results import typeset
-from figures._results.typeset import estimate
+from figures import _typeset as typeset
+from figures._typeset import estimate
 from sims import Experiment, Job, grid, main
 from sims._data.flags import DataFlags
-from sims._runner.digests import digest_inputs
-from sims._runner.experiment import Point
-from sims._runner.flags import Count, OneOf
+from sims._runner.experiment import Count, OneOf, Point, digest_inputs
 from sims._trials.job import job_of
 from sims.class_priors import ClassPriors
 

@@ -10,12 +10,11 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from figures._results.typeset import estimate
+from figures._typeset import estimate
 from sims import Job, Sweep, grid, main
 from sims._data.flags import DataFlags
 from sims._runner.display import readable
-from sims._runner.experiment import Point
-from sims._runner.flags import OneOf
+from sims._runner.experiment import OneOf, Point
 from sims._sweep.axes import method_at
 
 _DATA = ("kitchen", "adult")
@@ -69,8 +68,6 @@ class ProtectedAttribute(Sweep, DataFlags):
             for name, of in groups.items()
             if of.any()
         }
-
-    measure._saved_as = "ProtectedAttribute.measure"  # type: ignore[attr-defined]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         from sims._trials.adult import Adult

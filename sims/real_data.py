@@ -10,12 +10,11 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from figures._results import typeset
+from figures import _typeset as typeset
 from sims import Experiment, Job, grid, main
 from sims._claims.reported import reported
 from sims._data.flags import DataFlags
-from sims._runner.experiment import Described, Point
-from sims._runner.flags import OneOf
+from sims._runner.experiment import Described, OneOf, Point
 from sims._sweep.axes import method_at
 
 if TYPE_CHECKING:

@@ -16,11 +16,9 @@ from fwba_jax._audit.multilabel import audit_labels, has_several_labels
 from fwba_jax._audit.pipeline import run_audit
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.scores import LabeledLogits, logits_by_label
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import check_aligned, codes_in, encode
-from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.score_forms import unpack_scores
-from fwba_jax._inputs.scores import Kind
+from fwba_jax._inputs.scores import Kind, unpack_scores
 
 log = logging.getLogger(__name__)
 

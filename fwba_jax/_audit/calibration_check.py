@@ -6,7 +6,7 @@ import numpy as np
 
 from fwba_jax._audit.data import AuditData
 from fwba_jax._correction.calibration import calibrate
-from fwba_jax._inputs.scores import Codes
+from fwba_jax._inputs.labels import Codes
 
 _ROWS_TO_COMPARE, _ROWS_OF_A_CLASS = 2000, 5000
 _ALWAYS_FIT_INTERCEPTS = (

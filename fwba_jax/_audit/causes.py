@@ -13,9 +13,9 @@ from fwba_jax._audit.formatting import names, quoted, signed
 from fwba_jax._audit.intervals import ONE_POINT, paired_change
 from fwba_jax._audit.model_facts import ModelFacts
 from fwba_jax._audit.skill import Skill
-from fwba_jax._correction.centering import class_midpoint_weights
 from fwba_jax._correction.correction import Correction
-from fwba_jax._inputs.scores import Codes
+from fwba_jax._correction.cross_fitting import class_midpoint_weights
+from fwba_jax._inputs.labels import Codes
 from fwba_jax.metrics import total_variation
 
 _FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001

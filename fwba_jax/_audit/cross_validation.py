@@ -22,7 +22,7 @@ from fwba_jax._audit.quiet import without_warnings
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.user_model import UnwrappedModel, fit_with_units
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._correction.cross_fitting import stratified_folds
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features, features

@@ -10,13 +10,21 @@ import pandas as pd
 from jaxtyping import Bool
 
 from fwba_jax._audit.intervals import unit_sums
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_class_count, codes_in, encode, foreign_labels, sort_key
+from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.labels import (
+    ByRow,
+    Codes,
+    as_weights,
+    check_class_count,
+    codes_in,
+    effective_rows,
+    encode,
+    foreign_labels,
+    sort_key,
+    unit_codes,
+)
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.scores import Codes, Scores, floor_of, floored
-from fwba_jax._inputs.units import unit_codes
-from fwba_jax._inputs.weights import ByRow, as_weights, effective_rows
+from fwba_jax._inputs.scores import Scores, floor_of, floored
 
 _MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
 _FEW_UNITS = 20

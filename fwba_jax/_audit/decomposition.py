@@ -10,9 +10,8 @@ from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import Contribution, Findings
 from fwba_jax._audit.intervals import Z95, Interval, unit_sums
 from fwba_jax._audit.model_facts import Linear
-from fwba_jax._correction.centering import class_midpoint_weights
-from fwba_jax._inputs.scores import Codes
-from fwba_jax._inputs.weights import ByRow
+from fwba_jax._correction.cross_fitting import class_midpoint_weights
+from fwba_jax._inputs.labels import ByRow, Codes
 from fwba_jax.metrics import asymmetry
 
 _MOST_CONTRIBUTIONS = 12

@@ -13,8 +13,7 @@ from fwba_jax._audit.groups import Grouping
 from fwba_jax._audit.intervals import Interval, paired_change, share
 from fwba_jax._audit.tally import Tally, defined, significant_biases
 from fwba_jax._correction.held_out import held_out_choices
-from fwba_jax._inputs.labels import Coded
-from fwba_jax._inputs.scores import Codes
+from fwba_jax._inputs.labels import Coded, Codes
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import Coded, encode, encode_pair
-from fwba_jax._inputs.notes import Caution
 
 _MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 

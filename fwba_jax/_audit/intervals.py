@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, stdtrit
 
-from fwba_jax._inputs.scores import Codes
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
 
 Interval = tuple[float, float]
 LEVEL, ONE_POINT = 0.05, 0.01

@@ -14,7 +14,7 @@ from fwba_jax._audit.tally import Tally, defined, significant_biases
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded, class_code, codes_in
 from fwba_jax._inputs.names import listing
-from fwba_jax.metrics._joint import Joint, training_counts
+from fwba_jax.metrics._table import Joint, training_counts
 
 _RESAMPLES = 1000
 

@@ -19,13 +19,10 @@ from fwba_jax._audit.pipeline import conclude, with_trials
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.tally import Tally
 from fwba_jax._correction.arguments import column_names, label_matrix
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import class_code
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.labels import Codes, as_weights, class_code, unit_codes
 from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._inputs.scores import Codes, Kind, as_columns, as_logits, floor_of, floored
-from fwba_jax._inputs.units import unit_codes
-from fwba_jax._inputs.weights import as_weights
+from fwba_jax._inputs.scores import Kind, as_columns, as_logits, floor_of, floored
 
 _ONE_HOT = Caution(
     "Every row has exactly one label, yet each label is audited alone. If they are classes that "

@@ -16,8 +16,8 @@ from fwba_jax._audit.model_facts import ModelFacts
 from fwba_jax._audit.result import Audit
 from fwba_jax._audit.skill import Skill
 from fwba_jax._correction.held_out import recalibrated_choices
+from fwba_jax._inputs.checks import Caution
 from fwba_jax._inputs.labels import check_aligned, codes_in
-from fwba_jax._inputs.notes import Caution
 
 _MOST_CLASSES_TO_CORRECT = 2000
 

@@ -8,9 +8,8 @@ from fwba_jax._correction.arguments import column_names
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import codes_in, encode
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_forms import class_of_high_scores
 from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._inputs.scores import Kind, as_columns, as_logits
+from fwba_jax._inputs.scores import Kind, as_columns, as_logits, class_of_high_scores
 
 
 class LabeledLogits(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._audit.data import AuditData
-from fwba_jax._inputs.weights import effective_rows
+from fwba_jax._inputs.labels import effective_rows
 
 _SKILL_Z, _SWAP_Z, _SLIGHT = 2.4, 3.3, 0.18
 _MOST_ENTRIES = 4_000_000

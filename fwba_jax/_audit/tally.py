@@ -18,9 +18,8 @@ from fwba_jax._audit.intervals import (
     unit_sums_by_cell,
     z_for,
 )
-from fwba_jax._inputs.labels import Coded
-from fwba_jax._inputs.scores import Codes
-from fwba_jax.metrics._joint import check_pairs
+from fwba_jax._inputs.labels import Coded, Codes
+from fwba_jax.metrics._table import check_pairs
 
 
 class Tally(NamedTuple):

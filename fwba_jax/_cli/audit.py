@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import tyro
 
-from fwba_jax._cli.flags import find_file, parse_flags
+from fwba_jax._cli.command import find_file, parse_flags
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import make_folder, write_atomically
 from fwba_jax._io.options import Columns

@@ -5,9 +5,17 @@ import gc
 import io
 import logging
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from fwba_jax._inputs.checks import Mistake
 
@@ -37,3 +45,85 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
         os._exit(130)  # a plain exit would wait for the work that is under way
+
+
+# Parse command lines, allowing for repeated flags and for whole numbers such as 1e6.
+
+
+def parse_flags(
+    target: Any, argv: Sequence[str] | None, *, fields_of: Iterable[type] = (), **about: Any
+) -> Any:
+    """Call `target` with the command line as its arguments.
+
+    It is a dataclass, or a function whose flags are the `fields_of` some dataclasses.
+    """
+    hints = {k: v for kind in fields_of or [target] for k, v in get_type_hints(kind).items()}
+    words = _merge_repeated_flags(sys.argv[1:] if argv is None else argv, hints)
+    registry = ConstructorRegistry()
+    registry.primitive_rule(_whole_numbers)
+    config = (tyro.conf.FlagCreatePairsOff,)
+    return tyro.cli(target, args=words, config=config, registry=registry, **about)
+
+
+def find_file(request: Any) -> tuple[Any, Path]:
+    """Return a command line's parsed flags and the path of its input file.
+
+    A path typed last is parsed as one more value of the flag before it, so is taken back out.
+    """
+    if request.file is not None:
+        return request, request.file
+    for flag, values in vars(request).items():
+        if isinstance(values, tuple) and len(values) > 1 and Path(values[-1]).exists():
+            return replace(request, **{flag: values[:-1]}), Path(values[-1])
+    raise Mistake("Name the file to read, right after the command: fwba audit FILE, fwba fix FILE.")
+
+
+def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[str]:
+    """Turn `--n 1 --n 2` into `--n 1 2`. A flag that takes one value may not be given two."""
+    given: dict[str, list[list[str]]] = {}
+    leading: list[str] = []
+    current = leading
+    for place, word in enumerate(words):
+        if word == "--":
+            given[word] = [list(words[place:])]
+            break
+        if word.startswith("--"):
+            current = []
+            given.setdefault(word[2:].partition("=")[0].replace("-", "_"), []).append(current)
+        current.append(word)
+
+    for name, (first, *later) in given.items():
+        values = [[*each[0].split("=", 1)[1:], *each[1:]] for each in (first, *later)]
+        flag, hint = first[0].partition("=")[0], hints.get(name)
+        several = {tuple, list, Sequence} & set(map(get_origin, (hint, *get_args(hint))))
+        if not later:
+            leading += first
+        elif several or hint is bool:  # what follows a switch is not its value
+            leading += [flag, *(value for each in values for value in each)]
+        elif any(each[:1] != values[0][:1] for each in values):
+            choices = " and as ".join(" ".join(each[:1]) or "nothing" for each in values)
+            raise Mistake(f"{flag} takes one value, and is given as {choices}. Keep one.")
+        else:
+            leading += [flag, *values[0], *(value for each in values[1:] for value in each[1:])]
+    return leading
+
+
+def _whole_numbers(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+    if info.type is not int:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=lambda words: _whole_number(words[0]),
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
+
+
+def _whole_number(word: str) -> int:
+    """Parse 1000000, 1_000_000 or 1e6. Refuse 1.000 and 1,000, which are ambiguous."""
+    if re.fullmatch(r"\s*[+-]?\d+(_\d+)*(\.\d*e[+-]?\d\d?|e[+-]?\d\d?|\.0?)?\s*", word, re.I):
+        number = Decimal(word)
+        if number == int(number):
+            return int(number)
+    raise Mistake(f"{word!r:.60} is not a whole number such as 1000 or 1e3.")

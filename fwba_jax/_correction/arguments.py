@@ -8,11 +8,10 @@ import pandas as pd
 from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake, check_share
-from fwba_jax._inputs.labels import Coded, check_aligned, encode
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, as_weights, check_aligned, encode
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import ranking_doubt
-from fwba_jax._inputs.scores import Codes, Columns, as_columns
-from fwba_jax._inputs.weights import ByRow, as_weights
+from fwba_jax._inputs.scores import Columns, as_columns
 
 
 def column_names(scores: Any) -> list[Any]:

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from scipy.special import chdtri, softmax
 
 from fwba_jax._correction.offsets import MANY_CLASSES, row_blocks, typical_lead
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow
+from fwba_jax._inputs.labels import ByRow, Codes
+from fwba_jax._inputs.scores import ByClass, Scores
 
 _BENDS = (0.1, 1, 30)  # where each logarithm flattens, in units of `typical_lead`
 _MOST_ENTRIES = 400_000

@@ -11,21 +11,19 @@ import numpy as np
 from fwba_jax._correction import arguments, storage
 from fwba_jax._correction.groups import GroupOffsets
 from fwba_jax._correction.logit_correction import LogitCorrection
-from fwba_jax._correction.shares import class_shares
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_aligned, label_array
+from fwba_jax._correction.offsets import class_shares
+from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.labels import Codes, check_aligned, label_array
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.score_forms import unpack_scores
 from fwba_jax._inputs.score_kinds import read_scores, resemble_probabilities
 from fwba_jax._inputs.scores import (
-    Codes,
     Columns,
     Kind,
     Scores,
     as_columns,
     complete_logits,
     floor_of,
+    unpack_scores,
 )
 from fwba_jax._io.files import write_atomically
 

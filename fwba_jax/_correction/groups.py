@@ -12,13 +12,16 @@ from scipy import sparse
 from scipy.special import chdtri
 
 from fwba_jax._correction.inferred_groups import ByGroup, Chances, GroupBias, fit_inferred
-from fwba_jax._correction.offsets import Progress, best_class
-from fwba_jax._correction.shares import matching_offsets, shares_of, shortfall
-from fwba_jax._inputs.labels import Coded
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow, effective_rows
-from fwba_jax.metrics._joint import check_pairs
-from fwba_jax.metrics._table import total_variation
+from fwba_jax._correction.offsets import (
+    Progress,
+    best_class,
+    matching_offsets,
+    shares_of,
+    shortfall,
+)
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, Scores
+from fwba_jax.metrics._table import check_pairs, total_variation
 
 _HALF_ROWS = 100  # with two classes, a group of this size has half of its bias removed
 # Softening the choice under-predicts a rare class by a part of its standard error. In a small

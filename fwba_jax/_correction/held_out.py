@@ -6,12 +6,11 @@ import numpy as np
 
 from fwba_jax._correction.calibration import calibrate
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.folds import stratified_folds
+from fwba_jax._correction.cross_fitting import stratified_folds
 from fwba_jax._correction.inferred_groups import Chances
 from fwba_jax._correction.offsets import MANY_CLASSES, Progress, row_blocks
-from fwba_jax._inputs.labels import Coded
-from fwba_jax._inputs.scores import ByClass, Codes, Scores, floor_of, floored
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, Scores, floor_of, floored
 
 _ROWS_FOR_TWO_FOLDS = 40_000
 

@@ -10,11 +10,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 
-from fwba_jax._correction.offsets import best_class, typical_lead
-from fwba_jax._correction.shares import shares_of
+from fwba_jax._correction.offsets import best_class, shares_of, typical_lead
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
 
 ByGroup = Float[np.ndarray, "groups classes"]

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax, softmax
 
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, Scores
 
 FEW_CLASSES = 12
 _PENALTY, _MOST_ROWS, _BALANCING_STEPS = 10, 30_000, 30

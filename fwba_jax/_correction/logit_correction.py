@@ -16,8 +16,9 @@ from fwba_jax._correction.groups import (
     membership,
 )
 from fwba_jax._correction.inferred_groups import ByGroup, Chances
-from fwba_jax._correction.offsets import Progress, best_class
-from fwba_jax._correction.shares import (
+from fwba_jax._correction.offsets import (
+    Progress,
+    best_class,
     matching_offsets,
     shares_of,
     shortfall,
@@ -32,18 +33,10 @@ from fwba_jax._correction.shift import (
     shares_moved,
 )
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows, rows_stood_for
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import resemble_probabilities
-from fwba_jax._inputs.scores import (
-    ByClass,
-    Codes,
-    Kind,
-    Scores,
-    floor_of,
-    floored,
-)
-from fwba_jax._inputs.weights import ByRow, effective_rows, rows_stood_for
+from fwba_jax._inputs.scores import ByClass, Kind, Scores, floor_of, floored
 
 
 @dataclass(frozen=True, eq=False)

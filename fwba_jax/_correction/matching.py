@@ -7,8 +7,8 @@ import numpy as np
 
 from fwba_jax._correction.arguments import classes_and_codes, column_names
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.offsets import best_class
-from fwba_jax._correction.shares import (
+from fwba_jax._correction.offsets import (
+    best_class,
     class_shares,
     shares_of,
     shortfall,
@@ -18,9 +18,8 @@ from fwba_jax._correction.shares import (
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_forms import unpack_scores
 from fwba_jax._inputs.score_kinds import check_are_logits, read_scores
-from fwba_jax._inputs.scores import ByClass, Kind, as_columns, complete_logits
+from fwba_jax._inputs.scores import ByClass, Kind, as_columns, complete_logits, unpack_scores
 
 
 def match_prior(

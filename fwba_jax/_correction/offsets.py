@@ -8,15 +8,111 @@ With many classes the Hessian would cost rows x classes^2. But few classes are l
 row, so it is built from those alone, as a sparse matrix.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
 from scipy import sparse
+from scipy.special import log_ndtr
 
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow
+from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.labels import ByRow, Codes, effective_rows, rows_stood_for
+from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
+
+# The threshold between two classes at which their predicted shares are the true ones.
+
+
+_MOST_THRESHOLD_STEPS = 60
+
+
+def balancing_threshold(
+    scores: Float[np.ndarray, "*runs n"],
+    y: Bool[np.ndarray, "*runs n"],
+    scored: np.ndarray | bool = True,
+    target_prior: float | None = None,
+    *,
+    _rows: float | None = None,
+) -> Float[np.ndarray, "*runs"]:
+    """The threshold at which false positives and false negatives balance; NaN if there is none.
+
+    Each score is blurred by a narrow Gaussian. That lowers the threshold's variance, and puts it
+    in the middle of any gap between the classes. The blur may move the rate of class 1 by no more
+    than half the root of the number of errors, in rows, which is less than chance does.
+
+    `scored` marks the rows that count, or gives their weights.
+    """
+    scores, y, weight = np.broadcast_arrays(scores, np.asarray(y, bool), np.asarray(scored, float))
+    order = np.argsort(scores, axis=-1)
+    scores, y, weight = (np.take_along_axis(part, order, -1) for part in (scores, y, weight))
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        rows = np.asarray(_rows or rows_stood_for(weight))[..., None]
+        if target_prior is not None:
+            ones, zeros = _total(weight * y), _total(weight * ~y)
+            weight = weight * np.where(y, target_prior / ones, (1 - target_prior) / zeros)
+        return _threshold_of_sorted(scores.astype(float), y, weight / _total(weight), rows)[..., 0]
+
+
+def _total(values: np.ndarray) -> np.ndarray:
+    return values.sum(axis=-1, keepdims=True)
+
+
+def _threshold_of_sorted(
+    scores: np.ndarray, y: np.ndarray, share: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    below, zeros = share.cumsum(axis=-1), _total(share * ~y)
+
+    def window(slack: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+        """The range of thresholds that predict class 1 at its true share, to within `slack`."""
+        levels = np.clip([zeros - slack - 1e-10, zeros + slack + 1e-10], 1e-11, 1 - 1e-11)
+        places = np.minimum(_total(below < levels), scores.shape[-1] - 1)
+        low, high = np.take_along_axis(scores[None], places, -1)
+        return low, high
+
+    threshold = sum(window(0)) / 2
+    spread = np.sqrt(_total(share * (scores - _total(share * scores)) ** 2))
+    defined = (spread > 1e-14 * np.abs(threshold)) & (zeros > 0) & (_total(share * y) > 0)
+    # Extreme scores, as naive Bayes gives, inflate the spread; the nearer quartile is robust.
+    nearby = 2 * np.abs(np.array(window(0.25)) - threshold).min(axis=0)
+    blur = np.where((nearby > 0) & (nearby < spread), nearby, spread) * rows ** (-1 / 3)
+    errors = rows * _total(share * ((scores > threshold) != y))
+    low, high = window(np.sqrt(errors) / (2 * rows))
+    low, high = low - 1e-6 * blur, high + 1e-6 * blur  # so that it can take a side of tied scores
+
+    under, over = np.full_like(low, -np.inf), np.full_like(high, np.inf)
+    moving = defined
+    for _ in range(_MOST_THRESHOLD_STEPS):  # Newton's method, or bisection outside the bracket
+        excess, slope = _log_ratio_of_errors((threshold - scores) / blur, y, share)
+        under, over = np.where(excess < 0, threshold, under), np.where(excess > 0, threshold, over)
+        guess = np.clip(threshold - blur * excess / slope, low, high)
+        moving = moving & (np.abs(guess - threshold) > 1e-9 * blur)
+        if not moving.any():
+            break
+        guess = np.where((under < guess) & (guess < over), guess, (under + over) / 2)
+        threshold = np.where(moving, guess, threshold)
+    return np.where(defined, threshold, np.nan)
+
+
+def _log_ratio_of_errors(
+    z: np.ndarray, y: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute log(false negatives / false positives) for Gaussian-blurred scores, and its slope.
+
+    `z` is (threshold - score) / blur. The sums are taken in logs, so that neither underflows.
+    """
+    log_share = np.log(share)
+    error, density = log_ndtr(np.where(y, z, -z)) + log_share, log_share - z**2 / 2
+    logs, slopes = [], []
+    for own in (y, ~y):
+        most = np.where(own, error, -np.inf).max(axis=-1, keepdims=True)
+        total = _total(np.exp(np.where(own, error - most, -np.inf)))
+        logs.append(most + np.log(total))
+        slopes.append(_total(np.exp(np.where(own, density - most, -np.inf))) / total)
+    return logs[0] - logs[1], (slopes[0] + slopes[1]) / np.sqrt(2 * np.pi)
+
 
 Progress = Callable[[str], Any] | None
 
@@ -198,3 +294,98 @@ def _dual(problem: _Problem, offsets: ByClass, temperature: float) -> tuple[floa
     entries, *places = map(np.concatenate, zip(*parts, strict=True))
     chances = sparse.csr_array((entries, places), problem.scores.shape)
     return value, predicted, chances.T @ chances
+
+
+# The wanted shares of the classes, and the offsets that make the predictions have them.
+
+
+_MOST_CLASSES = 5000
+
+
+def too_few_rows(rows: int, classes: int) -> str:
+    """A message, if there are too few unlabeled rows to force a class prior on them; else ""."""
+    if rows >= (least := max(20, 3 * classes)):
+        return ""
+    return (
+        f"The predicted shares cannot be forced on too few rows: there are {rows:,}, and "
+        f"{classes:,} classes need at least {least:,}. So few need not have the prior's shares, "
+        "and confident scores would be overruled. Fit to more rows, and apply those offsets."
+    )
+
+
+def matching_offsets(
+    logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float, **hints: Any
+) -> ByClass:
+    """Fit class offsets, the first of them 0, so that finite logits predict the class `shares`.
+
+    `codes` are the true classes, if known, and `rows` is the sample size that the weights stand
+    for. `hints` are the `start` and `progress` of `balancing_offsets`.
+    """
+    if len(shares) > _MOST_CLASSES:
+        raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
+    if codes is not None and len(shares) == 2:
+        threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
+        if not np.isnan(threshold):
+            return np.array([0, -threshold])
+    offsets = balancing_offsets(logits, shares, weight, rows, **hints)
+    return offsets - offsets[0]
+
+
+def shares_of(codes: Codes, weight: ByRow, classes: int) -> ByClass:
+    return np.bincount(codes, weight, classes) / weight.sum()
+
+
+def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") -> tuple[str, ...]:
+    """A warning, if the predicted class shares miss the target `shares` by more than chance."""
+    miss = total_variation(predicted - shares)
+    if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
+        return ()
+    return (
+        f"The predicted shares{of} are still {100 * miss:.1f} points from the prior, in total "
+        "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
+    )
+
+
+def weighted_to(
+    shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
+) -> tuple[ByRow, ByClass]:
+    """Reweight rows so that their labels have the class `shares`; return the weights and shares.
+
+    With no `shares`, the weights are unchanged and the labels' own shares are returned.
+    """
+    if codes is None:
+        return weight, np.asarray(shares)
+    found = np.bincount(codes, weight, len(classes))
+    if absent := [name for name, total in zip(classes, found, strict=True) if not total]:
+        raise Mistake(
+            f"No labeled row is of the class {listing(absent, 10)}. Add rows of each class, or "
+            "match a prior without labels."
+        )
+    if shares is None:
+        return weight, found / found.sum()
+    return weight * (shares * found.sum() / found)[codes], shares
+
+
+def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
+    """Parse a prior ("uniform", a list, a mapping or class 1's share) into a share per class."""
+    if isinstance(prior, str) and prior.strip().lower() == "uniform":
+        return np.full(len(classes), 1 / len(classes))
+    if isinstance(prior, Mapping | pd.Series):
+        if set(prior.keys()) != set(classes):
+            raise Mistake(
+                f"{name} must have a share for each of {listing(classes)}; it has "
+                f"{listing(prior.keys())}."
+            )
+        prior = [prior[label] for label in classes]
+    check_share(name, prior)
+    shares = np.asarray(prior, float)
+    if shares.size == 1 and len(classes) == 2:
+        return np.array([1 - shares.item(), shares.item()])
+    if shares.shape != (len(classes),):
+        raise Mistake(
+            f"{name} must be 'uniform', or a share for each of the {len(classes):,} classes; "
+            f"got {shares.size:,}."
+        )
+    if abs(shares.sum() - 1) > 0.0101:  # as three times 0.33 is
+        raise Mistake(f"The shares in {name} must add up to 1; they add up to {shares.sum():.4g}.")
+    return shares / shares.sum()

@@ -13,8 +13,8 @@ from scipy.special import chdtrc, ndtri
 from fwba_jax._correction.calibration import Calibration
 from fwba_jax._correction.likelihood import FEW_CLASSES, Refinement, refine
 from fwba_jax._correction.offsets import best_class, leads
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow, effective_rows
+from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
 
 _LEAD_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)

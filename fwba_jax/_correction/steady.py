@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import softmax
 
 from fwba_jax._correction.offsets import typical_lead
-from fwba_jax._inputs.scores import ByClass, Codes, Scores
-from fwba_jax._inputs.weights import ByRow
+from fwba_jax._inputs.labels import ByRow, Codes
+from fwba_jax._inputs.scores import ByClass, Scores
 
 _FEWEST_CLASSES, _MOST_ENTRIES = 15, 20_000_000
 

@@ -5,10 +5,10 @@ from typing import NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.names import look_up
-from fwba_jax._inputs.notes import Caution
-from fwba_jax._inputs.scores import Codes, Columns, Kind
+from fwba_jax._inputs.scores import Columns, Kind
 
 KINDS = {kind: kind for kind in get_args(Kind)}
 

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import encode
-from fwba_jax._inputs.units import unit_codes
-from fwba_jax._inputs.weights import as_weights
+from fwba_jax._inputs.labels import as_weights, encode, unit_codes
 from fwba_jax._io.cells import to_numpy
 from fwba_jax._io.chosen import Chosen, as_typed, read_chosen
 from fwba_jax._io.labels import label_key, labels, read_labels

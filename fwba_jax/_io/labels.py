@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fwba_jax._inputs.checks import Caution
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
 from fwba_jax._io.grid import plain
 from fwba_jax._io.options import MISSING, Layout
 

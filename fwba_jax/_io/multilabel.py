@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
 from fwba_jax._io.cells import to_numpy
 from fwba_jax._io.labels import label_key, labels, match_labels
 from fwba_jax._io.options import Columns

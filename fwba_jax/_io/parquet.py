@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._io import limits
 from fwba_jax._io.cells import Column
 from fwba_jax._io.table import Others, Table, select_columns

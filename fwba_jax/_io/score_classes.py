@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import codes_in, encode
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.notes import Caution
 from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.multilabel import in_label_order
 from fwba_jax._io.scores import (

@@ -16,7 +16,7 @@ from jaxtyping import Float
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code, sort_key
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_forms import unpack_cells
+from fwba_jax._inputs.scores import unpack_cells
 from fwba_jax._io.cells import Column, is_number, to_matrix, to_text
 from fwba_jax._io.labels import label_key, match_label, match_labels
 from fwba_jax._io.options import Layout

@@ -16,7 +16,7 @@ import jax
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
-from fwba_jax._inputs.memory import capacity
+from fwba_jax._inputs.checks import capacity
 from fwba_jax._jax.device import on_cpu
 
 Item = TypeVar("Item")

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fwba_jax._correction.folds import few_units
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.memory import COPIES, check_fits
-from fwba_jax._inputs.training_set import as_array, read_row_labels
+from fwba_jax._correction.cross_fitting import few_units
+from fwba_jax._inputs.checks import COPIES, Mistake, check_count, check_fits
+from fwba_jax._inputs.labels import as_array, read_row_labels
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._model import GroupedLinearModel, as_rows, column_names, stack
 from fwba_jax._training.foreign import for_coded_data

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.memory import COPIES, capacity, check_fits
+from fwba_jax._inputs.checks import COPIES, Mistake, capacity, check_fits
 from fwba_jax._jax.device import on_cpu
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.family import Family

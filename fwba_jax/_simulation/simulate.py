@@ -7,9 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.distinguish import labels_of, labels_or_positions
-from fwba_jax._inputs.memory import ROW_BYTES, check_fits
+from fwba_jax._inputs.checks import ROW_BYTES, Mistake, check_count, check_fits
+from fwba_jax._inputs.names import labels_of, labels_or_positions
 from fwba_jax._jax.keys import cut, run_keys
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax._simulation.cell import Cell

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from fwba_jax._inputs.training_set import as_array
+from fwba_jax._inputs.labels import as_array
 from fwba_jax._jax.keys import cut
 from fwba_jax._model import Models
 from fwba_jax._simulation.cell import Cell

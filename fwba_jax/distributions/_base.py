@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._inputs.training_set import as_array
+from fwba_jax._inputs.labels import as_array
 from fwba_jax._jax.device import Program, dot, map_batch, on_cpu, runs_per_call
 from fwba_jax._jax.keys import Keys, cut, spawned_keys
 from fwba_jax.metrics._table import Table

@@ -80,7 +80,6 @@ class Factored(Derived):
     inner: Gaussian
     correlation: float
     factors: int
-    _saved_as = "Factored"
 
     @property
     def change(self) -> Hashable:
@@ -130,7 +129,6 @@ class Covarying(Distribution):
 
     data: Gaussians
     covariance: Float[np.ndarray, "d d"]
-    _saved_as = "Covarying"
 
     @property
     def features(self) -> int:

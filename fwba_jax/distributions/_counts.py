@@ -81,7 +81,6 @@ class Counted(Distribution):
     poisson: bool
     groups: tuple[tuple[int, float, float], ...]
     share: float
-    _saved_as = "Counted"
     dtype = np.dtype(np.float32)
 
     @property

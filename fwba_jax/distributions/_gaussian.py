@@ -47,7 +47,6 @@ class Gaussian(Distribution):
     data: Any
     rows: int | None = None
     double: bool = False
-    _saved_as = "Gaussian"
 
     @classmethod
     def of(cls, data: Gaussians | Mixture) -> "Gaussian":

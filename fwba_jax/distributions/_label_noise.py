@@ -71,7 +71,6 @@ class Flipped(Derived):
 
     inner: Distribution
     flips: tuple[float, float]
-    _saved_as = "Flipped"
 
     @property
     def change(self) -> Hashable:

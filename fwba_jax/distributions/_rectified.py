@@ -44,7 +44,6 @@ class Clipped(Derived):
     """Draws from `inner`, and sets negative feature values to zero."""
 
     inner: Distribution
-    _saved_as = "Clipped"
     change = "rectified"
 
     def alter_recipe(self, recipe: Recipe) -> Recipe:

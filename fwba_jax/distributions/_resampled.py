@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from fwba_jax._correction.folds import few_units
-from fwba_jax._correction.shares import class_shares
+from fwba_jax._correction.cross_fitting import few_units
+from fwba_jax._correction.offsets import class_shares
 from fwba_jax._inputs.checks import Mistake, check_share
-from fwba_jax._inputs.training_set import read_row_labels
+from fwba_jax._inputs.labels import read_row_labels
 from fwba_jax._jax.keys import Key, Keys
 from fwba_jax._model import as_codes, as_rows, check_rows
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
@@ -97,7 +97,6 @@ class Pool(Distribution):
     labels: tuple[Any, ...] = field(default=(0, 1), compare=False)
     groups: Int[np.ndarray, " rows"] | None = None
     group_names: tuple[Any, ...] = field(default=(0,), compare=False)
-    _saved_as = "Pool"
 
     @property
     def features(self) -> int:

@@ -10,9 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.labels import codes_in
+from fwba_jax._inputs.labels import class_codes, codes_in, complete_codes
 from fwba_jax._inputs.names import listing, name_of
-from fwba_jax._inputs.training_set import class_codes, complete_codes
 from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import are_codes, as_codes
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
@@ -68,7 +67,6 @@ class Sampled(Distribution):
     """Draws rows by calling a user's `Sampler` function, and validates all that it returns."""
 
     sampler: Sampler
-    _saved_as = "Sampled"
 
     @property
     def labels(self) -> tuple[Any, ...]:

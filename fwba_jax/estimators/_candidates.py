@@ -10,10 +10,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_auc_score
 
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.shares import weighted_to
+from fwba_jax._correction.offsets import weighted_to
 from fwba_jax._correction.steady import shrink_offsets
+from fwba_jax._inputs.labels import rows_stood_for
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of
-from fwba_jax._inputs.weights import rows_stood_for
 from fwba_jax.estimators._cross_fit import CrossFit, Rows, Subsets, cross_fit
 from fwba_jax.estimators._linear import fit_weighted, last_step
 from fwba_jax.estimators._recentered import fit_recentered

@@ -14,11 +14,10 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import _check_method_params
 
-from fwba_jax._correction.centering import repeats
-from fwba_jax._correction.folds import stratified_folds, usable_folds
+from fwba_jax._correction.cross_fitting import repeats, stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.labels import ByRow
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of
-from fwba_jax._inputs.weights import ByRow
 from fwba_jax.estimators._scores import Average, raw_scores, score_method
 
 Subsets = Bool[np.ndarray, "fits n"]

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.folds import few_units
+from fwba_jax._correction.cross_fitting import few_units
 from fwba_jax._correction.inferred_groups import InferenceCaveat, check_inferable
-from fwba_jax._correction.shares import class_shares, weighted_to
+from fwba_jax._correction.offsets import class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded, check_aligned

@@ -8,8 +8,8 @@ from sklearn.frozen import FrozenEstimator
 
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.inferred_groups import Chances
-from fwba_jax._inputs.labels import Coded
-from fwba_jax._inputs.scores import Codes, Scores
+from fwba_jax._inputs.labels import Coded, Codes
+from fwba_jax._inputs.scores import Scores
 from fwba_jax.estimators._candidates import Split, best_candidate
 from fwba_jax.estimators._cross_fit import Rows
 from fwba_jax.estimators._scores import Average

@@ -9,11 +9,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from fwba_jax._correction.linear_experts import expert_mask
-from fwba_jax._correction.parity import parity_mask
+from fwba_jax._correction.pruning import expert_mask, parity_mask
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_aligned
-from fwba_jax._inputs.weights import as_weights
+from fwba_jax._inputs.labels import as_weights, check_aligned
 from fwba_jax.estimators._linear import (
     FLOATS,
     LinearWrapper,

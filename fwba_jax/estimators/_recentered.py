@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from fwba_jax._correction.centering import class_midpoint_weights, evening_stretch
+from fwba_jax._correction.cross_fitting import class_midpoint_weights, evening_stretch
 from fwba_jax.estimators._linear import FLOATS, FixedLinear, fit_weighted, linear_parts
 
 _SMALL = 1 << 20  # a sparse matrix with at most this many entries is made dense

@@ -8,8 +8,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.score_kinds import roc_area
-from fwba_jax._inputs.scores import Codes, Scores, floored
+from fwba_jax._inputs.scores import Scores, floored
 from fwba_jax.estimators._linear import last_step, linear_parts
 
 _NEEDS = "It needs decision_function or predict_proba, with a column for each."

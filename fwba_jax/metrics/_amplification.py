@@ -8,7 +8,7 @@ import pandas as pd
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import Coded, check_aligned, class_code, codes_in, encode, encode_pair
 from fwba_jax._inputs.names import listing
-from fwba_jax.metrics._joint import Joint, training_counts
+from fwba_jax.metrics._table import Joint, training_counts
 
 
 def bias_amplification(y_true: Any, y_pred: Any, pos_label: Any = None) -> float:

@@ -12,10 +12,9 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._correction.centering import class_midpoint_weights, evening_stretch
+from fwba_jax._correction.cross_fitting import class_midpoint_weights, evening_stretch
 from fwba_jax._correction.groups import fit_groups
-from fwba_jax._correction.shares import matching_offsets
-from fwba_jax._correction.threshold import balancing_threshold
+from fwba_jax._correction.offsets import balancing_threshold, matching_offsets
 from fwba_jax._inputs.labels import Coded
 from fwba_jax._jax.scratch import Scratch
 from fwba_jax._model import NEVER, Frame, GroupedLinearModel, LinearModel

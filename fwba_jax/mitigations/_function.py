@@ -25,7 +25,6 @@ class Function(Mitigation):
     """
 
     function: Callable[..., Any]
-    _saved_as = "Function"
     fits = 100  # unknown; too high a guess only saves the runs in smaller files
 
     @property

@@ -22,7 +22,6 @@ class L1(Mitigation):
 
     strengths: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
     name = "l1"
-    _saved_as = "L1"
     fits = 30
     _refusal = "needs a gradient rule such as sgd; got {}"
 

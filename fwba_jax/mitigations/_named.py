@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fwba_jax._correction.centering import repeats
-from fwba_jax._correction.linear_experts import expert_mask
-from fwba_jax._correction.parity import parity_mask
+from fwba_jax._correction.cross_fitting import repeats
+from fwba_jax._correction.pruning import expert_mask, parity_mask
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
 from fwba_jax._model import Frame, LinearModel, Models
@@ -31,7 +30,6 @@ class Unmitigated(Mitigation):
     """The baseline with no bias mitigation: it returns the classifier as ordinarily trained."""
 
     name = "none"
-    _saved_as = "Unmitigated"
     fits = 1
     commutes_with_rotations = True
     _changes_the_model = False
@@ -56,7 +54,6 @@ class Parity(_OfLinearModels):
     """Feature parity: zero the smallest weights until equally many favor each class."""
 
     name = "parity"
-    _saved_as = "Parity"
     fits = 1
 
     def apply(self, task: Task) -> LinearModel:
@@ -67,7 +64,6 @@ class Parity(_OfLinearModels):
 @dataclass(frozen=True)
 class Experts(_OfLinearModels):
     name = "experts"
-    _saved_as = "Experts"
     fits = 30
 
     def apply(self, task: Task) -> LinearModel:
@@ -85,7 +81,6 @@ class Centered(Mitigation):
     """Retrain after subtracting each feature's training mean."""
 
     name = "centered"
-    _saved_as = "Centered"
     fits = 2
     commutes_with_rotations = True
 
@@ -99,7 +94,6 @@ class Debiased(_OfLinearModels):
     """Cross-fit on centered features, and match predicted class shares to the true ones."""
 
     name = "debiased"
-    _saved_as = "Debiased"
     fits = 25
     version = 2
 
@@ -132,7 +126,6 @@ class DebiasedByGroup(Debiased):
     """
 
     name = "debiased-by-group"
-    _saved_as = "DebiasedByGroup"
     version = 1
 
     def _finish(self, task: Task, models: LinearModel, scores: np.ndarray) -> LinearModel:
@@ -146,7 +139,6 @@ class StandardizedLbfgs(Mitigation):
     """Replace the rule by converged ridge logistic regression on standardized features."""
 
     name = "standardized-lbfgs"
-    _saved_as = "StandardizedLbfgs"
     fits = 20
 
     def apply(self, task: Task) -> LinearModel:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._correction.folds import stratified_folds, usable_folds
+from fwba_jax._correction.cross_fitting import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.weights import as_weights
+from fwba_jax._inputs.labels import as_weights
 from fwba_jax._jax.keys import Keys, run_keys
 from fwba_jax._model import (
     Classifiers,

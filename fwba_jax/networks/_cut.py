@@ -10,9 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from fwba_jax._correction.experts import Mask, Scorer, expert_masks
-from fwba_jax._correction.linear_experts import expert_mask
-from fwba_jax._correction.parity import parity_mask
+from fwba_jax._correction.pruning import Mask, Scorer, expert_mask, expert_masks, parity_mask
 from fwba_jax._inputs.checks import Mistake, check_count
 
 Masks = Bool[np.ndarray, "*classes units"]

@@ -32,7 +32,6 @@ class _Relabeled:
     """Samples `data`, relabels rows at random, and shifts each to its new class's mean."""
 
     data: Any
-    _saved_as = "_Relabeled"
 
     def __call__(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         X, y = sample(self.data, n, seed=int(rng.integers(2**63)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import fwba_jax
-from sims._runner.flags import INCIDENTAL
+from sims._runner.experiment import INCIDENTAL
 
 T = TypeVar("T")
 

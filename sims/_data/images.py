@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from fwba_jax._io.arrays import contents, find, read_arrays
 from fwba_jax._io.downloads import File, data_folder, locate
 from fwba_jax._io.files import reading
-from sims._runner.flags import OneOf
+from sims._runner.experiment import OneOf
 
 CIFAR_ARCHIVE = File(
     "cifar10/cifar-10-binary.tar.gz",

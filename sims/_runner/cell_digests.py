@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from figures._results.folder import Record, cell_digest
+from figures._folders import Record, cell_digest
 from sims._runner.experiment import Described, Experiment, Job, Point
 from sims._runner.identity import Identity, identify
 from sims._runner.owners import owner

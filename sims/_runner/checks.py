@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from figures._results.summary import FIRST_COLUMNS
+from figures._summary import FIRST_COLUMNS
 from sims._runner.experiment import Experiment, Job, Point
 from sims._runner.ledger import Chunk
 

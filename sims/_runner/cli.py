@@ -14,12 +14,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 import tyro
 
-from fwba_jax._cli.command import command
-from fwba_jax._cli.flags import parse_flags
+from fwba_jax._cli.command import command, parse_flags
 from fwba_jax._inputs.checks import Mistake, check_finite
 from sims._runner.display import print_results
-from sims._runner.experiment import Experiment
-from sims._runner.flags import OneOf, Options, check_flags
+from sims._runner.experiment import Experiment, OneOf, Options, check_flags
 from sims._runner.owners import owner
 
 _PLANNING = ("__post_init__", "resolved", "points", "jobs", "inputs")

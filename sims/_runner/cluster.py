@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from sims._runner.compilation import cache_compilations, reusing_traces
+from sims._runner.compilation import cache_compilations
 from sims._runner.ledger import Chunk
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,7 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
 
 
 def run_chunk(work: Any, seed: int, runs: range) -> pd.DataFrame:
-    with reusing_traces():
-        return work(seed, runs)
+    return work(seed, runs)
 
 
 def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ The library leaves the cache alone. Deleting the folder loses nothing but time.
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ import platformdirs
 import pyarrow as pa
 from pyarrow import parquet
 
-from fwba_jax._jax.traces import saving_traces
 from sims._runner.identity import identify
 from sims._runner.owners import OURS, source_digest
 from sims._runner.record import library_versions
@@ -35,19 +34,6 @@ def cache_compilations() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         if in_use := _folder():
             _delete_torn_entries(in_use)
-
-
-def reusing_traces() -> AbstractContextManager[None]:
-    """Return a context in which this thread saves and reuses JAX traces in the disk cache.
-
-    Only the project's built-in learning rules are cached, never a user's code.
-    """
-
-    def locate(made_by: Any) -> Path | None:
-        settings = repr(sorted(jax.config.values.items()))
-        return _file_for((made_by, settings), "traces", ".json.gz", ours_only=True)
-
-    return saving_traces(locate)
 
 
 def remembered(compute: Callable[[], pd.DataFrame], made_by: Any, kind: str) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from figures._results.summary import axes_of, is_share
-from figures._results.typeset import estimate
+from figures._summary import axes_of, is_share
+from figures._typeset import estimate
 
 log = logging.getLogger(__name__)
 

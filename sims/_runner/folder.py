@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from figures._results.folder import Record, read_record
+from figures._folders import Record, read_record
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from sims._runner.record import Leeway, differences
 

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import numpy as np
 import pandas as pd
 
-from figures._results.folder import FORMAT
+from figures._folders import FORMAT
 from sims._runner.cluster import Compute
 from sims._runner.experiment import Job
 from sims._runner.folder import Folder

@@ -157,7 +157,7 @@ class _Hasher:
             held: list[Any] = [closure, function.__defaults__] if made_here else []
             if made_here and owner(module) != "us":
                 held += filter(None, [function.__kwdefaults__, vars(function)])
-            return [self._by_name(module, _saved_name(function)), *self._each(*held)]
+            return [self._by_name(module, function.__qualname__), *self._each(*held)]
         self.found.by_user = True
         codes = list(_with_nested(function.__code__))
         names = [name for code in codes for name in code.co_names]
@@ -175,7 +175,7 @@ class _Hasher:
     def _class(self, kind: type) -> list[str]:
         self.found.by_user |= hasattr(kind, "get_params")  # an estimator has no version
         if owner(kind.__module__) != "user":
-            return [self._by_name(kind.__module__, _saved_name(kind))]
+            return [self._by_name(kind.__module__, kind.__qualname__)]
         self.found.by_user = True
         members = {k: v for k, v in vars(kind).items() if not _BOOKKEEPING.fullmatch(k)}
         return [kind.__qualname__, *self._each(type(kind), kind.__bases__, members)]
@@ -216,14 +216,6 @@ class _Hasher:
 
     def _doubt(self, reason: str) -> None:
         self.found.doubt = self.found.doubt or reason
-
-
-def _saved_name(value: Any) -> str:
-    """Return the name to hash for a class or function: `_saved_as` if set, or else its own.
-
-    Setting `_saved_as` lets code be renamed without invalidating saved runs.
-    """
-    return vars(value).get("_saved_as", value.__qualname__)
 
 
 def _comparable(part: Any) -> Any:

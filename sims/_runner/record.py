@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import pandas as pd
 
-from figures._results.folder import FORMAT, Record, read_record
-from figures._results.summary import lists_an_axis
-from sims._runner.digests import digest_inputs
-from sims._runner.experiment import Experiment
-from sims._runner.flags import Options, as_saved
+from figures._folders import FORMAT, Record, read_record
+from figures._summary import lists_an_axis
+from sims._runner.experiment import Experiment, Options, as_saved, digest_inputs
 from sims._runner.identity import is_default
 
 _LIBRARIES = ("fwba-jax", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")

@@ -12,15 +12,14 @@ from typing import Any
 
 import pandas as pd
 
-from figures._results.summary import summarize
-from fwba_jax._inputs.memory import ROW_BYTES, check_fits
+from figures._summary import summarize
+from fwba_jax._inputs.checks import ROW_BYTES, check_fits
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display, format_1, sizing
 from sims._runner.cell_digests import identify_cells
 from sims._runner.checks import check_shown, checked_jobs, checked_points, checked_rows
 from sims._runner.compilation import first_time
-from sims._runner.experiment import Experiment, Job, Point
-from sims._runner.flags import Options, check_flags
+from sims._runner.experiment import Experiment, Job, Options, Point, check_flags
 from sims._runner.folder import OUTPUTS, Folder, open_folder
 from sims._runner.ledger import Chunk, Ledger, Wanted
 from sims._runner.outputs import write_outputs

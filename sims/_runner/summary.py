@@ -5,11 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from figures._results.summary import as_grid
-from fwba_jax._inputs.distinguish import labels_of
+from figures._summary import as_grid
+from fwba_jax._inputs.names import labels_of
 from sims._runner.display import describe_cells
-from sims._runner.experiment import Point, key_of
-from sims._runner.flags import OneOf
+from sims._runner.experiment import OneOf, Point, key_of
 
 _PLAIN = {int, float, str, bool}
 

@@ -10,8 +10,7 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from sims._runner.experiment import Described, Experiment, Job, Point
-from sims._runner.flags import OneOf
+from sims._runner.experiment import Described, Experiment, Job, OneOf, Point
 from sims._runner.owners import owner
 from sims._sweep.axes import PARTS, distribution_at, has_distribution, mitigation_at, rule_at
 from sims._sweep.idle_axes import check_axes

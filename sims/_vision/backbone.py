@@ -17,7 +17,7 @@ from PIL import Image
 from fwba_jax._io.files import reading
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax.datasets import MissingData
-from sims._runner.digests import digest
+from sims._runner.experiment import digest
 from sims._vision import resnet
 from sims._vision.cache import cached
 

@@ -11,8 +11,7 @@ import pandas as pd
 import fwba_jax
 from sims import Experiment
 from sims._data.flags import DataFlags
-from sims._runner.digests import digest
-from sims._runner.flags import INCIDENTAL, Count
+from sims._runner.experiment import INCIDENTAL, Count, digest
 
 if TYPE_CHECKING:  # these are slow to import, and --help does not need them
     from sims._data.images import Images

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import theory
-from fwba_jax._inputs.distinguish import labels_of, labels_or_positions
+from fwba_jax._inputs.names import labels_of, labels_or_positions
 from fwba_jax.distributions import Sampler
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from fwba_jax.rules import Descent

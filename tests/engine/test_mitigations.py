@@ -10,10 +10,9 @@ from scipy import sparse
 
 import theory
 from fwba_jax import fit, sample, simulate
-from fwba_jax._correction import linear_experts as _linear_experts
-from fwba_jax._correction.folds import stratified_folds
-from fwba_jax._correction.linear_experts import expert_mask
-from fwba_jax._correction.parity import parity_mask
+from fwba_jax._correction import pruning as _linear_experts
+from fwba_jax._correction.cross_fitting import stratified_folds
+from fwba_jax._correction.pruning import expert_mask, parity_mask
 from fwba_jax.mitigations import MITIGATIONS, Task
 from fwba_jax.rules import RULES, Descent
 

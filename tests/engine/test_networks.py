@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fwba_jax._correction.linear_experts import expert_mask
+from fwba_jax._correction.pruning import expert_mask
 from fwba_jax.networks import Cut, load_saved
 from sims._vision.convnet import LAYERS, ConvNet
 

@@ -11,8 +11,7 @@ from fwba_jax.metrics import (
     directional_bias_amplification,
     group_amplification,
 )
-from fwba_jax.metrics._joint import Joint
-from fwba_jax.metrics._table import read_table
+from fwba_jax.metrics._table import Joint, read_table
 
 GROUPS = ["woman"] * 40 + ["man"] * 40
 PAINTS = [1] * 30 + [0] * 10 + [1] * 10 + [0] * 30

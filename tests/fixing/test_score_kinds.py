@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.checks import Caution
 from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._inputs.scores import as_logits
 

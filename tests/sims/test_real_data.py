@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
-from figures._results import typeset
+from figures import _typeset as typeset
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES

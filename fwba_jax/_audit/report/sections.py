@@ -7,7 +7,7 @@ from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
 from fwba_jax._audit.formatting import Section, percent, quoted, shown, signed
 from fwba_jax._audit.intervals import LEVEL
 from fwba_jax._audit.report.fix_sections import fix_sections
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.checks import Caution
 
 _EFFECTS = {
     "amplifies": "The predictions are more lopsided than the data.",

@@ -3,7 +3,7 @@
 from fwba_jax._audit.findings import Findings, Flag
 from fwba_jax._audit.formatting import counted, names, percent, points, quoted, shown
 from fwba_jax._audit.recommend import is_blind, neglected_classes, screened_classes
-from fwba_jax._inputs.notes import Caution
+from fwba_jax._inputs.checks import Caution
 
 
 def cautions(audit: Findings) -> list[str]:

@@ -9,10 +9,9 @@ import pandas as pd
 from fwba_jax._correction.arguments import coded_groups, group_chances
 from fwba_jax._correction.correction import Correction
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded, encode
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, encode
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.scores import Codes, Kind, Scores, as_logits
-from fwba_jax._inputs.weights import ByRow
+from fwba_jax._inputs.scores import Kind, Scores, as_logits
 from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.labels import match_labels
 from fwba_jax._io.scores import class_in_name, nearest_classes, score_columns

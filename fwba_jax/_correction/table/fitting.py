@@ -10,13 +10,13 @@ import numpy as np
 from fwba_jax._correction.arguments import label_rates
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.held_out import held_out_choices
-from fwba_jax._correction.shares import class_shares, weighted_to
+from fwba_jax._correction.offsets import class_shares, weighted_to
 from fwba_jax._correction.table.decisions import Outcome, Rows, label_codes, split_rows
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import Coded, codes_in
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_forms import class_of_high_scores
 from fwba_jax._inputs.score_kinds import read_scores
+from fwba_jax._inputs.scores import class_of_high_scores
 from fwba_jax._io.inputs import Inputs
 from fwba_jax._io.labels import label_key, match_label, match_labels
 from fwba_jax._io.score_classes import name_scores, naming_odd_rows

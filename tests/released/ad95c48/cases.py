@@ -39,12 +39,12 @@ FIXES = {
 }
 
 
-def run_command(line, *more):
+def run_command(line, *more, inputs=HERE / "inputs"):
     """Run a module of `sims`, or a script of `inputs/`, in this process."""
     program, *words = shlex.split(line)
     with mock.patch.object(sys, "argv", [program, *words, *more]):
         if program.endswith(".py"):
-            runpy.run_path(str(HERE / "inputs" / program), run_name="__main__")
+            runpy.run_path(str(inputs / program), run_name="__main__")
         else:
             module = __import__(program, fromlist=["main"])
             name = program.removeprefix("sims.")

@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 
 import figures
-import fwba_jax
 import sims
+import theory
 from fwba_jax._cli import main as fwba
-from fwba_jax.mitigations import MITIGATIONS
-from fwba_jax.rules import RULES
+from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
 from tests.released.ad95c48.cases import FIXES, FOLDERS, HERE, run_command, streams
 
 pytestmark = [
@@ -71,16 +70,24 @@ def test_a_folder_is_redrawn_and_extended(tmp_path, caplog):
 
 def test_random_streams_give_the_same_numbers():
     expected = json.loads((HERE / "streams.json").read_text())
-    found = streams(unpickled("pickles/values")["distributions"])
+    normals, counts = theory.synthetic(weak=6), Poisson([(8, 0.5, 1.0)])
+    with np.load(HERE / "inputs/rows.npz") as arrays:
+        rows = dict(arrays)
+    found = streams(
+        {
+            "gaussians": normals,
+            "unequal": theory.synthetic(weak=6, weak_variance1=20),
+            "poisson": counts,
+            "bernoulli": Bernoulli([(8, 0.2, 0.4)], prior=0.4),
+            "correlated": Correlated(normals, 0.3, factors=2),
+            "rectified": Rectified(normals),
+            "label-noise": LabelNoise(counts, 0.1),
+            "resampled": Resampled(rows["X"], rows["Y"]),
+        }
+    )
     assert found.keys() == expected.keys()
     for name, numbers in expected.items():
         np.testing.assert_allclose(found[name], numbers, atol=2e-3, err_msg=name)
-
-
-def test_pickled_rules_and_mitigations_equal_todays():
-    values = unpickled("pickles/values")
-    assert values["rules"] == {name: RULES[name] for name in values["rules"]}
-    assert values["mitigations"] == {name: MITIGATIONS[name] for name in values["mitigations"]}
 
 
 @pytest.mark.parametrize("name", EXPECTED["models"])
@@ -99,22 +106,3 @@ def test_saved_offsets_give_the_same_predictions(tmp_path, name):
     fwba(["fix", str(later), "--offsets", str(offsets), "--out", str(tmp_path / "out.csv")])
     expected = pd.read_csv(HERE / f"fixes/{name}-later.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[expected.columns], expected)
-
-
-def fields(value, path=""):
-    """The path of every field of a JSON value."""
-    if isinstance(value, list):
-        return {field for item in value for field in fields(item, path)}
-    if isinstance(value, dict):
-        return {path}.union(*(fields(item, f"{path}.{key}") for key, item in value.items()))
-    return {path}
-
-
-@pytest.mark.parametrize("name", ["model", "predictions"])
-def test_a_pickled_audit_has_every_field_that_it_had(name):
-    saved = json.loads((HERE / f"audits/{name}.json").read_text())
-    audit = unpickled(f"audits/{name}")
-    assert isinstance(audit, fwba_jax.Audit)
-    assert fields(saved) <= fields(json.loads(audit.to_json()))
-    assert audit.bias == saved["bias"]
-    assert str(audit)

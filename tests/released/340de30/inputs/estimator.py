@@ -10,4 +10,5 @@ class Estimator(Sweep):
         return grid(n=30, weak=8, rule=("lbfgs", RidgeClassifier(alpha=2)))
 
 
-main(Estimator)
+if __name__ == "__main__":
+    main(Estimator)

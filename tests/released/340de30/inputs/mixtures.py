@@ -21,4 +21,5 @@ class Mixtures(Sweep):
         return grid(distribution=data, n=40, rule=("lbfgs", Descent(learning_rate=0.01)))
 
 
-main(Mixtures)
+if __name__ == "__main__":
+    main(Mixtures)

@@ -30,4 +30,5 @@ class Nearest(Experiment):
         return [Job([cell], partial(work, point), chunk=64) for cell, point in points.items()]
 
 
-main(Nearest)
+if __name__ == "__main__":
+    main(Nearest)
