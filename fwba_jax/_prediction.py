@@ -1,8 +1,8 @@
 """Translate a learning rule into a question for `theory`, which knows nothing of JAX or rules."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,85 @@ from fwba_jax import losses
 from fwba_jax._inputs.checks import check_count
 from theory._distribution import as_mixture
 from theory._dynamics.paths import predict_paths
-from theory._dynamics.resolution import MOST_SLICES
+from theory._dynamics.resolution import MOST_SLICES, SKIPPED
 from theory._dynamics.training import Optimizer, Training
 from theory._dynamics.trajectory import Path
+from theory._linear import from_confusion
+from theory._ridge.solve import is_slow
 
 _TRIAL_STEPS = 64
+
+
+# A distribution, and the number of training steps after which to predict; None is after the last.
+Request = tuple[Any, int | None]
+
+
+class Prediction(NamedTuple):
+    """A predicted table P[group, true, predicted] and mean intercepts, or why there are none."""
+
+    confusion: Any = None
+    intercepts: Any = None  # one for each output, from gradient rules only
+    why_not: str = ""
+
+    def performance(self) -> theory.Performance:
+        """The bias and accuracy. Raises `NoPrediction` if there are none."""
+        if self.why_not:
+            raise theory.NoPrediction(self.why_not)
+        return from_confusion(self.confusion)
+
+
+def predict_descent_cells(
+    rule: Any, n: int, requests: Sequence[Request], *, slow: bool = True
+) -> list[Prediction]:
+    """Predict the gradient descent `rule` on `n` rows for many requests, which are solved together.
+
+    Unless `slow`, predictions that would take over about two seconds are skipped.
+    """
+    check_count("n", n, least=1)
+    last = rule.epochs * -(-n // (rule.batch_size or n))
+    requests = [(data, last if step is None else step) for data, step in requests]
+    steps, covered, refused = sorted({step for _, step in requests}), {}, {}
+    for data in dict.fromkeys(data for data, _ in requests):
+        try:
+            covered[data] = for_theory(data)
+        except theory.NoPrediction as error:
+            refused[data] = Prediction(why_not=str(error))
+    solved = descent_paths(rule, list(covered.values()), n, steps, slow=slow)
+    paths = dict(zip(covered, solved, strict=True))
+
+    def read(path: Path, at: int) -> Prediction:
+        if path.why_not[at]:
+            return Prediction(why_not=path.why_not[at])
+        return Prediction(path.tables[at], path.intercepts[at])
+
+    return [refused.get(data) or read(paths[data], steps.index(step)) for data, step in requests]
+
+
+def predict_ridge_cells(
+    rule: Any, n: int, requests: Sequence[Request], *, slow: bool = True
+) -> list[Prediction]:
+    """Predict the converged ridge `rule` on `n` rows for many requests, whose steps are ignored."""
+
+    @cache
+    def predict(distribution: Any) -> Prediction:
+        try:
+            data = for_theory(distribution)
+            if not slow and is_slow(as_mixture(data)):
+                return Prediction(why_not=SKIPPED)
+            return Prediction(
+                theory.predict_ridge(data, n, lam=rule.lam, lam_b=rule.lam_b).confusion
+            )
+        except theory.NoPrediction as error:
+            return Prediction(why_not=str(error))
+
+    return [predict(distribution) for distribution, _ in requests]
+
+
+def predict_optimum(distribution: Any) -> Any:
+    """The optimal classifier's table on a `Mixture`, with or without label noise; else None."""
+    if isinstance(getattr(distribution, "distribution", distribution), theory.Mixture):
+        return theory.bayes_performance(for_theory(distribution)).confusion
+    return None
 
 
 def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
@@ -28,18 +102,18 @@ def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
 
 def for_theory(distribution: Any) -> theory.Gaussians | theory.Mixture:
     """Convert a data distribution to `Gaussians` or a `Mixture`, or raise `NoPrediction`."""
-    if not hasattr(distribution, "_source"):
+    if isinstance(distribution, theory.Gaussians | theory.Mixture):
         return distribution
     inner = getattr(distribution, "distribution", None)
     if hasattr(distribution, "flip") and isinstance(inner, theory.Gaussians | theory.Mixture):
-        return _with_label_noise(as_mixture(inner), distribution._flips)
+        return _with_label_noise(as_mixture(inner), np.broadcast_to(distribution.flip, 2))
     raise theory.NoPrediction(
         "Theory covers only independent normal features: theory.Gaussians and theory.Mixture, with "
         "or without LabelNoise."
     )
 
 
-def _with_label_noise(clean: theory.Mixture, flips: tuple[float, float]) -> theory.Mixture:
+def _with_label_noise(clean: theory.Mixture, flips: np.ndarray) -> theory.Mixture:
     """The mixture with noisy labels: each component splits into rows flipped and not flipped."""
     parts = [
         (share * chance, means, variances, clean.classes[label ^ flipped], group)

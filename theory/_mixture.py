@@ -92,17 +92,26 @@ class Mixture:
         if len(self.classes) < 2:
             raise Mistake(f"labels must name two classes or more; got only {self.classes[0]!r}.")
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # A sweep hashes its mixture for every cell. Names are left out because the hash of text
+        # differs between processes, and this value is pickled with the mixture.
+        return hash((self.shares, self.counts, self.means, self.variances))
+
     @property
     def features(self) -> int:
         """The number of features."""
         return sum(self.counts)
 
-    @property
+    @cached_property
     def classes(self) -> tuple[Any, ...]:
         """The distinct labels, sorted as the axes of a confusion table are."""
         return tuple(sorted(set(self.labels)))
 
-    @property
+    @cached_property
     def group_names(self) -> tuple[Any, ...]:
         """The distinct groups, sorted. Without groups there is one, called 0."""
         return tuple(sorted(set(self.groups or [0])))
