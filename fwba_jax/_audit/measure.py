@@ -12,11 +12,10 @@ from fwba_jax._audit.groups import Grouping
 from fwba_jax._audit.intervals import Z95, share, z_for
 from fwba_jax._audit.tally import Tally, defined, significant_biases
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded, class_code, codes_in
+from fwba_jax._inputs.labels import Coded, class_code
 from fwba_jax._inputs.names import listing
-from fwba_jax.metrics._table import Joint, training_counts
-
-_RESAMPLES = 1000
+from fwba_jax.metrics._amplification import bootstrap_amplification
+from fwba_jax.metrics._table import Predictions
 
 
 def measure(data: AuditData, groupings: Sequence[Grouping], pos_label: Any) -> Findings:
@@ -111,17 +110,13 @@ def _group_metrics(data: AuditData, grouping: Grouping, train_labels: Any) -> di
     parts = [coded.codes[data.keep] for coded in (actual, grouping.predicted) if coded]
     if not (rows := np.min(parts, axis=0) >= 0).any():
         return {}
-    links, fields = None, dict[str, Any]()
+    train, fields = None, dict[str, Any]()
     if in_training is not None:
-        recoded = np.append(codes_in(in_training.names, actual.names), -1)[in_training.codes]
-        shape = len(actual.names), len(data.classes)
-        links = training_counts(recoded, codes_in(train_labels, data.classes), shape)
-    labels = [Coded(codes[rows], data.classes) for codes in (data.truth, data.predicted)]
+        train = train_labels, np.array([*in_training.names, None], object)[in_training.codes]
+    labels = data.truth[rows], data.predicted[rows], data.weight[rows], data.units_of(rows)
     groups = [Coded(codes[rows], actual.names) for codes in parts]
-    joint = Joint(
-        *labels, *groups, weight=data.weight[rows], links=links, units=data.units_of(rows)
-    )
-    for metric, (value, low, high) in joint.bootstrap(_RESAMPLES, seed=0).iterrows():
+    found = bootstrap_amplification(Predictions(data.classes, *labels), *groups, train=train)
+    for metric, (value, low, high) in found.iterrows():
         fields[f"{metric}"] = defined(value)
         fields[f"{metric}_interval"] = None if np.isnan(low) else (low, high)
     return fields

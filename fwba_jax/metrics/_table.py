@@ -1,16 +1,30 @@
-"""The table P[group, true, predicted] of a classifier's behavior, and what follows from it."""
+"""The table P[group, true, predicted] of a classifier's behavior, and what follows from it.
 
-from typing import Any
+Theory and the simulator give the whole table, which `read_table` reads. From rows of `Predictions`
+we count its margins, a `Tally`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
-from scipy import sparse
+from jaxtyping import Bool, Float, Int
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded
+from fwba_jax._inputs.labels import ByRow, Coded, Codes
+from fwba_jax.metrics._intervals import (
+    Z95,
+    IntervalEstimate,
+    effective_counts,
+    paired_change,
+    paired_difference,
+    share,
+)
 
 Table = Float[np.ndarray, "*batch groups true predicted"]
+Margin = Float[np.ndarray, "groups classes"]
+MAX_PAIRS = 100_000
 
 
 def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
@@ -51,14 +65,6 @@ def total_variation(bias: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarr
     return np.abs(np.asarray(bias)).sum(axis=-1) / 2
 
 
-# Amplification between groups and classes, computed from counts of coded rows.
-
-
-MAX_PAIRS = 100_000
-METRICS = ("zhao", "a_to_t", "t_to_a")
-Counts = Int[np.ndarray, "groups classes"]
-
-
 def check_pairs(groups: int, classes: int) -> None:
     if groups * classes > MAX_PAIRS:
         raise Mistake(
@@ -67,101 +73,189 @@ def check_pairs(groups: int, classes: int) -> None:
         )
 
 
-def training_counts(groups: np.ndarray, labels: np.ndarray, shape: tuple[int, int]) -> Counts:
-    """Count the training rows by group and class, leaving out those with a code of -1."""
-    known = (groups >= 0) & (labels >= 0)
-    if not known.any():
-        raise Mistake("No training row has a group and a class that the audited rows have.")
-    cells = np.ravel_multi_index((groups[known], labels[known]), shape)
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+class Tally(NamedTuple):
+    """The margins and the diagonal of the table, counted from rows, as [group, class] arrays.
 
+    The whole table would be too large for thousands of classes. With several labels a row, each
+    column is a label, and holds the figures of "has it" in that label's problem of two classes.
 
-class Joint:
-    """How often each (group, class, predicted group, predicted class) occurs.
-
-    Resampling these counts is the bootstrap, at a cost that does not grow with the rows. `links`,
-    the training rows' counts by group and class, decide which pairs count as associated. With
-    `units`, a code for each row, whole units are resampled.
+    Attributes:
+        rows: How many rows are of the class.
+        total, true, predicted, correct: The weight of the group; of the class's rows; of the rows
+            predicted to be of it; and of those that are both.
+        unseen, all_unseen: The weight of the class's rows, and of all the group's, that have no
+            prediction. They count in nothing else.
+        errors: The false positives, the false negatives and the group's size, each as a number of
+            independent and equally weighted rows. Tests and intervals rest on these.
     """
 
-    def __init__(
-        self,
-        truth: Coded,
-        guess: Coded,
-        groups: Coded,
-        guessed_groups: Coded | None = None,
-        *,
-        weight: np.ndarray | None = None,
-        links: Counts | None = None,
-        units: np.ndarray | None = None,
-    ) -> None:
-        self.shape, self.links = (len(groups.names), len(truth.names)), links
-        check_pairs(*self.shape)
-        self.predicts_groups = guessed_groups is not None
-        parts = (groups, truth, guessed_groups or groups, guess)
-        # Kinds of row are numbered as they first appear, so that no name affects the resamples.
-        kind, kinds = pd.factorize(np.ravel_multi_index([p.codes for p in parts], self.shape * 2))
-        weight = np.ones(len(kind)) if weight is None else weight
-        self.counts = np.bincount(kind, weight)
-        self._codes = np.unravel_index(kinds, self.shape * 2)
-        if units is None:
-            # Resampling each kind as equal rows of this weight gives its total the right variance.
-            size = np.bincount(kind, weight**2) / self.counts
-            self._draws, self._copies = sparse.diags_array(size).tocsr(), self.counts / size
-        else:
-            self._draws = sparse.csr_array((weight, (pd.factorize(units)[0], kind)))
-            self._copies = np.ones(self._draws.shape[0])
+    multilabel: bool
+    errors: Float[np.ndarray, "3 groups classes"]
+    rows: Margin
+    total: Margin
+    true: Margin
+    predicted: Margin
+    correct: Margin
+    unseen: Margin
+    all_unseen: Margin
 
-    def metrics(self, counts: Float[np.ndarray, "draws kinds"]) -> Float[np.ndarray, "draws 3"]:
-        """Compute three measures of bias amplification for each resample of the `counts`.
+    @property
+    def share(self) -> Margin:
+        return ratio(self.true, self.total)
 
-        They are Zhao et al.'s, attribute to task (A to T) and task to attribute (T to A), over the
-        groups and classes that have rows.
+    @property
+    def predicted_share(self) -> Margin:
+        return ratio(self.predicted, self.total)
 
-        Each metric is a sign of association times a change in rate, and resampling noise moves
-        both together, which would bias the bootstrap. So the signs are taken from the resample
-        reflected about the data, 2 * data - resample, which cancels that.
-        """
-        group, label, guessed_group, guess = self._codes
-        size, pairs = np.prod(self.shape), (-2, -1)
+    @property
+    def bias(self) -> Margin:
+        """The predicted share less the true share; 0 in a group with no rows."""
+        false_positives, false_negatives, size = self.errors
+        return ratio(false_positives - false_negatives, size, 0)
 
-        def table(rows: np.ndarray, columns: np.ndarray, counts: np.ndarray = counts) -> Counts:
-            cells = rows * self.shape[1] + columns + size * np.arange(len(counts))[:, None]
-            totals = np.bincount(cells.ravel(), counts.ravel(), size * len(counts))
-            return totals.reshape(-1, *self.shape)
+    @property
+    def recall(self) -> Margin:
+        """The recall. Like precision and F1, it is NaN for a class with no rows."""
+        return ratio(self.correct, self.true)
 
-        true, predicted = table(group, label), table(guessed_group, guess)
-        links = table(group, label, 2 * self.counts - counts) if self.links is None else self.links
-        in_group, in_class = _margins(true)
-        present = (in_group > 0) & (in_class > 0)
-        groups, classes = ((total > 0).sum(pairs, keepdims=True) for total in (in_group, in_class))
-        # With no division, exact independence has a sign of exactly 0.
-        link = np.sign(links * links.sum(pairs, keepdims=True) - np.multiply(*_margins(links)))
-        dominant = present & (links * groups > _margins(links)[1])
-        with np.errstate(invalid="ignore", divide="ignore"):
-            zhao = (predicted / _margins(predicted)[1] - true / in_class) / classes
-            a_to_t = link * (table(group, guess) - true) / (in_group * groups * classes)
-            t_to_a = link * (table(guessed_group, label) - true) / (in_class * groups * classes)
-        terms = np.where([dominant, present, present], [zhao, a_to_t, t_to_a], 0)
-        defined = (np.minimum(groups, classes)[:, 0] > 1) & [[True, True, self.predicts_groups]]
-        return np.where(defined, terms.sum(pairs).T, np.nan)
+    @property
+    def precision(self) -> Margin:
+        return ratio(self.correct, self.predicted * (self.true > 0))
 
-    def bootstrap(self, resamples: int, seed: int) -> pd.DataFrame:
-        """Bootstrap each amplification metric: its `value`, and 95% interval `low` to `high`."""
-        rng, rows = np.random.default_rng(seed), self._copies
-        count, chances = max(1, round(rows.sum())), rows / rows.sum()
-        at_once = 1 + 50_000 // max(len(rows), len(self.counts), self.shape[0] * self.shape[1])
-        sizes = np.diff([*range(0, resamples, at_once), resamples])
-        resampled = (rng.multinomial(count, chances, size) @ self._draws for size in sizes)
-        draws = np.concatenate([self.metrics(counts) for counts in resampled])
-        (value,) = self.metrics(self.counts[None])
-        # An interval that left out many undefined resamples would be too narrow.
-        defined = (np.isnan(draws).mean(axis=0) <= 0.025) & ~np.isnan(value)
-        low, high = np.nanquantile(np.where(defined, draws, 0), [0.025, 0.975], axis=0)
-        ends = np.where(defined, [np.minimum(low, value), np.maximum(high, value)], np.nan)
-        return pd.DataFrame({"value": value, "low": ends[0], "high": ends[1]}, METRICS)
+    @property
+    def f1(self) -> Margin:
+        return ratio(2 * self.correct, (self.true + self.predicted) * (self.true > 0))
+
+    def estimate_bias(self, group: int, code: int, z: float = Z95) -> IntervalEstimate:
+        """One class's bias in one group, with its interval."""
+        return paired_difference(*self.errors[:, group, code].tolist(), z=z)
+
+    def total_bias(self, bias: Margin | None = None) -> Float[np.ndarray, " groups"]:
+        """Each group's total variation; with several labels a row, the sum of their sizes."""
+        return total_variation(self.bias if bias is None else bias) * (1 + self.multilabel)
+
+    def mean_bias(self, bias: Margin | None = None) -> float:
+        """The groups' total biases, averaged by their sizes. Opposite biases do not cancel."""
+        sizes = self.total.max(axis=1)
+        return float(ratio(self.total_bias(bias) @ sizes, sizes.sum(), 0))
+
+    def chance_bias(self) -> float:
+        """The mean bias that sampling noise gives an unbiased model with as many errors."""
+        false_positives, false_negatives, size = self.errors
+        noise = np.sqrt(2 / np.pi * (false_positives + false_negatives))
+        return self.mean_bias(ratio(noise, size, 0))
 
 
-def _margins(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The total of each group and of each class, shaped to broadcast against the table."""
-    return table.sum(axis=-1, keepdims=True), table.sum(axis=-2, keepdims=True)
+@dataclass(frozen=True)
+class Predictions:
+    """A classifier's predictions beside the truth, as indexes into `classes`, or -1 if missing.
+
+    With several labels a row, `classes` are the labels, and `truth` and `predicted` have a column
+    of 0 and 1 for each. `units` numbers the rows that belong together, such as one patient's.
+
+    >>> rows = Predictions(["a", "b"], np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), np.ones(4))
+    >>> rows.tally().bias.tolist(), rows.accuracy()[0]
+    ([[-0.25, 0.25]], 0.75)
+    """
+
+    classes: list[Any]
+    truth: Int[np.ndarray, "n *labels"]
+    predicted: Int[np.ndarray, "n *labels"]
+    weight: ByRow
+    units: Codes | None = None
+
+    @property
+    def multilabel(self) -> bool:
+        return self.truth.ndim == 2
+
+    @property
+    def correct(self) -> Bool[np.ndarray, "n *labels"]:
+        return self.truth == self.predicted
+
+    @property
+    def counted(self) -> Bool[np.ndarray, "n *labels"]:
+        """Mark the entries that have a label, a prediction and a weight above zero."""
+        return ((self.truth.T >= 0) & (self.predicted.T >= 0) & (self.weight > 0)).T
+
+    def split(self) -> list["Predictions"]:
+        """Split several labels a row into a problem of two classes for each; else keep the one."""
+        if not self.multilabel:
+            return [self]
+        columns = zip(self.truth.T, self.predicted.T, strict=True)
+        return [Predictions([0, 1], *each, self.weight, self.units) for each in columns]
+
+    def complete(self) -> "Predictions":
+        """Keep only the `counted` entries, each as a row. One row's labels stay one unit."""
+        kept = self.counted.nonzero()
+        rows = kept[0]
+        units = self.units[rows] if self.units is not None else rows if self.multilabel else None
+        truth, predicted = self.truth[kept], self.predicted[kept]
+        return Predictions(self.classes, truth, predicted, self.weight[rows], units)
+
+    def accuracy(self) -> IntervalEstimate:
+        """The share of the counted entries that are right, with its interval."""
+        rows = self.complete()
+        return share(rows.correct, rows.weight, rows.units)
+
+    def accuracy_change(self, before: "Predictions") -> IntervalEstimate:
+        """The accuracy less that of `before`, which predicts the same rows, with its interval."""
+        rows = self.complete()
+        return paired_change(rows.correct, before.correct[self.counted], rows.weight, rows.units)
+
+    def tally(self, groups: Coded | None = None) -> Tally:
+        """Count the table by `groups`, leaving out rows with none; or over all rows, as group 0."""
+        groups = groups or Coded(np.zeros(len(self.weight), int), [None])
+        parts = np.array([problem._count(groups) for problem in self.split()])
+        arrays = parts[..., 1].transpose(1, 2, 0) if self.multilabel else parts[0]
+        return Tally(self.multilabel, arrays[:3], *arrays[3:])
+
+    def _count(self, groups: Coded) -> list[Margin]:
+        """Count the arrays of a `Tally`, in their order, for a problem of one class a row."""
+        shape = len(groups.names), len(self.classes)
+        check_pairs(*shape)
+        labelled = self.weight * ((self.truth >= 0) & (groups.codes >= 0))
+        weight, wrong = labelled * (self.predicted >= 0), ~self.correct
+        # Each row's flat index in a margin. What is missing has no weight, so any index will do.
+        first = groups.codes.clip(0) * shape[1]
+        true, predicted = first + self.truth.clip(0), first + self.predicted.clip(0)
+
+        def margin(cells: Codes, values: np.ndarray) -> Margin:
+            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
+
+        def over_classes(values: Margin) -> Margin:
+            return np.broadcast_to(values.sum(axis=1, keepdims=True), shape)
+
+        def sum_by_unit(cells: Codes, values: np.ndarray, rows: Any) -> tuple[Codes, np.ndarray]:
+            if self.units is None:
+                return cells, values
+            count = self.units.max() + 1
+            pair, pairs = pd.factorize(cells * count + self.units[rows])
+            return pairs // count, np.bincount(pair, values)
+
+        # A wrong row adds to the class that it was given, and takes from its own.
+        cells, net = sum_by_unit(
+            np.append(predicted[wrong], true[wrong]),
+            np.append(weight[wrong], -weight[wrong]),
+            np.tile(np.flatnonzero(wrong), 2),
+        )
+        places, sizes = sum_by_unit(first, weight, slice(None))
+        actual, unseen = margin(true, weight), margin(true, labelled - weight)
+        errors = effective_counts(
+            margin(cells, net.clip(0)),
+            margin(cells, (-net).clip(0)),
+            total := over_classes(actual),
+            margin(cells, net**2),
+            over_classes(margin(places, sizes**2)),
+        )
+        weights = total, actual, margin(predicted, weight), margin(true, weight * ~wrong)
+        return [*errors, margin(true, weight > 0), *weights, unseen, over_classes(unseen)]
+
+
+def ratio(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
+    """Divide, with `otherwise` wherever `bottom` is not above zero."""
+    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
+
+
+def macro_mean(rates: Margin) -> Float[np.ndarray, " groups"]:
+    """Each group's mean of a rate, such as recall, over the classes for which it is defined."""
+    return ratio(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))

@@ -11,7 +11,8 @@ from fwba_jax.metrics import (
     directional_bias_amplification,
     group_amplification,
 )
-from fwba_jax.metrics._table import Joint, read_table
+from fwba_jax.metrics._amplification import bootstrap_amplification
+from fwba_jax.metrics._table import Predictions, read_table
 
 GROUPS = ["woman"] * 40 + ["man"] * 40
 PAINTS = [1] * 30 + [0] * 10 + [1] * 10 + [0] * 30
@@ -33,6 +34,30 @@ def test_what_follows_from_the_table():
     assert read_table(table) == {"bias": 0.125, "accuracy": 0.875, "share": 0.5, "recall": 1}
     assert read_table(table, 0, 0) == {"bias": -0.25, "accuracy": 0.75, "share": 0.25, "recall": 0}
     assert read_table(np.stack([table, table[::-1]]), 1)["bias"].tolist() == [0, 0.25]
+
+
+@pytest.mark.parametrize("units", [None, np.arange(500) // 5])
+def test_the_tally_agrees_with_the_whole_table(units):
+    rng = np.random.default_rng(0)
+    group, y, predicted = rng.integers(-1, 3, size=(3, 500))
+    weight, table = rng.integers(3, size=500) / 7, np.zeros((4, 4, 4))
+    np.add.at(table, (group, y, predicted), weight)  # what is missing goes to the last place
+    tally = Predictions(list("abc"), y, predicted, weight, units).tally(Coded(group, list("xyz")))
+    for place in np.ndindex(3, 3):
+        expected = read_table(table[:3, :3, :3], *place)
+        for name in ("bias", "share", "recall"):
+            assert getattr(tally, name)[place] == pytest.approx(expected[name])
+    assert tally.unseen == pytest.approx(table[:3, :3, 3])
+
+
+def test_each_of_several_labels_is_tallied_as_two_classes():
+    y, predicted = np.random.default_rng(0).integers(-1, 2, size=(2, 200, 3))
+    rows = Predictions(list("abc"), y, predicted, np.ones(200))
+    known = (y >= 0) & (predicted >= 0)
+    bias = np.mean(predicted - y, axis=0, where=known)
+    assert rows.tally().bias[0] == pytest.approx(bias)
+    assert rows.tally().mean_bias() == pytest.approx(np.abs(bias).sum())
+    assert rows.accuracy()[0] == pytest.approx(np.mean(predicted == y, where=known))
 
 
 def test_t_to_a_is_a_to_t_with_the_roles_swapped():
@@ -82,10 +107,15 @@ def test_groups_drawn_at_random_show_no_amplification(groups):
 
 def test_resampling_units_ignores_how_often_a_unit_is_repeated():
     rng = np.random.default_rng(0)
-    columns = [Coded(rng.integers(2, size=60), [0, 1]) for _ in range(3)]
-    repeated = [Coded(column.codes.repeat(25), column.names) for column in columns]
-    joints = Joint(*columns), Joint(*repeated, units=np.arange(60).repeat(25)), Joint(*repeated)
-    once, by_unit, by_row = (j.bootstrap(2000, 0).eval("high - low")["a_to_t"] for j in joints)
+    columns = [rng.integers(2, size=60) for _ in range(3)]
+
+    def width(times, units=None):
+        y, predicted, group = (column.repeat(times) for column in columns)
+        rows = Predictions([0, 1], y, predicted, np.ones(len(y)), units)
+        metrics = bootstrap_amplification(rows, Coded(group, [0, 1]), resamples=2000)
+        return metrics.eval("high - low")["a_to_t"]
+
+    once, by_unit, by_row = width(1), width(25, np.arange(60).repeat(25)), width(25)
     assert by_unit == pytest.approx(once, rel=0.1)
     assert by_row < once / 3
 
