@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from figures import _style as style
+from figures._columns import text
+from figures._style import BLUE, GRAY, ORANGE, name_rows, render
 
 _MOST_BARS = 25
 Bar = tuple[str, float, tuple[float, float] | None]  # its label, value and interval
@@ -25,12 +26,12 @@ def plot(panels: Sequence[Panel]) -> bytes:
         for ax, (bars, title, unit) in zip(axes, panels, strict=True):
             numbers = np.array([(value, *(ends or (np.nan, np.nan))) for _, value, ends in bars])
             value, low, high = unit * numbers[shown].T
-            ax.barh(range(len(shown)), value, 0.6, color=np.where(value > 0, *style.PALETTE[1::-1]))
+            ax.barh(range(len(shown)), value, 0.6, color=np.where(value > 0, ORANGE, BLUE))
             ax.hlines(range(len(shown)), low, high, "black", linewidth=1)
-            ax.axvline(0, color=style.GRAY, linewidth=1)
-            ax.set_xlabel(style.text(title, 90 // len(panels)))
-            style.name_rows(ax, [bars[place][0] for place in shown])
+            ax.axvline(0, color=GRAY, linewidth=1)
+            ax.set_xlabel(text(title, 90 // len(panels)))
+            name_rows(ax, [bars[place][0] for place in shown])
         return figure
 
-    _, (png,) = style.render(draw, "png")
+    _, (png,) = render(draw, "png")
     return png

@@ -1,10 +1,7 @@
 """Draw results as a figure, or write them as a table."""
 
 import logging
-import re
-from collections.abc import Mapping, Sequence
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Callable, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -12,19 +9,50 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from figures import _causes as causes
+from figures import _data_sets as data_sets
+from figures import _subgroups as subgroups
 from figures import _sweep
-from figures._columns import value_names
+from figures._columns import text, value_names
 from figures._folders import Tables, Unusable, load, read_csv, read_table, required_record
-from figures._style import render, text
+from figures._style import render
 from figures._summary import axes_of, summarize
-from figures._table import typeset
+from figures._typeset import typeset
 
+# The function that draws each figure, by the name that a results folder's run.json gives.
+FIGURES: dict[str, Callable[..., Figure]] = {
+    "sweep": _sweep.draw,
+    "claims": causes.claims,
+    "convergence": causes.convergence,
+    "dynamics": causes.dynamics,
+    "implicit_l2": causes.implicit_l2,
+    "learning_rules": causes.learning_rules,
+    "mechanisms": causes.mechanisms,
+    "origin_shift": causes.origin_shift,
+    "overestimation": causes.overestimation,
+    "phase_diagram": causes.phase_diagram,
+    "deep_experts": data_sets.deep_experts,
+    "learning_curve": data_sets.learning_curve,
+    "prior_matching": data_sets.prior_matching,
+    "real_data": data_sets.real_data,
+    "class_priors": subgroups.class_priors,
+    "kitchen": subgroups.kitchen,
+    "many_classes": subgroups.many_classes,
+    "protected_attribute": subgroups.protected_attribute,
+}
+# The folder's CSV files that a figure takes, if not just the summary.
+_INPUTS = {
+    "claims": ("claims", "checks"),
+    "class_priors": ("classes",),
+    "kitchen": ("summary", "images"),
+    "phase_diagram": ("summary", "predicted"),
+}
 _PICTURES, _TABLES = ("png", "pdf", "svg"), ("tex", "md")
-File = str | Path
+Location = str | Path
 
 
 def redraw(
-    folder: File | Sequence[File] | Tables | pd.DataFrame,
+    folder: Location | Sequence[Location] | Tables | pd.DataFrame,
     *,
     x: str | None = None,
     y: str | Sequence[str] | None = None,
@@ -32,7 +60,7 @@ def redraw(
     log: bool | None = None,
     title: str | None = None,
     labels: Mapping[Any, str] | None = None,
-    out: File | Sequence[File] | None = None,
+    out: Location | Sequence[Location] | None = None,
 ) -> Figure:
     """Plot an experiment's saved results, write the figure or a table, and return the figure.
 
@@ -53,13 +81,15 @@ def redraw(
     labels = labels and {text(name, most=200): str(label) for name, label in labels.items()}
     choices: dict[str, Any] = {"x": x, "y": y, "series": series, "log": log, "labels": labels}
     choices = {name: choice for name, choice in choices.items() if choice is not None}
-    module, own_files = _sweep, []
-    if isinstance(folder, File):
+    chosen = "sweep"
+    if isinstance(folder, Location):
         folder = Path(folder).expanduser()
-        kind, own_files = required_record(folder).get("figure"), ["figure.png", "figure.pdf"]
-        module = _sweep if choices else figure_named(kind)
-        tables = [read_table(folder / f"{t}.csv") for t in getattr(module, "TABLES", ["summary"])]
-        out = [folder / name for name in own_files] if out is None else out
+        own = str(required_record(folder).get("figure"))
+        chosen = "sweep" if choices else own
+        if chosen not in FIGURES:
+            raise Unusable(f"The results ask for the unknown figure {own!r}.")
+        tables = [read_table(folder / f"{name}.csv") for name in _INPUTS.get(chosen, ["summary"])]
+        out = [folder / "figure.png", folder / "figure.pdf"] if out is None else out
     else:
         tables = [_summary_of(folder)]
     names = {name for table in tables if labels for name in _names_in(table)}
@@ -67,10 +97,11 @@ def redraw(
         logging.getLogger(__name__).warning(
             "warning: no column or value is called %s.", ", ".join(map(repr, unused))
         )
-    kinds = {Path(file): _kind_of(file) for file in ([out] if isinstance(out, File) else out or [])}
+    out = [out] if isinstance(out, Location) else out or []
+    kinds = {Path(file): _kind_of(file) for file in out}
 
     def draw() -> Figure:
-        figure = module.draw(*tables, **choices)
+        figure = FIGURES[chosen](*tables, **choices)
         if title is not None:
             figure.suptitle(title)
         return figure
@@ -89,21 +120,13 @@ def redraw(
     return figure
 
 
-def figure_named(name: object) -> Any:
-    """Import and return the module of `figures` that draws the figure called `name`."""
-    known = re.fullmatch(r"[a-z]\w*", str(name)) and find_spec(f"figures._{name}")
-    if known and hasattr(module := import_module(f"figures._{name}"), "draw"):
-        return module
-    raise Unusable(f"The results ask for the unknown figure {name!r}.")
-
-
 def _names_in(table: pd.DataFrame) -> set[str]:
     """List what a user may label: a table's columns, and its parameters' values."""
     axes = axes_of(table) if "seeds" in table else []
     return {*table, *(name for axis in axes for name in value_names(table[axis], {}))}
 
 
-def _kind_of(file: File) -> str:
+def _kind_of(file: Location) -> str:
     if (kind := Path(file).suffix[1:].lower()) not in _PICTURES + _TABLES:
         raise Unusable(f"The file to write must end in .png, .pdf, .svg, .tex or .md; got {file}.")
     return kind
@@ -114,7 +137,7 @@ def _summary_of(results: Any) -> pd.DataFrame:
 
     The columns have the types that they would have if read from summary.csv.
     """
-    if isinstance(results, list | tuple) and all(isinstance(each, File) for each in results):
+    if isinstance(results, list | tuple) and all(isinstance(each, Location) for each in results):
         results = load(*results)
     table = results.summary if isinstance(results, Tables) else results
     columns = {*table} if isinstance(table, pd.DataFrame) and len(table) else set()

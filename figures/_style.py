@@ -1,7 +1,7 @@
 """The look that all figures share: simulation as points, theory as lines, values in percent."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -11,33 +11,23 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 from scipy.special import stdtrit
+
+from figures._columns import label, run_counts, text
+
+# Keyword arguments of a matplotlib line, such as its color and marker.
+Look = dict[str, Any]
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of color blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = "osD^vPX"
+BLUE, ORANGE, GREEN = PALETTE[:3]
 GRAY = "#666666"
+GUIDE: Look = {"color": GRAY, "linewidth": 1, "zorder": 1}  # a reference line, such as zero
+DASHED = GUIDE | {"linestyle": "--"}  # the Bayes-optimal classifier
 
-LABELS = {
-    "n": "training rows n",
-    "weak": "weak features",
-    "weak_opposed": "opposed weak features",
-    "strong": "strong features",
-    "weak_variance": "variance of the weak features",
-    "weak_variance1": "their variance in class 1",
-    "save_at": "steps of training",
-    "strong_variance": "variance of the strong features",
-    "prior": "share of class 1",
-    "origin": "origin (1 is centered)",
-    "alpha": "penalty strength",
-    "label": "class",
-    "bias": "systematic bias (% points)",
-    "bias_sd": "standard deviation of the bias (% points)",
-    "abs_bias": "mean |bias| (% points)",
-    "accuracy": "accuracy (%)",
-}
-
+_MARKERS = "osD^vPX"
+_PANELS_ACROSS = 4
 _SETTINGS: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -63,11 +53,9 @@ def render(draw: Callable[[], Figure], *kinds: str) -> tuple[Figure, list[bytes]
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure, files = draw(), [BytesIO() for _ in kinds]
-        for ax in figure.axes:  # a log axis needs a positive value, and every run may have diverged
-            for axis, set_scale in ((ax.xaxis, ax.set_xscale), (ax.yaxis, ax.set_yscale)):
-                empty = min(axis.get_view_interval()) <= 0 and np.isinf(axis.get_minpos())
-                if empty and axis.get_scale() == "log":
-                    set_scale("linear")
+        for ax in figure.axes:
+            _finish_log_axis(ax.xaxis, ax.set_xscale)
+            _finish_log_axis(ax.yaxis, ax.set_yscale)
         for kind, file in zip(kinds, files, strict=True):
             figure.savefig(file, format=kind)
             figure.set_layout_engine("none")  # laying it out again takes as long as drawing it
@@ -75,36 +63,36 @@ def render(draw: Callable[[], Figure], *kinds: str) -> tuple[Figure, list[bytes]
     return figure, [file.getvalue() for file in files]
 
 
+def _finish_log_axis(axis: Any, set_scale: Callable[[str], None]) -> None:
+    """Label a logarithmic axis with plain numbers, since the style turns math text off.
+
+    If it has no positive value to show, as when every run diverged, it is made linear.
+    """
+    empty = min(axis.get_view_interval()) <= 0 and np.isinf(axis.get_minpos())
+    if empty and axis.get_scale() == "log":
+        set_scale("linear")
+    if axis.get_scale() != "linear":
+        axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
 def panels(
     title: str, rows: int, columns: int, *, width: float = 4.4, height: float = 3.5, **sharing: Any
 ) -> tuple[Figure, Any]:
+    """Make a figure and its matrix of axes. `width` and `height` are one panel's, in inches."""
     figure = Figure(figsize=(max(width * columns, 7), height * rows + 0.7))
     figure.suptitle(title)
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 
-def label(name: str) -> str:
-    return LABELS.get(name, name.replace("_", " "))
-
-
-def text(value: Any, most: int = 40) -> str:
-    if isinstance(value, float):
-        return "default" if np.isnan(value) else f"{value:.8g}"
-    shown = " ".join(str(value).split())
-    return shown if len(shown) <= most else shown[: most - 1] + "…"
-
-
-def colors(count: int, *, ordered: bool = False) -> Sequence[Any]:
-    """Return `count` colors: the palette's, or if too few a gradient (if `ordered`) or tab20's."""
-    if count <= len(PALETTE):
-        return PALETTE[:count]
-    if not ordered:
-        return [mpl.colormaps["tab20"](2 * i % 20 + i // 10 % 2) for i in range(count)]
-    return list(mpl.colormaps["viridis"](np.linspace(0, 0.92, count)))
-
-
-def marker(place: int) -> str:
-    return MARKERS[place % len(MARKERS)]
+def wrapped_panels(title: str, count: int, depth: int = 1) -> tuple[Figure, list[Any]]:
+    """Make a figure of `count` stacks of `depth` axes each, with at most four stacks across."""
+    bands = -(-count // _PANELS_ACROSS)
+    figure, axes = panels(title, depth * bands, -(-count // bands), width=3.7, height=2.8)
+    stacks = [stack for band in np.split(axes, bands) for stack in band.T]
+    for ax in np.ravel(stacks[count:]):
+        ax.remove()
+    return figure, stacks[:count]
 
 
 def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
@@ -126,76 +114,120 @@ def scale_x(ax: Axes, values: pd.Series, log: bool | None = None) -> None:
         ax.set_xscale("log")
     if positive[-1] < 20 * positive[0]:  # too narrow for powers of ten
         ax.set_xticks(distinct[:: -(-len(distinct) // 6)])
-    plain_ticks(ax.xaxis)
 
 
-def plain_ticks(axis: Any) -> None:
-    """Label a logarithmic axis with plain numbers, since the style turns math text off."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    axis.set_minor_formatter(NullFormatter())
+def interval(table: pd.DataFrame, y: str, unit: float = 100) -> tuple[pd.Series, pd.Series]:
+    """Return the means in column `y`, and the half-widths of their 95% intervals, times `unit`.
+
+    The interval is Student's, or 1.96 standard errors if the table does not count its runs. A mean
+    with no standard error has a half-width of 0.
+    """
+    runs = table.get("seeds", np.inf) - table.get("failed", 0)
+    half = stdtrit(runs - 1, 0.975) * table.get(f"{y}_se", pd.Series(0.0, table.index))
+    return unit * table[y], unit * half.fillna(0)
 
 
 def curve(
-    ax: Axes, table: pd.DataFrame, x: str, y: str, color: Any, *, unit: float = 100, **style: Any
+    ax: Axes, table: pd.DataFrame, x: str, y: str, unit: float = 100, color: Any = BLUE, **look: Any
 ) -> None:
-    """Draw the means of `y` as points with a 95% band, and any `predicted_` column as a line."""
+    """Plot the means of `y` as points with a 95% band, and any `predicted_` column as a line."""
     table = table.sort_values(x)
-    mean, half = unit * table[y], unit * reach(table, y)
+    mean, half = interval(table, y, unit)
     ax.fill_between(table[x], mean - half, mean + half, color=color, alpha=0.2, linewidth=0)
-    predicted = table.get(f"predicted_{y}", pd.Series(dtype=float))
-    if predicted.notna().any():
+    predicted = table.get(f"predicted_{y}", pd.Series())
+    if has_theory := predicted.notna().any():
         ax.plot(table[x], unit * predicted, color=color)
-    joined = "none" if predicted.notna().any() else ":"
-    style.setdefault("marker", "o")
-    ax.plot(table[x], mean, color=color, linestyle=joined, linewidth=0.9, **style)
-
-
-def curves(
-    ax: Axes, tables: Iterable[pd.DataFrame], x: str, y: str, *, ordered: bool = False, **style: Any
-) -> None:
-    """Plot `y` against `x` with a 95% band for each table, each in its own color and marker."""
-    tables = list(tables)
-    for i, color in enumerate(colors(len(tables), ordered=ordered)):
-        curve(ax, tables[i], x, y, color, marker=marker(i), **style)
+    look = {"marker": "o"} | look | {"linestyle": "" if has_theory else ":"}
+    ax.plot(table[x], mean, color=color, linewidth=0.9, **look)
+    ax.set(xlabel=label(x), ylabel=label(y))
 
 
 def dots(
-    ax: Axes, places: Any, table: pd.DataFrame, y: str, color: Any, unit: float = 100, **style: Any
-) -> None:
-    """Plot a table's column `y` as dots with horizontal 95% error bars, at the heights `places`."""
-    style.setdefault("fmt", "o")
-    ax.errorbar(unit * table[y], places, xerr=unit * reach(table, y), color=color, **style)
+    ax: Axes,
+    table: pd.DataFrame,
+    names: pd.Series,
+    x: str,
+    unit: float = 100,
+    shift: float = 0,
+    **look: Any,
+) -> np.ndarray:
+    """Plot the means of `x` as dots with horizontal 95% bars, and return the dots' heights.
 
-
-def reach(table: pd.DataFrame, y: str) -> pd.Series:
-    """Return the half-width of Student's 95% interval for each mean in column `y`; 0 if unknown.
-
-    It is 1.96 standard errors if the table does not count its runs.
+    The plot has a line for each distinct value in `names`, a column of this table or of one that
+    contains it. The dots lie `shift` below their lines.
     """
-    runs = table.get("seeds", np.inf) - table.get("failed", 0)
-    return (stdtrit(runs - 1, 0.975) * table.get(f"{y}_se", pd.Series(0.0, table.index))).fillna(0)
+    lines = pd.Index(names.unique())
+    heights = lines.get_indexer(names[table.index]) + shift
+    mean, half = interval(table, x, unit)
+    ax.errorbar(mean, heights, xerr=half, **{"color": BLUE, "marker": "o", "linestyle": ""} | look)
+    ax.set_xlabel(label(x))
+    name_rows(ax, list(lines))
+    return heights
 
 
 def name_rows(ax: Axes, names: Sequence[Any]) -> None:
+    """Write `names` down the vertical axis, at the heights 0, 1, 2 and so on."""
     ax.set_yticks(range(len(names)), [text(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def key(name: str, color: Any = GRAY, **style: Any) -> Line2D:
-    return Line2D([], [], color=color, label=name, **style)
+class Hues:
+    """A color and a marker for each series of a figure, the same in all panels and in the legend.
+
+    `names` is a column that names each row's series. The methods take any rows of the table that
+    it is from. If there are more series than the palette has colors, `ordered` ones get a gradient.
+    """
+
+    def __init__(self, names: pd.Series, *, ordered: bool = False) -> None:
+        count = names.nunique()
+        colors: Any = PALETTE
+        if count > len(PALETTE) and ordered:
+            colors = mpl.colormaps["viridis"](np.linspace(0, 0.92, count))
+        elif count > len(PALETTE):
+            colors = [mpl.colormaps["tab20"](2 * i % 20 + i // 10 % 2) for i in range(count)]
+        self._names = names
+        self.looks: dict[str, Look] = {
+            name: {"color": colors[i], "marker": _MARKERS[i % len(_MARKERS)], "linestyle": ""}
+            for i, name in enumerate(names.dropna().unique())
+        }
+        self.keys = [key(name, **look) for name, look in self.looks.items()]
+
+    def split(self, table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Look, float]]:
+        """Yield each series' rows of `table`, its look, and a shift that sets it beside the others.
+
+        The shifts are spread evenly between -0.3 and 0.3.
+        """
+        for i, (name, look) in enumerate(self.looks.items()):
+            shift = 0.6 * ((i + 0.5) / len(self.looks) - 0.5)
+            yield table[self._names[table.index] == name], look, shift
+
+    def curves(self, ax: Axes, table: pd.DataFrame, x: str, y: str, unit: float = 100) -> None:
+        """Plot a `curve` for each series."""
+        for rows, look, _ in self.split(table):
+            curve(ax, rows, x, y, unit, **look)
+
+    def dots(self, ax: Axes, table: pd.DataFrame, names: str, x: str) -> None:
+        """Plot the `dots` of each series side by side, a line for each value of column `names`."""
+        for rows, look, shift in self.split(table):
+            dots(ax, rows, table[names], x, shift=shift, **look)
 
 
-def series_keys(names: Sequence[str], *, ordered: bool = False) -> list[Line2D]:
-    shades = colors(len(names), ordered=ordered)
-    return [
-        key(name, color, marker=marker(i), linestyle="none")
-        for i, (name, color) in enumerate(zip(names, shades, strict=True))
-    ]
+def key(name: str, **look: Any) -> Line2D:
+    """Make an entry of a legend; by default a gray line."""
+    return Line2D([], [], label=name, **GUIDE | look)
 
 
-def legend(figure: Figure, keys: Sequence[Any], note: str = "Bands are 95% intervals.") -> None:
-    widest = max((len(entry.get_label()) for entry in keys), default=1)
+PREDICTED, OPTIMAL = key("predicted"), key("Bayes-optimal", **DASHED)
+
+
+def legend(figure: Figure, *keys: Line2D, note: str = "Bands are 95% intervals.") -> None:
+    """Put the `keys` under the figure, in as many columns as fit, below a `note`."""
+    widest = max((len(str(entry.get_label())) for entry in keys), default=1)
     columns = max(1, int(figure.get_figwidth() / (0.075 * widest + 0.6)))
     figure.legend(
         handles=keys, loc="outside lower center", ncols=columns, title=note, title_fontsize=8
     )
+
+
+def runs_note(summary: pd.DataFrame) -> str:
+    return f"Points are means of {run_counts(summary)} runs, with 95% intervals."

@@ -1,11 +1,26 @@
-"""Write a table of text as Markdown or LaTeX, with users' text escaped."""
+"""Write results as a Markdown or LaTeX table of means and standard errors, with text escaped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from figures._columns import (
+    chosen_axis,
+    chosen_measures,
+    describe_with_tied,
+    free_axes,
+    measure_label,
+    run_counts,
+    short_name,
+    value_names,
+)
+from figures._folders import Unusable
+from figures._summary import axes_of, is_share
+
+# pandas can escape LaTeX too, but leaves the last six of these as they are.
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -25,7 +40,14 @@ def estimate(value: Any, error: Any, style: str = ".2%") -> str:
     return " ± ".join(part.removesuffix("%") for part in parts)
 
 
+def estimates(table: pd.DataFrame, measure: str, style: str = ".1%") -> pd.Series:
+    """Format each mean in the column `measure`, with its standard error if the table has one."""
+    pairs = table.reindex(columns=[measure, f"{measure}_se"]).to_numpy()
+    return pd.Series([estimate(mean, error, style) for mean, error in pairs], table.index)
+
+
 def markdown(table: pd.DataFrame, notes: Sequence[str] = ()) -> str:
+    """Format a table of text as Markdown, with the notes as paragraphs below it."""
     rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
     lines = ["| " + " | ".join(map(escape_markdown, row)) + " |" for row in rows]
     return "\n\n".join(["\n".join(lines), *map(escape_markdown, notes)]) + "\n"
@@ -41,21 +63,72 @@ def latex(table: pd.DataFrame, notes: Sequence[str] = (), *, left: int = 2) -> s
 
     The notes become comments.
     """
+    escaped = table.map(_escape_latex).rename(columns=_escape_latex)
+    tabular = escaped.to_latex(index=False, column_format=("l" * left).ljust(table.shape[1], "r"))
+    return "".join(f"% {' '.join(note.split())}\n" for note in notes) + tabular
 
-    def line(row: Sequence[str]) -> str:
-        cells = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row)
-        return " & ".join(re.sub(r"^-(?=\d)", "$-$", cell) for cell in cells) + r" \\"
 
-    return "\n".join(
-        [
-            *("% " + " ".join(note.split()) for note in notes),
-            r"\begin{tabular}{" + "l" * left + "r" * (table.shape[1] - left) + "}",
-            r"\toprule",
-            line(list(table.columns)),
-            r"\midrule",
-            *map(line, table.to_numpy()),
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+def _escape_latex(text: str) -> str:
+    return re.sub(r"^-(?=\d)", "$-$", " ".join(text.split()).translate(str.maketrans(_LATEX)))
+
+
+def typeset(
+    summary: pd.DataFrame,
+    kind: str,
+    x: str | None,
+    y: str | Sequence[str] | None,
+    series: str | None,
+    title: str | None,
+    labels: Mapping[str, str],
+) -> str:
+    """Format a results summary as a LaTeX or Markdown table of means and standard errors.
+
+    `kind` is "tex" or "md", and `y` names the metrics. Each parameter setting gets a row, except
+    that the values of the parameter `series` get columns, one for each metric.
+    """
+    x, series = (chosen_axis(summary, name) for name in (x, series))
+    shown = [axis for axis in (x, series) if axis]
+    # A parameter that changes only with `series` goes in the columns' headings.
+    axes = free_axes(summary, x, series) + ([x] if x else [])
+    axes = axes or [axis for axis in axes_of(summary) if axis != series][:1]
+    names = {axis: value_names(summary[axis], labels) for axis in (*axes, *shown)}
+    keys = pd.Series(list(zip(*(names[axis] for axis in axes), strict=True)) or [()] * len(summary))
+    ranks = [_ranks(summary[axis], names[axis]) for axis in axes]
+    rows = sorted({*keys}, key=lambda row: [*map(dict.get, ranks, row)])
+    table = pd.DataFrame(rows, columns=[short_name(axis, labels) for axis in axes])
+
+    measures, parts = chosen_measures(summary, y), [table]
+    for measure in measures:
+        heading = measure_label(measure, labels)
+        texts = estimates(summary, measure, _precision(summary, measure))
+        for _, own in texts.groupby(names[series], sort=False) if series else [("", texts)]:
+            own_axes = [series] if series else []
+            setting = describe_with_tied(summary, own.index[0], own_axes, axes, labels)
+            name = ", ".join(setting + [heading] * (len(measures) > 1 or not series))
+            by_row = dict(zip(keys[own.index], own, strict=True))
+            if [by_row[key] for key in keys[own.index]] != list(own):
+                raise Unusable("No axis tells some rows apart; give a column that does as series.")
+            parts.append(pd.Series([by_row.get(row, "") for row in rows], name=name))
+
+    what = f", of {heading}" if series and len(measures) == 1 else ""
+    notes = [*filter(None, [title]), f"Means over {run_counts(summary)} runs{what}."]
+    notes[-1] += " ± is one standard error."
+    if failed := summary.get("failed", pd.Series([0])).sum():
+        notes[-1] += f" {failed:,} runs diverged, and are left out."
+    table = pd.concat(parts, axis=1)
+    return latex(table, notes, left=len(axes)) if kind == "tex" else markdown(table, notes)
+
+
+def _ranks(values: pd.Series, names: pd.Series) -> dict[str, int]:
+    """Order a parameter's `names`: numbers ascending, and anything else as it first appears."""
+    rows = values.sort_values(na_position="first") if values.dtype.kind in "if" else values
+    return {name: rank for rank, name in enumerate(names[rows.index].unique())}
+
+
+def _precision(summary: pd.DataFrame, measure: str) -> str:
+    """Choose a metric's format: percent for a proportion, else two digits of its median error."""
+    if is_share(measure):
+        return ".2%"
+    errors = summary.get(f"{measure}_se", pd.Series(dtype=float))
+    typical = errors[errors > 0].median()
+    return f".{max(0, 1 - int(np.floor(np.log10(typical))))}f" if 1e-6 < typical < 1e6 else ".4g"

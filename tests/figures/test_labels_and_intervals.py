@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import figures
 from figures import _style, _sweep
-from figures._table import typeset
+from figures._typeset import typeset
 
 
 def summary_of(*settings, weak=(16, 64)):
@@ -49,7 +49,8 @@ def test_a_tables_numbers_ascend_and_have_true_minus_signs():
 
 def test_an_interval_of_few_runs_is_students():
     table = pd.DataFrame({"seeds": [1, 2, 9, 10**6], "failed": [0, 0, 1, 0], "bias_se": 1.0})
-    assert _style.reach(table, "bias").tolist() == pytest.approx([0, 12.706, 2.365, 1.96], abs=1e-3)
+    _, half = _style.interval(table.assign(bias=0.0), "bias", unit=1)
+    assert half.tolist() == pytest.approx([0, 12.706, 2.365, 1.96], abs=1e-3)
 
 
 def test_a_label_that_names_nothing_gets_a_warning(caplog):
