@@ -240,7 +240,8 @@ def _offset(clues: Clues) -> Diagnosis | None:
         found = clues.after_undoing("offset", "With the intercept set right", clues.recalibrated)
     present, codes = np.unique(data.truth, return_inverse=True)
     places = [model.classes.index(data.classes[code]) for code in present]
-    fix = Correction._from_logits(data.scores[:, present], places, codes=codes, weight=data.weight)
+    scores, weight = data.scores[:, present], data.weight
+    fix = Correction.fit(scores, y=codes, sample_weight=weight, kind="logits", warn=lambda _: None)
     pushed = model.coef[places] @ (class_midpoint_weights(data.truth, data.weight) @ model.X)
     explained = (_slope(each, -fix.offsets) for each in (pushed, pushed + model.intercept[places]))
     return found if min(found.part, *explained) >= _GOOD_PART else None

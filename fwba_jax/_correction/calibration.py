@@ -11,20 +11,27 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import chdtri, softmax
 
-from fwba_jax._correction.offsets import MANY_CLASSES, row_blocks, typical_lead
+from fwba_jax._correction.offsets import MANY_CLASSES, row_blocks, typical_margin
 from fwba_jax._inputs.labels import ByRow, Codes
 from fwba_jax._inputs.scores import ByClass, Scores
 
-_BENDS = (0.1, 1, 30)  # where each logarithm flattens, in units of `typical_lead`
+_KNEES = (0.1, 1, 30)  # where each logarithm flattens, in units of `typical_margin`
 _MOST_ENTRIES = 400_000
 _SHORTLIST = 20  # with many classes, how many of a row's best are fitted, and how many others
 
 
 class Calibration(NamedTuple):
-    """A fitted map from scores to class probabilities."""
+    """A fitted map from scores to class probabilities.
+
+    With gap_k the best score less class k's, in units of the typical margin `lead`,
+
+        log p_k = intercepts_k - sum_b slopes_b log(1 + gap_k / knee_b) / log(1 + 1 / knee_b)
+
+    up to a constant for each row.
+    """
 
     lead: float
-    slopes: Float[np.ndarray, " bends"]
+    slopes: Float[np.ndarray, "3"]
     intercepts: ByClass
 
     def probabilities(self, scores: Scores, offsets: ByClass | float = 0) -> Scores:
@@ -32,8 +39,8 @@ class Calibration(NamedTuple):
         found = np.empty_like(scores)
         for rows in row_blocks(scores):
             block = scores[rows] + offsets
-            behind = (block.max(axis=1, keepdims=True) - block).astype(scores.dtype, copy=False)
-            curves = zip(self.slopes.tolist(), _curves(behind, self.lead), strict=True)
+            gaps = (block.max(axis=1, keepdims=True) - block).astype(scores.dtype, copy=False)
+            curves = zip(self.slopes.tolist(), _curves(gaps, self.lead), strict=True)
             logs = self.intercepts.astype(scores.dtype) - sum(a * curve for a, curve in curves)
             found[rows] = softmax(logs, axis=1)
         return found
@@ -54,10 +61,10 @@ def calibrate(
         chosen = np.random.default_rng(0).choice(len(scores), count, p=weight)
         scores, codes, weight = scores[chosen], codes[chosen], np.full(count, 1 / count)
         rows = min(rows, count)
-    lead = typical_lead(scores, weight, offsets) or 1.0
+    lead = typical_margin(scores, weight, offsets) or 1.0
     # Classes are the first axis from here on, since NumPy is slow along a short last one.
-    columns, behind, log_count = _candidates(scores, codes, offsets)
-    curves = np.array(_curves(behind, lead))
+    columns, gaps, log_count = _candidates(scores, codes, offsets)
+    curves = np.array(_curves(gaps, lead))
     # As in Platt's method, a little doubt in each label keeps separable classes finite.
     doubt = 2 / (rows + 2)
     wanted = shares[columns] * np.exp(log_count)
@@ -67,25 +74,25 @@ def calibrate(
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         # einsum keeps NumPy's BLAS threads asleep, which would fight with those of SciPy's solver.
-        slopes, intercepts = np.split(theta, [len(_BENDS)])
+        slopes, intercepts = np.split(theta, [len(_KNEES)])
         logs = (intercepts / unit)[columns] - np.einsum("b,bkn->kn", slopes, curves)
         logs -= logs.max(axis=0)
         chances = np.exp(logs + log_count)
         total = chances.sum(axis=0)
-        excess = chances * (weight / total) - wanted
-        by_class = np.bincount(columns.ravel(), excess.ravel(), classes)
-        gradient = np.append(-np.einsum("bkn,kn->b", curves, excess), by_class / unit)
+        residual = chances * (weight / total) - wanted
+        by_class = np.bincount(columns.ravel(), residual.ravel(), classes)
+        gradient = np.append(-np.einsum("bkn,kn->b", curves, residual), by_class / unit)
         return np.einsum("kn,kn->", wanted, np.log(total) - logs), gradient
 
-    fits, theta = [], np.append(np.full(len(_BENDS), 0.5), np.zeros(classes))
+    fits, theta = [], np.append(np.full(len(_KNEES), 0.5), np.zeros(classes))
     for limits in ((0, 0), (None, None)):
-        bounds = [(1e-6, None)] * len(_BENDS) + [limits] * classes
+        bounds = [(1e-6, None)] * len(_KNEES) + [limits] * classes
         fits.append(
             minimize(loss, theta, jac=True, bounds=bounds, options={"ftol": 1e-10, "maxiter": 100})
         )
         theta = fits[0].x
     needed = 2 * rows * (fits[0].fun - fits[1].fun) > chdtri(classes - 1, 0.01)
-    slopes, intercepts = np.split(fits[int(needed)].x, [len(_BENDS)])
+    slopes, intercepts = np.split(fits[int(needed)].x, [len(_KNEES)])
     return Calibration(lead, slopes, intercepts / unit)
 
 
@@ -100,7 +107,7 @@ def _candidates(
     classes, rng, parts = scores.shape[1], np.random.default_rng(0), []
     for rows in row_blocks(scores):
         block = scores[rows] + offsets
-        behind, each = block.max(axis=1, keepdims=True) - block, np.arange(len(block))[:, None]
+        gaps, each = block.max(axis=1, keepdims=True) - block, np.arange(len(block))[:, None]
         columns, log_count = np.indices(block.shape)[1], np.zeros(1)
         if classes > MANY_CLASSES:
             block[each, codes[rows, None]] = np.inf
@@ -108,14 +115,14 @@ def _candidates(
             others = order[each, rng.integers(_SHORTLIST, classes, (len(block), _SHORTLIST))]
             columns = np.hstack([order[:, :_SHORTLIST], others])
             log_count = np.repeat([0, np.log(classes / _SHORTLIST - 1)], _SHORTLIST)
-        parts.append(np.broadcast_arrays(columns, behind[each, columns], log_count))
-    columns, behind, log_count = (np.vstack(part).T.copy() for part in zip(*parts, strict=True))
-    return columns, behind, log_count
+        parts.append(np.broadcast_arrays(columns, gaps[each, columns], log_count))
+    columns, gaps, log_count = (np.vstack(part).T.copy() for part in zip(*parts, strict=True))
+    return columns, gaps, log_count
 
 
-def _curves(behind: np.ndarray, lead: float) -> list[np.ndarray]:
+def _curves(gaps: np.ndarray, lead: float) -> list[np.ndarray]:
     """The calibration's basis functions: logarithms of the score gap to the best class.
 
-    There is one for each of `_BENDS`, scaled to be 1 where the gap `behind` equals `lead`.
+    There is one for each of `_KNEES`, scaled to be 1 where the gap equals `lead`.
     """
-    return [np.log1p(behind / (lead * bend)) / math.log1p(1 / bend) for bend in _BENDS]
+    return [np.log1p(gaps / (lead * knee)) / math.log1p(1 / knee) for knee in _KNEES]

@@ -1,6 +1,10 @@
-"""Stratified folds that never fail: a sample may have one class, or fewer rows than folds."""
+"""Cross-fitting: stratified folds, the centering of each fit, and out-of-fold decisions.
 
-from collections.abc import Sequence
+The folds never fail: a sample may have one class, or fewer rows than folds. The `debiased`
+mitigation, `DebiasedClassifier`, the audit and `fwba fix` all share these steps.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -8,10 +12,17 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fwba_jax._correction.calibration import calibrate
+from fwba_jax._correction.groups import Chances, fit_groups, one_hot
+from fwba_jax._correction.offsets import MANY_CLASSES, best_class, matching_offsets, weighted_to
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows, rows_stood_for
 from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.scores import ByClass, Scores, floor_of, floored
 
-_FEW_UNITS = 10
+Progress = Callable[[str], Any] | None
+
+_FEW_UNITS, _LARGE_FEATURES, _ROWS_FOR_TWO_FOLDS = 10, 20, 40_000
 
 
 def few_units(units: Any) -> str:
@@ -71,12 +82,6 @@ def usable_folds(
     return usable
 
 
-# The steps of centering and cross-fitting that the mitigation and the estimator share.
-
-
-_LARGE_FEATURES = 20
-
-
 def repeats(n: int) -> int:
     """How often to repeat cross-validation on `n` rows, to lower the threshold's variance."""
     return 4 if n <= 10_000 else 1
@@ -104,3 +109,82 @@ def evening_stretch(variance: Float[np.ndarray, "*fits d"]) -> Float[np.ndarray,
     typical = ordered.mean(axis=-1, keepdims=True)
     total = np.add(variance, np.where(typical > 0, typical, 1), out=ordered)
     return np.reciprocal(np.sqrt(total, out=total), out=total)
+
+
+def held_out_choices(
+    logits: Scores,
+    codes: Codes,
+    weight: ByRow,
+    shares: ByClass | None = None,
+    *,
+    groups: Coded | None = None,
+    group_scores: Chances | None = None,
+    units: Codes | None = None,
+    start: ByClass | None = None,
+    progress: Progress = None,
+) -> Codes:
+    """Predict each row's class with a `Correction`'s offsets, fitted to the other folds.
+
+    The offsets match the class `shares`, or else the labels' shares. Each of `groups` gets its
+    own offsets; with `group_scores`, a held-out row is decided by those. Rows of one of `units`
+    (such as a patient) stay in one fold. `start` is a guess at the offsets.
+    """
+    logits, classes = floored(logits, floor_of(logits)), logits.shape[1]
+    chosen, offsets = logits.argmax(axis=1), start
+    folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS * min(classes, 10) else 5
+    for train, test, seen, own in _splits(codes, weight, units, folds, progress):
+        scores, size = _select(logits, train, seen), rows_stood_for(weight[train])
+        wanted = None if shares is None else shares[seen] / shares[seen].sum()
+        aimed, wanted = weighted_to(wanted, own, weight[train], seen.tolist())
+        # The problem is convex, so starting from the last fold's answer only saves time.
+        start = offsets[seen] if offsets is not None and classes > MANY_CLASSES else None
+        found = matching_offsets(scores, own, wanted, aimed, size, start)
+        offsets = np.full(classes, np.median(found))  # for a class that the training rows lack
+        offsets[seen], tested = found, logits[test]
+        if groups:
+            chances = None if group_scores is None else group_scores[train]
+            by_group, _ = fit_groups(scores, found, own, aimed, groups.subset(train), chances)
+            member = one_hot(groups.codes, len(groups.names)) if chances is None else group_scores
+            tested[:, seen] = by_group.add_to(tested[:, seen], member[test])
+        del scores  # so that two folds' copies are never held at once
+        chosen[test] = best_class(tested, offsets)
+    return chosen
+
+
+def recalibrated_choices(
+    logits: Scores,
+    codes: Codes,
+    weight: ByRow,
+    *,
+    units: Codes | None = None,
+    progress: Progress = None,
+) -> Codes:
+    """Predict each row's likeliest class, with its finite logits calibrated on the other folds."""
+    chosen = logits.argmax(axis=1)
+    # With so many rows, half of them calibrate as well as four fifths do.
+    folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS else 5
+    for train, test, seen, own in _splits(codes, weight, units, folds, progress):
+        size, tested = effective_rows(weight[train]), _select(logits, test, seen)
+        fitted = calibrate(_select(logits, train, seen), own, weight[train], size)
+        chosen[test] = seen[fitted.probabilities(tested).argmax(axis=1)]
+    return chosen
+
+
+def _splits(
+    codes: Codes, weight: ByRow, units: Codes | None, folds: int, progress: Progress
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield each fold's training and test rows, the classes in training, and codes into those.
+
+    A fold that would train on one class is skipped.
+    """
+    for fold, test in enumerate(stratified_folds(codes, units, folds, 1, np.random.default_rng(0))):
+        if progress:
+            progress(f"Cross-validating, fold {fold + 1} of {folds}")
+        train = ~test & (weight > 0)
+        seen, own = np.unique(codes[train], return_inverse=True)
+        if len(seen) > 1 and test.any():
+            yield train, test, seen, own
+
+
+def _select(logits: Scores, rows: np.ndarray, classes: Codes) -> Scores:
+    return logits[rows] if len(classes) == logits.shape[1] else logits[np.ix_(rows, classes)]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fwba_jax._correction.arguments import classes_and_codes, column_names
-from fwba_jax._correction.correction import Correction
+from fwba_jax._correction.arguments import column_names, read_classes
 from fwba_jax._correction.offsets import (
     best_class,
     class_shares,
+    matching_offsets,
     shares_of,
     shortfall,
     too_few_rows,
@@ -19,7 +19,16 @@ from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import check_are_logits, read_scores
-from fwba_jax._inputs.scores import ByClass, Kind, as_columns, complete_logits, unpack_scores
+from fwba_jax._inputs.scores import (
+    ByClass,
+    Kind,
+    as_columns,
+    as_logits,
+    check_complete,
+    floor_of,
+    floored,
+    unpack_scores,
+)
 
 
 def match_prior(
@@ -43,34 +52,34 @@ def match_prior(
     >>> np.bincount((logits + match_prior(logits, prior="uniform")).argmax(axis=1)).tolist()
     [20, 20]
     """
-    if prior is None and y is None:
-        raise Mistake("Give the prior to match, such as prior='uniform', or the true labels y.")
     values = as_columns(logits := unpack_scores(logits), "logits")
-    complete_logits(-values if kind == "losses" else values, "logits", "logits")
+    # The caller adds the offsets to these very scores, so a blank among them cannot be filled.
+    check_complete(as_logits(-values if kind == "losses" else values, "logits"))
     check_aligned(logits=logits, y=y)
-    names = column_names(logits) * (values.shape[1] > 1)
-    classes, codes = classes_and_codes(names, values.shape[1], y, of="logits")
+    names = column_names(logits) if values.shape[1] > 1 else []
+    classes, codes = read_classes(names, values.shape[1], y, prior)
     if not names and classes != list(range(len(classes))):
         raise Mistake(
             f"y must hold positions among the columns of logits; it has {listing(classes, 10)}. "
             "To use labels of your own, pass logits as a data frame with those columns."
         )
-    if codes is not None and (missing := np.count_nonzero(codes < 0)):
-        raise Mistake(f"y has {missing:,} missing labels; drop their rows.")
+    if codes is not None and (codes.ndim > 1 or codes.min() < 0):
+        raise Mistake("y must hold one label for each row, with none missing.")
     if names and isinstance(prior, dict) and set(prior) == set(names):
         prior = [prior[name] for name in names]
     shares = None if prior is None else class_shares(prior, classes, "prior")
     weight, shares = weighted_to(shares, codes, np.ones(len(values)), classes)
     if kind is None:
         check_are_logits(values, codes)
-    scores = complete_logits(read_scores(values, kind or "logits").values, kind or "logits")
+    reading = read_scores(values, kind or "logits")
+    scores = check_complete(as_logits(reading.values, reading.kind))
     few = too_few_rows(len(scores), len(classes)) if codes is None else ""
     if few and len(scores) < 2 * len(classes):
         raise Mistake(few)
-    offsets = Correction._from_logits(
-        scores, classes, codes=codes, shares=shares, any_size=True
-    ).offsets
-    # The caller adds the offsets to logits without a floor, so the shares are checked on those.
+    offsets = matching_offsets(
+        floored(scores, floor_of(scores)), codes, shares, weight, len(scores)
+    )
+    # The caller's logits have no floor, so the shares are checked without one.
     predicted = shares_of(best_class(scores, offsets), weight, len(classes))
     for caveat in filter(None, [few, *shortfall(predicted, shares, weight)]):
         warnings.warn(caveat, stacklevel=2)

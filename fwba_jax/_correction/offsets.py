@@ -1,21 +1,26 @@
 """An offset for each class's score, so that the predicted shares are the wanted ones.
 
 With the choice of class softened by a temperature T, the offsets o minimize the convex
-T mean(logsumexp((scores + o) / T)) - shares.o, the dual of an entropic transport problem. Damped
-Newton steps solve it, at ever lower T. Some softness stays, since it steadies a rare class.
 
-With many classes the Hessian would cost rows x classes^2. But few classes are likely in any one
-row, so it is built from those alone, as a sparse matrix.
+    T mean(logsumexp((scores + o) / T)) - shares . o,
+
+the dual of an entropic transport problem. Damped Newton steps solve it, at ever lower T. Some
+softness stays, since it steadies a rare class. With many classes the Hessian would cost
+rows x classes^2. But few classes are likely in any one row, so it is built from those alone, as a
+sparse matrix.
+
+Two classes with labels need only the threshold at which false positives and negatives balance.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from scipy import sparse
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, softmax
 
 from fwba_jax._inputs.checks import Mistake, check_share
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows, rows_stood_for
@@ -23,17 +28,149 @@ from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
 
-# The threshold between two classes at which their predicted shares are the true ones.
+log = logging.getLogger(__name__)
+
+MANY_CLASSES, _MOST_CLASSES = 100, 5000
+SHARES_ROUNDING = 0.0101  # how far shares may sum from 1, as three times 0.33 does
+SLOW_SCORES = 2_000_000  # entries, from which a fit logs its progress
+_DOMINANT = 0.8
+_LIKELY = 0.02  # the least probability that enters the sparse Hessian
+_ENTRIES_AT_ONCE, _ROWS_TO_START = 1 << 17, 30_000
+_COOLING, _MOST_STAGES, _MOST_STEPS, _MOST_THRESHOLD_STEPS = 3, 20, 40, 60
+_FEWEST_TO_SHRINK, _MOST_ENTRIES_TO_SHRINK = 15, 20_000_000
 
 
-_MOST_THRESHOLD_STEPS = 60
+def matching_offsets(
+    logits: Scores,
+    codes: Codes | None,
+    shares: ByClass,
+    weight: ByRow,
+    rows: float,
+    start: ByClass | None = None,
+) -> ByClass:
+    """Fit class offsets, the first of them 0, so that finite logits predict the class `shares`.
+
+    `codes` are the true classes, if known, and `rows` is the sample size that the weights stand
+    for. `start`, offsets that are nearly right, skips the high temperatures.
+    """
+    if len(shares) > _MOST_CLASSES:
+        raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
+    if codes is not None and len(shares) == 2:
+        threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
+        if not np.isnan(threshold):
+            return np.array([0, -threshold])
+    offsets = _anneal(_Problem(logits, weight / weight.sum(), shares, rows), start)
+    return offsets - offsets[0]
+
+
+def too_few_rows(rows: int, classes: int) -> str:
+    """A message, if there are too few unlabeled rows to force a class prior on them; else ""."""
+    if rows >= (least := max(20, 3 * classes)):
+        return ""
+    return (
+        f"The predicted shares cannot be forced on too few rows: there are {rows:,}, and "
+        f"{classes:,} classes need at least {least:,}. So few need not have the prior's shares, "
+        "and confident scores would be overruled. Fit to more rows, and apply those offsets."
+    )
+
+
+def shares_of(codes: Codes, weight: ByRow, classes: int) -> ByClass:
+    return np.bincount(codes, weight, classes) / weight.sum()
+
+
+def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") -> tuple[str, ...]:
+    """A warning, if the predicted class shares miss the target `shares` by more than chance."""
+    miss = total_variation(predicted - shares)
+    if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
+        return ()
+    return (
+        f"The predicted shares{of} are still {100 * miss:.1f} points from the prior, in total "
+        "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
+    )
+
+
+def weighted_to(
+    shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
+) -> tuple[ByRow, ByClass]:
+    """Reweight rows so that their labels have the class `shares`; return the weights and shares.
+
+    With no `shares`, the weights are unchanged and the labels' own shares are returned.
+    """
+    if codes is None:
+        return weight, np.asarray(shares)
+    found = np.bincount(codes, weight, len(classes))
+    if absent := [name for name, total in zip(classes, found, strict=True) if not total]:
+        raise Mistake(
+            f"No labeled row is of the class {listing(absent, 10)}. Add rows of each class, or "
+            "match a prior without labels."
+        )
+    if shares is None:
+        return weight, found / found.sum()
+    return weight * (shares * found.sum() / found)[codes], shares
+
+
+def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
+    """Parse a prior ("uniform", a list, a mapping or class 1's share) into a share per class."""
+    if isinstance(prior, str) and prior.strip().lower() == "uniform":
+        return np.full(len(classes), 1 / len(classes))
+    if isinstance(prior, Mapping | pd.Series):
+        if set(prior.keys()) != set(classes):
+            raise Mistake(
+                f"{name} must have a share for each of {listing(classes)}; it has "
+                f"{listing(prior.keys())}."
+            )
+        prior = [prior[label] for label in classes]
+    check_share(name, prior)
+    shares = np.asarray(prior, float)
+    if shares.size == 1 and len(classes) == 2:
+        return np.array([1 - shares.item(), shares.item()])
+    if shares.shape != (len(classes),):
+        raise Mistake(
+            f"{name} must be 'uniform', or a share for each of the {len(classes):,} classes; "
+            f"got {shares.size:,}."
+        )
+    if abs(shares.sum() - 1) > SHARES_ROUNDING:
+        raise Mistake(f"The shares in {name} must add up to 1; they add up to {shares.sum():.4g}.")
+    return shares / shares.sum()
+
+
+def best_class(scores: Scores, offsets: ByClass) -> Codes:
+    """Each row's argmax of scores plus offsets."""
+    return np.concatenate([(scores[rows] + offsets).argmax(axis=1) for rows in row_blocks(scores)])
+
+
+def row_blocks(scores: Scores) -> list[slice]:
+    """Slices of rows that fit the processor's cache, so that no step copies the whole matrix."""
+    size = max(64, _ENTRIES_AT_ONCE // scores.shape[1])
+    return [slice(first, first + size) for first in range(0, len(scores), size)]
+
+
+def top_margins(scores: Scores, offsets: ByClass | float = 0) -> ByRow:
+    """Each row's margin: its best score less its second best, after adding the offsets."""
+    shift = np.asarray(offsets, scores.dtype if scores.shape[1] > MANY_CLASSES else float)
+
+    def of_block(block: Scores) -> ByRow:
+        top = np.arange(len(block)), block.argmax(axis=1)
+        best, block[top] = block[top], -np.inf
+        return best - block[top[0], block.argmax(axis=1)]
+
+    return np.concatenate([of_block(scores[rows] + shift) for rows in row_blocks(scores)])
+
+
+def typical_margin(scores: Scores, weight: ByRow, offsets: ByClass | float = 0) -> float:
+    """The median margin between a row's two best scores, or the mean if the median is zero.
+
+    It serves as the natural unit of the scores.
+    """
+    margin = top_margins(scores, offsets)
+    median = np.quantile(margin, 0.5 + 1e-9, weights=weight, method="inverted_cdf")
+    return float(median or np.average(margin, weights=weight))
 
 
 def balancing_threshold(
     scores: Float[np.ndarray, "*runs n"],
     y: Bool[np.ndarray, "*runs n"],
     scored: np.ndarray | bool = True,
-    target_prior: float | None = None,
     *,
     _rows: float | None = None,
 ) -> Float[np.ndarray, "*runs"]:
@@ -50,9 +187,6 @@ def balancing_threshold(
     scores, y, weight = (np.take_along_axis(part, order, -1) for part in (scores, y, weight))
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         rows = np.asarray(_rows or rows_stood_for(weight))[..., None]
-        if target_prior is not None:
-            ones, zeros = _total(weight * y), _total(weight * ~y)
-            weight = weight * np.where(y, target_prior / ones, (1 - target_prior) / zeros)
         return _threshold_of_sorted(scores.astype(float), y, weight / _total(weight), rows)[..., 0]
 
 
@@ -114,15 +248,6 @@ def _log_ratio_of_errors(
     return logs[0] - logs[1], (slopes[0] + slopes[1]) / np.sqrt(2 * np.pi)
 
 
-Progress = Callable[[str], Any] | None
-
-MANY_CLASSES = 100
-_DOMINANT = 0.8
-_LIKELY = 0.02  # the least chance that enters the sparse Hessian
-_ENTRIES_AT_ONCE, _ROWS_TO_START = 1 << 17, 30_000
-_COOLING, _MOST_STAGES, _MOST_STEPS = 3, 20, 40
-
-
 class _Problem(NamedTuple):
     scores: Scores
     weight: ByRow  # sums to 1
@@ -130,20 +255,9 @@ class _Problem(NamedTuple):
     rows: float
 
 
-def balancing_offsets(
-    scores: Scores,
-    shares: ByClass,
-    weight: ByRow,
-    rows: float,
-    start: ByClass | None = None,
-    progress: Progress = None,
-) -> ByClass:
-    """Find class offsets such that argmax(scores + offsets) has the class shares `shares`.
-
-    The scores must be finite, and `rows` is the sample size that the weights stand for. `start`,
-    offsets that are nearly right, skips the high-temperature stages of the annealing.
-    """
-    whole = some = _Problem(scores, weight / weight.sum(), shares, rows)
+def _anneal(whole: _Problem, start: ByClass | None) -> ByClass:
+    """Minimize the dual at ever lower temperatures; on a sample first, if the rows are many."""
+    scores, _, shares, _ = some = whole
     if start is None and len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
         chosen = np.random.default_rng(0).choice(len(scores), count, p=whole.weight)
         some = _Problem(scores[chosen], np.full(count, 1 / count), shares, count)
@@ -151,20 +265,20 @@ def balancing_offsets(
     def coldest(offsets: ByClass) -> float:
         # With many classes it is the rows of each that are few, so more softness stays.
         count = some.rows * (10 / len(shares) if len(shares) > MANY_CLASSES else 1)
-        return typical_lead(some.scores, some.weight, offsets) * count ** (-1 / 3)
+        return typical_margin(some.scores, some.weight, offsets) * count ** (-1 / 3)
 
     offsets, temperature = _hot_start(some) if start is None else (start, coldest(start))
     if temperature <= 1e-13 * max(some.scores.max(), -some.scores.min()):  # every row is alike
         return offsets + shares
     cold_stages = 0
     for stage in range(_MOST_STAGES):
-        if progress:
-            progress(f"Matching the shares of {len(shares):,} classes, stage {stage + 1}")
+        if scores.size > SLOW_SCORES:
+            log.info("Matching the shares of %d classes, stage %d", len(shares), stage + 1)
         offsets = _minimize(some, offsets, temperature)
         if temperature <= 1.2 * (enough := coldest(offsets)):
             # On skewed scores the argmax can still miss the shares, so cool a little further.
             cold_stages += 1
-            predicted = np.bincount(best_class(some.scores, offsets), some.weight, len(shares))
+            predicted = shares_of(best_class(some.scores, offsets), some.weight, len(shares))
             if cold_stages > 3 or _is_matched(predicted, shares, some.rows):
                 break
         temperature = max(temperature / _COOLING, 0 if cold_stages else enough)
@@ -195,40 +309,6 @@ def _hot_start(problem: _Problem) -> tuple[ByClass, float]:
     return offsets, spread / (6 if len(offsets) > MANY_CLASSES else 1)  # about a deviation
 
 
-def best_class(scores: Scores, offsets: ByClass) -> Codes:
-    """Each row's argmax of scores plus offsets."""
-    return np.concatenate([(scores[rows] + offsets).argmax(axis=1) for rows in row_blocks(scores)])
-
-
-def row_blocks(scores: Scores) -> list[slice]:
-    """Slices of rows that fit the processor's cache, so that no step copies the whole matrix."""
-    size = max(64, _ENTRIES_AT_ONCE // scores.shape[1])
-    return [slice(first, first + size) for first in range(0, len(scores), size)]
-
-
-def leads(scores: Scores, offsets: ByClass | float = 0) -> ByRow:
-    """Each row's margin: its best score less its second best, after adding the offsets."""
-
-    shift = np.asarray(offsets, scores.dtype if scores.shape[1] > MANY_CLASSES else float)
-
-    def of_block(block: Scores) -> ByRow:
-        top = np.arange(len(block)), block.argmax(axis=1)
-        best, block[top] = block[top], -np.inf
-        return best - block[top[0], block.argmax(axis=1)]
-
-    return np.concatenate([of_block(scores[rows] + shift) for rows in row_blocks(scores)])
-
-
-def typical_lead(scores: Scores, weight: ByRow, offsets: ByClass | float = 0) -> float:
-    """The median margin between a row's two best scores, or the mean if the median is zero.
-
-    It serves as the natural unit of the scores.
-    """
-    lead = leads(scores, offsets)
-    median = np.quantile(lead, 0.5 + 1e-9, weights=weight, method="inverted_cdf")
-    return float(median or np.average(lead, weights=weight))
-
-
 def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClass:
     """Improve the class offsets by damped Newton steps, at one softmax temperature.
 
@@ -239,14 +319,14 @@ def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClas
     value, predicted, overlap = _dual(problem, offsets, temperature)
     damping, least = 0.01, 1e-5 if many else 1e-9  # float32 sums need more
     for _ in range(_MOST_STEPS):
-        miss = np.abs(excess := predicted - problem.shares) / error
+        miss = np.abs(gradient := predicted - problem.shares) / error
         if miss.max() < 0.02 or (many and np.mean(miss**2) < 0.15**2):
             break
         diagonal = predicted + damping * (predicted + problem.shares)
         if many:
-            step = _solve_sparse(sparse.diags_array(diagonal) - overlap, excess)
+            step = _solve_sparse(sparse.diags_array(diagonal) - overlap, gradient)
         else:
-            step = np.linalg.solve(np.diag(diagonal) - overlap, excess)
+            step = np.linalg.solve(np.diag(diagonal) - overlap, gradient)
         found = _dual(problem, trial := offsets - temperature * step, temperature)
         if found[0] <= value:
             offsets, (value, predicted, overlap), damping = trial, found, max(damping / 6, least)
@@ -296,96 +376,37 @@ def _dual(problem: _Problem, offsets: ByClass, temperature: float) -> tuple[floa
     return value, predicted, chances.T @ chances
 
 
-# The wanted shares of the classes, and the offsets that make the predictions have them.
-
-
-_MOST_CLASSES = 5000
-
-
-def too_few_rows(rows: int, classes: int) -> str:
-    """A message, if there are too few unlabeled rows to force a class prior on them; else ""."""
-    if rows >= (least := max(20, 3 * classes)):
-        return ""
-    return (
-        f"The predicted shares cannot be forced on too few rows: there are {rows:,}, and "
-        f"{classes:,} classes need at least {least:,}. So few need not have the prior's shares, "
-        "and confident scores would be overruled. Fit to more rows, and apply those offsets."
-    )
-
-
-def matching_offsets(
-    logits: Scores, codes: Codes | None, shares: ByClass, weight: ByRow, rows: float, **hints: Any
+def shrink_offsets(
+    offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: np.ndarray
 ) -> ByClass:
-    """Fit class offsets, the first of them 0, so that finite logits predict the class `shares`.
+    """Shrink noisy class offsets toward their regression on log class size and `covariates`.
 
-    `codes` are the true classes, if known, and `rows` is the sample size that the weights stand
-    for. `hints` are the `start` and `progress` of `balancing_offsets`.
+    This is empirical Bayes. Most of an offset follows from its class's size, as in logit
+    adjustment. So each moves toward a regression over all the classes, the more so the fewer rows
+    it has and the better the line fits.
+
+    With under 15 classes, or very many rows, they are returned unchanged.
     """
-    if len(shares) > _MOST_CLASSES:
-        raise Mistake(f"There are {len(shares):,} classes; the limit is {_MOST_CLASSES:,}.")
-    if codes is not None and len(shares) == 2:
-        threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
-        if not np.isnan(threshold):
-            return np.array([0, -threshold])
-    offsets = balancing_offsets(logits, shares, weight, rows, **hints)
-    return offsets - offsets[0]
+    classes, weight = len(offsets), weight / weight.sum()
+    if classes < _FEWEST_TO_SHRINK or scores.size > _MOST_ENTRIES_TO_SHRINK:
+        return offsets
+    if not (temperature := typical_margin(scores, weight, offsets) / 3):
+        return offsets
+    chances = softmax((scores + offsets) / temperature, axis=1)
+    rows, means = np.bincount(codes), np.zeros((classes, classes))
+    np.add.at(means, codes, chances / rows[codes, None])
+    # An offset's variance is that of its class's predicted share, over that share's slope squared.
+    of_share = (weight**2 * (rows / np.maximum(rows - 1, 1))[codes]) @ (chances - means[codes]) ** 2
+    slope = weight @ (chances * (1 - chances)) / temperature
+    noise = np.mean(rows * of_share / np.maximum(slope, 1e-100) ** 2) / rows
+    if not noise.all():
+        return offsets
 
-
-def shares_of(codes: Codes, weight: ByRow, classes: int) -> ByClass:
-    return np.bincount(codes, weight, classes) / weight.sum()
-
-
-def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") -> tuple[str, ...]:
-    """A warning, if the predicted class shares miss the target `shares` by more than chance."""
-    miss = total_variation(predicted - shares)
-    if miss <= 0.01 + 0.5 * np.sqrt(len(shares) / effective_rows(weight)):
-        return ()
-    return (
-        f"The predicted shares{of} are still {100 * miss:.1f} points from the prior, in total "
-        "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
-    )
-
-
-def weighted_to(
-    shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
-) -> tuple[ByRow, ByClass]:
-    """Reweight rows so that their labels have the class `shares`; return the weights and shares.
-
-    With no `shares`, the weights are unchanged and the labels' own shares are returned.
-    """
-    if codes is None:
-        return weight, np.asarray(shares)
-    found = np.bincount(codes, weight, len(classes))
-    if absent := [name for name, total in zip(classes, found, strict=True) if not total]:
-        raise Mistake(
-            f"No labeled row is of the class {listing(absent, 10)}. Add rows of each class, or "
-            "match a prior without labels."
-        )
-    if shares is None:
-        return weight, found / found.sum()
-    return weight * (shares * found.sum() / found)[codes], shares
-
-
-def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
-    """Parse a prior ("uniform", a list, a mapping or class 1's share) into a share per class."""
-    if isinstance(prior, str) and prior.strip().lower() == "uniform":
-        return np.full(len(classes), 1 / len(classes))
-    if isinstance(prior, Mapping | pd.Series):
-        if set(prior.keys()) != set(classes):
-            raise Mistake(
-                f"{name} must have a share for each of {listing(classes)}; it has "
-                f"{listing(prior.keys())}."
-            )
-        prior = [prior[label] for label in classes]
-    check_share(name, prior)
-    shares = np.asarray(prior, float)
-    if shares.size == 1 and len(classes) == 2:
-        return np.array([1 - shares.item(), shares.item()])
-    if shares.shape != (len(classes),):
-        raise Mistake(
-            f"{name} must be 'uniform', or a share for each of the {len(classes):,} classes; "
-            f"got {shares.size:,}."
-        )
-    if abs(shares.sum() - 1) > 0.0101:  # as three times 0.33 is
-        raise Mistake(f"The shares in {name} must add up to 1; they add up to {shares.sum():.4g}.")
-    return shares / shares.sum()
+    design = np.column_stack([np.ones(classes), np.log(rows), *covariates])
+    freedom, spread = classes / (classes - design.shape[1]), 0.0
+    for _ in range(20):
+        root = (noise + spread) ** -0.5
+        line = design @ np.linalg.lstsq(design * root[:, None], offsets * root)[0]
+        excess = freedom * (offsets - line) ** 2 - noise
+        spread = max(0.0, np.average(excess, weights=(root / root.max()) ** 4))
+    return line + spread / (spread + noise) * (offsets - line)

@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, log_softmax, ndtri, softmax
 
 from fwba_jax._correction.calibration import Calibration
-from fwba_jax._correction.likelihood import FEW_CLASSES, Refinement, refine
-from fwba_jax._correction.offsets import best_class, leads
+from fwba_jax._correction.offsets import best_class, shares_of, top_margins
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
 
-_LEAD_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)
+Intervals = Float[np.ndarray, "classes 2"]
+
+_MARGIN_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)
 _LEVEL = 1e-3  # of the tests behind warnings
 _LEVEL_TO_FOLLOW = 0.1  # lenient, since following a false move costs little
-_MOST_STEPS = 500
+_MOST_STEPS, _BALANCING_STEPS = 500, 30
+_FEW_CLASSES, _FEWEST_TO_COMPARE = 12, 50
+_PENALTY, _MOST_ROWS = 10, 30_000  # of matrix scaling
 
 
 class Calibrated(NamedTuple):
@@ -38,6 +41,31 @@ class Calibrated(NamedTuple):
         return chances
 
 
+class Refinement(NamedTuple):
+    """A second stage of calibration, which makes probabilities fit for estimating a class prior.
+
+    That estimate is biased by errors too small to matter for one row: a mean probability a little
+    off its class's share, or two classes confused more often than their scores say.
+
+    It adds `intercepts` to the log-probabilities and, with few classes, a linear map of them.
+    """
+
+    intercepts: ByClass
+    matrix: Float[np.ndarray, "classes classes"] | None = None
+
+    def likelihood(self, chances: Scores) -> Scores:
+        """Turn calibrated probabilities into p(scores | class), up to a factor for each row.
+
+        It overwrites `chances`.
+        """
+        np.maximum(chances, 1e-15, out=chances)  # numbers near underflow are slow
+        if self.matrix is not None:
+            chances *= softmax(_centered_logs(chances) @ self.matrix, axis=1) + 1e-10
+        chances *= np.exp(self.intercepts)
+        chances /= chances.sum(axis=1, keepdims=True)
+        return chances
+
+
 class Reference(NamedTuple):
     """A summary of the labeled rows, kept to estimate a new class prior and test for label shift.
 
@@ -48,22 +76,13 @@ class Reference(NamedTuple):
 
     refinement: Refinement
     rows: ByClass
-    edges: Float[np.ndarray, " edges"]
+    edges: Float[np.ndarray, "6"]
     histograms: Float[np.ndarray, "classes cells"]
     ties: float
 
 
-class Estimate(NamedTuple):
-    """An estimated class prior, its 95% intervals, whether it has changed, and warnings."""
-
-    shares: ByClass
-    interval: Float[np.ndarray, "classes 2"]
-    moved: bool
-    caveats: tuple[str, ...]
-
-
 def histogram_cells(classes: int) -> int:
-    return (len(_LEAD_QUANTILES) + 1) * (classes if classes <= FEW_CLASSES else 1)
+    return (len(_MARGIN_QUANTILES) + 1) * (classes if classes <= _FEW_CLASSES else 1)
 
 
 def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: ByRow) -> Reference:
@@ -73,19 +92,22 @@ def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: 
     """
     offsets, classes = calibrated.offsets, logits.shape[1]
     totals, cells = np.bincount(codes, weight, classes), histogram_cells(classes)
-    edges = np.quantile(lead := leads(logits, offsets), _LEAD_QUANTILES)
+    edges = np.quantile(margins := top_margins(logits, offsets), _MARGIN_QUANTILES)
     counts = np.bincount(codes * cells + _cells(logits, offsets, edges), weight, classes * cells)
     return Reference(
-        refine(calibrated.probabilities(logits, calibrated.shares), codes, weight),
+        _refine(calibrated.probabilities(logits, calibrated.shares), codes, weight),
         totals**2 / np.bincount(codes, weight**2, classes),
         edges,
         counts.reshape(classes, cells) / totals[:, None],
-        _ties(lead),
+        _ties(margins),
     )
 
 
-def shares_moved(found: ByClass, expected: ByClass, rows: float, fitted_rows: float) -> str:
-    """A warning, if predicted class shares differ from `expected` significantly and by much."""
+def shares_moved(predicted: Codes, expected: ByClass, fitted_rows: float) -> str:
+    """A warning, if the predicted classes' shares differ from `expected` clearly and by much."""
+    if (rows := len(predicted)) < _FEWEST_TO_COMPARE:
+        return ""
+    found = shares_of(predicted, np.ones(rows), len(expected))
     p_value, distance = _compare_shares(found, expected, rows, fitted_rows)
     if p_value > _LEVEL / 10 or distance < 0.01:  # 5 points at a half, or 1 at 1%
         return ""
@@ -105,11 +127,14 @@ def _compare_shares(a: ByClass, b: ByClass, rows_a: float, rows_b: float) -> tup
 
 def estimate_prior(
     calibrated: Calibrated, reference: Reference, logits: Scores, weight: ByRow
-) -> Estimate:
-    """Estimate the class shares of unlabeled rows from their finite logits, by EM."""
+) -> tuple[ByClass, Intervals, bool, tuple[str, ...]]:
+    """Estimate the class shares of unlabeled rows from their finite logits, by EM.
+
+    Returns the shares, their 95% intervals, whether they have moved beyond chance, and warnings.
+    """
     old, weight, rows = calibrated.shares, weight / weight.sum(), effective_rows(weight)
     if reference.ties < 1.1:  # then equal scores mean repeated rows, which are no new evidence
-        rows /= _ties(leads(logits, calibrated.offsets))
+        rows /= _ties(top_margins(logits, calibrated.offsets))
     likelihood = reference.refinement.likelihood(calibrated.probabilities(logits, old))
     shares = _most_likely_shares(likelihood, weight, old, rows)
     error = np.sqrt(_variance(likelihood, weight, shares, rows, reference.rows))
@@ -123,9 +148,9 @@ def estimate_prior(
             f"The new shares are uncertain by up to {100 * min(reach.max(), 1):.0f} points: the "
             "scores separate the classes poorly, or the rows, old or new, are few.",
         )
-    predicted = np.bincount(best_class(logits, calibrated.offsets), weight, len(old))
+    predicted = shares_of(best_class(logits, calibrated.offsets), weight, len(old))
     moved = _compare_shares(predicted, old, rows, reference.rows.sum())[0] < _LEVEL_TO_FOLLOW
-    return Estimate(shares, np.column_stack([low, high]).clip(0, 1), moved, caveats)
+    return shares, np.column_stack([low, high]).clip(0, 1), moved, caveats
 
 
 def _extra_rows(classes: int) -> float:
@@ -168,19 +193,19 @@ def _variance(
     return sum(np.maximum(part, 0) for part in parts)
 
 
-def _ties(lead: ByRow) -> float:
-    """Measure ties in the margins `lead`: the mean number of rows that have a row's exact value.
+def _ties(margins: ByRow) -> float:
+    """Measure ties in the margins `margins`: the mean number of rows that have a row's exact value.
 
     Only the first 5,000 rows are used, and a row counts itself.
     """
-    counts = np.unique(lead[:5000], return_counts=True)[1]
+    counts = np.unique(margins[:5000], return_counts=True)[1]
     return float(counts @ counts / counts.sum())
 
 
 def _cells(logits: Scores, offsets: ByClass, edges: np.ndarray) -> Codes:
     """Each row's histogram bin: by its top-two margin, and with few classes its predicted class."""
-    size = np.searchsorted(edges * (1 + 1e-5), leads(logits, offsets))  # ties stay together
-    return size + (len(edges) + 1) * best_class(logits, offsets) * (len(offsets) <= FEW_CLASSES)
+    size = np.searchsorted(edges * (1 + 1e-5), top_margins(logits, offsets))  # ties stay together
+    return size + (len(edges) + 1) * best_class(logits, offsets) * (len(offsets) <= _FEW_CLASSES)
 
 
 def _misfit(
@@ -189,7 +214,7 @@ def _misfit(
     """Test label shift: a warning, if the new scores' histogram is no mix of the old classes'."""
     old = reference.histograms
     found = np.bincount(cells, weight, old.shape[1])
-    if few := len(shares) <= FEW_CLASSES:
+    if few := len(shares) <= _FEW_CLASSES:
         shares = _most_likely_shares(old.T + 1e-12, found, shares, rows)
     expected, noise = shares @ old, shares**2 / reference.rows
     middle = (found + expected) / 2
@@ -206,3 +231,51 @@ def _misfit(
         "class. The estimated prior and its interval cannot be trusted; label some new rows, and "
         "fit again.",
     )
+
+
+def _refine(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
+    """Fit a recalibration under which each class's mean probability equals its share of labels.
+
+    `chances` are the calibrated probabilities of labeled rows, and are overwritten.
+    """
+    classes, share = chances.shape[1], weight / weight.sum()
+    found = Refinement(np.zeros(classes))
+    if classes <= _FEW_CLASSES:
+        rows = np.random.default_rng(0).permutation(len(codes))[:_MOST_ROWS]
+        found = _matrix_scaling(chances[rows].astype(float), codes[rows], weight[rows])
+    chances, shares = found.likelihood(chances), np.bincount(codes, share, classes)
+    factor = np.ones(classes, chances.dtype)
+    for _ in range(_BALANCING_STEPS):  # until each class's mean probability is its share
+        factor[:] = shares / ((share / (chances @ factor)).astype(chances.dtype) @ chances)
+    intercepts = found.intercepts + np.log(factor / shares)
+    return found._replace(intercepts=intercepts - intercepts.max())
+
+
+def _centered_logs(chances: Scores) -> Scores:
+    logs = np.log(chances + 1e-6)
+    return logs - logs.mean(axis=1, keepdims=True)
+
+
+def _matrix_scaling(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
+    """Recalibrate by ridge logistic regression on log-probabilities, shrunk toward no change."""
+    from scipy.optimize import minimize
+
+    classes, features = chances.shape[1], _centered_logs(chances)
+    share, start = weight / weight.sum(), np.log(np.maximum(chances, 1e-15)).T
+    mean = share @ features
+    spread = np.sqrt(share @ (features - mean).var(axis=1)) or 1.0
+    design = np.vstack([(features - mean).T / spread, np.ones(len(codes))])
+    wanted = share * (codes == np.arange(classes)[:, None])
+    penalty = np.append(np.full(classes, _PENALTY), 0.01)[:, None] / effective_rows(weight)
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        # einsum keeps NumPy's BLAS threads asleep, which would fight with those of SciPy's solver.
+        terms = flat.reshape(-1, classes)
+        logs = log_softmax(start + np.einsum("jk,jn->kn", terms, design), axis=0)
+        gradient = np.einsum("jn,kn->jk", design, share * np.exp(logs) - wanted) + penalty * terms
+        return (penalty * terms**2).sum() / 2 - (wanted * logs).sum(), gradient.ravel()
+
+    zeros = np.zeros((classes + 1) * classes)
+    fit = minimize(loss, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 60})
+    terms = fit.x.reshape(-1, classes)
+    return Refinement(terms[-1] - mean @ terms[:-1] / spread, terms[:-1] / spread)

@@ -1,4 +1,4 @@
-"""Turn users' labels into integer codes, or say what is wrong with them."""
+"""Check what comes with each row (its label, group, unit and weight), and code it as numbers."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -12,6 +12,7 @@ from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
 
 Codes = Int[np.ndarray, " n"]
+ByRow = Float[np.ndarray, " n"]
 
 MAX_CLASSES = 10_000
 
@@ -19,8 +20,24 @@ MAX_CLASSES = 10_000
 class Coded(NamedTuple):
     """Labels as integers: each row's position in `names`, or -1 where its label is missing."""
 
-    codes: Int[np.ndarray, " n"]
+    codes: Codes
     names: list[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    def subset(self, rows: np.ndarray) -> "Coded":
+        return Coded(self.codes[rows], self.names)
+
+    def used(self) -> list[Any]:
+        """The names that some row has."""
+        return [self.names[code] for code in np.unique(self.codes) if code >= 0]
+
+    def among(self, classes: Sequence[Any]) -> Codes:
+        """Each row's position in `classes`, or -1 if its label is missing or not among them."""
+        code_of = {label: code for code, label in enumerate(classes)}
+        return np.array([code_of.get(name, -1) for name in self.names] + [-1])[self.codes]
 
 
 def check_aligned(**columns: Any) -> None:
@@ -43,6 +60,8 @@ def check_aligned(**columns: Any) -> None:
 
 def encode(name: str, values: Any) -> Coded:
     """Code labels as integers, in sorted order. A categorical's unused categories count too."""
+    if isinstance(values, Coded):
+        return values
     if not isinstance(values, pd.Series | pd.Categorical | pd.Index):
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)
         if values.ndim != 1 and values.shape[1:] != (1,):
@@ -66,22 +85,19 @@ def encode_pair(
     """Code true and predicted labels with the same integers, refusing unknown predictions."""
     truth, guess = encode(true_name, true), encode(predicted_name, predicted)
     check_class_count(true_name, truth.names)
-    used = [guess.names[code] for code in np.unique(guess.codes[guess.codes >= 0])]
-    strangers = sorted(set(used) - set(truth.names), key=sort_key)
+    strangers = sorted(set(guess.used()) - set(truth.names), key=sort_key)
     if len(truth.names) == len(strangers) == 1 and not _are_scores(strangers):
         # A small sample may lack its second class.
         names = sorted(truth.names + strangers, key=sort_key)
-        truth = Coded(np.where(truth.codes < 0, -1, names.index(truth.names[0])), names)
+        truth = Coded(truth.among(names), names)
     elif strangers:
         raise foreign_labels((true_name, predicted_name), truth.names, strangers)
-    return truth, Coded(codes_in(predicted, truth.names), truth.names)
+    return truth, Coded(guess.among(truth.names), truth.names)
 
 
-def codes_in(labels: Any, classes: Sequence[Any]) -> Int[np.ndarray, " n"]:
+def codes_in(labels: Any, classes: Sequence[Any]) -> Codes:
     """Each label's position in `classes`, or -1 if it is missing or not among them."""
-    codes, names = encode("labels", labels)
-    code_of = {label: code for code, label in enumerate(classes)}
-    return np.array([code_of.get(name, -1) for name in names] + [-1])[codes]
+    return encode("labels", labels).among(classes)
 
 
 def label_array(labels: Sequence[Any]) -> np.ndarray:
@@ -131,9 +147,6 @@ def _row_count(name: str, column: Any) -> int:
     if isinstance(column, list | tuple | range):
         return len(column)
     raise Mistake(f"{name} must be an array with an entry for each row; got {column!r:.60}.")
-
-
-# Check and code the labels, units and protected groups that come with a user's training rows.
 
 
 class RowLabels(NamedTuple):
@@ -192,21 +205,12 @@ def as_array(labels: Any) -> np.ndarray | None:
     return None if list(labels) == [0, 1] else label_array(labels)
 
 
-# Units: clusters of rows that are not independent, such as one patient's.
-
-
 def unit_codes(units: Any) -> Codes | None:
     """Number the clusters of rows (such as patients). A row with no ID is a cluster by itself."""
     if units is None:
         return None
     codes, names = encode("units", units)
     return pd.factorize(np.where(codes < 0, len(names) + np.arange(len(codes)), codes))[0]
-
-
-# Users' sample weights.
-
-
-ByRow = Float[np.ndarray, " n"]
 
 
 def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow:

@@ -49,11 +49,10 @@ def as_logits(values: Columns, kind: Kind) -> Scores:
         return np.log(shares, out=shares)
 
 
-def complete_logits(values: Columns, kind: Kind, name: str = "scores") -> Scores:
-    """Convert scores to a logit per class, raising if a row lacks a score or a finite maximum."""
-    logits = as_logits(values, kind)
-    if bad := np.count_nonzero(~np.isfinite(logits.max(axis=1))):
-        raise Mistake(f"In {bad:,} rows, {name} are missing, or have no finite largest value.")
+def check_complete(logits: Scores) -> Scores:
+    """Return the logits, or raise if a row lacks a score or a finite maximum."""
+    if bad := np.count_nonzero(~np.isfinite(logits.max(axis=-1))):
+        raise Mistake(f"In {bad:,} rows, scores are missing, or have no finite largest value.")
     return logits
 
 

@@ -1,12 +1,15 @@
 """Any scikit-learn classifier, made to predict each class as often as it occurs."""
 
+import sys
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -17,20 +20,62 @@ from threadpoolctl import threadpool_limits
 from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import few_units
-from fwba_jax._correction.inferred_groups import InferenceCaveat, check_inferable
-from fwba_jax._correction.offsets import class_shares, weighted_to
+from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferable
+from fwba_jax._correction.offsets import best_class, class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded, check_aligned
-from fwba_jax._inputs.scores import Scores
-from fwba_jax.estimators._candidates import Split, best_candidate
-from fwba_jax.estimators._cross_fit import CrossFit, Rows, folds
-from fwba_jax.estimators._group_model import GroupModel, fit_group_model
+from fwba_jax._inputs.labels import Coded, Codes, check_aligned
+from fwba_jax._inputs.scores import ByClass, Scores
+from fwba_jax.estimators._cross_fit import (
+    Candidate,
+    CrossFit,
+    Split,
+    TrainingSet,
+    best_candidate,
+    folds,
+)
 from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
-from fwba_jax.estimators._scores import is_linear
+from fwba_jax.estimators._scores import Average, is_linear
 
 # Below this many entries of X, threads spend longer waiting on each other than computing.
 _SMALL = 1_000_000
+_FEWEST_TO_INFER, _MOST_GROUP_FITS = 30, 5
+_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
+_COARSE = (
+    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
+    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
+    "such as a forest or more neighbors."
+)
+_CLASS_WEIGHT = (
+    "DebiasedClassifier predicts each class as often as y has it, which undoes the estimator's "
+    "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "
+    "class_weight='balanced'."
+)
+
+# Pickles name `GroupModel` by this module.
+sys.modules["fwba_jax.estimators._group_model"] = sys.modules[__name__]
+
+
+class GroupModel(NamedTuple):
+    """Predicts a row's protected group from its features, by fold fits of the user's classifier.
+
+    Of the `groups` groups, only those in `inferable` had enough rows to learn.
+    """
+
+    fits: list[Any]
+    average: Average
+    correction: Correction
+    inferable: Codes
+    groups: int
+
+    def chances(self, X: Any) -> Chances:
+        """Predict each row's probability of being in each protected group."""
+        return self.calibrate(self.average.scores(self.fits, X))
+
+    def calibrate(self, scores: Scores) -> Chances:
+        chances = np.zeros((len(scores), self.groups))
+        chances[:, self.inferable] = self.correction.predict_proba(scores, kind="logits")
+        return chances
 
 
 def _is_calibrated(self: "DebiasedClassifier") -> bool:
@@ -102,22 +147,21 @@ class DebiasedClassifier(LinearWrapper):
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
             warnings.warn(few, stacklevel=2)
         split = None if frozen else folds(rows, self.cv, groups, self.random_state)
-        scored = np.ones(len(rows.codes), bool) if split is None else split[1].sum(axis=0) > 0
+        scored = rows.weight > 0 if split is None else split[1].any(axis=0)
 
         with threadpool_limits(1 if getattr(rows.X, "size", len(scored)) < _SMALL else None):
             best = best_candidate(self.estimator, rows, split, scored, shares)
-            self.method_, crossed, self._correction = best
-            self.classes_, self._group_model = rows.classes, ""
+            self.method_, self.classes_, self._group_model = best.method, rows.classes, ""
+            protected = {}
             if sensitive_features is not None:
-                protected = coded_groups(sensitive_features, "sensitive_features")
                 split = split or folds(rows, self.cv, groups, self.random_state)
-                self._correct_groups(rows, protected, split, crossed.scores, scored)
-        self._keep(crossed)
-        chosen = self._correction._choose(crossed.scores)
-        errors = np.average(chosen != rows.codes[scored], weights=rows.weight[scored])
-        unsure = crossed.coarse and errors > _FEW_ERRORS
-        caveats = tuple(c for c in self._correction.caveats if not isinstance(c, InferenceCaveat))
-        self._warn(crossed, caveats or (_COARSE,) * bool(unsure))
+                scored = split[1].any(axis=0)
+                coded = coded_groups(sensitive_features, "sensitive_features")
+                chances = self._learn_groups(rows, coded, split)
+                protected = {"groups": coded.subset(scored), "group_scores": chances}
+            self._correction = _fit_correction(best, rows, scored, shares, **protected)
+        self._keep(best.crossed)
+        self._warn(best, rows, scored)
         return self
 
     def decision_function(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
@@ -125,8 +169,10 @@ class DebiasedClassifier(LinearWrapper):
         check_is_fitted(self, "estimators_")
         if not hasattr(self, "_correction"):  # a pickle from the release that had only coef_
             return super().decision_function(X)
-        scores, given = self._corrected(X), self._groups_of(X, sensitive_features)
-        scores = self._correction._with_groups(scores, **given)
+        scores = self._corrected(X)
+        if given := self._groups_of(X, sensitive_features):
+            logits = scores - self._correction.offsets
+            return self._correction.decision_function(logits, kind="logits", **given)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
@@ -137,9 +183,11 @@ class DebiasedClassifier(LinearWrapper):
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Class probabilities, calibrated out of fold. Their argmax may differ from `predict`."""
         check_is_fitted(self, "estimators_")
-        scores = self._corrected(X) - self._correction.offsets
-        given = {} if sensitive_features is None else self._groups_of(X, sensitive_features)
-        return self._correction._probabilities(scores, **given)
+        logits = self._corrected(X) - self._correction.offsets
+        if sensitive_features is None:
+            return replace(self._correction, by_group=None).predict_proba(logits, kind="logits")
+        given = self._groups_of(X, sensitive_features)
+        return self._correction.predict_proba(logits, kind="logits", **given)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Tell scikit-learn to route the metadata that the wrapped estimator's `fit` requests."""
@@ -153,7 +201,7 @@ class DebiasedClassifier(LinearWrapper):
             even = np.full(len(offsets), 1 / len(offsets))
             fields = list(state["classes_"]), even, offsets, state["_average"].floor
             calibrated = Calibrated(calibration, offsets, even)
-            state["_correction"] = Correction([], "logits", *fields, _calibrated=calibrated)
+            state["_correction"] = Correction([], "logits", *fields, calibrated=calibrated)
         super().__setstate__(state)
 
     def _corrected(self, X: Any) -> Scores:
@@ -179,29 +227,19 @@ class DebiasedClassifier(LinearWrapper):
                     warnings.warn(caveat, stacklevel=3)
             return {"group_scores": self._group_model.chances(X)}
         check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
-        groups = coded_groups(sensitive_features, "sensitive_features")
-        if unseen := self._correction._unseen_groups(groups):
-            warnings.warn(unseen, stacklevel=3)
-        return {"groups": groups}
+        return {"groups": coded_groups(sensitive_features, "sensitive_features")}
 
-    def _correct_groups(
-        self, rows: Rows, groups: Coded, split: Split, scores: Scores, scored: np.ndarray
-    ) -> None:
-        """Add each protected group's offsets to the correction, for known and inferred groups."""
-        held_out, chances = split[1].sum(axis=0) > 0, None
+    def _learn_groups(self, rows: TrainingSet, groups: Coded, split: Split) -> Chances | None:
+        """Learn to infer the protected groups; return out-of-fold probabilities, or None."""
         try:
             check_inferable(len(groups.names), len(rows.classes))
-            self._group_model, chances = fit_group_model(self.estimator, rows, groups, split)
+            self._group_model, chances = _fit_group_model(self.estimator, rows, groups, split)
         except Exception as error:  # a classifier's settings may suit only the real labels
             self._group_model = f"fitting the estimator to the groups failed ({error})."
-        codes, weight = rows.codes[held_out], rows.weight[held_out]
-        weight = weighted_to(self._correction.prior, codes, weight, rows.classes.tolist())[0]
-        groups = Coded(groups.codes[held_out], groups.names)
-        self._correction = self._correction._add_groups(
-            scores[held_out[scored]], codes, weight, groups, chances
-        )
+            return None
+        return chances
 
-    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> Rows:
+    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> TrainingSet:
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
         validate_data(self, X, y, skip_check_array=True)
@@ -219,7 +257,7 @@ class DebiasedClassifier(LinearWrapper):
         if params and get_config()["enable_metadata_routing"]:
             params = params | ({"sample_weight": weight} if weighted else {})
             params, weighted = dict(process_routing(self, "fit", **params).estimator.fit), False
-        return Rows(X, classes, codes, weight, weighted, params)
+        return TrainingSet(X, classes, codes, weight, weighted, params)
 
     def _keep(self, chosen: CrossFit) -> None:
         self.estimators_, self._average = chosen.fits, chosen.average
@@ -232,11 +270,18 @@ class DebiasedClassifier(LinearWrapper):
                 (coef[1:], np.diff(intercept)) if len(coef) == 2 else (coef, intercept)
             )
 
-    def _warn(self, chosen: CrossFit, caveats: tuple[str, ...]) -> None:
-        """Issue each distinct warning of the fold fits once, then the correction's `caveats`."""
-        weighs = getattr(last_step(self.estimator), "class_weight", None) is not None
-        ours = [*caveats, *[_CLASS_WEIGHT] * (weighs and self.target_prior is None)]
-        theirs = [(str(each.message), each.category) for each in chosen.warned]
+    def _warn(self, best: Candidate, rows: TrainingSet, scored: np.ndarray) -> None:
+        """Issue each distinct warning of the fold fits once, and then the correction's."""
+        ours = [*best.caveats]
+        ours += [each for each in self._correction.caveats if not isinstance(each, InferenceCaveat)]
+        wrong = best_class(best.crossed.scores[scored], best.offsets) != rows.codes[scored]
+        errors = np.average(wrong, weights=rows.weight[scored])
+        if not ours and best.crossed.coarse and errors > _FEW_ERRORS:
+            ours.append(_COARSE)
+        class_weight = getattr(last_step(self.estimator), "class_weight", None)
+        if class_weight is not None and self.target_prior is None:
+            ours.append(_CLASS_WEIGHT)
+        theirs = [(str(each.message), each.category) for each in best.crossed.warned]
         for message, category in dict.fromkeys(theirs + [(text, UserWarning) for text in ours]):
             warnings.warn(message, category, stacklevel=3)
 
@@ -246,14 +291,45 @@ class DebiasedClassifier(LinearWrapper):
         return tags
 
 
-_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
-_COARSE = (
-    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
-    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
-    "such as a forest or more neighbors."
-)
-_CLASS_WEIGHT = (
-    "DebiasedClassifier predicts each class as often as y has it, which undoes the estimator's "
-    "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "
-    "class_weight='balanced'."
-)
+def _fit_correction(
+    best: Candidate, rows: TrainingSet, scored: np.ndarray, shares: ByClass, **protected: Any
+) -> Correction:
+    """Complete a candidate's offsets with a calibration, and offsets for any `protected` groups."""
+    return Correction.fit(
+        best.crossed.scores[scored],
+        y=rows.codes[scored],
+        prior=shares,
+        sample_weight=rows.weight[scored],
+        kind="logits",
+        offsets=best.offsets,
+        warn=lambda _: None,  # the estimator chooses among its caveats
+        **protected,
+    )
+
+
+def _fit_group_model(
+    estimator: Any, rows: TrainingSet, groups: Coded, split: Split
+) -> tuple[GroupModel, Chances]:
+    """Fit clones of the estimator to predict each row's protected group from its features.
+
+    Returns the model, and out-of-fold group probabilities for the rows that `split` holds out.
+    Groups too small to learn, or that some fold lacks, get probability zero.
+    """
+    trained_on, held_out = split
+    if held_out[:_MOST_GROUP_FITS].any(axis=0).sum() == held_out.any(axis=0).sum():
+        trained_on, held_out = trained_on[:_MOST_GROUP_FITS], held_out[:_MOST_GROUP_FITS]
+    count, scored = len(groups.names), held_out.any(axis=0)
+    sizes = [np.bincount(groups.codes[fit] + 1, minlength=count + 1)[1:] for fit in trained_on]
+    (inferable,) = np.nonzero(np.min(sizes, axis=0) >= _FEWEST_TO_INFER)
+    if len(inferable) < 2:
+        raise ValueError(f"fewer than two groups have {_FEWEST_TO_INFER} rows in each fold")
+    used = np.isin(groups.codes, inferable)
+    codes = np.where(used, inferable.searchsorted(groups.codes), 0)
+    rows = rows._replace(classes=np.arange(len(inferable)), codes=codes, params={})
+    shares = np.bincount(codes[used], rows.weight[used]) / rows.weight[used].sum()
+    copy = clone(estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator)
+    copy.set_params(**{name: None for name in copy.get_params() if name.endswith("class_weight")})
+    best = best_candidate(copy, rows, (trained_on & used, held_out), scored & used, shares)
+    correction = _fit_correction(best, rows, scored & used, shares)
+    model = GroupModel(best.crossed.fits, best.crossed.average, correction, inferable, count)
+    return model, model.calibrate(best.crossed.scores[scored])

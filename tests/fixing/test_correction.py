@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import expit, softmax
 
 from fwba_jax import Correction, match_prior
-from fwba_jax._correction.held_out import held_out_choices, recalibrated_choices
+from fwba_jax._correction.cross_fitting import held_out_choices, recalibrated_choices
 from fwba_jax._inputs.labels import Coded
 from fwba_jax.metrics import total_variation
 
@@ -289,7 +289,8 @@ def test_any_edit_by_hand_gets_one_clear_error_or_is_harmless(tmp_path):
         except ValueError as error:
             refused.append(str(error).removeprefix(f"{path} cannot be read: "))
         else:  # only a name may have changed
-            assert (loaded._choose(logits, Coded(groups, loaded.groups)) == expected).all()
+            scores = loaded.decision_function(logits, groups=Coded(groups, loaded.groups))
+            assert (scores.argmax(axis=1) == expected).all()
             loaded.adapt(logits)
     assert len(refused) > 100
     assert {message.split()[0] for message in refused} == {"it", "its"}

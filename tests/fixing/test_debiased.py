@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import theory
 from fwba_jax import fit, sample
-from fwba_jax.estimators import DebiasedClassifier, _recentered
+from fwba_jax.estimators import DebiasedClassifier, _linear
 from fwba_jax.estimators._cross_fit import folds
 from tests.helpers import PenalizedIntercept
 
@@ -154,7 +154,7 @@ def test_large_sparse_rows_get_the_benefit_of_centering(monkeypatch):
         return DebiasedClassifier(sgd()).fit(train, y[:100]).score(rows[100:], y[100:])
 
     dense = accuracy(rows[:100])
-    monkeypatch.setattr(_recentered, "_SMALL", 0)
+    monkeypatch.setattr(_linear, "_SMALL", 0)
     assert accuracy(sparse.csr_array(rows[:100])) > dense - 0.015 > 0.9
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from fwba_jax import match_prior
 from fwba_jax._correction import offsets as _offsets
-from fwba_jax._correction.steady import shrink_offsets
+from fwba_jax._correction.offsets import shrink_offsets
 from fwba_jax.metrics import total_variation
 from fwba_jax.mitigations import balancing_threshold
 
