@@ -29,7 +29,7 @@ class FittingRows(NamedTuple):
         keep = (self.weight > 0) & (self.codes is None or self.codes >= 0)
         if keep.all():
             return self
-        arrays = (self.logits, self.codes, self.weight, self.group_scores)
+        arrays: Any = (self.logits, self.codes, self.weight, self.group_scores)
         logits, codes, weight, chances = (each if each is None else each[keep] for each in arrays)
         return FittingRows(logits, codes, weight, self.groups and self.groups.subset(keep), chances)
 

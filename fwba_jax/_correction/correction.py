@@ -12,16 +12,14 @@ from scipy.special import softmax
 
 from fwba_jax._correction import arguments, groups, shift, storage
 from fwba_jax._correction.arguments import FittingRows, NewRows
-from fwba_jax._correction.calibration import calibrate
-from fwba_jax._correction.groups import ByGroup, GroupOffsets, calibrate_groups, fit_groups
+from fwba_jax._correction.groups import ByGroup, GroupOffsets
+from fwba_jax._correction.matching import fit_classes, fit_labels
 from fwba_jax._correction.offsets import (
     best_class,
-    class_shares,
     matching_offsets,
     shares_of,
     shortfall,
     too_few_rows,
-    weighted_to,
 )
 from fwba_jax._correction.table_steps import TableSteps
 from fwba_jax._inputs.checks import Caution, Mistake
@@ -30,7 +28,6 @@ from fwba_jax._inputs.labels import (
     check_aligned,
     effective_rows,
     label_array,
-    rows_stood_for,
 )
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import read_scores, resemble_probabilities
@@ -42,7 +39,6 @@ from fwba_jax._inputs.scores import (
     as_columns,
     as_logits,
     check_complete,
-    floor_of,
     floored,
     unpack_scores,
 )
@@ -149,7 +145,7 @@ class Correction(TableSteps):
         check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores)
         values, names = as_columns(scores, "scores"), arguments.column_names(scores)
         classes, codes = arguments.read_classes(names, values.shape[1], y, prior, classes)
-        multilabel = np.ndim(codes) == 2
+        multilabel = codes is not None and codes.ndim == 2
         reading = read_scores(values, kind, truth=codes, multilabel=multilabel)
         family = MultiLabelCorrection if multilabel else Correction
         rows = FittingRows(
@@ -307,74 +303,32 @@ class Correction(TableSteps):
         scores, notes = unpack_scores(scores), list[str]()
         check_aligned(scores=scores, groups=groups, group_scores=chances)
         logits = check_complete(self.logits(scores, kind=kind, warn=notes.append))
-        if groups is None and chances is None:
-            if need_groups and self.groups:
-                raise Mistake(
-                    f"This correction has offsets for the groups {listing(self.groups, 10)}, so it "
-                    f"needs each row's group{', or group_scores' * self.infers_groups}."
-                )
-            return NewRows(logits, None, notes)
-        if not self.groups:
+        if need_groups and self.groups and groups is None and chances is None:
             raise Mistake(
-                "This correction was fitted without groups. Leave them out, or fit it again."
+                f"This correction has offsets for the groups {listing(self.groups, 10)}, so it "
+                f"needs each row's group{', or group_scores' * self.infers_groups}."
             )
+        if not self.groups and (groups is not None or chances is not None):
+            raise Mistake("This correction was fitted without groups; leave them out.")
+        member = None
         if groups is not None:
             member = arguments.known_membership(groups, self.groups, self.group_columns, notes)
-        elif self.infers_groups:
-            values = arguments.fitted_columns(chances, [self.groups], "group_scores")[0]
+        elif chances is not None:
+            if not self.infers_groups:
+                raise Mistake("This correction was fitted without group_scores; give the groups.")
+            values, _ = arguments.fitted_columns(chances, [self.groups], "group_scores")
             member = arguments.group_chances(values)
-        else:
-            raise Mistake("This correction was fitted without group_scores; give each row's group.")
         return NewRows(logits, member, notes)
 
     # The arithmetic, on checked rows. `MultiLabelCorrection` repeats each step for every label.
 
     _as_logits = staticmethod(as_logits)
 
-    @staticmethod
+    @classmethod
     def _fit(
-        rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: ByClass | None
+        cls, rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: Any
     ) -> "Correction":
-        floor = floor_of(rows.logits)
-        logits, codes, weight, groups, chances = rows.counted()
-        if codes is None and (few := too_few_rows(len(logits), len(classes))):
-            raise Mistake(few)
-        if codes is None and groups:
-            raise Mistake("To predict each group at its own rates, give the true labels too.")
-        logits, size = floored(logits, floor), rows_stood_for(weight)
-        shares = None if prior is None else class_shares(prior, classes, "prior")
-        weight, shares = weighted_to(shares, codes, weight, classes)
-        found = (
-            matching_offsets(logits, codes, shares, weight, size) if offsets is None else offsets
-        )
-        predicted = shares_of(best_class(logits, found), weight, len(classes))
-        caveats = shortfall(predicted, shares, weight) if offsets is None else ()
-        by_group = calibrated = reference = None
-        if codes is not None:
-            calibration = calibrate(logits, codes, weight, size, found)
-            calibrated = shift.Calibrated(calibration, found, shares)
-            reference = shift.fit_reference(calibrated, logits, codes, weight)
-            if groups:
-                by_group, unmatched = fit_groups(logits, found, codes, weight, groups, chances)
-                common = calibrated.probabilities(logits, shares)
-                intercepts = calibrate_groups(common, codes, weight, groups)
-                by_group, caveats = by_group._replace(intercepts=intercepts), caveats + unmatched
-        margins = np.diff(logits[:1000]) if len(classes) == 2 else logits
-        return Correction(
-            [],
-            kind,
-            classes,
-            shares,
-            found,
-            floor,
-            caveats,
-            by_group=by_group,
-            calibrated=calibrated,
-            reference=reference,
-            predicted=predicted,
-            rows=effective_rows(weight),
-            in_unit_range=any(map(resemble_probabilities, (logits, margins))),
-        )
+        return cls([], kind, classes, **fit_classes(rows, classes, prior, offsets))
 
     def _with_groups(self, rows: NewRows) -> Scores:
         """Make the logits finite, and add each row's group's offsets, but not the common ones."""
@@ -446,19 +400,14 @@ class MultiLabelCorrection(Correction):
     def _as_logits(values: Columns, kind: Kind) -> np.ndarray:
         return np.array([as_logits(column[:, None], kind) for column in values.T])
 
-    @staticmethod
+    @classmethod
     def _fit(
-        rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: ByClass | None
+        cls, rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: Any
     ) -> Correction:
-        parts = []
-        for label, rate in enumerate(arguments.label_rates(prior, classes)):
-            own = rows._replace(logits=rows.logits[label], codes=rows.codes[:, label])
-            if len(found := np.unique(own.counted().codes)) == 2:
-                given = None if offsets is None else np.array([0, offsets[label]])
-                parts.append(Correction._fit(own, kind, [0, 1], rate, given))
-            else:
-                parts.append(_leave_alone(own, kind, bool(found.any())))
-        return MultiLabelCorrection([], kind, classes, **_summarize(parts, classes))
+        parts = [
+            Correction([], kind, [0, 1], **own) for own in fit_labels(rows, classes, prior, offsets)
+        ]
+        return cls([], kind, classes, **_summarize(parts, classes))
 
     def _decision_function(self, rows: NewRows) -> np.ndarray:
         return np.stack(self._for_each_label(Correction._decision_function, rows), axis=1)
@@ -486,18 +435,6 @@ class MultiLabelCorrection(Correction):
         if warned:
             rows.notes.append(f"Label {listing(warned, 10)}: {next(iter(warned.values()))}")
         return results
-
-
-def _leave_alone(rows: FittingRows, kind: Kind, always: bool) -> Correction:
-    """The correction that changes nothing, for a label that every labeled row has, or none has."""
-    by_group = None
-    if rows.groups:
-        zeros = np.zeros((len(rows.groups.names), 2))
-        inferred = None if rows.group_scores is None else zeros
-        by_group = GroupOffsets(rows.groups.names, zeros, zeros, np.ones(len(zeros)), inferred)
-    caveat = f"{'Every' if always else 'No'} labeled row has it, so its scores are left alone."
-    prior, floor = np.eye(2)[int(always)], floor_of(rows.logits)
-    return Correction([], kind, [0, 1], prior, np.zeros(2), floor, (caveat,), by_group=by_group)
 
 
 def _summarize(parts: list[Correction], labels: list[Any]) -> dict[str, Any]:

@@ -144,7 +144,8 @@ def held_out_choices(
         if groups:
             chances = None if group_scores is None else group_scores[train]
             by_group, _ = fit_groups(scores, found, own, aimed, groups.subset(train), chances)
-            member = one_hot(groups.codes, len(groups.names)) if chances is None else group_scores
+            known = one_hot(groups.codes, len(groups.names))
+            member = known if group_scores is None else group_scores
             tested[:, seen] = by_group.add_to(tested[:, seen], member[test])
         del scores  # so that two folds' copies are never held at once
         chosen[test] = best_class(tested, offsets)

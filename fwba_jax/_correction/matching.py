@@ -1,11 +1,14 @@
-"""`match_prior`: a `Correction`'s offsets alone, for those who add them to their own logits."""
+"""Match a prior: fit all that a `Correction` holds, or with `match_prior` only its offsets."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fwba_jax._correction.arguments import column_names, read_classes
+from fwba_jax._correction.arguments import FittingRows, column_names, label_rates, read_classes
+from fwba_jax._correction.calibration import calibrate
+from fwba_jax._correction.groups import GroupOffsets, calibrate_groups, fit_groups
 from fwba_jax._correction.offsets import (
     best_class,
     class_shares,
@@ -15,10 +18,11 @@ from fwba_jax._correction.offsets import (
     too_few_rows,
     weighted_to,
 )
+from fwba_jax._correction.shift import Calibrated, fit_reference
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_aligned
+from fwba_jax._inputs.labels import check_aligned, effective_rows, rows_stood_for
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import check_are_logits, read_scores
+from fwba_jax._inputs.score_kinds import check_are_logits, read_scores, resemble_probabilities
 from fwba_jax._inputs.scores import (
     ByClass,
     Kind,
@@ -29,6 +33,74 @@ from fwba_jax._inputs.scores import (
     floored,
     unpack_scores,
 )
+
+
+def fit_classes(
+    rows: FittingRows, classes: list[Any], prior: Any, offsets: ByClass | None
+) -> dict[str, Any]:
+    """Fit the fields of a `Correction` of one class a row. Any `offsets` given are kept."""
+    floor = floor_of(rows.logits)
+    logits, codes, weight, groups, chances = rows.counted()
+    if codes is None and (few := too_few_rows(len(logits), len(classes))):
+        raise Mistake(few)
+    if codes is None and groups:
+        raise Mistake("To predict each group at its own rates, give the true labels too.")
+    logits, size = floored(logits, floor), rows_stood_for(weight)
+    shares = None if prior is None else class_shares(prior, classes, "prior")
+    weight, shares = weighted_to(shares, codes, weight, classes)
+    found = matching_offsets(logits, codes, shares, weight, size) if offsets is None else offsets
+    predicted = shares_of(best_class(logits, found), weight, len(classes))
+    margins = np.diff(logits[:1000]) if len(classes) == 2 else logits
+    fields: dict[str, Any] = {
+        "prior": shares,
+        "offsets": found,
+        "floor": floor,
+        "caveats": shortfall(predicted, shares, weight) if offsets is None else (),
+        "predicted": predicted,
+        "rows": effective_rows(weight),
+        "in_unit_range": any(map(resemble_probabilities, (logits, margins))),
+    }
+    if codes is None:
+        return fields
+    calibrated = Calibrated(calibrate(logits, codes, weight, size, found), found, shares)
+    if groups:
+        by_group, caveats = fit_groups(logits, found, codes, weight, groups, chances)
+        common = calibrated.probabilities(logits, shares)
+        intercepts = calibrate_groups(common, codes, weight, groups)
+        fields["by_group"] = by_group._replace(intercepts=intercepts)
+        fields["caveats"] += caveats
+    reference = fit_reference(calibrated, logits, codes, weight)
+    return fields | {"calibrated": calibrated, "reference": reference}
+
+
+def fit_labels(
+    rows: FittingRows, labels: list[Any], prior: Any, offsets: ByClass | None
+) -> Iterator[dict[str, Any]]:
+    """With several labels a row, yield the fields of a `Correction` of two classes for each."""
+    for label, rate in enumerate(label_rates(prior, labels)):
+        own = rows._replace(logits=rows.logits[label], codes=rows.codes[:, label])
+        if len(found := np.unique(own.counted().codes)) == 2:
+            given = None if offsets is None else np.array([0, offsets[label]])
+            yield fit_classes(own, [0, 1], rate, given)
+        else:
+            yield _leave_alone(own, int(found.any()))
+
+
+def _leave_alone(rows: FittingRows, always: int) -> dict[str, Any]:
+    """The fields that change nothing, for a label that every labeled row has (1), or none (0)."""
+    by_group = None
+    if rows.groups:
+        zeros = np.zeros((len(rows.groups.names), 2))
+        inferred = None if rows.group_scores is None else zeros
+        by_group = GroupOffsets(rows.groups.names, zeros, zeros, np.ones(len(zeros)), inferred)
+    caveat = f"{'Every' if always else 'No'} labeled row has it, so its scores are left alone."
+    return {
+        "prior": np.eye(2)[always],
+        "offsets": np.zeros(2),
+        "floor": floor_of(rows.logits),
+        "caveats": (caveat,),
+        "by_group": by_group,
+    }
 
 
 def match_prior(

@@ -1,4 +1,10 @@
-"""Feature parity (Leino et al., ICLR 2019)."""
+"""The two mitigations of Leino et al. (ICLR 2019), which prune a model's weakest features.
+
+Feature parity keeps as many features of positive influence as of negative. An expert keeps the
+`alpha` of most positive influence and the `beta` of most negative, for the least training bias.
+The search for those two numbers is our reconstruction. It is the same for any model; what varies
+is the `Scorer` that tries pairs on the data.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +16,19 @@ from scipy import sparse
 
 from fwba_jax._inputs.labels import ByRow, Codes
 from fwba_jax._inputs.scores import Scores
+
+Mask = Bool[np.ndarray, " d"]
+Counts = Int[np.ndarray, " k"]
+Grid = Int[np.ndarray, "alphas betas"]
+# For every alpha and beta: how far the predicted class counts are from the true ones, and how
+# many rows are predicted correctly.
+PairScores = Callable[[Counts, Counts], tuple[Grid, Grid]]
+
+_MAX_SWEEPS = 20
+# For a linear model, every pair is tried while pairs x rows is at most _EXHAUSTIVE. Otherwise each
+# grid costs _GRID.
+_EXHAUSTIVE, _GRID = 2 * 10**8, 2 * 10**7
+_MAX_RUNNING_TOTALS = 10**7
 
 
 def parity_mask(influence: Float[np.ndarray, "*batch d"]) -> Bool[np.ndarray, "*batch d"]:
@@ -25,22 +44,6 @@ def parity_mask(influence: Float[np.ndarray, "*batch d"]) -> Bool[np.ndarray, "*
     mask = np.empty(influence.shape, bool)
     np.put_along_axis(mask, order, rank <= np.minimum(up, down)[..., -1:], axis=-1)
     return mask
-
-
-# The search for experts (Leino et al., ICLR 2019; the search itself is our reconstruction).
-#
-# An expert keeps the `alpha` features of most positive influence and the `beta` of most negative.
-# The search is the same for any model; what varies is the `Scorer` that tries pairs on the data.
-
-
-_MAX_SWEEPS = 20
-
-Mask = Bool[np.ndarray, " d"]
-Counts = Int[np.ndarray, " k"]
-Table = Int[np.ndarray, "alphas betas"]
-# For every alpha and beta: how far the predicted class counts are from the true ones, and how
-# many rows are predicted correctly.
-Tally = Callable[[Counts, Counts], tuple[Table, Table]]
 
 
 class Ranking:
@@ -90,7 +93,7 @@ class Scorer:
         """Limit the pruning search: the most pairs of feature counts, and values per count."""
         return self.pairs, self.pairs
 
-    def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
+    def tally(self, label: int, ranking: Ranking, scores: Scores) -> PairScores:
         """Make a function that measures bias and accuracy when the class `label` is pruned.
 
         For each pair (alpha positive and beta negative features kept) it gives the summed error of
@@ -127,10 +130,10 @@ def expert_masks(
         before = dict(chosen)
         for label, ranking in rankings.items():
             tally = scorer.tally(label, ranking, scores)
-            pair = search(ranking, tally, chosen[label], least_correct, *scorer.budget(ranking))
+            pair = _search(ranking, tally, chosen[label], least_correct, *scorer.budget(ranking))
             trial = scores.copy()
             trial[:, label] = scorer.score(label, ranking.mask(*pair))
-            # A tally may round differently, which can move a row that is on the boundary.
+            # A grid may round differently, which can move a row that is on the boundary.
             if scorer.correct(trial) >= least_correct:
                 scores, chosen[label], masks[label] = trial, pair, ranking.mask(*pair)
         if chosen == before:
@@ -138,9 +141,9 @@ def expert_masks(
     return masks
 
 
-def search(
+def _search(
     ranking: Ranking,
-    tally: Tally,
+    tally: PairScores,
     start: tuple[int, int],
     least_correct: int,
     pairs: int,
@@ -154,16 +157,14 @@ def search(
     `pairs` pairs, all are tried. Otherwise a grid of that many is, and then ever finer grids
     between the best pair's neighbors, until they are consecutive numbers.
     """
-    only = [np.array([count]) for count in start]
-    tried = _best(ranking, tally, only, least_correct=0)
+    best = _best(ranking, tally, [np.array([count]) for count in start], least_correct=0)
     bounds = [(0, count) for count in ranking.full]
     while True:
         axes = _grid(bounds, pairs, longest_side)
-        tried += _best(ranking, tally, axes, least_correct)
-        *_, alpha, beta = min(tried)
+        best = min(best, _best(ranking, tally, axes, least_correct))
         if all(len(axis) > high - low for axis, (low, high) in zip(axes, bounds, strict=True)):
-            return int(alpha), int(beta)
-        bounds = [_neighbors(axes[0], alpha), _neighbors(axes[1], beta)]
+            return best[-2:]
+        bounds = list(map(_neighbors, axes, best[-2:]))
 
 
 def _grid(bounds: list[tuple[int, int]], pairs: int, longest_side: int) -> list[Counts]:
@@ -177,33 +178,22 @@ def _grid(bounds: list[tuple[int, int]], pairs: int, longest_side: int) -> list[
 
 
 def _neighbors(axis: Counts, count: int) -> tuple[int, int]:
-    return int(max(axis[axis < count], default=count)), int(min(axis[axis > count], default=count))
+    return max(axis[axis < count], default=count), min(axis[axis > count], default=count)
 
 
-def _best(ranking: Ranking, tally: Tally, axes: list[Counts], least_correct: int) -> list[tuple]:
+def _best(ranking: Ranking, tally: PairScores, axes: list[Counts], least_correct: int) -> Any:
     """Find a grid's least biased pair of feature counts that gets `least_correct` rows right.
 
-    Returns a list of its sort key, which ends in its alpha and beta; empty if there is no such
-    pair.
+    Returns its sort key, which ends in its alpha and beta. If there is no such pair, it sorts last.
     """
     imbalance, correct = tally(*axes)
     if not (allowed := correct >= least_correct).any():
-        return []
+        return (np.inf,)
     rows, columns = cells = np.nonzero(allowed & (imbalance == imbalance[allowed].min()))
     pair = axes[0][rows], axes[1][columns]
     keys = imbalance[cells], -correct[cells], -np.add(*pair), -ranking.mass(*pair), *pair
     first = np.lexsort(keys[::-1])[0]
-    return [tuple(key[first] for key in keys)]
-
-
-# Experts of a linear model, for two classes or many, on dense or sparse rows.
-#
-# A pair's score is the sum of two running totals, one along each ranking, so no pair is refitted.
-
-
-# Every pair is tried while pairs x rows is at most _EXHAUSTIVE; otherwise a grid costs _GRID.
-_EXHAUSTIVE, _GRID = 2 * 10**8, 2 * 10**7
-_MAX_RUNNING_TOTALS = 10**7
+    return tuple(key[first] for key in keys)
 
 
 def expert_mask(
@@ -233,6 +223,11 @@ def _integer_weights(weight: ByRow) -> Int[np.ndarray, " n"]:
 
 
 class _LinearScorer(Scorer):
+    """Evaluates a linear model, on dense or sparse rows, for a whole grid of pairs at once.
+
+    A pair's score is the sum of two running totals, one along each ranking.
+    """
+
     def __init__(self, coef: np.ndarray, bias: np.ndarray, X: Any, y: Codes, times: Counts) -> None:
         super().__init__(lambda k, mask: X @ (coef[k] * mask) + bias[k], y, times, _GRID // len(y))
         self.intercept, self.X = bias, X
@@ -242,7 +237,7 @@ class _LinearScorer(Scorer):
         affordable = np.prod(np.add(ranking.full, 1)) * n <= _EXHAUSTIVE
         return _EXHAUSTIVE // n if affordable else self.pairs, _MAX_RUNNING_TOTALS // n
 
-    def tally(self, label: int, ranking: Ranking, scores: Scores) -> Tally:
+    def tally(self, label: int, ranking: Ranking, scores: Scores) -> PairScores:
         """Make a function that measures bias and accuracy for a grid of pruned models at once.
 
         Only the weights of the class `label` are pruned; it wins a row if it beats the best other
@@ -255,7 +250,7 @@ class _LinearScorer(Scorer):
         needed = (others.max(axis=1) - intercept)[:, None]
         gain = (y == label).astype(int) - (y == rival)
 
-        def tally(alphas: Counts, betas: Counts) -> tuple[Table, Table]:
+        def tally(alphas: Counts, betas: Counts) -> tuple[Grid, Grid]:
             support = _running_totals(X, ranking, ranking.positive, alphas)
             hurdle = needed - _running_totals(X, ranking, ranking.negative, betas)
             won, imbalance, correct = np.zeros((3, len(alphas), len(betas)), int)
@@ -289,7 +284,7 @@ def _running_totals(
 
 def _count_wins(
     support: Float[np.ndarray, "n alphas"], hurdle: Float[np.ndarray, "n betas"], times: Counts
-) -> Table:
+) -> Grid:
     wins = np.zeros((support.shape[1], hurdle.shape[1]), int)
     block = int(np.clip(2**22 // wins.size, 1, 255))  # in cache, and countable in a byte
     for first in range(0, len(support), block):

@@ -6,6 +6,7 @@ against its field's shape.
 """
 
 import json
+from dataclasses import is_dataclass
 from inspect import signature
 from pathlib import Path
 from types import NoneType
@@ -33,7 +34,7 @@ def to_json(correction: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """Convert a value to JSON's types. Empty fields are omitted."""
-    if hasattr(value, "_fields") or hasattr(value, "per_label"):
+    if hasattr(value, "_fields") or is_dataclass(value):
         fields = {key: _plain(getattr(value, key)) for key in signature(type(value)).parameters}
         return {key: each for key, each in fields.items() if each not in (None, [])}
     if isinstance(value, np.ndarray | np.generic):

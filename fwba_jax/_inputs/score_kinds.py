@@ -10,8 +10,6 @@ from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.names import look_up
 from fwba_jax._inputs.scores import Columns, Kind
 
-KINDS = {kind: kind for kind in get_args(Kind)}
-
 _ASK = (
     "Say what they are with --kind (kind= in Python): probabilities, logits, log-probabilities, "
     "or losses, where lower is better."
@@ -34,7 +32,7 @@ class Reading(NamedTuple):
     values: Columns
     kind: Kind
     notes: list[str]
-    top_label: bool = False
+    top_label: bool
 
     @property
     def were_percentages(self) -> bool:
@@ -56,18 +54,12 @@ def read_scores(
     `multilabel` each column stands alone, and they are matrices of 0 and 1. A row that lacks scores
     keeps its NaN.
     """
-    notes: list[str] = []
-    alone, guessed = multilabel or values.shape[1] == 1, kind is None
     if np.isnan(values).all():
         raise Mistake("No row has all of its scores.")
-    if kind is not None:
-        kind = look_up("kind of scores", kind, KINDS)
-    elif -10 * _ROUNDING < np.nanmin(values) < 0 < np.nanmax(values) < 10 * _ROUNDING:
-        kind = "logits"  # too small for the tests below, which allow for rounding
-    elif alone:
-        kind = _guess_alone(values, predicted)
-    else:
-        kind = _guess_by_class(values, predicted if truth is None else truth, notes)
+    alone, guessed, notes = multilabel or values.shape[1] == 1, kind is None, list[str]()
+    if kind is None:
+        kind = _guess_kind(values, alone, predicted if alone or truth is None else truth, notes)
+    kind = look_up("kind of scores", kind, {each: each for each in get_args(Kind)})
     values = _within_range(values, kind, alone, notes)
     if not alone:
         values = _fill_blanks(values, kind, notes)
@@ -89,7 +81,7 @@ def check_are_logits(values: Columns, truth: Codes | None) -> None:
             "kind='probabilities', and add the offsets to their log; or use Correction.fit. If "
             "they are logits after all, pass kind='logits'."
         )
-    if len(rows) >= _EVIDENCE and rows.min() >= 0 and _sums_to(np.exp(-rows), 1).all():
+    if len(rows) >= _EVIDENCE and rows.min() >= 0 and not _miss_sum(np.exp(-rows), 1).any():
         raise Mistake(f"These are losses, where lower is better, and not logits. {_ASK}")
     if doubt := ranking_doubt(values, "logits", truth):
         raise Mistake(f"{doubt} {_ASK}")
@@ -101,7 +93,7 @@ def resemble_probabilities(values: Columns) -> bool:
     rows = rows[~np.isnan(rows).any(axis=1)]
     if len(rows) < 5 or _outside(rows, 0, 1).any() or rows.max() < 0.1:
         return False
-    return len(rows) >= 50 or (rows.shape[1] > 1 and bool(_sums_to(rows, 1).all()))
+    return len(rows) >= 50 or (rows.shape[1] > 1 and not _miss_sum(rows, 1).any())
 
 
 def ranking_doubt(
@@ -162,63 +154,69 @@ def roc_area(
     return float(area), float(np.sqrt(min(2, own.shape[1]) / precision.sum()))
 
 
-def _guess_alone(values: Columns, predicted: Codes | None) -> Kind:
-    """Guess the kind (probabilities, logits, ...) of one-against-the-rest scores, or raise."""
-    stray = _outside(values, 0, 1)
-    if not stray.any():
-        return "probabilities"
+def _guess_kind(values: Columns, alone: bool, labels: Codes | None, notes: list[str]) -> Kind:
+    """Guess what scores are, or raise. If `alone`, each column is one class against the rest.
+
+    Scores between 0 and 1 are probabilities, and those of both signs are logits. Those of one sign
+    need more evidence: their rows' sums, or `labels` (which for columns alone are predicted ones).
+    """
     low, high = np.nanmin(values), np.nanmax(values)
-    if high > _ROUNDING:
-        _refuse_placeholders(values, stray)
-    if low < -_ROUNDING and high > _ROUNDING:
+    if -10 * _ROUNDING < low < 0 < high < 10 * _ROUNDING:  # too small to allow for rounding
         return "logits"
-    if predicted is not None and (cut := _threshold_between(values, predicted)):
+    if not _outside(values, 0, 1).any():
+        if not alone:
+            _check_sums(values, labels, notes)
+        return "probabilities"
+    if high > _ROUNDING:
+        _refuse_placeholders(values)
+    if not alone and _are_percentages(values):
+        return "probabilities"
+    if (negative := low < -_ROUNDING) and high > _ROUNDING:
+        return "logits"
+    if negative and not alone:
+        totals = np.nansum(np.exp(values[:_ROWS_TO_RANK]), axis=1)
+        return "log-probabilities" if totals.max() <= 1 + _SUM_ROUNDING else "logits"
+    if labels is not None and not alone:
+        area, error = roc_area(values, "logits", labels)
+        if area > 0.5 + 2 * error:
+            return "logits"
+    elif labels is not None and (cut := _threshold_between(values, labels)):
         # The predictions show where one half lies, which tells logs and percentages from the rest.
-        half, kind = (-np.log(2), "log-probabilities") if low < 0 else (50, "probabilities")
-        return KINDS[kind] if high <= 100 and cut[0] - 0.01 <= half <= cut[1] + 0.01 else "logits"
+        if high <= 100 and cut[0] - 0.01 <= (-np.log(2) if negative else 50) <= cut[1] + 0.01:
+            return "log-probabilities" if negative else "probabilities"
+        return "logits"
     raise Mistake(
-        f"The scores run from {low:.4g} to {high:.4g}: they are not probabilities, and all have "
-        f"one sign, so their threshold is not known. {_ASK} Or give the predicted labels too."
+        f"The scores run from {low:.4g} to {high:.4g}. They are not probabilities, and all have "
+        f"one sign, so they may be losses, logarithms or distances, and not logits. {_ASK} Or "
+        "give the predicted labels too."
     )
 
 
-def _guess_by_class(values: Columns, labels: Codes | None, notes: list[str]) -> Kind:
-    """Guess the kind (probabilities, logits, ...) of scores with a column per class, or raise."""
-    low, high = np.nanmin(values), np.nanmax(values)
-    if high <= _ROUNDING and low < -_ROUNDING:
-        totals = np.nansum(np.exp(values[:_ROWS_TO_RANK]), axis=1)
-        return "log-probabilities" if totals.max() <= 1 + _SUM_ROUNDING else "logits"
-    totals = values.sum(axis=1)
-    counted = ~np.isnan(totals) & values.any(axis=1)  # rows with blanks, or of zeros, say nothing
-    # The top few of a row's percentages hold most of its 100; a few positive logits do not.
-    percent = counted.any() or 50 <= np.median(np.nansum(values, axis=1)) <= 101
-    for whole in (1, 100) if percent else (1,):
-        stray = _outside(values, 0, whole) | (counted & ~_sums_to(values, whole))
-        if not stray.any():
-            return "probabilities"
-        if _are_few(stray) and (whole == 100 or _outside(values, 0, 1).any()):
-            _refuse_row(values, stray)
-    if low < -_ROUNDING:
-        if not (stray := _outside(values, 0, 1)).all():
-            _refuse_placeholders(values, stray)
-        return "logits"
-    area, error = (0.5, np.inf) if labels is None else roc_area(values, "logits", labels)
-    if high > 1 + _ROUNDING:
-        if area > 0.5 + 2 * error:
-            return "logits"
-        raise Mistake(
-            f"The scores run from {low:.4g} to {high:.4g}. None is negative, so they may be "
-            f"losses or distances, and not logits. {_ASK}"
-        )
-    sums = f"The rows sum to between {totals[counted].min():.2f} and {totals[counted].max():.2f}"
-    if labels is None and not _are_few(counted & ~_sums_to(values, 1)):
+def _check_sums(values: Columns, labels: Codes | None, notes: list[str]) -> None:
+    """Note if rows of class probabilities do not sum to 1; with no `labels`, refuse many such."""
+    if not (stray := _miss_sum(values, 1)).any():
+        return
+    totals = values[stray].sum(axis=1)
+    sums = f"{len(totals):,} rows sum to between {totals.min():.2f} and {totals.max():.2f}"
+    if labels is None and not _are_few(stray):
         raise Mistake(
             f"{sums}, not to 1. If a row can have several labels, name their columns with "
             "--targets (a matrix y in Python). If it has one class, --kind probabilities (kind= "
             "in Python) divides each row by its sum."
         )
     notes.append(Caution(f"{sums}; each was divided by its sum. See also --targets."))
-    return "probabilities"
+
+
+def _are_percentages(values: Columns) -> bool:
+    """Whether each row of class scores shares out 100. Raises if all but a few rows do."""
+    totals = np.nansum(values[:_ROWS_TO_RANK], axis=1)
+    # The top few of a row's percentages hold most of its 100; a few positive logits do not.
+    if not totals.any() or not 50 <= np.median(totals[totals != 0]) <= 105:
+        return False
+    stray = _outside(values, 0, 100) | _miss_sum(values, 100)
+    if stray.any() and _are_few(stray):
+        _refuse_row(values, stray)
+    return not stray.any()
 
 
 def _outside(values: Columns, low: float, high: float) -> np.ndarray:
@@ -227,20 +225,21 @@ def _outside(values: Columns, low: float, high: float) -> np.ndarray:
     return (least < low - _ROUNDING) | (most > high + _ROUNDING)
 
 
-def _sums_to(values: Columns, whole: float) -> np.ndarray:
-    return np.abs(values.sum(axis=1) / whole - 1) <= _SUM_ROUNDING
+def _miss_sum(values: Columns, whole: float) -> np.ndarray:
+    """The rows that do not sum to `whole`. Those with blanks, or of zeros, say nothing."""
+    return (np.abs(values.sum(axis=1) / whole - 1) > _SUM_ROUNDING) & values.any(axis=1)
 
 
 def _are_few(stray: np.ndarray) -> bool:
     return bool((~stray).sum() >= _EVIDENCE and stray.sum() <= max(1, _FEW * len(stray)))
 
 
-def _refuse_placeholders(values: Columns, stray: np.ndarray) -> None:
-    """Raise if the scores look like probabilities with placeholders, such as -1, in `stray` rows.
+def _refuse_placeholders(values: Columns) -> None:
+    """Raise if the scores look like probabilities with placeholders, such as -1, in some rows.
 
     That is so if those rows are few, or all hold the same out-of-range value.
     """
-    if (~stray).sum() >= _EVIDENCE:
+    if (~(stray := _outside(values, 0, 1))).sum() >= _EVIDENCE:
         odd = values[(values < -_ROUNDING) | (values > 1 + _ROUNDING)]
         repeated = odd.min() == odd.max() and len(np.unique(values[~stray])) > 2
         if repeated or _are_few(stray):
@@ -265,7 +264,7 @@ def _within_range(values: Columns, kind: Kind, alone: bool, notes: list[str]) ->
     low, high = {"probabilities": (0, 1), "losses": (0, np.inf)}.get(kind, (-np.inf, 0))
     if kind == "probabilities" and not _outside(values, 0, 100).any():
         over = _outside(values, 0, 1)
-        percent = np.nanmax(values) > 10 if alone else not (np.abs(values.sum(1) - 100) > 5).any()
+        percent = np.nanmax(values) > 10 if alone else not _miss_sum(values, 100).any()
         if over.any() and percent and not _are_few(over):
             values = values / 100
             notes.append(_PERCENTAGES)

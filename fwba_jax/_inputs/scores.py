@@ -1,4 +1,8 @@
-"""Scores of any kind as logits, with a column for each class."""
+"""A model's scores as a matrix, and then as a logit for each class.
+
+Scores may also come packed, as one value for each row: a list of numbers, labels with their scores
+as a Hugging Face pipeline gives them, or the text of either.
+"""
 
 import ast
 import json
@@ -18,6 +22,11 @@ Scores = Float[np.ndarray, "n classes"]
 Columns = Float[np.ndarray, "n columns"]
 ByClass = Float[np.ndarray, " classes"]
 Kind = Literal["probabilities", "logits", "log-probabilities", "losses"]
+
+_LABEL_KEYS = ("label", "class", "class_name", "category", "token", "name")
+_SCORE_KEYS = ("score", "prob", "probability", "confidence", "logprob", "logit", "value")
+_NUMPY_WRAPPER = re.compile(r"np\.\w+\(([^()]*)\)")  # as in np.float32(0.5)
+_CONTAINERS = (list, tuple, np.ndarray)
 
 
 def as_columns(scores: Any, name: str) -> Columns:
@@ -64,16 +73,6 @@ def floor_of(*scores: Scores) -> float:
 def floored(logits: Scores, floor: float) -> Scores:
     """The logits with `floor` in place of -inf. They are copied only if that changes them."""
     return np.where(zero, floor, logits) if (zero := logits == -np.inf).any() else logits
-
-
-# Scores that come as one value for each row: a list of numbers, or labels with their scores.
-
-
-_LABEL_KEYS = ("label", "class", "class_name", "category", "token", "name")
-_SCORE_KEYS = ("score", "prob", "probability", "confidence", "logprob", "logit", "value")
-_PLURAL_KEYS = {"labels": "label", "classes": "label", "scores": "score", "probs": "score"}
-_NUMPY_WRAPPER = re.compile(r"np\.\w+\(([^()]*)\)")  # as in np.float32(0.5)
-_CONTAINERS = (list, tuple, np.ndarray)
 
 
 def unpack_scores(scores: Any, name: str = "scores") -> Any:
@@ -140,9 +139,9 @@ def _unpack_cell(cell: Any) -> dict[Any, float] | np.ndarray | None:
     if _is_blank(cell):
         return None
     if isinstance(cell, Mapping):
-        fields = {_PLURAL_KEYS[key]: value for key, value in cell.items() if key in _PLURAL_KEYS}
-        if len(fields) == 2:  # as a zero-shot pipeline gives them
-            return _by_label(list(zip(fields["label"], fields["score"], strict=True)))
+        # A zero-shot pipeline gives a list of labels and a list of scores.
+        if lists := _as_pair(cell, ("labels", "classes"), ("scores", "probs")):
+            return _by_label(list(zip(*lists, strict=True)))
         return _by_label([pair] if (pair := _as_pair(cell)) else list(cell.items()))
     if isinstance(cell[0], Mapping):
         return _by_label([_as_pair(item) for item in cell])
@@ -163,10 +162,14 @@ def _parse(text: str) -> Any:
     return ast.literal_eval(re.sub(r"\}\s+\{", "}, {", text))
 
 
-def _as_pair(record: Mapping[Any, Any]) -> tuple[Any, Any] | None:
+def _as_pair(
+    record: Mapping[Any, Any],
+    label_keys: Sequence[str] = _LABEL_KEYS,
+    score_keys: Sequence[str] = _SCORE_KEYS,
+) -> tuple[Any, Any] | None:
     """The label and the score in a record such as {"label": "spam", "score": 0.9}."""
     fields = {str(key).lower(): value for key, value in record.items()}
-    label, score = ([fields[k] for k in keys if k in fields] for keys in (_LABEL_KEYS, _SCORE_KEYS))
+    label, score = ([fields[k] for k in keys if k in fields] for keys in (label_keys, score_keys))
     return (label[0], score[0]) if label and score else None
 
 
@@ -183,21 +186,16 @@ def _join_labelled(rows: Sequence[Any], name: str) -> pd.DataFrame:
     labels = sorted({label for row in rows if row for label in row}, key=sort_key)
     check_class_count(name, labels)
     check_fits(8 * len(rows) * len(labels), f"A table of {name}", "Use a sample of the rows.")
-    values, place = np.full((len(rows), len(labels)), np.nan), {c: j for j, c in enumerate(labels)}
-    for scores, row in zip(values, rows, strict=True):
-        if row:
-            scores[[place[label] for label in row]] = list(row.values())
-    return pd.DataFrame(values, columns=pd.Index(labels, object), copy=False)
+    return pd.DataFrame([row or {} for row in rows], columns=pd.Index(labels, object), dtype=float)
 
 
 def _join_lists(rows: Sequence[Any], name: str) -> pd.DataFrame:
     width = next((len(row) for row in rows if row is not None), 1)
-    values = np.full((len(rows), width), np.nan)
-    for place, row in enumerate(rows):
+    for number, row in enumerate(rows, 1):
         if row is not None and len(row) != width:
             raise Mistake(
-                f"Row {place + 1:,} of {name} has {len(row):,} scores, and earlier rows have "
+                f"Row {number:,} of {name} has {len(row):,} scores, and earlier rows have "
                 f"{width:,}. Give a score for each class, or give each score its label."
             )
-        values[place] = np.nan if row is None else row
-    return pd.DataFrame(values, copy=False)
+    blank = np.full(width, np.nan)
+    return pd.DataFrame(np.array([blank if row is None else row for row in rows]), copy=False)

@@ -24,7 +24,7 @@ from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferabl
 from fwba_jax._correction.offsets import best_class, class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded, Codes, check_aligned
+from fwba_jax._inputs.labels import Coded, Codes, check_aligned, codes_in
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.estimators._cross_fit import (
     Candidate,
@@ -34,7 +34,7 @@ from fwba_jax.estimators._cross_fit import (
     best_candidate,
     folds,
 )
-from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
+from fwba_jax.estimators._linear import LinearWrapper, input_attributes, last_step, training_classes
 from fwba_jax.estimators._scores import Average, is_linear
 
 # Below this many entries of X, threads spend longer waiting on each other than computing.
@@ -147,7 +147,7 @@ class DebiasedClassifier(LinearWrapper):
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
             warnings.warn(few, stacklevel=2)
         split = None if frozen else folds(rows, self.cv, groups, self.random_state)
-        scored = rows.weight > 0 if split is None else split[1].any(axis=0)
+        scored: Any = rows.weight > 0 if split is None else split[1].any(axis=0)
 
         with threadpool_limits(1 if getattr(rows.X, "size", len(scored)) < _SMALL else None):
             best = best_candidate(self.estimator, rows, split, scored, shares)
@@ -243,7 +243,7 @@ class DebiasedClassifier(LinearWrapper):
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
         validate_data(self, X, y, skip_check_array=True)
-        names = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
+        names = input_attributes(self)
         labels = validate_data(self, y=y)  # which forgets the columns' names
         self.__dict__.update(names)
         X = indexable(X, labels)[0]
@@ -251,8 +251,7 @@ class DebiasedClassifier(LinearWrapper):
         check_aligned(X=X, y=paired, groups=groups)
         weight = aligned_weights(sample_weight, X)
         classes = training_classes(self.estimator, labels, weight > 0)
-        order = np.argsort(classes)
-        codes = order[np.minimum(np.searchsorted(classes, labels, sorter=order), len(order) - 1)]
+        codes = np.maximum(codes_in(labels, classes.tolist()), 0)  # a row of no class has no weight
         weighted = sample_weight is not None
         if params and get_config()["enable_metadata_routing"]:
             params = params | ({"sample_weight": weight} if weighted else {})

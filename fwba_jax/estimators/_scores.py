@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Codes
+from fwba_jax._inputs.labels import Codes, codes_in
 from fwba_jax._inputs.score_kinds import roc_area
 from fwba_jax._inputs.scores import Scores, floored
 from fwba_jax.estimators._linear import last_step, linear_parts
@@ -34,7 +34,7 @@ def score_method(fitted: Any, X: Any) -> str:
     agreement, name = {}, type(last_step(fitted)).__name__
     if not (methods := _score_methods(fitted)):
         raise Mistake(f"{name} gives no score for each class. {_NEEDS}")
-    predicted = pd.Index(fitted.classes_).get_indexer(np.ravel(fitted.predict(X)))
+    predicted = codes_in(fitted.predict(X), list(fitted.classes_))
     for method in methods:
         agreement[method] = _agreement(raw_scores(fitted, X, method), predicted, fitted.classes_)
         if agreement[method] > 0.9:

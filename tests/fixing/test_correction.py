@@ -268,6 +268,72 @@ def test_fitted_to_one_column_it_takes_both():
     np.testing.assert_array_equal(fitted.predict(both), fitted.predict(margin))
 
 
+def test_classes_may_be_named_whatever_the_columns_are_called():
+    logits, y = scored(300, [0.6, 0.3, 0.1])
+    misleading = pd.DataFrame(logits, columns=NAMES[::-1])
+    fitted = Correction.fit(misleading, y=NAMES[y], classes=NAMES.tolist())
+    assert fitted.columns == misleading.columns.tolist()
+    np.testing.assert_allclose(fitted.offsets, Correction.fit(logits, y=y).offsets)
+    lone = Correction.fit(logits[:, 1] - logits[:, 0], prior=0.1, classes=["z", "a"])
+    assert lone.predict([-99, 99]).tolist() == ["z", "a"]
+
+
+def test_offsets_that_are_given_are_kept_and_calibrated():
+    logits, y = scored(2000, [0.6, 0.3, 0.1])
+    fitted = Correction.fit(logits, y=y, offsets=[0, 9, 0])
+    np.testing.assert_array_equal(fitted.decision_function(logits), logits + np.array([0, 9, 0]))
+    np.testing.assert_allclose(fitted.predict_proba(logits).mean(axis=0), fitted.prior, atol=0.02)
+
+
+def test_the_decision_function_is_what_predict_follows():
+    scores, y = several_labels(600, [0.4, 0.1, 0.2], 0)
+    groups = np.arange(600) % 2
+    for own, truth in ((scores, y), (scores.elm, y.elm * 1)):
+        fitted = Correction.fit(own, y=truth, groups=groups)
+        margins = fitted.decision_function(own, groups=groups)
+        np.testing.assert_array_equal(margins > 0, fitted.predict(own, groups=groups))
+
+
+def test_later_scores_may_be_of_another_kind_and_logits_may_be_missing():
+    logits, y = scored(300, [0.6, 0.3, 0.1])
+    fitted, chances = Correction.fit(logits, y=y), softmax(logits, axis=1)
+    assert (fitted.predict(chances, kind="probabilities") == fitted.predict(logits)).all()
+    chances[0] = np.nan
+    np.testing.assert_allclose(fitted.logits(chances, kind="probabilities"), np.log(chances))
+
+
+def test_warnings_go_to_a_function_if_given_and_name_their_labels():
+    notes, (scores, y) = [], several_labels(900, [0.4, 0, 0.2], 0)
+    fitted = Correction.fit(scores, y=y, warn=notes.append)
+    fitted.predict(scores.assign(ash=0.99), warn=notes.append)
+    assert [note[:23] for note in notes] == ["Label 'Oak': No labeled", "Label 'ash': The classe"]
+
+
+def test_later_group_columns_go_by_name(tmp_path):
+    logits, y, groups, _ = grouped(1500, 2, 0)
+    flags = pd.DataFrame({"female": groups == 1, "old": np.arange(1500) % 2 == 0})
+    fitted = reloaded(Correction.fit(logits, y=y, groups=flags), tmp_path)
+    expected = fitted.predict(logits, groups=flags)
+    assert (fitted.predict(logits, groups=flags[["old", "female"]]) == expected).all()
+
+
+def test_a_pickle_with_an_earlier_releases_names_loads():
+    scores, y = several_labels(600, [0.4, 0.1, 0.2], 0)
+    fitted = Correction.fit(100 * scores, y=y, kind="probabilities")
+    stored = pickle.dumps(fitted, protocol=0)
+    for name, earlier in (
+        (b"MultiLabelCorrection", b"Correction"),
+        (b"shift\nRefinement", b"likelihood\nRefinement"),
+        (b"Vpercentages", b"V_percentages"),
+        (b"Vreference", b"V_reference"),
+    ):
+        assert name in stored
+        stored = stored.replace(name, earlier)
+    assert (
+        pickle.loads(stored).adapt(100 * scores).to_json() == fitted.adapt(100 * scores).to_json()
+    )
+
+
 def edits(value):
     """The value with one part replaced by something of another type or size, in every way."""
     yield from ("0.5", {"a": 1}, float("nan"))
@@ -308,6 +374,9 @@ def test_any_edit_by_hand_gets_one_clear_error_or_is_harmless(tmp_path):
             "another order",
         ),
         ({"y": list("ab") * 30}, "column named after each"),
+        ({"y": list("abd") * 20, "classes": list("abc")}, "no scores for the class 'd'"),
+        ({"prior": "uniform", "classes": list("aab")}, "each of the 3 columns"),
+        ({"prior": "uniform", "offsets": [0, 1]}, "a finite number for each"),
         ({"y": np.full((60, 3), 2)}, "0 or 1"),
         ({"y": np.eye(3).repeat(20, axis=0), "prior": "uniform"}, "a rate for each"),
     ],

@@ -67,6 +67,8 @@ def test_one_column_gives_the_models_own_predictions(values, given, kind):
         (with_row(ONE, slice(4, None, 3), -999), {}, "row 5 holds -999"),
         (with_row(ONE, 399, ONE.sum()), {}, "row 400 holds"),
         (with_row(CHANCES, 399, CHANCES.sum(axis=0)), {"truth": Y}, "row 400 holds"),
+        (with_row(CHANCES, slice(4, None, 3), 999), {"truth": Y}, "row 5 holds 999"),
+        (with_row(CHANCES / 3, 399, CHANCES.sum(axis=0)), {"truth": Y}, "row 400 holds"),
         (with_row(100 * CHANCES, 2, -1), {}, "row 3 holds -1, -1"),
         (np.log(ONE), {"truth": IS_FIRST}, "one sign.*--kind"),
         (-np.log(CHANCES), {}, "may be losses.*--kind"),
@@ -84,6 +86,11 @@ def test_one_column_gives_the_models_own_predictions(values, given, kind):
 def test_doubt_is_refused(values, given, message):
     with pytest.raises(ValueError, match=message):
         read_scores(values, **given)
+
+
+def test_a_row_of_zeros_does_not_hide_percentages():
+    zeroed = with_row(CHANCES, 2, 0)
+    np.testing.assert_allclose(read_scores(100 * zeroed).values, zeroed)
 
 
 def test_a_given_kind_turns_doubt_into_a_caution():
