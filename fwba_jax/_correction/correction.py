@@ -173,6 +173,8 @@ class Correction(TableSteps):
         """
         known = [self.columns, self.classes]
         values, notes = arguments.fitted_columns(unpack_scores(scores), known, "scores")
+        if self.per_label and values.shape[1] != len(self.classes):
+            raise Mistake(f"scores must have a column for each of {listing(self.classes)}.")
         if kind is None and resemble_probabilities(values):
             if self.percentages:
                 raise Mistake("The offsets are for percentages, and these scores are at most 1.")
@@ -425,8 +427,6 @@ class MultiLabelCorrection(Correction):
 
     def _for_each_label(self, step: Callable[..., Any], rows: NewRows, *more: Any) -> list[Any]:
         """Call `step` with each label's correction and rows, and note which labels it warns of."""
-        if len(rows.logits) != len(self.classes):
-            raise Mistake(f"scores must have a column for each of {listing(self.classes)}.")
         results, warned = [], {}
         for label, part, logits in zip(self.classes, self.per_label, rows.logits, strict=True):
             results.append(step(part, own := NewRows(logits, rows.member, []), *more))

@@ -1,6 +1,7 @@
 """Check what comes with each row (its label, group, unit and weight), and code it as numbers."""
 
 from collections.abc import Sequence
+from inspect import signature
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -226,6 +227,17 @@ def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow
     if not weight.any():
         raise Mistake(f"{name} is zero in every row; some weight must be above zero.")
     return weight + np.zeros(n)
+
+
+def weight_keyword(model: Any) -> str:
+    """The keyword by which `model.fit` takes sample weights. A pipeline's go to its last step."""
+    if hasattr(model, "steps"):
+        name, last = model.steps[-1]
+        return f"{name}__{weight_keyword(last)}"
+    taken = signature(model.fit).parameters.values()
+    if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in taken):
+        raise Mistake(f"{type(model).__name__} cannot be fitted with sample_weight.")
+    return "sample_weight"
 
 
 def rows_stood_for(weight: Float[np.ndarray, "*runs n"]) -> Any:

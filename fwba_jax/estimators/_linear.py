@@ -1,7 +1,6 @@
 """Linear classifiers: read their weights, fit them on centered features, and predict with them."""
 
 from collections.abc import Callable
-from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fwba_jax._correction.cross_fitting import class_midpoint_weights, evening_stretch
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import weight_keyword
 from fwba_jax._inputs.names import listing
 
 FLOATS = (np.float64, np.float32)
@@ -81,14 +81,8 @@ def fit_weighted(
     """Fit the estimator with `params`, passing any weights to the last step of a `Pipeline`."""
     if weight is None or isinstance(estimator, FrozenEstimator):
         return estimator.fit(X, y, **params)
-    path, last = "", estimator
-    while isinstance(last, Pipeline):
-        path, last = f"{path}{last.steps[-1][0]}__", last[-1]
-    taken = signature(last.fit).parameters.values()
-    if not any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken):
-        raise Mistake(f"{type(last).__name__} cannot be fitted with sample_weight; leave it out.")
     with config_context(enable_metadata_routing=False):
-        return estimator.fit(X, y, **{f"{path}sample_weight": weight}, **params)
+        return estimator.fit(X, y, **{weight_keyword(estimator): weight}, **params)
 
 
 def training_classes(estimator: Any, y: np.ndarray, counted: Any = slice(None)) -> np.ndarray:
