@@ -8,7 +8,7 @@ from . import networks as networks
 from . import rules as rules
 from ._audit.api import audit as audit
 from ._audit.api import audit_predictions as audit_predictions
-from ._audit.result import Audit as Audit
+from ._audit.report import Audit as Audit
 from ._correction.correction import Correction as Correction
 from ._correction.matching import match_prior as match_prior
 from ._model import LinearModel as LinearModel

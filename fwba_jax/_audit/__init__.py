@@ -1,1 +1,1 @@
-"""Measure a classifier's bias, name its cause, try fixes, and report. Start at `pipeline`."""
+"""Measure a classifier's bias, name its cause, try fixes, and report. Start at `api.run_audit`."""

@@ -1,6 +1,7 @@
-"""`audit` and `audit_predictions`, the two ways into an audit from Python."""
+"""The ways into an audit from Python, and the steps that every audit takes."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,25 +9,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._audit.commands import python_commands
-from fwba_jax._audit.data import prepare
-from fwba_jax._audit.groups import columns_of
-from fwba_jax._audit.model_facts import ModelFacts
-from fwba_jax._audit.multilabel import audit_labels, has_several_labels
-from fwba_jax._audit.pipeline import run_audit
-from fwba_jax._audit.result import Audit
-from fwba_jax._audit.scores import LabeledLogits, logits_by_label
+from fwba_jax._audit.advice import advise
+from fwba_jax._audit.causes import ModelFacts, explain, explain_labels
+from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare
+from fwba_jax._audit.fixes import try_fixes
+from fwba_jax._audit.report import Audit
+from fwba_jax._audit.verdict import add_amplification, measure
+from fwba_jax._correction.arguments import is_matrix
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import check_aligned, codes_in, encode
+from fwba_jax._inputs.labels import check_aligned, encode, sort_key
 from fwba_jax._inputs.scores import Kind, unpack_scores
 
 log = logging.getLogger(__name__)
 
-_KINDS: dict[str, Kind] = {"predict_proba": "probabilities", "decision_function": "logits"}
 _NOT_HELD_OUT = Caution(
     "The audited rows are the training rows. A model can look unbiased on rows that it has "
     "memorized, so audit rows that it has not seen."
 )
+
+
+def run_audit(
+    data: AuditData,
+    notes: Sequence[str] = (),
+    commands: Mapping[str, str] | None = None,
+    model: ModelFacts | None = None,
+) -> Audit:
+    """Measure the bias, name its cause, try the fixes, and recommend one.
+
+    `notes` say what the caller assumed. `commands` are what the user would type to apply
+    "match-prior" and "match-groups"; the second is tried only if it has one.
+    """
+    audit, retrained = replace(measure(data), notes=[*notes, *data.notes]), dict[str, Any]()
+    if audit.multilabel:
+        audit = explain_labels(audit, data)
+    else:
+        audit, retrained = explain(add_amplification(audit, data), data, model or ModelFacts())
+    if audit.significant and not audit.cause:
+        evidence = "Over all rows there is no clear bias; it is within the groups."
+        audit = replace(audit, cause="unexplained", evidence=evidence)
+    audit, trials = try_fixes(audit, data, retrained, commands or {})
+    return Audit(**vars(advise(audit, trials)))
 
 
 def audit_predictions(
@@ -69,23 +91,23 @@ def audit_predictions(
         raise Mistake("An audit needs the true labels, and the predicted labels or the scores.")
     if train_groups is not None and (train_labels is None or groups is None):
         raise Mistake("train_groups needs train_labels and groups too.")
-    scores, is_weighted = unpack_scores(scores), sample_weight is not None
-    others = {"scores": scores, "predicted_groups": predicted_groups, "units": units}
-    _check_rows(groups, sample_weight, y_true=y_true, y_pred=y_pred, **others)
-    if has_several_labels(y_true):
-        if predicted_groups is not None or train_labels is not None:
-            raise Mistake("With several labels a row, leave out predicted_groups and train_labels.")
-        facts = ModelFacts(commands=python_commands("scores", "y_true", kind, is_weighted))
-        rows = groups, pos_label, sample_weight, units
-        return audit_labels(y_true, y_pred, scores, kind, facts, *rows)
-    facts, logits = ModelFacts(train_labels, train_groups), None
-    if scores is not None:
-        read = logits_by_label(scores, y_true, y_pred, kind, pos_label)
-        commands, logits = _commands_for(read, y_true, is_weighted), read.frame
-        facts = replace(facts, notes=read.notes, commands=commands)
-    trained = [] if train_labels is None else encode("train_labels", train_labels).names
-    data = prepare(y_true, y_pred, logits, sample_weight, trained, units=units)
-    return run_audit(data, facts, groups, pos_label, predicted_groups)
+    if is_matrix(y_true) and (predicted_groups is not None or train_labels is not None):
+        raise Mistake("With several labels a row, leave out predicted_groups and train_labels.")
+    given = AuditInput(
+        y_true,
+        y_pred,
+        unpack_scores(scores),
+        groups,
+        pos_label,
+        predicted_groups,
+        sample_weight,
+        train_labels,
+        train_groups,
+        units,
+        kind,
+    )
+    data = prepare(given)
+    return run_audit(data, commands=_write_commands(data, "scores", "y_true"))
 
 
 def audit(
@@ -106,7 +128,10 @@ def audit(
     try each fix. Add the training rows' groups as a third item, unless `groups` are columns of X.
     The model is not changed. The other arguments are those of `audit_predictions`.
     """
-    from fwba_jax._audit.user_model import UnwrappedModel  # scikit-learn is slow to import
+    from fwba_jax._audit.user_model import (
+        UnwrappedModel,
+        score_labels,
+    )  # scikit-learn is slow to import
 
     if not hasattr(model, "predict"):
         raise Mistake(
@@ -118,81 +143,62 @@ def audit(
     is_whole = isinstance(train, tuple | list) and all(part is not None for part in train)
     if train is not None and not (is_whole and len(train) in (2, 3)):
         raise Mistake("train must be the (X, y), or (X, y, groups), that the model was fitted on.")
-    _check_rows(groups, sample_weight, X=X, y=y, units=units)
-    inner, is_weighted = UnwrappedModel.of(model), sample_weight is not None
-    if has_several_labels(y):
-        return _audit_model_of_labels(model, X, y, train, groups, pos_label, sample_weight, units)
-    predicted = np.asarray(model.predict(X))
-    check_aligned(y_true=y, y_pred=predicted)
-    features, notes = inner.features(X), list[str]()
-    method = inner.scoring_method(features)
-    logits = inner.logits(features, method)
-    if logits is not None and (codes_in(y, inner.classes) < 0)[encode("y", y).codes >= 0].any():
-        logits, notes = None, [Caution("y has a class that the model does not know.")]
-    names = "y", "the model's output"
-    data = prepare(y, predicted, logits, sample_weight, inner.classes, names, units)
-    training: dict[str, Any] = {"train_counts": inner.train_counts()}
-    if train is not None:
+    given = AuditInput(
+        y,
+        None,
+        groups=groups,
+        pos_label=pos_label,
+        sample_weight=sample_weight,
+        units=units,
+        names=("y", "the model's output"),
+    )
+    given.check_rows(X=X)
+    notes = []
+    if train and _same_rows(X, train[0]):
+        log.warning(_NOT_HELD_OUT)
+        notes.append(_NOT_HELD_OUT)
+    if is_matrix(y):
+        if train:
+            notes.append("With several labels a row, the model is not trained again.")
+        scores, kind, expression = score_labels(model, X)
+        data = prepare(replace(given, y_pred=model.predict(X), scores=scores, kind=kind))
+        return run_audit(data, notes, _write_commands(data, expression, "y"))
+
+    given, inner = replace(given, y_pred=np.asarray(model.predict(X))), UnwrappedModel.of(model)
+    features = inner.features(X)
+    logits, expression = inner.score(features)
+    if logits and not set(encode("y", y).used()) <= set(inner.classes):
+        logits = None
+        notes.append(Caution("y has a class that the model does not know."))
+    facts = inner.facts(X, features)
+    if train:
         check_aligned(train_X=train[0], train_y=train[1])
         if unlabeled := pd.isna(np.asarray(train[1], object)).sum():
             raise Mistake(f"{unlabeled:,} training labels are missing; drop those rows.")
-        if _same_rows(X, train[0]):
-            log.warning(_NOT_HELD_OUT)
-            notes.append(_NOT_HELD_OUT)
-        training = {
-            "train_labels": train[1],
-            "train_groups": _train_groups(train, X, groups),
-            "retrain": partial(inner.retrain, train[:2], features),
-        }
-    kind = _KINDS.get(method or "", "logits")
-    scores = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
-    facts = ModelFacts(
-        **training,
-        weighting=inner.weighting(),
-        linear=inner.linear(X, features),
-        notes=notes,
-        commands=python_commands(scores, "y", kind, is_weighted),
-        has_probabilities=hasattr(inner.classifier, "predict_proba"),
-    )
-    return run_audit(data, facts, groups, pos_label)
+        given = replace(given, train_labels=train[1], train_groups=_train_groups(train, X, groups))
+        facts = facts._replace(retrain=partial(inner.retrain, train, features))
+    data = prepare(given, logits, inner.classes)
+    return run_audit(data, notes, _write_commands(data, expression, "y"), facts)
 
 
-def _audit_model_of_labels(
-    model: Any, X: Any, y: Any, train: Any, groups: Any, pos_label: Any, weight: Any, units: Any
-) -> Audit:
-    """Audit a multi-label model from its predictions and scores alone, without retraining it."""
-    method = next((name for name in _KINDS if hasattr(model, name)), None)
-    scores, expression = method and getattr(model, method)(X), f"model.{method}(X)"
-    if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
-        scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
-        expression = f"np.column_stack([p[:, -1] for p in {expression}])"
-    kind = _KINDS.get(method or "")
-    notes = ["With several labels a row, the model is not trained again."] * (train is not None)
-    if train is not None and _same_rows(X, train[0]):
-        notes.append(_NOT_HELD_OUT)
-    commands = python_commands(expression, "y", kind, weight is not None)
-    facts, rows = ModelFacts(notes=notes, commands=commands), (groups, pos_label, weight, units)
-    return audit_labels(y, model.predict(X), scores, kind, facts, *rows)
+def _write_commands(data: AuditData, scores: str, y: str) -> dict[str, str]:
+    """Write the `Correction.fit` call of each fix, so that it reads the scores as the audit did.
 
-
-def _commands_for(logits: LabeledLogits, y_true: Any, is_weighted: bool) -> dict[str, str]:
-    """Write the `Correction.fit` call for each fix, so that it reads the scores as the audit did.
-
-    A single score column that is not for the last class needs the labels recoded in the call.
+    `scores` and `y` are Python expressions for the scores and the true labels.
     """
-    scores, y, own = "scores", "y_true", logits.frame.columns[-1]
-    if logits.is_top_label:
+    if not (reading := data.reading):
+        return {}
+    own, classes = reading.lone_class, reading.classes
+    if reading.is_top_label:
         scores = f"np.where(np.asarray(y_pred) == {own!r}, scores, 1 - np.asarray(scores))"
-    labels = encode("y_true", y_true).names
-    in_order = sorted(labels) if all(isinstance(label, str) for label in labels) else labels
-    if logits.is_lone and own != in_order[-1]:
-        y = f"np.asarray(y_true) == {own!r}"
-    return python_commands(scores, y, logits.kind, is_weighted)
-
-
-def _check_rows(groups: Any, sample_weight: Any, **columns: Any) -> None:
-    named = {f"groups ({by})": column for by, column in columns_of(groups).items()}
-    check_aligned(**columns, **named, sample_weight=sample_weight)
+    if own is not None:  # a correction takes a lone column for the class that sorts last
+        are_words = all(isinstance(label, str) for label in classes)
+        if own != max(classes, key=str if are_words else sort_key):
+            y = f"np.asarray({y}) == {own!r}"
+    weight = "" if data.given.sample_weight is None else ", sample_weight=sample_weight"
+    start = f"correction = fwba_jax.Correction.fit({scores}, y={y}"
+    end = f'{weight}, kind="{reading.kind}")'
+    return {"match-prior": start + end, "match-groups": f"{start}, groups=groups{end}"}
 
 
 def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:

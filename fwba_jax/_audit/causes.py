@@ -1,25 +1,54 @@
 """Why a model is biased. A cause is named only if undoing it takes a good part of the bias away."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, expit
 
-from fwba_jax._audit.calibration_check import CalibrationCheck, check_calibration
-from fwba_jax._audit.data import AuditData
-from fwba_jax._audit.findings import Cause
-from fwba_jax._audit.formatting import names, quoted, signed
-from fwba_jax._audit.intervals import ONE_POINT, paired_change
-from fwba_jax._audit.model_facts import ModelFacts
-from fwba_jax._audit.skill import Skill
-from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.cross_fitting import class_midpoint_weights
-from fwba_jax._inputs.labels import Codes
-from fwba_jax.metrics import total_variation
+from fwba_jax._audit import evidence
+from fwba_jax._audit.data import AuditData, AuditedRows
+from fwba_jax._audit.findings import Cause, Findings
+from fwba_jax._audit.fixes import cross_validate
+from fwba_jax._audit.formatting import join_labels, quoted, signed
+from fwba_jax._correction.cross_fitting import class_midpoint_weights, recalibrated_choices
+from fwba_jax._correction.offsets import matching_offsets
+from fwba_jax._inputs.labels import Codes, codes_in, rows_stood_for
+from fwba_jax.metrics._intervals import ONE_POINT
+from fwba_jax.metrics._table import total_variation
 
 _FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001
 _GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, whatever else is wrong
+
+
+class Retrained(NamedTuple):
+    """The labels that retrained versions of a model predict for the given rows, by version.
+
+    Some versions are fixes. The others test for a cause: "refit" is trained again as it was,
+    "centered" on centered features, and "unweighted" without class weights.
+    """
+
+    predictions: Mapping[str, Any] = {}
+    notes: Sequence[str] = ()
+
+
+class ModelFacts(NamedTuple):
+    """What is known of the model and its training. Any of it may be absent.
+
+    Attributes:
+        retrain: Trains the model again, given whether it is biased and any class shares to aim at.
+        weighting: The name and the value of a setting that weighs the classes.
+        train_counts: The number of training rows of each label, if the model recorded them.
+        has_probabilities: Whether the scores' scale means anything; an SVM's does not.
+    """
+
+    linear: evidence.Linear | None = None
+    retrain: Callable[[bool, Mapping[Any, float] | None], Retrained] | None = None
+    weighting: tuple[str, Any] | None = None
+    train_counts: Mapping[Any, float] = {}
+    has_probabilities: bool = True
 
 
 class Diagnosis(NamedTuple):
@@ -30,108 +59,322 @@ class Diagnosis(NamedTuple):
     part: float = 1
 
 
-class Clues(NamedTuple):
-    """The audited rows and the facts about the model from which the cause of a bias is inferred.
+def explain(
+    audit: Findings, data: AuditData, model: ModelFacts
+) -> tuple[Findings, dict[str, Codes]]:
+    """Add the cause of a bias, and the measurements behind it, for rows that have one class each.
 
-    Attributes:
-        positive: The class in whose terms a bias between two classes is worded.
-        train_counts: The number of training rows of each class.
-        probes: What the model predicts when trained again: "refit", "centered" or "unweighted".
-        recalibrated: Each row's likeliest class, once the scores are calibrated on other rows.
+    Also returns what each retrained version of the model predicts.
     """
+    (rows,) = data.problems
+    positive, scores = rows.classes.index(audit.positive), rows.scores
+    skill, counts = evidence.measure_skill(rows), _count_training_rows(data, model)
+    diagnosis = _diagnose_broken_model(rows, skill)
+    is_biased = not diagnosis and bool(audit.overall_flags)
+    has_shifted = is_biased and counts is not None and _shares_differ(rows, counts)
 
-    data: AuditData
-    positive: int
-    model: ModelFacts
-    skill: Skill
-    train_counts: np.ndarray | None
-    probes: Mapping[str, Codes]
-    recalibrated: Codes | None
-
-    @property
-    def bias(self) -> np.ndarray:
-        return self.data.biases(self.data.predicted)
-
-    @property
-    def trains_steadily(self) -> bool:
-        """Whether a badly fitted intercept can be ruled out as the cause of the model's bias.
-
-        False only for a linear model whose intercept may be absent, penalized or unconverged.
-        """
-        return self.model.linear is None or self.model.linear.free_intercept
-
-    def after_undoing(
-        self, cause: Cause, how: str, predicted: Codes, weight: np.ndarray | None = None
-    ) -> Diagnosis:
-        """Test a suspected `cause` of bias: report the fraction of the bias that goes without it.
-
-        `predicted` holds the classes predicted with the cause removed, and `how` says how in words.
-        """
-        left, now = both = self.data.biases(predicted, weight), self.bias
-        what, sizes = "total bias", [f"{100 * total_variation(each):.1f}" for each in both]
-        if len(now) == 2:
-            what = f"bias toward {quoted(self.data.classes[self.positive])}"
-            sizes = [signed(each[self.positive]) for each in both]
-        said = f"{how}, the {what} is {sizes[0]} points, against {sizes[1]} now."
-        return Diagnosis(cause, said, 1 - _slope(left, now))
+    fields: dict[str, Any] = {}
+    aim = recalibrated = None
+    if has_shifted:
+        shares = np.maximum(rows.prior, 0.5 / len(rows.truth))
+        fields["target_prior"] = (shares / shares.sum()).tolist()
+        aim = dict(zip(rows.classes, fields["target_prior"], strict=True))
+    versions, notes = model.retrain(is_biased, aim) if model.retrain else Retrained()
+    retrained = {name: codes_in(labels, rows.classes) for name, labels in versions.items()}
+    if linear := model.linear:
+        linear = linear if rows.keep.all() else linear._replace(X=linear.X[rows.keep])
+        model = model._replace(linear=linear)
+        fields |= evidence.measure_offset(rows, linear, positive)
+    if scores is not None and rows.can_correct and _are_graded(scores):
+        recalibrated = cross_validate(recalibrated_choices, rows, "Recalibrating")
+        rest = float(rows.bias_of(recalibrated)[positive])
+        fields["threshold_bias"] = audit.bias - rest
+        fields["threshold_bias_interval"] = tuple(end - rest for end in audit.bias_interval)
+        fields |= evidence.measure_bayes_bias(rows, scores, positive)
+    if is_biased:
+        probes = {name: codes[rows.keep] for name, codes in retrained.items()}
+        clues = Clues(rows, positive, model, skill, counts, has_shifted, probes, recalibrated)
+        diagnosis = clues.diagnose()
+    if diagnosis:
+        fields["cause"], fields["evidence"], _ = diagnosis
+    return replace(audit, notes=[*audit.notes, *notes], **fields), retrained
 
 
-def broken_model(data: AuditData, skill: Skill) -> Diagnosis | None:
-    """Diagnose swapped labels, or a model no better than chance; return None if it is neither."""
-    if (meant := skill.relabeling()) is not None:
-        moved = [data.classes[code] for code in np.flatnonzero(meant != np.arange(len(meant)))]
-        accuracy = np.average(meant[data.predicted] == data.truth, weights=data.weight)
-        said = (
-            f"With the predictions {names(moved, 'and', 8)} exchanged, accuracy is {accuracy:.1%}."
-        )
-        return Diagnosis("swapped-labels", said)
-    if skill.is_absent:
-        return Diagnosis(
-            "no-skill",
-            f"Its {'predictions' if data.scores is None else 'scores'} are unrelated to the true "
-            "classes. Always naming the commonest class would be right for "
-            f"{data.prior.max():.1%} of the rows.",
-        )
-    return None
+def explain_labels(audit: Findings, data: AuditData) -> Findings:
+    """Add the cause of a bias in several labels a row: a moved threshold, rarity, or unknown."""
+    if not audit.overall_flags:
+        return audit
+    now = moved = against_rare = in_chances = 0.0
+    for flag in audit.overall_flags:
+        rows = data.problems[data.predictions.classes.index(flag.label)]
+        if rows.scores is None:
+            text = "Predicted labels alone cannot show the cause. The model's scores can."
+            return replace(audit, cause="unexplained", evidence=text)
+        now += abs(flag.bias)
+        moved += abs(flag.bias - rows.bias_of(rows.scores.argmax(axis=1))[1])
+        against_rare += abs(flag.bias) * ((flag.bias < 0) == (flag.prior < 0.5))
+        chances = expit(rows.scores[:, 1] - rows.scores[:, 0])
+        in_chances += abs(np.average(chances, weights=rows.weight) - flag.prior)
+    if moved > max(now / 2, ONE_POINT / 2):
+        text = f"Cutting the scores at one half would move the biases by {100 * moved:.1f} points."
+        return replace(audit, cause="threshold", evidence=text)
+    text = (
+        f"The biased labels' mean probabilities are {100 * in_chances:.1f} points from their "
+        f"rates in all, and their predictions {100 * now:.1f}."
+    )
+    is_rarity = in_chances < now / 3 and against_rare > 0.8 * now
+    return replace(audit, cause="prior" if is_rarity else "unexplained", evidence=text)
 
 
-def prior_has_shifted(data: AuditData, train_counts: np.ndarray | None) -> bool:
+def _count_training_rows(data: AuditData, model: ModelFacts) -> np.ndarray | None:
+    """The number of training rows of each audited class, if it is known."""
+    classes, labels = data.predictions.classes, data.given.train_labels
+    if labels is None:
+        counts = np.array([model.train_counts.get(label, 0) for label in classes])
+    else:
+        counts = np.bincount(codes_in(labels, classes) + 1, minlength=len(classes) + 1)[1:]
+    return counts if counts.any() else None
+
+
+def _shares_differ(rows: AuditedRows, train_counts: np.ndarray) -> bool:
     """Test, by chi-squared, whether class shares differ between audited and training rows."""
-    if train_counts is None:
-        return False
-    table = np.array([train_counts, data.prior * data.independent_rows])
+    table = np.array([train_counts, rows.prior * rows.independent_rows])
     table = table[:, table.any(axis=0)]
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     return chdtrc(table.shape[1] - 1, ((table - expected) ** 2 / expected).sum()) < _SHIFT_LEVEL
 
 
-def diagnose(clues: Clues) -> Diagnosis:
-    """Name the cause of a significant bias.
+def _are_graded(scores: np.ndarray) -> bool:
+    """Whether the scores are more than the predicted labels written as 0 and 1."""
+    some = scores[: max(100, 20_000 // scores.shape[1])]
+    return len(np.unique(some - some.max(axis=1, keepdims=True))) > 2
 
-    Choices and changes (a moved threshold, class weights, shifted class shares) are checked before
-    causes that lie in the fitted model itself.
-    """
-    deliberate = _threshold(clues), _weight_setting(clues)
-    changes = list(filter(None, (*deliberate, _prior_shift(clues))))
-    if changes and (most := max(changes, key=lambda found: found.part)).part >= _FAIR_PART:
-        return most
-    if found := _offset(clues) or _weights_by_refit(clues):
-        return found
-    if clues.recalibrated is None:
+
+def _diagnose_broken_model(rows: AuditedRows, skill: evidence.Skill) -> Diagnosis | None:
+    """Diagnose swapped labels, or a model no better than chance; return None if it is neither."""
+    if (meant := skill.relabeling) is not None:
+        moved = [label for code, label in enumerate(rows.classes) if meant[code] != code]
+        accuracy, _ = replace(rows, predicted=meant[rows.predicted]).accuracy()
+        which = join_labels(moved, "and", 8)
+        text = f"With the predictions {which} exchanged, accuracy is {accuracy:.1%}."
+        return Diagnosis("swapped-labels", text)
+    if skill.is_absent:
         return Diagnosis(
-            "unexplained",
-            "Predicted labels alone cannot show whether a better threshold would remove this bias, "
-            "or whether it is the price of accuracy. The model's scores can.",
+            "no-skill",
+            f"Its {'predictions' if rows.scores is None else 'scores'} are unrelated to the true "
+            "classes. Always naming the commonest class would be right for "
+            f"{rows.prior.max():.1%} of the rows.",
         )
-    # Beside a threshold or weights that were set, the model's own bias is hard to tell.
-    if not any(deliberate):
-        check = check_calibration(clues.data)
-        for each in (_miscalibration, _weights_by_scores, _prior):
-            if found := each(clues, check):
-                return found
-    found = clues.after_undoing("unexplained", "With its scores recalibrated", clues.recalibrated)
-    hint = " Training may have had class weights, or other shares: its labels would help to tell."
-    return found._replace(evidence=found.evidence + hint * (clues.train_counts is None))
+    return None
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What is known of a biased model. Each `blame_` method tests one cause, and may return None.
+
+    Attributes:
+        positive: The class in whose terms a bias between two classes is worded.
+        train_counts: The number of training rows of each class.
+        has_shifted: Whether the audited rows' shares differ significantly from those.
+        probes: What each retrained version of the model predicts.
+        recalibrated: Each row's likeliest class, once the scores are calibrated on other rows.
+    """
+
+    rows: AuditedRows
+    positive: int
+    model: ModelFacts
+    skill: evidence.Skill
+    train_counts: Any
+    has_shifted: bool
+    probes: Mapping[str, Codes]
+    recalibrated: Any
+
+    def diagnose(self) -> Diagnosis:
+        """Name the cause of the bias.
+
+        Choices and changes (a moved threshold, class weights, shifted class shares) are checked
+        before causes that lie in the fitted model itself.
+        """
+        deliberate = self.blame_threshold(), self.blame_weight_setting()
+        changes = list(filter(None, (*deliberate, self.blame_prior_shift())))
+        if changes and (most := max(changes, key=lambda found: found.part)).part >= _FAIR_PART:
+            return most
+        if found := self.blame_offset() or self.blame_weights_by_refit():
+            return found
+        if self.recalibrated is None:
+            return Diagnosis(
+                "unexplained",
+                "Predicted labels alone cannot show whether a better threshold would remove this "
+                "bias, or whether it is the price of accuracy. The model's scores can.",
+            )
+        # Beside a threshold or weights that were set, the model's own bias is hard to tell.
+        if not any(deliberate):
+            check = evidence.check_calibration(self.rows, self.rows.scores)  # type: ignore[arg-type]
+            for blame in (
+                self.blame_miscalibration,
+                self.blame_weights_by_scores,
+                self.blame_prior,
+            ):
+                if found := blame(check):
+                    return found
+        text = self.undo("unexplained", "With its scores recalibrated", self.recalibrated).evidence
+        if self.train_counts is None:
+            text += " Training may have had class weights, or other shares: its labels would "
+            text += "help to tell."
+        return Diagnosis("unexplained", text)
+
+    @cached_property
+    def bias(self) -> np.ndarray:
+        return self.rows.bias_of(self.rows.predicted)
+
+    @property
+    def has_sound_intercept(self) -> bool:
+        """False only for a linear model whose intercept may be absent, penalized or unconverged."""
+        return self.model.linear is None or self.model.linear.free_intercept
+
+    @property
+    def favors_rare_classes(self) -> bool:
+        """Whether the model over-predicts classes that are rare in training and here alike."""
+        prior = self.rows.prior
+        if self.train_counts is None or self.has_shifted or prior.min() > 0.7 * prior.max():
+            return False
+        return self.has_sound_intercept and _are_correlated(-prior, self.bias)
+
+    def undo(self, cause: Cause, how: str, predicted: Codes, **changes: Any) -> Diagnosis:
+        """Measure the fraction of the bias that goes when a suspected `cause` is undone.
+
+        `predicted` is what the model predicts then, `changes` are to other fields of the rows, and
+        `how` says in words what was done.
+        """
+        left, now = both = replace(self.rows, **changes).bias_of(predicted), self.bias
+        what, sizes = "total bias", [f"{100 * total_variation(each):.1f}" for each in both]
+        if len(now) == 2:
+            what = f"bias toward {quoted(self.rows.classes[self.positive])}"
+            sizes = [signed(each[self.positive]) for each in both]
+        text = f"{how}, the {what} is {sizes[0]} points, against {sizes[1]} now."
+        return Diagnosis(cause, text, 1 - _slope(left, now))
+
+    def blame_threshold(self) -> Diagnosis | None:
+        """Blame a moved threshold, if predictions often differ from the top-scoring class."""
+        scores, predicted = self.rows.scores, self.rows.predicted
+        if scores is None:
+            return None
+        differs = scores[np.arange(len(scores)), predicted] != scores.max(axis=1)
+        if differs.mean() < min(ONE_POINT / 2, total_variation(self.bias) * _GOOD_PART):
+            return None
+        best = np.where(differs, scores.argmax(axis=1), predicted)
+        return self.undo("threshold", "If it predicted the class with the best score", best)
+
+    def blame_weight_setting(self) -> Diagnosis | None:
+        """Blame a setting such as class_weight, if it favors the over-predicted classes."""
+        if self.model.weighting is None:
+            return None
+        (name, value), counts = self.model.weighting, self.train_counts
+        if isinstance(value, Mapping):
+            weights = np.maximum([value.get(label, 1) for label in self.rows.classes], 1e-9)
+        else:  # a prior that it was told to assume; "balanced" and the like assume equal classes
+            prior = self.rows.prior if counts is None else counts / counts.sum()
+            assumed = value if np.shape(value) == prior.shape else 1
+            weights = np.maximum(assumed, 1e-9) / np.maximum(prior, 1e-9)
+        if np.ptp(np.log(weights)) < 0.1:
+            return None
+        if "unweighted" in self.probes:
+            how = f"Trained again without {name}"
+            return self.undo("class-weight", how, self.probes["unweighted"])
+        if not _are_correlated(np.log(weights), self.bias):
+            return None
+        return Diagnosis(
+            "class-weight", f"Its {name} favors the classes that it over-predicts.", 0.5
+        )
+
+    def blame_prior_shift(self) -> Diagnosis | None:
+        """Blame shifted shares, for the bias that goes once rows are weighted back."""
+        if not self.has_shifted:
+            return None
+        rows = self.rows
+        then, now = self.train_counts / self.train_counts.sum(), rows.prior
+        weight = rows.weight * then[rows.truth] / now[rows.truth]
+        most = self.positive if len(now) == 2 else abs(then - now).argmax()
+        how = (
+            f"{quoted(rows.classes[most])} is {then[most]:.1%} of the training rows and "
+            f"{now[most]:.1%} of these. At the training shares"
+        )
+        return (
+            self.undo("prior-shift", how, rows.predicted, weight=weight) if weight.any() else None
+        )
+
+    def blame_offset(self) -> Diagnosis | None:
+        """Blame uncentered features, if they shift a score more than the intercept cancels."""
+        rows, model, probes = self.rows, self.model.linear, self.probes
+        if model is None or rows.scores is None or not set(rows.classes) <= set(model.classes):
+            return None
+        if "centered" in probes and "refit" in probes:
+            found = self.undo("offset", "Trained again on centered features", probes["centered"])
+            # Training again may undo something else, such as weights that were not recorded.
+            moved = rows.bias_of(probes["refit"]) - rows.bias_of(probes["centered"])
+            if total_variation(moved) < _GOOD_PART * total_variation(self.bias):
+                return None
+        elif model.free_intercept or self.recalibrated is None:
+            return None
+        else:
+            found = self.undo("offset", "With the intercept set right", self.recalibrated)
+        if found.part < _GOOD_PART:
+            return None
+        # The features must shift the scores the opposite way to the offsets that would fix them.
+        present, codes = np.unique(rows.truth, return_inverse=True)
+        scores, places = rows.scores[:, present], codes_in(rows.classes, model.classes)[present]
+        weight = rows.weight
+        offsets = matching_offsets(
+            scores, codes, rows.prior[present], weight, rows_stood_for(weight)
+        )
+        shift = model.coef[places] @ (class_midpoint_weights(codes, weight) @ model.X)
+        slopes = (_slope(each, -offsets) for each in (shift, shift + model.intercept[places]))
+        return found if min(slopes) >= _GOOD_PART else None
+
+    def blame_weights_by_refit(self) -> Diagnosis | None:
+        """Blame sample weights or resampling, if training without them removes most of the bias."""
+        if "refit" not in self.probes or not self.favors_rare_classes:
+            return None
+        how = "Trained again with no sample weights or resampling"
+        found = self.undo("class-weight", how, self.probes["refit"])
+        return found if found.part >= _MOST else None
+
+    def blame_miscalibration(self, check: evidence.CalibrationCheck) -> Diagnosis | None:
+        """Blame over- or underconfident scores, if recalibrating them removes most of the bias."""
+        if not (check.is_off and self.model.has_probabilities and self.has_sound_intercept):
+            return None
+        way = "overconfident" if check.excess > 1 else "underconfident"
+        how = f"They are {way}, with log-odds {check.excess:,.1f} times what the rows bear out."
+        found = self.undo("miscalibration", f"{how} Recalibrated", check.best)
+        tempered = self.undo("miscalibration", "", check.tempered)
+        # A shift of the prior, or class weights, would also be undone by recalibrating.
+        may_be_shift = self.train_counts is None and check.excess > 1
+        is_scale = tempered.part >= _MOST * found.part and not may_be_shift
+        return found if found.part >= _MOST and (is_scale or check.excess > _GROSS_EXCESS) else None
+
+    def blame_weights_by_scores(self, check: evidence.CalibrationCheck) -> Diagnosis | None:
+        """Blame class weights, without retraining, if the scores favor the rare classes."""
+        if "refit" in self.probes or not self.favors_rare_classes:
+            return None
+        how = (
+            "Its scores rate the rarer classes as commoner than they were in training, as after "
+            "class weights or resampling. Shifted back"
+        )
+        found = self.undo("class-weight", how, check.best)
+        return found if found.part >= _MOST and check.excess < _GROSS_EXCESS else None
+
+    def blame_prior(self, check: evidence.CalibrationCheck) -> Diagnosis | None:
+        """Blame unequal classes, if the model favors common ones as an accurate one would."""
+        rows, prior = self.rows, self.rows.prior
+        imbalance = total_variation(prior - 1 / np.count_nonzero(prior))
+        is_unequal = np.ptp(prior) >= 0.05 * prior.max() and 4 * imbalance > total_variation(
+            self.bias
+        )
+        if not (is_unequal and self.skill.is_clear and _are_correlated(prior, self.bias)):
+            return None
+        _, (least_gain, _) = replace(rows, predicted=self.recalibrated).accuracy_change(rows)
+        found = self.undo("prior", "With its scores cut where they are most accurate", check.best)
+        return found if least_gain <= ONE_POINT and found.part < _MOST else None
 
 
 def _slope(values: np.ndarray, against: np.ndarray) -> float:
@@ -143,134 +386,3 @@ def _slope(values: np.ndarray, against: np.ndarray) -> float:
 def _are_correlated(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two vectors over the classes have a correlation above one half."""
     return _slope(first, second) > 0 and _slope(first, second) * _slope(second, first) > 0.25
-
-
-def _threshold(clues: Clues) -> Diagnosis | None:
-    """Blame a moved decision threshold, if predictions often differ from the top-scoring class."""
-    data = clues.data
-    if data.scores is None:
-        return None
-    follows = data.scores[np.arange(len(data.truth)), data.predicted] == data.scores.max(axis=1)
-    if np.mean(~follows) < min(ONE_POINT / 2, total_variation(clues.bias) * _GOOD_PART):
-        return None
-    best = np.where(follows, data.predicted, data.scores.argmax(axis=1))
-    return clues.after_undoing("threshold", "If it predicted the class with the best score", best)
-
-
-def _weight_setting(clues: Clues) -> Diagnosis | None:
-    """Blame a model setting such as class_weight, if it favors the over-predicted classes."""
-    if clues.model.weighting is None:
-        return None
-    (name, value), data, counts = clues.model.weighting, clues.data, clues.train_counts
-    if isinstance(value, Mapping):
-        weights = np.maximum([value.get(label, 1) for label in data.classes], 1e-9)
-    else:  # a prior that it was told to assume; "balanced" and the like assume equal classes
-        prior = data.prior if counts is None else counts / counts.sum()
-        assumed = value if np.shape(value) == prior.shape else 1
-        weights = np.maximum(assumed, 1e-9) / np.maximum(prior, 1e-9)
-    if np.ptp(np.log(weights)) < 0.1:
-        return None
-    if "unweighted" in clues.probes:
-        how = f"Trained again without {name}"
-        return clues.after_undoing("class-weight", how, clues.probes["unweighted"])
-    if not _are_correlated(np.log(weights), clues.bias):
-        return None
-    return Diagnosis("class-weight", f"Its {name} favors the classes that it over-predicts.", 0.5)
-
-
-def _favors_rare_classes(clues: Clues) -> bool:
-    """Whether the model over-predicts classes that are rare in both training and audited rows."""
-    counts, prior = clues.train_counts, clues.data.prior
-    if counts is None or prior_has_shifted(clues.data, counts) or prior.min() > 0.7 * prior.max():
-        return False
-    return clues.trains_steadily and _are_correlated(-prior, clues.bias)
-
-
-def _weights_by_refit(clues: Clues) -> Diagnosis | None:
-    """Blame sample weights or resampling, if retraining without them removes most of the bias."""
-    if "refit" not in clues.probes or not _favors_rare_classes(clues):
-        return None
-    how = "Trained again with no sample weights or resampling"
-    found = clues.after_undoing("class-weight", how, clues.probes["refit"])
-    return found if found.part >= _MOST else None
-
-
-def _weights_by_scores(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Blame class weights, without retraining, if the scores are shifted toward rare classes."""
-    if "refit" in clues.probes or not _favors_rare_classes(clues):
-        return None
-    how = (
-        "Its scores rate the rarer classes as commoner than they were in training, as after class "
-        "weights or resampling. Shifted back"
-    )
-    found = clues.after_undoing("class-weight", how, check.best)
-    return found if found.part >= _MOST and check.excess < _GROSS_EXCESS else None
-
-
-def _prior_shift(clues: Clues) -> Diagnosis | None:
-    """Measure how much bias goes if audited rows are reweighted to the training class shares."""
-    data, counts = clues.data, clues.train_counts
-    if counts is None or not prior_has_shifted(data, counts):
-        return None
-    then, now = counts / counts.sum(), data.prior
-    weight = data.weight * then[data.truth] / now[data.truth]
-    most = clues.positive if len(now) == 2 else int(np.abs(then - now).argmax())
-    how = (
-        f"{quoted(data.classes[most])} is {then[most]:.1%} of the training rows and "
-        f"{now[most]:.1%} of these. At the training shares"
-    )
-    return clues.after_undoing("prior-shift", how, data.predicted, weight) if weight.any() else None
-
-
-def _offset(clues: Clues) -> Diagnosis | None:
-    """Blame uncentered features, if they shift a linear score more than its intercept cancels."""
-    data, model, probes = clues.data, clues.model.linear, clues.probes
-    if model is None or data.scores is None or not all(c in model.classes for c in data.classes):
-        return None
-    if {"centered", "refit"} <= set(probes):
-        how = "Trained again on centered features"
-        found = clues.after_undoing("offset", how, probes["centered"])
-        # Training again may undo something else, such as weights that the model does not record.
-        moved = total_variation(data.shares(probes["refit"]) - data.shares(probes["centered"]))
-        if moved < _GOOD_PART * total_variation(clues.bias):
-            return None
-    elif model.free_intercept or clues.recalibrated is None:
-        return None
-    else:
-        found = clues.after_undoing("offset", "With the intercept set right", clues.recalibrated)
-    present, codes = np.unique(data.truth, return_inverse=True)
-    places = [model.classes.index(data.classes[code]) for code in present]
-    scores, weight = data.scores[:, present], data.weight
-    fix = Correction.fit(scores, y=codes, sample_weight=weight, kind="logits", warn=lambda _: None)
-    pushed = model.coef[places] @ (class_midpoint_weights(data.truth, data.weight) @ model.X)
-    explained = (_slope(each, -fix.offsets) for each in (pushed, pushed + model.intercept[places]))
-    return found if min(found.part, *explained) >= _GOOD_PART else None
-
-
-def _miscalibration(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Blame over- or underconfident scores, if recalibrating them removes most of the bias."""
-    if not (check.is_off and clues.model.has_probabilities and clues.trains_steadily):
-        return None
-    way = "overconfident" if check.excess > 1 else "underconfident"
-    how = f"They are {way}, with log-odds {check.excess:,.1f} times what the rows bear out."
-    found = clues.after_undoing("miscalibration", f"{how} Recalibrated", check.best)
-    tempered = clues.after_undoing("miscalibration", "", check.tempered)
-    # A shift of the prior, or class weights, would also be undone by recalibrating.
-    may_be_shift = clues.train_counts is None and check.excess > 1
-    is_enough = tempered.part >= _MOST * found.part and not may_be_shift
-    return found if found.part >= _MOST and (is_enough or check.excess > _GROSS_EXCESS) else None
-
-
-def _prior(clues: Clues, check: CalibrationCheck) -> Diagnosis | None:
-    """Blame class imbalance, if the model favors common classes as an accurate classifier would."""
-    data, now, prior = clues.data, clues.bias, clues.data.prior
-    if np.ptp(prior) < 0.05 * prior.max() or not _are_correlated(prior, now):
-        return None
-    right, was_right = data.truth == clues.recalibrated, data.truth == data.predicted
-    _, (least_gain, _) = paired_change(right, was_right, data.weight, data.units)
-    how = "With its scores cut where they are most accurate"
-    found = clues.after_undoing("prior", how, check.best)
-    lopsided = total_variation(prior - 1 / np.count_nonzero(prior)) > total_variation(now) / 4
-    if not lopsided or least_gain > ONE_POINT or found.part >= _MOST:
-        return None
-    return found if clues.skill.is_clear else None

@@ -3,33 +3,29 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, add_dummy_feature
 from threadpoolctl import threadpool_limits
 
-from fwba_jax._audit.data import complete_rows, prepare
-from fwba_jax._audit.model_facts import ModelFacts, Retrained
-from fwba_jax._audit.pipeline import run_audit
-from fwba_jax._audit.quiet import without_warnings
-from fwba_jax._audit.result import Audit
-from fwba_jax._audit.user_model import UnwrappedModel, fit_with_units
+from fwba_jax._audit.api import run_audit
+from fwba_jax._audit.causes import ModelFacts, Retrained
+from fwba_jax._audit.data import AuditInput, LabeledLogits, columns_of, prepare
+from fwba_jax._audit.report import Audit
+from fwba_jax._audit.user_model import UnwrappedModel, fit_fix, without_warnings
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import stratified_folds
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.features import Features, features
-from fwba_jax._io.files import to_csv
-from fwba_jax._io.inputs import Inputs
-from fwba_jax._io.table import column_name
+from fwba_jax._io.features import Features
 from fwba_jax.estimators._linear import linear_parts
+from fwba_jax.estimators._scores import raw_scores
 
 log = logging.getLogger(__name__)
 
@@ -77,129 +73,120 @@ MODELS: dict[str, tuple[Callable[[], Any], str]] = {
 
 
 def audit_by_training(
-    inputs: Inputs, model: str, ignore: Sequence[str], *, saves: bool
-) -> tuple[Audit, str | None]:
-    """Train a linear `model` on a file's columns, and audit its cross-validated predictions.
+    given: AuditInput, features: Features, model: str, *, notes: Sequence[str], saves: bool
+) -> tuple[Audit, pd.DataFrame | None]:
+    """Train one of `MODELS` on `features`, and audit its cross-validated predictions.
 
-    If `saves`, the coefficients of the model with the recommended fix are returned too, as CSV.
+    `features` holds only the rows that have a label. If `saves`, the coefficients of the model with
+    the recommended fix are returned too.
     """
-    table, (keep, missing) = inputs.table, complete_rows({"label": pd.isna(inputs.y)})
-    asked, units = inputs.asked, None if inputs.units is None else inputs.units[keep]
-    unused = [*ignore, *inputs.chosen["weights"], *inputs.chosen["unit"]]
-    skip = {inputs.target, *(column_name(name, list(table.columns)) for name in unused)}
-    encoded = features(table, keep, skip, asked.missing, asked.decimal)
-    training = CrossValidation(
-        encoded, inputs.y[keep], units, f"the column {inputs.target!r}", model
+    keep = ~pd.isna(given.y_true)
+    y, units, weight = (
+        None if column is None else column[keep]
+        for column in (given.y_true, given.units, given.sample_weight)
     )
     # As a categorical, a group whose rows were all left out is still listed.
-    groups = {by: pd.Categorical(column)[keep] for by, column in (inputs.groups or {}).items()}
-    weight = None if inputs.weight is None else inputs.weight[keep]
+    groups = {by: pd.Categorical(column)[keep] for by, column in columns_of(given.groups).items()}
+    given = replace(given, y_true=y, units=units, sample_weight=weight, groups=groups)
+    method = (
+        f"The model is {MODELS[model][1]}, on {len(features.names):,} features, each divided by "
+        f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals take "
+        "those fits as given. The features' parts are those of a fit to all rows. With --out, "
+        "coefficients.csv holds the model with the recommended fix."
+    )
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
-        audit = training.audit(groups or None, inputs.positive, weight)
-        coefficients = to_csv(training.coefficients(audit, weight)) if saves else None
-    left_out, notes = audit.rows_left_out + int((~keep).sum()), audit.notes + table.notes
-    audit = replace(audit, rows_left_out=left_out, missing=audit.missing | missing, notes=notes)
-    return audit, coefficients
+        fits = _CrossValidation(given, features, model)
+        data = prepare(given, LabeledLogits(fits.logits, fits.classes.tolist()))
+        audit = run_audit(data, [method, *features.notes, *notes], model=fits.facts())
+        coefficients = fits.list_coefficients(audit) if saves else None
+    unlabeled = int((~keep).sum())
+    left_out, missing = audit.rows_left_out + unlabeled, audit.missing | {"label": unlabeled}
+    return replace(audit, rows_left_out=left_out, missing=missing), coefficients
 
 
-class CrossValidation:
-    """Fits a linear model by five-fold cross-validation, and audits its held-out predictions.
+class _CrossValidation:
+    """A linear model fitted to all rows, and to all but each fold; and its held-out `logits`.
 
-    Classes are numbered in the order in which they appear, not by name.
+    Classes are numbered in the order in which they appear, so that their names change nothing.
     """
 
-    def __init__(
-        self, features: Features, y: np.ndarray, units: Any, target: str, model: str
-    ) -> None:
-        self.features, self.y, self.units, self.model = features, y, units, model
-        self.codes, self.classes = pd.factorize(y)
-        if len(self.classes) < 2:
-            raise Mistake(f"{target} has only one class, {self.classes[0]!r}; an audit needs two.")
-        own = self.codes if units is None else np.unique([self.codes, units], axis=1)[0]
-        if rare := self.classes[np.bincount(own) < _FEWEST_ROWS].tolist():
-            what = "rows" if units is None else "units"
-            raise Mistake(
-                f"Training needs {_FEWEST_ROWS} {what} of each class, "
-                f"and {target} has fewer of {listing(rare, 5)}. Are these typing errors, "
-                "or is this column not the classes?"
-            )
+    def __init__(self, given: AuditInput, features: Features, model: str) -> None:
+        self.given, self.X, self.feature_names = given, features.X, features.names
+        self.codes, self.classes = pd.factorize(given.y_true)
+        self.folds = self._make_folds()
 
-    def audit(self, groups: Any, pos_label: Any, weight: np.ndarray | None) -> Audit:
-        X, whole = self.features.X, UnwrappedModel.of(self._fit_to_all)
-        logits = pd.DataFrame(self._scores, columns=pd.Index(self.classes, dtype=object))
-        linear = whole.linear(X, whole.features(X))
-        method = (
-            f"The model is {MODELS[self.model][1]}, on {X.shape[1]:,} features, each divided by "
-            f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals "
-            "take those fits as given. The features' parts are those of a fit to all rows. "
-            "With --out, coefficients.csv holds the model with the recommended fix."
+        def fit(rows: np.ndarray) -> UnwrappedModel:
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+            pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[model][0]())
+            return UnwrappedModel.of(pipeline.fit(self.X[rows], self.codes[rows]))
+
+        self.whole = fit(np.ones(len(self.codes), bool))
+        self.fits = [fit(~held_out) for held_out in self.folds]
+        self.logits = np.zeros((len(self.codes), len(self.classes)))
+        for held_out, each in zip(self.folds, self.fits, strict=True):
+            rows = each.features(self.X[held_out])
+            self.logits[held_out] = raw_scores(each.classifier, rows, "decision_function")
+
+    def _make_folds(self) -> list[np.ndarray]:
+        """Mark the rows that each fold holds out; refuse classes that are too rare to train on."""
+        codes, classes, units, target = (
+            self.codes,
+            self.classes,
+            self.given.units,
+            self.given.names[0],
         )
-        if linear:
-            linear = linear._replace(classes=list(self.classes), feature_names=self.features.names)
-        notes = [method, *self.features.notes]
-        facts = ModelFacts(linear=linear, retrain=self._retrain, notes=notes)
-        data = prepare(self.y, None, logits, weight, units=self.units)
-        return run_audit(data, facts, groups, pos_label)
+        if len(classes) < 2:
+            raise Mistake(f"{target} has only one class, {listing(classes)}; an audit needs two.")
+        own = codes if units is None else np.unique([codes, units], axis=1)[0]
+        if rare := classes[np.bincount(own) < _FEWEST_ROWS].tolist():
+            raise Mistake(
+                f"Training needs {_FEWEST_ROWS} {'rows' if units is None else 'units'} of each "
+                f"class, and {target} has fewer of {listing(rare, 5)}. Are these typing errors, or "
+                "is this column not the classes?"
+            )
+        folds = stratified_folds(codes, units, FOLDS, 1, np.random.default_rng(0))
+        if any(len(np.unique(codes[~rows])) < len(classes) for rows in folds):
+            raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
+        return [rows for rows in folds if rows.any()]
 
-    def _retrain(self, biased: bool, _: object) -> Retrained:
-        """Fit each fix and diagnostic variant in every fold; join the held-out predictions."""
-        X, each = self.features.X, []
-        for number, (held_out, model) in enumerate(self._folds, 1):
+    def facts(self) -> ModelFacts:
+        linear = self.whole.linear(self.X, self.whole.features(self.X))
+        names = {"classes": self.classes.tolist(), "feature_names": self.feature_names}
+        return ModelFacts(linear and linear._replace(**names), self._retrain)
+
+    def _retrain(self, is_biased: bool, _: object) -> Retrained:
+        """Fit each fix and probe in every fold, and keep those that every fold could fit."""
+        parts, notes, units = [], list[str](), self.given.units
+        for number, (held_out, each) in enumerate(zip(self.folds, self.fits, strict=True), 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
-            train = X[~held_out], self.codes[~held_out]
-            units = None if self.units is None else self.units[~held_out]
-            each.append(model.retrain(train, model.features(X[held_out]), biased, None, units))
-        order = np.concatenate([np.flatnonzero(held_out) for held_out, _ in self._folds]).argsort()
+            train, rows = (
+                (self.X[~held_out], self.codes[~held_out]),
+                each.features(self.X[held_out]),
+            )
+            own = None if units is None else units[~held_out]
+            found = each.retrain(train, rows, is_biased, None, own)
+            parts.append(pd.DataFrame(found.predictions, np.flatnonzero(held_out)))
+            notes += found.notes
+        joined = pd.concat(parts, join="inner").sort_index()
+        predictions = {name: self.classes[joined[name]] for name in joined}
+        return Retrained(predictions, list(dict.fromkeys(notes)))
 
-        def joined(folds: list[Any]) -> dict[str, np.ndarray]:
-            names = [name for name in folds[0] if all(name in fold for fold in folds)]
-            return {n: self.classes[np.concatenate([f[n] for f in folds])[order]] for n in names}
-
-        fixes, probes, notes = map(list, zip(*each, strict=True))
-        return Retrained(joined(fixes), joined(probes), list(dict.fromkeys(chain(*notes))))
-
-    def coefficients(self, audit: Audit, weight: np.ndarray | None) -> pd.DataFrame:
+    def list_coefficients(self, audit: Audit) -> pd.DataFrame:
         """Fit the model with the recommended fix to all rows; list its unscaled coefficients."""
-        whole, X = UnwrappedModel.of(self._fit_to_all), self.features.X
-        classifier = whole.classifier
-        if fix := whole.fixes().get(str(audit.recommendation)):
+        (imputer, scaler), classifier = self.whole.steps, self.whole.classifier
+        if fix := self.whole.fixes().get(str(audit.recommendation)):
             with without_warnings():
-                classifier = fit_with_units(fix, self.units)(whole.features(X), self.codes)
+                classifier = fit_fix(fix, self.whole.features(self.X), self.codes, self.given.units)
         coef, intercept = linear_parts(classifier)
         if audit.recommendation == "match-prior":
-            fit = Correction.fit(self._scores, y=self.codes, sample_weight=weight, kind="logits")
-            intercept = intercept + fit.offsets[-len(intercept) :]
-        values = np.column_stack([intercept, coef / self._fit_to_all[1].scale_])
-        classes = self.classes
+            weight = self.given.sample_weight
+            fix = Correction.fit(self.logits, y=self.codes, sample_weight=weight, kind="logits")
+            intercept = intercept + fix.offsets[-len(intercept) :]
+        classes, values = self.classes, np.column_stack([intercept, coef / scaler.scale_])
         if len(classes) == 2:
-            classes, values = [audit.positive], values * (1 if classes[1] == audit.positive else -1)
-        names = ["(intercept)", *self.features.names]
-        fill = np.append(np.nan, self._fit_to_all[0].statistics_)
+            classes, values = [audit.positive], values if classes[1] == audit.positive else -values
+        names, fill = ["(intercept)", *self.feature_names], [np.nan, *imputer.statistics_]
         return pd.concat(
             pd.DataFrame({"class": label, "feature": names, "coefficient": row, "if_missing": fill})
             for label, row in zip(classes, values, strict=True)
         )
-
-    @cached_property
-    def _folds(self) -> list[tuple[np.ndarray, UnwrappedModel]]:
-        folds = stratified_folds(self.codes, self.units, FOLDS, 1, np.random.default_rng(0))
-        if any(len(np.unique(self.codes[~rows])) < len(self.classes) for rows in folds):
-            raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
-        return [(rows, UnwrappedModel.of(self._fit(~rows))) for rows in folds if rows.any()]
-
-    @cached_property
-    def _scores(self) -> np.ndarray:
-        scores = np.zeros((len(self.y), len(self.classes)))
-        for held_out, model in self._folds:
-            rows = model.features(self.features.X[held_out])
-            scores[held_out] = model.logits(rows, "decision_function")
-        return scores
-
-    @cached_property
-    def _fit_to_all(self) -> Pipeline:
-        return self._fit(np.ones(len(self.y), bool))
-
-    def _fit(self, rows: np.ndarray) -> Pipeline:
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[self.model][0]())
-        return pipeline.fit(self.features.X[rows], self.codes[rows])

@@ -1,194 +1,321 @@
-"""Turn users' labels, predictions and scores into integer codes, and drop incomplete rows."""
+"""Turn a user's labels, predictions, scores and groups into the codes that an audit works on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
 
-from fwba_jax._audit.intervals import unit_sums
+from fwba_jax._correction.arguments import (
+    aligned_weights,
+    coded_groups,
+    column_names,
+    is_matrix,
+    label_matrix,
+)
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import (
     ByRow,
+    Coded,
     Codes,
-    as_weights,
+    check_aligned,
     check_class_count,
     codes_in,
     effective_rows,
     encode,
+    encode_pair,
     foreign_labels,
     sort_key,
     unit_codes,
 )
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.scores import Scores, floor_of, floored
+from fwba_jax._inputs.score_kinds import read_scores
+from fwba_jax._inputs.scores import (
+    Kind,
+    Scores,
+    as_columns,
+    as_logits,
+    class_of_high_scores,
+    floor_of,
+    floored,
+)
+from fwba_jax.metrics._intervals import unit_sums
+from fwba_jax.metrics._table import Predictions
 
 _MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
+_MOST_CLASSES_TO_CORRECT = 2000
 _FEW_UNITS = 20
-
-
-class Unpredicted(NamedTuple):
-    """The labeled rows that have no usable prediction: their indices, true classes and weights."""
-
-    rows: Codes
-    truth: Codes
-    weight: ByRow
+_MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 
 
 @dataclass(frozen=True)
-class AuditData:
-    """The audited rows. `truth` and `predicted` index `classes`, as do the columns of `scores`.
+class AuditInput:
+    """The arguments of `audit_predictions`, as the user gave them.
 
-    `keep` marks these rows among those that were given, and `missing` counts what the others lack.
-    `units` numbers the rows that belong together, such as one patient's.
+    `score_of` is the class of a lone column of scores, if it is known. `names` are what messages
+    call the true and the predicted labels.
     """
 
+    y_true: Any
+    y_pred: Any
+    scores: Any = None
+    groups: Any = None
+    pos_label: Any = None
+    predicted_groups: Any = None
+    sample_weight: Any = None
+    train_labels: Any = None
+    train_groups: Any = None
+    units: Any = None
+    kind: Kind | None = None
+    score_of: Any = None
+    names: tuple[str, str] = ("y_true", "y_pred")
+
+    def check_rows(self, **others: Any) -> None:
+        """Refuse columns whose lengths or pandas indexes differ, from each other or `others`."""
+        check_aligned(
+            **others,
+            **{self.names[0]: self.y_true, self.names[1]: self.y_pred},
+            **{f"groups ({by})": column for by, column in columns_of(self.groups).items()},
+            scores=self.scores,
+            predicted_groups=self.predicted_groups,
+            sample_weight=self.sample_weight,
+            units=self.units,
+        )
+
+
+class LabeledLogits(NamedTuple):
+    """A model's logits, with a column for each of `classes`, and how its scores were read.
+
+    With several labels a row there are two columns for each label: `values` is [label, row, 2].
+    """
+
+    values: np.ndarray
     classes: list[Any]
-    truth: Codes
-    predicted: Codes
-    weight: ByRow
-    units: Codes | None
-    keep: Bool[np.ndarray, " given"]
-    missing: dict[str, int]
-    unpredicted: Unpredicted
+    kind: Kind = "logits"
+    lone_class: Any = None  # whose score it was, if the user gave one column
+    is_top_label: bool = False  # whether that column was the confidence in the predicted label
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditedRows(Predictions):
+    """The complete rows of a problem with one class a row, and their finite logits, if any.
+
+    `keep` marks them among the rows that were given.
+    """
+
+    keep: np.ndarray
     scores: Scores | None
-    notes: list[str]
 
-    @classmethod
-    def from_given(
-        cls,
-        classes: list[Any],
-        rows: tuple[Codes, Codes, ByRow, Codes | None],
-        keep: np.ndarray,
-        missing: dict[str, int],
-        scores: Scores | None,
-    ) -> Self:
-        """Build an audit's data from the rows that the mask `keep` marks, with weights of mean 1.
-
-        `rows` holds every row's true class, predicted class, weight and cluster ID.
-        """
-        truth, predicted, weight, units = rows
-        if not keep.any():
-            raise Mistake("No row has a label, a prediction and a weight above zero.")
-        weight, units = weight / weight[keep].mean(), None if units is None else units[keep]
-        unseen = np.flatnonzero(~keep & (truth >= 0) & (weight > 0))
-        lacking, weight = Unpredicted(unseen, truth[unseen], weight[unseen]), weight[keep]
-        kept, notes = (truth[keep], predicted[keep], weight, units), _few_units(weight, units)
-        return cls(classes, *kept, keep, missing, lacking, scores, notes)
-
-    @property
-    def unit_count(self) -> int | None:
-        return None if self.units is None else int(np.count_nonzero(np.bincount(self.units)))
+    @cached_property
+    def prior(self) -> np.ndarray:
+        return self.tally().share[0]
 
     @property
     def independent_rows(self) -> float:
-        """The effective sample size, counting each cluster of rows (such as a patient's) as one."""
+        """The effective sample size, in which each unit counts as one row."""
         return effective_rows(unit_sums(self.weight, self.units))
 
-    def units_of(self, rows: np.ndarray) -> Codes | None:
-        return None if self.units is None else self.units[rows]
+    @property
+    def can_correct(self) -> bool:
+        return self.scores is not None and len(self.classes) <= _MOST_CLASSES_TO_CORRECT
+
+    def bias_of(self, predicted: Codes) -> np.ndarray:
+        """Each class's bias if the predictions were `predicted`."""
+        return replace(self, predicted=predicted, units=None).tally().bias[0]
+
+
+class Grouping(NamedTuple):
+    """The audited rows' groups by one attribute, such as sex; and any of the training rows."""
+
+    by: str
+    actual: Coded
+    in_training: Coded | None
+    is_binned: bool = False  # whether a column of numbers was cut into quartiles
+    predicted: Coded | None = None
 
     @property
-    def prior(self) -> np.ndarray:
-        return self.shares(self.truth)
+    def is_sparse(self) -> bool:
+        """Whether the groups are too many and too small for their class shares to be estimated."""
+        count = int(np.count_nonzero(np.bincount(self.actual.codes + 1)[1:]))
+        return count > _MANY_GROUPS and len(self.actual.codes) < _FEWEST_ROWS_EACH * count
 
-    def shares(self, codes: Codes, weight: np.ndarray | None = None) -> np.ndarray:
-        weight = self.weight if weight is None else weight
-        return np.bincount(codes, weight, len(self.classes)) / weight.sum()
 
-    def biases(self, predicted: Codes, weight: np.ndarray | None = None) -> np.ndarray:
-        """Each class's share of `predicted`, less its true share."""
-        return self.shares(predicted, weight) - self.shares(self.truth, weight)
+class AuditData(NamedTuple):
+    """What an audit is given, checked and coded.
 
-    def encode_each(self, predictions: Mapping[str, Any]) -> dict[str, Codes]:
-        """Convert each named vector of predicted labels to class codes, for the kept rows only."""
-        return {name: codes_in(said, self.classes)[self.keep] for name, said in predictions.items()}
+    Attributes:
+        predictions: Every row, with -1 for a label or a prediction that cannot be used.
+        problems: The complete rows. There is one problem, or with several labels a row, a problem
+            of two classes for each label.
+        keep: Marks the rows that are in some problem.
+        groupings: One for each column of groups, and last, if there are several, their crossing.
+        missing: How many rows lack a label, a prediction and so on.
+    """
+
+    given: AuditInput
+    predictions: Predictions
+    reading: LabeledLogits | None
+    problems: list[AuditedRows]
+    keep: np.ndarray
+    groupings: list[Grouping]
+    missing: dict[str, int]
+    notes: list[str]
+
+
+class _Encoded(NamedTuple):
+    predictions: Predictions
+    reading: LabeledLogits | None
+    logits: Any  # for each problem, a matrix with a column for each class, or None
+    missing: dict[str, int]
 
 
 def prepare(
-    y_true: Any,
-    y_pred: Any,
-    logits: pd.DataFrame | None = None,
-    sample_weight: Any = None,
-    known_classes: Sequence[Any] = (),
-    names: tuple[str, str] = ("y_true", "y_pred"),
-    units: Any = None,
+    given: AuditInput, logits: LabeledLogits | None = None, known_classes: Sequence[Any] = ()
 ) -> AuditData:
-    """Encode true and predicted labels as integers for an audit, and drop incomplete rows.
+    """Check and code an audit's input. Without `y_pred`, the best score gives the prediction.
 
-    Without `y_pred`, the class with the largest logit is the prediction.
+    A caller that holds the model gives its `logits` in place of `given.scores`, and its classes.
     """
-    truth = encode(names[0], y_true)
-    check_class_count(names[0], truth.names)
-    weight, scored = as_weights(sample_weight, len(truth.codes)), np.ones(len(truth.codes), bool)
+    given.check_rows()
+    weight, notes = aligned_weights(given.sample_weight, given.y_true), list[str]()
+    if is_matrix(given.y_true):
+        rows, reading, each_logits, missing = _encode_several_labels(given, weight, notes)
+    else:
+        logits = logits if given.scores is None else _read_logits(given, notes)
+        encoded = _encode_classes(given, weight, logits, known_classes, notes)
+        rows, reading, each_logits, missing = encoded
+    for label, problem in zip(rows.classes, rows.split(), strict=False):
+        _check_some_are_complete(problem, f" for the label {label!r}" * rows.multilabel)
+    keep = rows.counted.reshape(len(weight), -1).any(axis=1)
+    rows = replace(rows, weight=weight / weight[keep].mean(), units=unit_codes(given.units))
+    problems = list(map(_keep_complete_rows, rows.split(), each_logits))
+    if rows.units is not None:
+        notes += _check_units(unit_sums(weight * keep, rows.units))
+    if reading and not problems[0].can_correct:
+        limit = f"With over {_MOST_CLASSES_TO_CORRECT:,} classes, the scores were not tried."
+        notes.append(Caution(limit))
+    groupings = _make_groupings(given, notes)
+    for last in groupings[-1:]:
+        columns = {"group": last.actual, "predicted_group": last.predicted}
+        missing |= {name: int((c.codes < 0).sum()) for name, c in columns.items() if c}
+    return AuditData(given, rows, reading, problems, keep, groupings, missing, notes)
+
+
+def _check_some_are_complete(rows: Predictions, scope: str) -> None:
+    if not rows.counted.any():
+        absent = {"label": rows.truth < 0, "prediction": rows.predicted < 0}
+        absent["weight"] = rows.weight == 0
+        counts = [f"{mask.sum():,} have no {name}" for name, mask in absent.items() if mask.any()]
+        raise Mistake(f"No row is complete{scope}: {', '.join(counts)}.")
+
+
+def _keep_complete_rows(rows: Predictions, logits: Scores | None) -> AuditedRows:
+    keep = rows.counted
     if logits is not None:
-        values, known_classes = logits.to_numpy(), [*known_classes, *logits.columns]
-        scored = np.isfinite(values.max(axis=1))
-        if y_pred is None:
-            y_pred = np.where(scored, np.array(logits.columns, object)[values.argmax(axis=1)], None)
-    guess = encode(names[1], y_pred)
-    absent = {"label": truth.codes < 0, "prediction": guess.codes < 0}
-    if (~scored & ~absent["prediction"]).any():
-        absent["score"] = ~scored
-    keep, missing = complete_rows(absent)
-    keep &= weight > 0
-
-    classes = _classes(truth.names, guess.names, known_classes)
-    said, notes = codes_in(y_pred, classes), list[str]()
-    strays = keep & (said < 0)
-    # One answer that keeps coming, while a class never does, is that class under another name.
-    unused = set(truth.names) - set(guess.names)
-    repeated = np.bincount(guess.codes[strays], minlength=1).max() > 2
-    too_many = strays.sum() > _MOST_STRAYS * keep.sum()
-    if (unused and repeated and len(truth.names) == 2) or too_many:
-        raise foreign_labels(names, truth.names, [n for n in guess.names if n not in classes])
-    true = codes_in(y_true, classes)
-    if strays.any():
-        answers = [guess.names[code] for code in np.unique(guess.codes[strays])]
-        right = np.average(true[keep] == said[keep], weights=weight[keep])
-        notes.append(
-            Caution(
-                f"Left out: {strays.sum():,} of {keep.sum():,} predictions, which are none of the "
-                f"labels: {listing(answers, 8)}. Counted as errors, they make accuracy {right:.1%}."
-            )
-        )
-        keep, missing["prediction"] = keep & ~strays, missing["prediction"] + int(strays.sum())
-    scores = None if logits is None else _scores_by_code(logits, classes, true[keep], keep)
-    rows = true, said, weight, unit_codes(units)
-    data = AuditData.from_given(classes, rows, keep, missing, scores)
-    return replace(data, notes=notes + data.notes)
+        logits = np.ascontiguousarray(logits if keep.all() else logits[keep])  # a copy may be large
+        logits = floored(logits, floor_of(logits))
+    return AuditedRows(**vars(rows.complete()), keep=keep, scores=logits)
 
 
-def _few_units(weight: ByRow, units: Codes | None) -> list[str]:
-    """Warn if the rows fall into few independent clusters (such as patients); refuse just one."""
-    sizes = unit_sums(weight, units)
-    if units is None or (effective := effective_rows(sizes)) >= _FEW_UNITS:
-        return []
-    if (count := np.count_nonzero(sizes)) < 2:
+def _check_units(sizes: np.ndarray) -> list[str]:
+    """Refuse rows that are all of one unit, and give a caution if the units are few."""
+    count, effective = np.count_nonzero(sizes), effective_rows(sizes / sizes.max())
+    if count < 2:
         raise Mistake(
             "Every row is of the same unit, so nothing shows how much chance varies. A unit is "
             "something like a patient, of which there are many."
         )
-    unequal = f", so unequal that they count as {effective:.0f}" * bool(effective < 0.8 * count)
-    return [Caution(f"There are only {count:,} units{unequal}. Only a large bias can be seen.")]
+    unequal = f", so unequal that they count as {effective:.0f}" if effective < 0.8 * count else ""
+    caution = Caution(f"There are only {count:,} units{unequal}. Only a large bias can be seen.")
+    return [caution] if effective < _FEW_UNITS else []
 
 
-def complete_rows(
-    absent: Mapping[str, np.ndarray], scope: str = ""
-) -> tuple[np.ndarray, dict[str, int]]:
-    """Return a mask of the rows that no mask in `absent` marks, and a count for each mask."""
-    keep = ~np.any(list(absent.values()), axis=0)
-    missing = {name: int(rows.sum()) for name, rows in absent.items()}
-    if not keep.any():
-        counts = ", ".join(f"{count:,} have no {name}" for name, count in missing.items() if count)
-        raise Mistake(f"No row is complete{scope}: {counts}.")
-    return keep, missing
+# One class a row.
 
 
-def _classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
+def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits:
+    """Convert probabilities, logits or losses to logits, and find the class of each column.
+
+    A lone column scores the class `score_of`; else the class that is predicted where it is high;
+    else `pos_label`, or the class that sorts last.
+    """
+    values, classes = as_columns(given.scores, "scores"), encode("y_true", given.y_true).names
+    is_lone, y_pred, own = values.shape[1] == 1, given.y_pred, given.score_of
+    if not is_lone and (columns := column_names(given.scores)):
+        classes = columns
+    elif len(classes) != max(values.shape[1], 2):
+        raise Mistake(
+            f"scores must have a column for each of the classes {listing(classes, 10)}, in that "
+            f"order; got {values.shape[1]:,}. Or pass a data frame whose columns are the labels."
+        )
+    if is_lone and own is None and y_pred is not None:
+        rising = -values if given.kind == "losses" else values
+        own = class_of_high_scores(rising[:, 0], codes_in(y_pred, classes), classes)
+    if is_lone and (given.pos_label if own is None else own) == classes[0]:
+        classes = classes[::-1]
+    # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
+    role, labels = ("truth", given.y_true) if y_pred is None else ("predicted", y_pred)
+    read = read_scores(values, given.kind, **{role: codes_in(labels, classes)})  # type: ignore[arg-type]
+    notes += [*read.notes, f"The scores were read as {read.kind}."]
+    logits = as_logits(read.values, read.kind)
+    return LabeledLogits(
+        logits, classes, read.kind, classes[1] if is_lone else None, read.top_label
+    )
+
+
+def _encode_classes(
+    given: AuditInput,
+    weight: ByRow,
+    reading: LabeledLogits | None,
+    known: Sequence[Any],
+    notes: list[str],
+) -> _Encoded:
+    """Code true and predicted classes alike, and leave out predictions that are no class."""
+    true, y_pred = encode(given.names[0], given.y_true), given.y_pred
+    check_class_count(given.names[0], true.names)
+    unscored = np.zeros(len(weight), bool)
+    if given.train_labels is not None:
+        known = [*known, *encode("train_labels", given.train_labels).names]
+    if reading:
+        known, unscored = [*known, *reading.classes], ~np.isfinite(reading.values.max(axis=1))
+        if y_pred is None:
+            best = np.array(reading.classes, object)[reading.values.argmax(axis=1)]
+            y_pred = np.where(unscored, None, best)
+    answers = encode(given.names[1], y_pred)
+    classes = _list_classes(true.names, answers.names, known)
+    truth, predicted = true.among(classes), answers.among(classes)
+    rows = Predictions(classes, truth, np.where(unscored, -1, predicted), weight)
+
+    answered = (truth >= 0) & (answers.codes >= 0) & ~unscored & (weight > 0)
+    strays = answered & (predicted < 0)
+    times = np.bincount(answers.codes[strays], minlength=1)
+    # One answer that keeps coming, while a class never does, is that class under another name.
+    is_renamed = len(true.names) == 2 and times.max() > 2 and set(true.names) - set(answers.names)
+    if is_renamed or strays.sum() > _MOST_STRAYS * answered.sum():
+        raise foreign_labels(
+            given.names, true.names, [a for a in answers.names if a not in classes]
+        )
+    if strays.any():
+        which = listing((answers.names[code] for code in np.flatnonzero(times)), 8)
+        accuracy = np.average(rows.correct, weights=weight * answered)
+        notes.append(
+            Caution(
+                f"Left out: {strays.sum():,} of {answered.sum():,} predictions, which are none of "
+                f"the labels: {which}. Counted as errors, they make accuracy {accuracy:.1%}."
+            )
+        )
+    absent = {"label": truth < 0, "prediction": (answers.codes < 0) | strays}
+    if (unscored & (answers.codes >= 0)).any():
+        absent["score"] = unscored
+    missing = {name: int(mask.sum()) for name, mask in absent.items()}
+    return _Encoded(rows, reading, [reading and _in_order_of_classes(reading, rows)], missing)
+
+
+def _list_classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
     """List the classes: true labels, `known` ones, and predictions spelled like the true labels.
 
     So a class that these rows happen to lack still counts, while "I cannot say" is no class.
@@ -203,21 +330,139 @@ def _classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> lis
     likely = [label for label in predicted if len(true) != 2 and style(label) in styles]
     if len(seen.union(likely)) > 2 * len(seen):  # these are other labels altogether
         likely = []
-    extra = {label: None for label in (*known, *likely) if label not in seen}
     overlap = len(true) == 1 or seen & {*known, *predicted}
-    return sorted([*true, *extra], key=sort_key) if overlap else true
+    return sorted(dict.fromkeys([*true, *known, *likely]), key=sort_key) if overlap else true
 
 
-def _scores_by_code(logits: pd.DataFrame, classes: list[Any], truth: Codes, keep: Any) -> Scores:
-    """Select the `keep` rows of `logits`, order the columns as `classes`, and make -inf finite."""
-    places = codes_in(np.array(classes, object), logits.columns.tolist())
-    if unscored := [classes[code] for code in np.unique(truth) if places[code] < 0]:
+def _in_order_of_classes(reading: LabeledLogits, rows: Predictions) -> Scores:
+    """The logits with a column for each class of `rows`; -inf for a class that has no scores."""
+    places = codes_in(rows.classes, reading.classes)
+    present = np.unique(rows.truth[rows.counted])
+    if unscored := [rows.classes[code] for code in present if places[code] < 0]:
         raise Mistake(
             f"There are no scores for the class {listing(unscored, 10)}; they are for "
-            f"{listing(logits.columns, 10)}."
+            f"{listing(reading.classes, 10)}."
         )
-    scores = logits.to_numpy()
-    if not (keep.all() and np.array_equal(places, range(scores.shape[1]))):  # a copy may be large
-        scores = scores[np.ix_(keep, places)]
-        scores[:, places < 0] = -np.inf
-    return floored(np.ascontiguousarray(scores), floor_of(scores))
+    if rows.classes == reading.classes:
+        return reading.values
+    logits = reading.values.take(places, axis=1)
+    logits[:, places < 0] = -np.inf
+    return logits
+
+
+# Several labels a row.
+
+
+def _encode_several_labels(given: AuditInput, weight: ByRow, notes: list[str]) -> _Encoded:
+    """Code matrices of 0 and 1. A missing entry drops its row for that label only."""
+    y_pred, scores = given.y_pred, given.scores
+    if not all(is_matrix(each) for each in (y_pred, scores) if each is not None):
+        raise Mistake(
+            "The true labels are a matrix, which means several labels a row, so the predictions "
+            "and scores need a column for each label too. If the rows are one-hot, give the class."
+        )
+
+    def in_order_of(columns: Any, labels: Any) -> Any:
+        return label_matrix(labels, column_names(columns), np.shape(columns)[1])
+
+    names, truth = in_order_of(y_pred if scores is None else scores, given.y_true)
+    reading = predicted = None
+    if y_pred is not None:
+        places = codes_in(names, in_order_of(y_pred, given.y_true)[0])
+        predicted = in_order_of(y_pred, y_pred)[1][:, places]
+    if scores is not None:
+        against = {"truth": truth} if predicted is None else {"predicted": predicted}
+        read = read_scores(as_columns(scores, "scores"), given.kind, multilabel=True, **against)
+        notes += [*read.notes, f"The scores were read as {read.kind}."]
+        logits = np.array([as_logits(column[:, None], read.kind) for column in read.values.T])
+        predicted = logits.argmax(axis=2).T if predicted is None else predicted
+        predicted = np.where(np.isfinite(logits.max(axis=2)).T, predicted, -1)
+        reading = LabeledLogits(logits, names, read.kind)
+
+    absent = {"label": truth < 0, "prediction": predicted < 0}
+    lacking = absent["label"] | absent["prediction"]
+    if cells := lacking[~lacking.all(axis=1)].sum():
+        notes.append(Caution(f"Cells with no label or no prediction are left out: {cells:,}."))
+    if len(truth) >= 20 and (truth.sum(axis=1) == 1).all():
+        notes.append(
+            Caution(
+                "Every row has exactly one label, yet each label is audited alone. If they are "
+                "classes that exclude each other, give one column of classes."
+            )
+        )
+    missing = {name: int(mask.sum(axis=0).min()) for name, mask in absent.items()}
+    each = reading.values if reading else [None] * len(names)
+    return _Encoded(Predictions(names, truth, predicted, weight), reading, each, missing)
+
+
+# Protected groups.
+
+
+def columns_of(groups: Any) -> dict[str, Any]:
+    """The group columns by name, from one column, or a data frame or mapping of several."""
+    if isinstance(groups, pd.DataFrame | Mapping):
+        return {str(name): groups[name] for name in groups}
+    return {} if groups is None else {str(getattr(groups, "name", None) or "group"): groups}
+
+
+def _make_groupings(given: AuditInput, notes: list[str]) -> list[Grouping]:
+    """Group the rows by each column of groups, and by all of them crossed."""
+    columns, trained = columns_of(given.groups), columns_of(given.train_groups)
+    check_aligned(train_labels=given.train_labels, **{f"train {by}": trained[by] for by in trained})
+    if given.predicted_groups is not None and len(columns) != 1:
+        raise Mistake("predicted_groups needs the true groups too, as one column.")
+    if trained and len(trained) != len(columns):
+        raise Mistake(f"The training groups must have the same {len(columns)} columns as groups.")
+    if trained.keys() != columns.keys():  # then they go by position
+        trained = dict(zip(columns, trained.values(), strict=False))
+
+    found = []
+    for by, column in columns.items():
+        in_training = encode(by, trained[by]) if trained else None
+        grouping = Grouping(by if len(columns) > 1 else "group", encode(by, column), in_training)
+        if not grouping.actual.names:
+            raise Mistake(f"No row has a value of the group {by!r}. Name another column, or none.")
+        if given.predicted_groups is not None:
+            pair = encode_pair("groups", column, "predicted_groups", given.predicted_groups)
+            grouping = grouping._replace(actual=pair[0], predicted=pair[1])
+        elif _is_a_measurement(grouping):
+            grouping = _cut_into_quartiles(grouping)
+            notes.append(Caution(f"{by!r} looks like a measurement, so its groups are quartiles."))
+        found.append(grouping)
+    if len(found) > 1:
+        _, actual, training, binned, _ = zip(*found, strict=True)
+        crossed = _cross(actual), _cross(training) if trained else None
+        found.append(Grouping(" & ".join(columns), *crossed, any(binned)))
+    return found
+
+
+def _is_a_measurement(grouping: Grouping) -> bool:
+    names = grouping.actual.names
+    if len(names) <= _MANY_GROUPS or not all(isinstance(name, Real) for name in names):
+        return False
+    return grouping.is_sparse or not all(float(name).is_integer() for name in names)
+
+
+def _cut_into_quartiles(grouping: Grouping) -> Grouping:
+    """Replace numeric groups by the audited rows' quartiles, in the training rows too."""
+
+    def numbers(column: Coded) -> np.ndarray:
+        return np.array([*column.names, np.nan], float)[column.codes]
+
+    def cut(column: Coded) -> Coded:
+        values = numbers(column)
+        return Coded(np.where(np.isnan(values), -1, np.searchsorted(cuts, values)), names)
+
+    cuts = np.unique(np.nanquantile(numbers(grouping.actual), [0.25, 0.5, 0.75]))
+    ends = [f"{each:.6g}" for each in cuts]
+    ends = (
+        ends if len(set(ends)) == len(cuts) else cuts.tolist()
+    )  # times differ only in late digits
+    names = [f"up to {ends[0]}", *(f"{a} to {b}" for a, b in pairwise(ends)), f"over {ends[-1]}"]
+    training = grouping.in_training and cut(grouping.in_training)
+    return Grouping(grouping.by, cut(grouping.actual), training, is_binned=True)
+
+
+def _cross(columns: Sequence[Coded]) -> Coded:
+    categories = (pd.Categorical.from_codes(c.codes, pd.Index(c.names, object)) for c in columns)
+    return coded_groups(pd.DataFrame(dict(enumerate(categories))))

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fwba_jax._audit.intervals import LEVEL, Interval
-from fwba_jax.metrics import total_variation
+from fwba_jax.metrics._intervals import LEVEL, Interval, least_size
+from fwba_jax.metrics._table import total_variation
 
 Cause = Literal[
     "offset",
@@ -20,6 +20,8 @@ Cause = Literal[
     "swapped-labels",
     "unexplained",
 ]
+BROKEN = "swapped-labels", "no-skill"  # the causes that no fix for bias can mend
+_MOST_UNPREDICTED = 0.05
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,7 @@ class Fix:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Findings:
-    """Everything that an audit measured and concluded: the fields of an `Audit`.
-
-    A new field needs a plain default, so that older pickles still load.
-    """
+    """Everything that an audit measured and concluded: the fields of an `Audit`."""
 
     rows: int
     rows_left_out: int
@@ -148,14 +147,14 @@ class Findings:
     favored: Any
     effect: Literal["amplifies", "attenuates"] | None
     classes: list[Rates]
-    flags: Sequence[Flag] = ()
-    amplification: Sequence[Amplification] = ()
-    multilabel: bool = False
-    units: int | None = None
-    blind_spots: Sequence[BlindSpot] = ()
+    flags: list[Flag]
+    amplification: list[Amplification]
+    multilabel: bool
+    units: int | None
+    blind_spots: list[BlindSpot]
     no_verdict: str | None = None
 
-    groups: list[Rates] = field(default_factory=list)
+    groups: list[Rates]
     a_to_t: float | None = None
     a_to_t_interval: Interval | None = None
     t_to_a: float | None = None
@@ -179,7 +178,9 @@ class Findings:
     recall_of: Any = None
     target_prior: Sequence[float] | None = None
     recommendation: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    advice: Sequence[str] = ()  # its paragraphs, of which the first gives the reason
+    command: str | None = None
 
     @property
     def overall_flags(self) -> list[Flag]:
@@ -193,8 +194,7 @@ class Findings:
     @property
     def total_bias(self) -> float:
         """Total variation between predicted and true class shares; if multi-label, sum |bias|."""
-        biases = [rates.bias or 0 for rates in self.classes]
-        return float(total_variation(np.array(biases))) * (1 + self.multilabel)
+        return total_variation([r.bias or 0 for r in self.classes]).item() * (1 + self.multilabel)
 
     @property
     def groups_differ(self) -> bool:
@@ -202,9 +202,46 @@ class Findings:
         chances = [each.p_value for each in self.amplification if each.p_value is not None]
         return bool(self.flags) and any(p * len(chances) < LEVEL for p in chances)
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether so many rows lack a prediction that they could overturn the findings."""
+        seen = [least_size(flag.bias_interval) for flag in self.overall_flags]
+        limit = max([_MOST_UNPREDICTED, *seen])
+        return any(spot.by is None and spot.share > limit for spot in self.blind_spots)
+
+    @property
+    def neglected_classes(self) -> list[Rates]:
+        """The classes that are predicted never, or clearly far less often than they occur.
+
+        That means under a tenth as often; or for a class in under 10% of the rows, under half.
+        """
+
+        def is_neglected(prior: float, predicted: float, most_bias: float) -> bool:
+            is_seldom = predicted < prior * (0.5 if prior < 0.1 else 0.1)
+            return not predicted or (is_seldom and most_bias < 0 and bool(self.overall_flags))
+
+        return [
+            r
+            for r in self.classes
+            if r.prior and r.bias_interval
+            if is_neglected(r.prior, r.predicted_rate or 0, r.bias_interval[1])
+        ]
+
+    @property
+    def screened_classes(self) -> list[Rates]:
+        """The rare classes that are significantly over-predicted, as by a screening test."""
+        rare = 1 / 3 if self.is_binary or self.multilabel else 0.5 / len(self.classes)
+        over = {flag.label for flag in self.overall_flags if flag.bias > 0}
+        return [r for r in self.classes if r.label in over and r.prior and r.prior < rare]
+
     def toward_positive(self, flag: Flag) -> Flag:
         """Restate a bias toward the negative class as the opposite bias toward the positive one."""
         if not self.is_binary or flag.label == self.positive:
             return flag
         (low, high), shares = flag.bias_interval, (1 - flag.prior, 1 - flag.predicted_rate)
         return Flag(self.positive, flag.group, flag.by, *shares, -flag.bias, (-high, -low))
+
+
+def defined(value: Any) -> float | None:
+    """Return the value as a float, or None if it is NaN."""
+    return None if np.isnan(value) else float(value)

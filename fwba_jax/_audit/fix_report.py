@@ -17,10 +17,10 @@ from fwba_jax._audit.formatting import (
     shown,
     signed,
 )
-from fwba_jax._audit.intervals import paired_change
 from fwba_jax._correction.table.decisions import Outcome, Rows
 from fwba_jax._correction.table.run import Fixed
 from fwba_jax._inputs.names import listing
+from fwba_jax.metrics._intervals import paired_change
 
 _MOST_GROUPS = 200
 _LARGE_LOSS = 0.1  # of recall

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fwba_jax._audit.intervals import Interval
+from fwba_jax.metrics._intervals import Interval
 
 WIDTH, MOST_ROWS = 88, 25
 
@@ -45,7 +45,7 @@ def quoted(label: Any) -> str:
     return f'"{shown(label)}"'
 
 
-def names(labels: Sequence[Any], last: str, most: int = 3) -> str:
+def join_labels(labels: Sequence[Any], last: str, most: int = 3) -> str:
     """Join labels for a sentence, as in "a", "b" or "c"; those beyond `most` are only counted."""
     words = [quoted(label) for label in labels[:most]]
     words += [counted(len(labels) - most, "other")] * (len(labels) > most)

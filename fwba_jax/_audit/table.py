@@ -1,6 +1,7 @@
 """The audit of a file's columns, and its report in each form that `fwba audit` gives."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -9,21 +10,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from fwba_jax._audit import report
-from fwba_jax._audit.commands import shell_commands
-from fwba_jax._audit.data import AuditData, prepare
+from fwba_jax._audit.api import run_audit
+from fwba_jax._audit.data import AuditData, AuditInput, prepare
 from fwba_jax._audit.formatting import Section, quoted, section_text, shown, signed
-from fwba_jax._audit.gate import gate_failures
-from fwba_jax._audit.groups import groupings
-from fwba_jax._audit.intervals import Interval, paired_change, z_for
-from fwba_jax._audit.measure import measure
-from fwba_jax._audit.model_facts import ModelFacts
-from fwba_jax._audit.multilabel import audit_labels
-from fwba_jax._audit.pipeline import run_audit
-from fwba_jax._audit.report.verdict import headline
-from fwba_jax._audit.result import FORMAT, Audit
-from fwba_jax._audit.scores import logits_by_label
+from fwba_jax._audit.report import FORMAT, Audit
+from fwba_jax._audit.verdict import gate_failures, headline, measure
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._io.features import features
+from fwba_jax._io.files import to_csv
 from fwba_jax._io.inputs import Inputs
+from fwba_jax._io.table import column_name
+from fwba_jax.metrics._intervals import Interval, paired_change, z_for
+from fwba_jax.metrics._table import Predictions
 
 
 class Pair(NamedTuple):
@@ -80,59 +78,84 @@ class Report:
 
 def audit_table(inputs: Inputs, *, model: str, ignore: Sequence[str], coefficients: bool) -> Report:
     """Audit a file's predictions or scores. With neither, train `model` on its other columns."""
+    table, target = inputs.table, f"the column {inputs.target!r}"
+    given = AuditInput(
+        inputs.y,
+        None,
+        inputs.scores,
+        inputs.groups,
+        inputs.positive,
+        None,
+        inputs.weight,
+        inputs.train_labels,
+        inputs.train_groups,
+        inputs.units,
+        inputs.kind,
+        inputs.score_of,
+        (target, "the scores"),
+    )
     if not inputs.predictions and inputs.scores is None:
         from fwba_jax._audit.cross_validation import audit_by_training  # slow to import
 
-        audit, saved = audit_by_training(inputs, model, ignore, saves=coefficients)
-        return Report({"": audit}, coefficients=saved)
-    facts = ModelFacts(inputs.train_labels, inputs.train_groups, notes=inputs.table.notes)
-    first, logits = next(iter(inputs.predictions.values()), None), None
-    if isinstance(inputs.y, pd.DataFrame):
-        if inputs.scores is not None:
-            facts = replace(facts, commands=shell_commands(inputs.fix_command, inputs.typed_groups))
-        rows = inputs.groups, inputs.positive, inputs.weight, inputs.units
-        return Report({"": audit_labels(inputs.y, first, inputs.scores, inputs.kind, facts, *rows)})
-    if inputs.scores is not None:
-        logits, facts = _read_scores(inputs, inputs.scores, first, facts)
+        unused = [*ignore, *inputs.chosen["weights"], *inputs.chosen["unit"]]
+        skip = {inputs.target, *(column_name(name, list(table.columns)) for name in unused)}
+        encoded = features(
+            table, pd.notna(inputs.y), skip, inputs.asked.missing, inputs.asked.decimal
+        )
+        audit, saved = audit_by_training(
+            given, encoded, model, notes=table.notes, saves=coefficients
+        )
+        return Report({"": audit}, coefficients=None if saved is None else to_csv(saved))
 
-    audits, data, positive = dict[str, Audit](), dict[str, AuditData](), inputs.positive
+    audits, models = dict[str, Audit](), dict[str, Predictions]()
     for name, predicted in inputs.predictions.items() or [("the scores", None)]:
-        names = f"the column {inputs.target!r}", f"the column {name!r}"
-        data[name] = prepare(inputs.y, predicted, logits, inputs.weight, (), names, inputs.units)
-        audit = run_audit(data[name], facts, inputs.groups, positive)
-        audits[name], positive = _unless_readings_disagree(audit, inputs, name), audit.positive
+        given = replace(given, y_pred=predicted, names=(target, f"the column {name!r}"))
+        data = prepare(given)
+        commands = _fix_commands(inputs, data)
+        audit = run_audit(data, table.notes, commands)
+        audits[name], models[name] = (
+            _unless_readings_disagree(audit, given, inputs, name),
+            data.predictions,
+        )
+        given = replace(given, pos_label=audit.positive)
     if len(audits) == 1:
         return Report({"": audits[name]})
-    return Report(audits, _compare_in_pairs(data, positive))
+    return Report(audits, _compare_in_pairs(models, audit.positive))
 
 
-def _read_scores(
-    inputs: Inputs, scores: pd.DataFrame, predicted: Any, facts: ModelFacts
-) -> tuple[pd.DataFrame, ModelFacts]:
-    """Convert the model scores read from a file to logits, for an audit.
-
-    Also returns `facts`, with notes on how they were read and `fwba fix` commands to correct them.
-    """
-    read = logits_by_label(
-        scores, inputs.y, predicted, inputs.kind, inputs.positive, inputs.score_of
-    )
-    notes, words = [*facts.notes, *read.notes], inputs.fix_command
-    if read.is_lone and not read.is_top_label:
-        notes.append(f"{scores.columns[0]!r} was read as the score of {read.frame.columns[1]!r}.")
-    if predicted is not None and "--predictions" not in words and not inputs.kind:
+def _fix_commands(inputs: Inputs, data: AuditData) -> dict[str, str]:
+    """Write the `fwba fix` line of each fix of the scores, and note how a lone score was read."""
+    read, words = data.reading, inputs.fix_command
+    if read is None or inputs.scores is None:
+        return {}
+    if read.lone_class is not None and not read.is_top_label:
+        data.notes.append(
+            f"{inputs.scores.columns[0]!r} was read as the score of {read.lone_class!r}."
+        )
+    if inputs.predictions and "--predictions" not in words and not inputs.kind:
         words = [*words, "--kind", read.kind]  # the predictions may be what showed it
-    commands = shell_commands(words, inputs.typed_groups)
-    return read.frame, replace(facts, notes=notes, commands=commands)
+    out = "fixed-again.csv" if words[2].endswith("fixed.csv") else "fixed.csv"
+    extra = {"match-prior": [], "match-groups": ["--group", *inputs.typed_groups]}
+    return {name: shlex.join([*words, *more, "--out", out]) for name, more in extra.items()}
 
 
-def _unless_readings_disagree(audit: Audit, inputs: Inputs, name: str) -> Audit:
+def _unless_readings_disagree(audit: Audit, given: AuditInput, inputs: Inputs, name: str) -> Audit:
     """Withhold an audit's verdict if it depends on whether a value such as NA is a real label."""
     other = inputs.other_reading
     if other is None or name not in other.predictions:
         return audit
     try:
-        data = prepare(other.y, other.predictions[name], None, inputs.weight, units=inputs.units)
-        theirs = measure(data, groupings(inputs.groups, None, None)[0], None)
+        theirs = measure(
+            prepare(
+                replace(
+                    given,
+                    y_true=other.y,
+                    y_pred=other.predictions[name],
+                    scores=None,
+                    pos_label=None,
+                )
+            )
+        )
     except Mistake:  # then there is only one way to read the file
         return audit
     also = {(flag.label, flag.group, flag.bias > 0) for flag in theirs.flags}
@@ -153,21 +176,20 @@ def _unless_readings_disagree(audit: Audit, inputs: Inputs, name: str) -> Audit:
         f"It depends on what {quoted(marker)} means. If it marks a missing value, {said[0]} If it "
         f"is a label, {said[1]} Say which, with --missing {marker} or with --missing ''."
     )
-    undecided = dict.fromkeys(("significant", "cause", "evidence", "recommendation"))
-    return replace(audit, no_verdict=reason, flags=(), fixes=[], **undecided)  # type: ignore[arg-type]
+    return audit.without_verdict(reason)
 
 
-def _compare_in_pairs(models: Mapping[str, AuditData], positive: Any) -> list[Pair]:
+def _compare_in_pairs(models: Mapping[str, Predictions], positive: Any) -> list[Pair]:
     """Compare each pair of models in bias and accuracy, with Bonferroni-corrected intervals."""
     couples, found = list(combinations(models, 2)), []
     for names in couples:
         second, first = both = [models[name] for name in names[::-1]]
-        shared, z = first.keep & second.keep, z_for(len(couples))
+        shared, z = first.counted & second.counted, z_for(len(couples))
         if not shared.any():
             raise Mistake(f"No row has a prediction in both {names[0]!r} and {names[1]!r}.")
-        right = [(m.predicted == m.truth)[shared[m.keep]] for m in both]
-        said = [(m.predicted == m.classes.index(positive))[shared[m.keep]] for m in both]
-        weight, units = first.weight[shared[first.keep]], first.units_of(shared[first.keep])
+        right = [m.correct[shared] for m in both]
+        said = [(m.predicted == m.classes.index(positive))[shared] for m in both]
+        weight, units = first.weight[shared], None if first.units is None else first.units[shared]
         bias, accuracy = (paired_change(new, old, weight, units, z) for new, old in (said, right))
         found.append(Pair(*names, len(weight), positive, *bias, *accuracy))
     return found

@@ -1,13 +1,15 @@
 """Look inside a user's model, and train it again: to fix it, and to see what made it biased."""
 
-from collections.abc import Callable, Iterable, Mapping
+import threading
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -17,13 +19,14 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from fwba_jax._audit.model_facts import Linear, Retrained
-from fwba_jax._audit.quiet import without_warnings
+from fwba_jax._audit.causes import ModelFacts, Retrained
+from fwba_jax._audit.data import LabeledLogits
+from fwba_jax._audit.evidence import Linear
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.scores import Kind
 from fwba_jax._model import LinearModel, in_column_order
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
-from fwba_jax.estimators._linear import linear_parts
-from fwba_jax.estimators._recentered import fit_recentered
+from fwba_jax.estimators._linear import fit_recentered, linear_parts
 from fwba_jax.estimators._scores import is_linear, raw_scores, score_method
 
 # Settings that weigh the classes, in scikit-learn, XGBoost, LightGBM and CatBoost, and their
@@ -33,6 +36,7 @@ _WEIGHTINGS = {
     **dict.fromkeys(("class_weights", "auto_class_weights")),
     **{"fit_prior": True, "scale_pos_weight": 1, "is_unbalance": False},
 }
+_KINDS: dict[str, Kind] = {"predict_proba": "probabilities", "decision_function": "logits"}
 _CONVERGED = (
     LogisticRegression | RidgeClassifier | RidgeClassifierCV | LinearDiscriminantAnalysis | SVC
 )
@@ -66,19 +70,29 @@ class UnwrappedModel:
             X = step.transform(X)
         return X
 
-    def scoring_method(self, features: Any) -> str | None:
-        """The name of the classifier's method that gives a score for each class, if it has one."""
+    def score(self, features: Any) -> tuple[LabeledLogits | None, str]:
+        """The classifier's logits, if it has one for each class, and the Python that gives them."""
+        model = self.classifier
         try:
-            return score_method(self.classifier, features) if self.classes else None
+            method = score_method(model, features) if self.classes else None
         except Mistake:  # its predictions may only have overruled its probabilities
-            return "predict_proba" if hasattr(self.classifier, "predict_proba") else None
+            method = "predict_proba" if hasattr(model, "predict_proba") else None
+        if not method or (logits := raw_scores(model, features, method)).shape[1] != len(
+            self.classes
+        ):
+            return None, ""
+        call = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
+        return LabeledLogits(logits, self.classes, _KINDS.get(method, "logits")), call
 
-    def logits(self, features: Any, method: str | None) -> pd.DataFrame | None:
-        """Score `features` by the classifier's `method`, a column per class; None if it cannot."""
-        scores = None if method is None else raw_scores(self.classifier, features, method)
-        if scores is None or scores.shape[1] != len(self.classes):
-            return None
-        return pd.DataFrame(scores, columns=pd.Index(self.classes, dtype=object))
+    def facts(self, X: Any, features: Any) -> ModelFacts:
+        """Gather what the classifier shows of itself and its training, without training it."""
+        counts = getattr(self.classifier, "class_count_", ())  # naive Bayes keeps them
+        return ModelFacts(
+            self.linear(X, features),
+            weighting=self._weighting(),
+            train_counts=dict(zip(self.classes, counts, strict=False)),
+            has_probabilities=hasattr(self.classifier, "predict_proba"),
+        )
 
     def linear(self, X: Any, features: Any) -> Linear | None:
         """Return the classifier's weights, intercepts and input `features`; None if not linear."""
@@ -98,21 +112,6 @@ class UnwrappedModel:
         rows = sparse.csr_array(features) if is_sparse else np.asarray(features, float)
         return Linear(coef, intercept, self.classes, rows, self._feature_names(X, coef), free)
 
-    def weighting(self) -> tuple[str, Any] | None:
-        """The name and value of a setting by which the classifier weighs its classes, if any."""
-        for name, value in self._weightings().items():
-            if isinstance(value, Real) and not isinstance(value, bool):
-                odds = value / (1 - value) if name == "target_prior" else value
-                return name, {self.classes[-1]: odds}
-            is_list = name.endswith("class_weights") and np.ndim(value) == 1
-            return name, dict(zip(self.classes, value, strict=False)) if is_list else value
-        return None
-
-    def train_counts(self) -> dict[Any, float] | None:
-        """The number of training rows of each class, if the model kept it, as naive Bayes does."""
-        counts = getattr(self.classifier, "class_count_", None)
-        return None if counts is None else dict(zip(self.classes, counts.tolist(), strict=True))
-
     def fixes(self, aim: Mapping[Any, float] | None = None) -> dict[str, Any]:
         """Build unfitted bias mitigations of the classifier, by name; `aim` is a target prior."""
         fixes: dict[str, Any] = {}
@@ -127,43 +126,47 @@ class UnwrappedModel:
 
     def retrain(
         self,
-        train: tuple[Any, Any],
+        train: Sequence[Any],
         features: Any,
-        biased: bool,
+        is_biased: bool,
         aim: Mapping[Any, float] | None,
         units: Any = None,
     ) -> Retrained:
-        """Fit each bias mitigation and diagnostic variant to `train`, and predict from `features`.
-
-        The variants (unchanged, centered, without class weights) are fitted only if `biased`.
-        """
+        """Fit each fix to `train`, and if biased each probe of a cause; predict `features`."""
         model = self.classifier
         if not isinstance(model, BaseEstimator) or not self.classes:
             return Retrained(notes=["It was not trained again, which needs a scikit-learn model."])
-        if not (biased or is_linear(model)):  # others may take long to train
+        if not (is_biased or is_linear(model)):  # others may take long to train
             return Retrained()
-        X, y, notes = self.features(train[0]), np.ravel(train[1]), []
-        probes: dict[str, Callable[[Any, Any], Any]] = {}
-        if biased and (weighted := self._weightings()):
+        fits = {name: partial(fit_fix, fix, units=units) for name, fix in self.fixes(aim).items()}
+        if is_biased and (weighted := self._weightings()):
             neutral = {name: _WEIGHTINGS[name.rpartition("__")[2]] for name in weighted}
-            probes["unweighted"] = self._unfitted().set_params(**neutral).fit
-        if biased and not isinstance(model, DebiasedClassifier):
-            probes["refit"] = self._unfitted().fit
-        if "refit" in probes and is_linear(model):
-            probes["centered"] = partial(fit_recentered, self._unfitted(), weight=None, even=False)
+            fits["unweighted"] = self._unfitted().set_params(**neutral).fit
+        if is_biased and not isinstance(model, DebiasedClassifier):
+            fits["refit"] = self._unfitted().fit
+            if is_linear(model):
+                fits["centered"] = partial(
+                    fit_recentered, self._unfitted(), weight=None, even=False
+                )
 
-        def predictions(fits: Mapping[str, Callable[[Any, Any], Any]]) -> dict[str, Any]:
-            found = {}
-            for name, fit in fits.items():
-                try:
-                    found[name] = fit(X, y).predict(features)
-                except ValueError as error:  # the measurements stand without it
-                    notes.append(f"{name} could not be tried: {error}")
-            return found
+        X, y, predictions, notes = self.features(train[0]), np.ravel(train[1]), {}, []
+        for name, fit in fits.items():
+            try:
+                with without_warnings():
+                    predictions[name] = fit(X, y).predict(features)
+            except ValueError as error:  # the measurements stand without it
+                notes.append(f"{name} could not be tried: {error}")
+        return Retrained(predictions, notes)
 
-        with without_warnings():  # each fit would repeat those of the user's own
-            fixes = predictions({k: fit_with_units(v, units) for k, v in self.fixes(aim).items()})
-            return Retrained(fixes, predictions(probes), notes)
+    def _weighting(self) -> tuple[str, Any] | None:
+        """The name and value of a setting by which the classifier weighs its classes, if any."""
+        for name, value in self._weightings().items():
+            if isinstance(value, Real) and not isinstance(value, bool):
+                odds = value / (1 - value) if name == "target_prior" else value
+                return name, {self.classes[-1]: odds}
+            is_list = name.endswith("class_weights") and np.ndim(value) == 1
+            return name, dict(zip(self.classes, value, strict=False)) if is_list else value
+        return None
 
     def _weightings(self) -> dict[str, Any]:
         model = self.classifier
@@ -197,9 +200,31 @@ class UnwrappedModel:
         return [f"x{j}" for j in range(len(coef.T))] if names is None else list(map(str, names))
 
 
-def fit_with_units(fix: Any, units: Any) -> Callable[[Any, Any], Any]:
-    """Return the estimator's `fit`, set to keep each cluster of rows (`units`) within one fold."""
-    return partial(fix.fit, groups=units) if isinstance(fix, DebiasedClassifier) else fix.fit
+def score_labels(model: Any, X: Any) -> tuple[Any, Kind | None, str]:
+    """Score several labels a row. Returns the scores, their kind, and the Python for them."""
+    for method, kind in _KINDS.items():
+        if hasattr(model, method):
+            scores, call = getattr(model, method)(X), f"model.{method}(X)"
+            if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
+                scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
+                call = f"np.column_stack([p[:, -1] for p in {call}])"
+            return scores, kind, call
+    return None, None, ""
+
+
+def fit_fix(fix: Any, X: Any, y: Any, units: Any) -> Any:
+    """Fit one of the fixes, keeping each of the `units` within one fold if it has folds."""
+    return fix.fit(X, y, groups=units) if isinstance(fix, DebiasedClassifier) else fix.fit(X, y)
+
+
+def without_warnings() -> AbstractContextManager[Any]:
+    """Ignore warnings, since each of twenty refits would repeat those of the user's own fit.
+
+    Only the main thread does so. Python's filters are global, and two threads that each set and
+    restored them could leave every later warning ignored.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    return warnings.catch_warnings(action="ignore") if is_main else nullcontext()
 
 
 def _transformers(steps: Iterable[tuple[str, Any]]) -> list[Any]:

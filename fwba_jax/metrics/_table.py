@@ -89,6 +89,8 @@ class Tally(NamedTuple):
             independent and equally weighted rows. Tests and intervals rest on these.
     """
 
+    groups: list[Any]
+    classes: list[Any]
     multilabel: bool
     errors: Float[np.ndarray, "3 groups classes"]
     rows: Margin
@@ -98,6 +100,10 @@ class Tally(NamedTuple):
     correct: Margin
     unseen: Margin
     all_unseen: Margin
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes) == 2 and not self.multilabel
 
     @property
     def share(self) -> Margin:
@@ -207,7 +213,7 @@ class Predictions:
         groups = groups or Coded(np.zeros(len(self.weight), int), [None])
         parts = np.array([problem._count(groups) for problem in self.split()])
         arrays = parts[..., 1].transpose(1, 2, 0) if self.multilabel else parts[0]
-        return Tally(self.multilabel, arrays[:3], *arrays[3:])
+        return Tally(groups.names, self.classes, self.multilabel, arrays[:3], *arrays[3:])
 
     def _count(self, groups: Coded) -> list[Margin]:
         """Count the arrays of a `Tally`, in their order, for a problem of one class a row."""

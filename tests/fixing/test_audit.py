@@ -16,11 +16,10 @@ from sklearn.tree import DecisionTreeClassifier
 import theory
 from fwba_jax import audit, audit_predictions, fit
 from fwba_jax._audit.cross_validation import MODELS
-from fwba_jax._audit.data import prepare
-from fwba_jax._audit.groups import groupings
-from fwba_jax._audit.intervals import difference_interval, p_value
-from fwba_jax._audit.tally import Tally, significant_biases
+from fwba_jax._audit.data import AuditInput, prepare
+from fwba_jax._audit.verdict import measure
 from fwba_jax.metrics import directional_bias_amplification
+from fwba_jax.metrics._intervals import p_value, paired_difference
 from tests.fixing.normal_rows import draw
 from tests.helpers import PenalizedIntercept
 
@@ -38,7 +37,7 @@ def test_the_interval_covers_the_true_bias(gain, loss):
     draws = np.random.default_rng(0).multinomial(500, [gain, loss, 1 - gain - loss], 2000)
     covered = 0
     for (gained, lost, _), times in zip(*np.unique(draws, axis=0, return_counts=True), strict=True):
-        low, high = difference_interval(int(gained), int(lost), 500)
+        _, (low, high) = paired_difference(int(gained), int(lost), 500)
         covered += times * (low <= gain - loss <= high)
         assert (p_value(gained, lost) < 0.05) == (low > 0 or high < 0)
     assert 0.93 <= covered / 2000 <= 0.97
@@ -47,7 +46,7 @@ def test_the_interval_covers_the_true_bias(gain, loss):
 def test_the_audit_reports_that_interval():
     result = audit_predictions([0] * 300 + [1] * 200, [1] * 60 + [0] * 255 + [1] * 185)
     assert result.bias == 0.09
-    assert result.bias_interval == pytest.approx(difference_interval(60, 15, 500))
+    assert result.bias_interval == pytest.approx(paired_difference(60, 15, 500)[1])
     assert (result.favored, result.effect, result.accuracy) == (1, "attenuates", 0.85)
 
 
@@ -246,12 +245,10 @@ def test_chance_alone_is_flagged_one_time_in_twenty_at_most(classes, groups):
     rng, flagged = np.random.default_rng(0), 0
     for _ in range(600):
         y, other = rng.integers(classes, size=(2, 900))
-        data = prepare(
-            y, np.where(rng.random(900) < 0.4, other, y), sample_weight=rng.lognormal(size=900)
-        )
-        found = groupings(rng.integers(groups, size=900) if groups > 1 else None, None, None)[0]
-        tallies = [(each, Tally.from_rows(data, each.actual)) for each in found]
-        flagged += bool(significant_biases(data.classes, Tally.from_rows(data), tallies)[1])
+        predicted, weight = np.where(rng.random(900) < 0.4, other, y), rng.lognormal(size=900)
+        group = rng.integers(groups, size=900) if groups > 1 else None
+        data = prepare(AuditInput(y, predicted, groups=group, sample_weight=weight))
+        flagged += measure(data).significant
     assert (0.03 if groups == 1 else 0.002) < flagged / 600 < 0.07
 
 

@@ -1,0 +1,346 @@
+"""Decide which fix to recommend and why, and say what it would do and what it assumes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from fwba_jax._audit.findings import Findings, Fix, Flag, Outcome, Rates
+from fwba_jax._audit.fixes import TriedFix, effective, halves_bias, keeps_accuracy
+from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown
+from fwba_jax.metrics._intervals import ONE_POINT, Z95, least_size
+
+_NOTABLE_RECALL = 0.05  # a change in recall that is put to the user
+_LARGE_RATIO = 0.2  # a bias of this part of a class's own share matters, however few points it is
+_ROWS_FOR_RECALL = 100  # in a smaller group, a fall in recall is mostly chance
+_DELIBERATE = {"class-weight": "class weights or resampling", "threshold": "a moved threshold"}
+_USAGE = {
+    "debiased": "in Python, DebiasedClassifier",
+    "experts": "in Python, ExpertClassifier",
+    "parity": "in Python, FeatureParityClassifier",
+    "match-prior": "the command fwba fix, or in Python, Correction",
+    "match-groups": "the command fwba fix --group, or in Python, Correction",
+}
+_BALANCED = "The classes here are equal in number, as in a test set that was balanced on purpose."
+_IF_MEANT = "if missing a case costs more than a false alarm"
+
+
+class Recommendation(NamedTuple):
+    """What to do, and why.
+
+    Attributes:
+        action: A fix's name; "none" to change nothing; or None if the rows cannot decide, or the
+            choice is the user's.
+        reason: One sentence, which opens the advice.
+        fix: The fix to describe: the recommended one, or one that the user may still want.
+    """
+
+    action: str | None
+    reason: str
+    fix: Fix | None = None
+
+
+def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
+    """Add to an audit its recommendation, the advice in words, and the command that it names."""
+    action, opening, fix = recommend(audit, trials)
+    details = []
+    if fix:
+        lead = (
+            "It"
+            if fix.mitigation == action
+            else f"If the predicted shares matter to you, {_name(audit, fix)}"
+        )
+        opening += f" {lead} {_describe_effect(audit, fix)}."
+        details = [_describe_effect_on_groups(audit, fix), _describe_assumption(audit, fix)]
+    elif audit.groups_differ:
+        details = ["The groups' biases differ: see their table."]
+    elif action == "none" and _looks_balanced(audit):
+        details = [f"{_BALANCED} At other shares the model may be biased."]
+    details += [
+        f"{percent(spot.share)} of the rows have no usable prediction, so the bias over all rows "
+        f"could be as much as {points(spot.bias)}."
+        for spot in audit.blind_spots
+        if spot.by is None and spot.share > ONE_POINT
+    ]
+    advice = [opening, *filter(None, details)]
+    return replace(
+        audit, recommendation=action, advice=advice, command=fix.command if fix else None
+    )
+
+
+def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation:
+    """Choose what to do about an audit's findings. Each way out gives its own reason."""
+    if audit.cause == "swapped-labels":
+        reason = f"Check how the labels are coded before anything else. {shown(audit.evidence)}"
+        return Recommendation(None, reason)
+    if audit.cause == "no-skill":
+        return Recommendation(
+            None,
+            "No fix for bias will help, so check that the rows and their labels line up, and that "
+            "the features carry any signal.",
+        )
+    if audit.is_blind:
+        return Recommendation(
+            None, "Get the missing predictions first, or find out why they are missing."
+        )
+
+    # Whether there is a bias that one correction for all rows cannot remove.
+    is_in_groups = bool(audit.flags) and (audit.groups_differ or not audit.overall_flags)
+    option = _choose_optional_fix(audit, is_in_groups)
+
+    def leave_to_user(reason: str) -> Recommendation:
+        lacks_scores = not audit.fixes and audit.threshold_bias is None
+        hint = " Audit the model's scores too, to see what a fix would do." * lacks_scores
+        return Recommendation(None, reason + hint, option)
+
+    def use(fix: Fix) -> Recommendation:
+        in_doubt = _looks_balanced(audit) or audit.cause == "prior-shift"
+        verb = "If the classes are as common in use as here, use" if in_doubt else "Use"
+        return Recommendation(fix.mitigation, f"{verb} the fix {_name(audit, fix)}.", fix)
+
+    if setting := _DELIBERATE.get(str(audit.cause)):
+        return leave_to_user(
+            f"The bias is what {setting} would cause, and you may want it {_IF_MEANT}."
+        )
+
+    is_slight = all(map(_may_be_slight, audit.overall_flags))
+    common = next((t for t in effective(trials) if _is_worthwhile(audit, t.fix, is_slight)), None)
+    groups_stay_biased = common.has_biased_groups if common else is_in_groups
+    own = trials.get("match-groups")
+    if groups_stay_biased and own and halves_bias(trials["none"].by_group, own.by_group):
+        as_accurate = not common or own.fix.accuracy > common.fix.accuracy - ONE_POINT
+        if as_accurate and _is_harmless(audit, own.fix):
+            return use(own.fix)
+    if common:
+        if groups_stay_biased and (common.fix.group_bias or 0) > (audit.fixes[0].group_bias or 0):
+            return leave_to_user("One fix for all rows would add to the bias within the groups.")
+        return use(common.fix)
+
+    neglected = audit.neglected_classes
+    if not (groups_stay_biased or neglected):
+        if audit.cause == "prior" and (is_slight or not _may_gain(audit)):
+            reason = "No fix is needed for accuracy: such a bias makes these scores most accurate."
+            return Recommendation("none", reason, option)
+        if is_slight:
+            return Recommendation("none", _describe_largest_possible_bias(audit))
+    if not audit.flags:
+        reason = (
+            "Audit more rows before relying on it: these are too few to show whether that is luck."
+        )
+        return Recommendation(None, reason)
+    if not audit.overall_flags:
+        return leave_to_user(
+            "Look into how the model treats these groups: their biases cancel or are diluted over "
+            "all rows, so moving one threshold cannot remove them."
+        )
+    at_risk = [rates for fix in audit.fixes for rates, _ in _lost_recall(audit, fix)]
+    if rare := at_risk if audit.fixes else audit.screened_classes:
+        which = join_labels(list(dict.fromkeys(rates.label for rates in rare)), "or")
+        return leave_to_user(
+            f"A model may be meant to over-predict {which}, {_IF_MEANT}, so the choice is yours: a "
+            "fix gives fewer false alarms, and misses more cases."
+        )
+    if neglected and (audit.is_binary or not audit.fixes):
+        worst = min(neglected, key=lambda rates: rates.recall or 0)
+        found = f"only {percent(worst.recall)}" if worst.recall else "none"
+        rows = f"the {counted(worst.rows, 'row')} of {quoted(worst.label)}"
+        return leave_to_user(f"It finds {found} of {rows}, which its accuracy does not show.")
+    if not audit.fixes:
+        return leave_to_user("Predicted labels alone cannot show whether to fix it.")
+    if audit.multilabel:
+        return leave_to_user("No fix removes the bias and keeps the labels' mean recall and F1.")
+    if audit.cause == "prior":
+        return leave_to_user(
+            "Such a bias comes with unequal classes, and no fix clearly gains accuracy."
+        )
+    scope = " in every group" if audit.fixes[0].groups else ""
+    return leave_to_user(
+        f"Each fix either leaves much of the bias{scope}, or risks a point of accuracy."
+    )
+
+
+def _may_be_slight(flag: Flag) -> bool:
+    """Whether a bias's interval allows one that is under a point, and small beside its class."""
+    rarer = min(flag.prior, 1 - flag.prior)
+    return least_size(flag.bias_interval) <= min(ONE_POINT, _LARGE_RATIO * rarer)
+
+
+def _may_gain(audit: Findings) -> bool:
+    """Whether a fix that lowers the bias might gain two points of accuracy.
+
+    With several labels a row, accuracy is not the goal, so a fix always might gain.
+    """
+    lowering = [fix for fix in audit.fixes if fix.total_variation < audit.fixes[0].total_variation]
+    return audit.multilabel or any(f.accuracy_change_interval[1] >= 2 * ONE_POINT for f in lowering)
+
+
+def _is_worthwhile(audit: Findings, fix: Fix, bias_is_slight: bool) -> bool:
+    """Whether a fix is worth recommending: it does no harm, and gains accuracy where it must.
+
+    It must clearly gain if the bias is slight, or is one that an accurate classifier would have.
+    """
+    if audit.is_binary and fix.accuracy_change <= 0 and (rare := audit.neglected_classes):
+        # Beside so rare a class any fix keeps the accuracy, so this one must find more of it.
+        after = next(each for each in fix.classes if each.label == rare[0].label)
+        if _fall_in_recall(rare[0], after) > -_NOTABLE_RECALL:
+            return False
+    must_gain = bias_is_slight or (audit.cause == "prior" and not audit.multilabel)
+    least = 0 if audit.cause == "offset" else ONE_POINT / 2
+    return _is_harmless(audit, fix) and (not must_gain or fix.accuracy_change_interval[0] > least)
+
+
+def _is_harmless(audit: Findings, fix: Fix) -> bool:
+    """Whether a fix keeps the accuracy, and the recall of any rare, over-predicted class."""
+    none = audit.fixes[0]
+    if audit.multilabel:  # most entries are 0, so accuracy rewards predicting nothing
+        keeps_f1 = (fix.f1 or 0) > (none.f1 or 0) - ONE_POINT
+        return keeps_f1 and _fall_in_recall(none, fix) < _NOTABLE_RECALL
+    # An intercept that fails to cancel the features is a fault of training, not anybody's choice.
+    return keeps_accuracy(fix) and (audit.cause == "offset" or not _lost_recall(audit, fix))
+
+
+def _fall_in_recall(before: Rates | Outcome | Fix, after: Outcome | Fix) -> float:
+    return (before.recall or 0) - (after.recall or 0)
+
+
+def _lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
+    """The rare, over-predicted classes that lose much recall, before and after; the worst first."""
+    after = {outcome.label: outcome for outcome in fix.classes}
+    pairs = [(rates, after[rates.label]) for rates in audit.screened_classes]
+    pairs.sort(key=lambda pair: -_fall_in_recall(*pair))
+    return [pair for pair in pairs if _fall_in_recall(*pair) >= _NOTABLE_RECALL]
+
+
+def _choose_optional_fix(audit: Findings, is_in_groups: bool) -> Fix | None:
+    """Pick a fix that clearly lowers the bias, to describe where none is recommended."""
+    fixes = {fix.mitigation: fix for fix in audit.fixes}
+    if (own := fixes.pop("match-groups", None)) and is_in_groups:
+        return own if (own.group_bias or 0) < 0.7 * (fixes["none"].group_bias or 0) else None
+    useful = [f for f in fixes.values() if f.total_variation < 0.7 * fixes["none"].total_variation]
+    return next((f for f in useful if f.mitigation == "debiased"), useful[-1] if useful else None)
+
+
+def _looks_balanced(audit: Findings) -> bool:
+    """Whether the classes are more exactly equal than a random sample would make them."""
+    rows, priors = [r.rows for r in audit.classes], [r.prior or 0 for r in audit.classes]
+    is_even = max(rows) - min(rows) <= 1 and max(priors) < 1.1 * min(priors)
+    return is_even and audit.rows >= 40 and not audit.multilabel
+
+
+# The advice in words.
+
+
+def _describe_largest_possible_bias(audit: Findings) -> str:
+    """Advise leaving the model as it is, and say how large a bias the audit cannot rule out."""
+    intervals = [rates.bias_interval or () for rates in audit.classes]
+    intervals += [spot.bias_interval for spot in audit.blind_spots if spot.by is None]
+    largest = max(abs(end) for interval in intervals for end in interval)
+    if audit.units:  # so many units cannot rule out a rare kind whose rows are all wrong
+        largest = max(largest, Z95**2 / (audit.units + Z95**2))
+    more = f"More {'units' if audit.units else 'rows'} would narrow that."
+    if largest > ONE_POINT:
+        span = f"under one point, or as much as {100 * largest:.1f}"
+        return f"Change nothing for now: the bias may be {span}. {more}"
+    rarest = min(audit.classes, key=lambda rates: rates.prior or 1)
+    low, high = (1 + end / (rarest.prior or 1) for end in rarest.bias_interval or ())
+    if max(1 - low, high - 1) > _LARGE_RATIO:
+        return (
+            f"Change nothing for now: any bias is under one point, but {quoted(rarest.label)} is "
+            f"rare, and may be predicted {max(low, 0):.1f} to {high:.1f} times as often as it "
+            f"occurs. {more}"
+        )
+    return f"Change nothing: any bias {'over all rows ' * bool(audit.groups)}is under one point."
+
+
+def _name(audit: Findings, fix: Fix) -> str:
+    """Name a fix, and say how to apply it unless it comes with a command."""
+    how, aim = _USAGE[fix.mitigation], audit.target_prior
+    if fix.mitigation == "debiased" and aim:
+        many = " with the shares of these rows as target_prior"
+        how += f" with target_prior={aim[1]:.3g}" if len(aim) == 2 else many
+    return fix.mitigation if fix.command else f"{fix.mitigation} ({how})"
+
+
+def _describe_effect(audit: Findings, fix: Fix) -> str:
+    """Say how a fix changes the bias, the accuracy, and any recall that moves notably."""
+    none = audit.fixes[0]
+    what = "bias" if audit.is_binary else "total bias"
+    before, after = none.total_variation, fix.total_variation
+    if fix.mitigation == "match-groups":
+        what, before, after = "groups' mean bias", none.group_bias or 0, fix.group_bias or 0
+    text = f"takes the {what} from {points(before)} to {100 * after:.1f}"
+    if fix.chance_bias and fix.chance_bias > max(1.5 * after, ONE_POINT / 2):
+        text += f" (on new rows, expect about {100 * fix.chance_bias:.1f})"
+    if audit.multilabel:
+        text += f", and the labels' mean F1 from {percent(none.f1)} to {percent(fix.f1)}"
+    else:
+        text += f", and accuracy from {percent(none.accuracy)} to {percent(fix.accuracy)}"
+
+    lost = {was.label: (was, now) for was, now in _lost_recall(audit, fix)[:1]}
+    for label, (was, now) in ({audit.recall_of: (none, fix)} | lost).items():
+        if abs(_fall_in_recall(was, now)) >= _NOTABLE_RECALL:
+            whose = "mean recall" if label is None else f"recall of {quoted(label)}"
+            text += f"; the {whose} {_describe_recall(was, now)}"
+    return text
+
+
+def _describe_recall(before: Rates | Outcome | Fix, after: Outcome | Fix) -> str:
+    way = "falls" if _fall_in_recall(before, after) > 0 else "rises"
+    return f"{way} from {percent(before.recall)} to {percent(after.recall)}"
+
+
+def _describe_effect_on_groups(audit: Findings, fix: Fix) -> str:
+    """Give the caveats of the fix for each group, or say what another does to the groups."""
+    none = audit.fixes[0]
+    if fix.mitigation != "match-groups":
+        text = "The groups' biases differ, which this fix does not aim at."
+        if fix.group_bias is not None:
+            before, after = points(none.group_bias or 0), f"{100 * fix.group_bias:.1f}"
+            text += f" It takes their mean bias from {before} to {after}."
+        return text if audit.groups_differ else ""
+    text = (
+        "This fix predicts each group at its own rates, though a small group keeps part of its "
+        "bias. It removes what the model adds, and keeps the data's own gaps between groups, so it "
+        "is not demographic parity. Deciding by a protected attribute may be unlawful in some "
+        "uses, such as credit and hiring: check before you use it."
+    )
+    large = {rates.label for rates in audit.groups if rates.rows >= _ROWS_FOR_RECALL}
+    pairs = [pair for pair in zip(none.groups, fix.groups, strict=True) if pair[0].label in large]
+    worst = max(pairs, key=lambda pair: _fall_in_recall(*pair), default=None)
+    if worst and _fall_in_recall(*worst) >= _NOTABLE_RECALL:
+        return f"Among {quoted(worst[0].label)}, recall {_describe_recall(*worst)}. {text}"
+    return text
+
+
+def _describe_assumption(audit: Findings, fix: Fix) -> str:
+    """Say which class shares a fix assumes, when they would be wrong, and how to give others."""
+    of_scores = fix.mitigation.startswith("match-")
+    option = "--prior (prior= in Python)" if of_scores else "DebiasedClassifier's target_prior"
+    if not (of_scores or (fix.mitigation == "debiased" and audit.target_prior)):
+        return f"The fix assumes the classes' shares in training. Give others as {option}."
+    absent = [rates.label for rates in audit.classes if not rates.rows]
+    if of_scores and absent and not audit.multilabel:
+        return (
+            "The fix needs rows of every class, and there are none of "
+            f"{join_labels(absent, 'or')}. Add some first; or if a class never occurs, leave out "
+            "its scores."
+        )
+    shares = f"each {'label' if audit.multilabel else 'class'} will be as common as it is here"
+    if audit.is_binary:
+        shares = (
+            f"{quoted(audit.positive)} will be {percent(audit.prior)} of the cases, as it is here"
+        )
+        shares += _describe_break_even(audit, fix)
+    return (
+        f"The fix assumes that {shares}. {f'{_BALANCED} ' * _looks_balanced(audit)}If these rows "
+        f"were enriched or sampled by class, give the real shares as {option}, or audit again with "
+        "weights that restore them."
+    )
+
+
+def _describe_break_even(audit: Findings, fix: Fix) -> str:
+    """Say at what share of the positive class, of two, a fix would start to lose accuracy."""
+    falls = list(map(_fall_in_recall, audit.classes, fix.classes))
+    own, other = falls if audit.classes[0].label == audit.positive else falls[::-1]
+    if fix.accuracy_change <= 0 or own * other >= 0 or (level := other / (other - own)) > 0.995:
+        return ""
+    return f"; at {'under' if own < 0 else 'over'} about {100 * level:.2g}%, it would lose accuracy"
