@@ -1,4 +1,4 @@
-"""Logging, error messages and exit statuses, shared by every command."""
+"""What every command shares: parsing its flags, logging, error messages and exit statuses."""
 
 import atexit
 import gc
@@ -8,10 +8,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 from decimal import Decimal
-from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
 import tyro
@@ -30,12 +28,10 @@ def command() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a label's letters
     atexit.register(gc.freeze)  # collecting the imported libraries' objects takes a second
     try:
-        with ExitStack() as afterwards:
-            afterwards.callback(sys.stdout.flush)
-            if not gc.get_freeze_count():
-                gc.freeze()
-                afterwards.callback(gc.unfreeze)  # the caller may be a notebook, which lives on
+        try:
             yield
+        finally:
+            sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`; Python would try to flush again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -47,15 +43,13 @@ def command() -> Iterator[None]:
         os._exit(130)  # a plain exit would wait for the work that is under way
 
 
-# Parse command lines, allowing for repeated flags and for whole numbers such as 1e6.
-
-
 def parse_flags(
     target: Any, argv: Sequence[str] | None, *, fields_of: Iterable[type] = (), **about: Any
 ) -> Any:
     """Call `target` with the command line as its arguments.
 
-    It is a dataclass, or a function whose flags are the `fields_of` some dataclasses.
+    It is a dataclass, or a function whose flags are the `fields_of` some dataclasses. A flag of
+    several values may be repeated, and a whole number may be written as 1e6.
     """
     hints = {k: v for kind in fields_of or [target] for k, v in get_type_hints(kind).items()}
     words = _merge_repeated_flags(sys.argv[1:] if argv is None else argv, hints)
@@ -63,19 +57,6 @@ def parse_flags(
     registry.primitive_rule(_whole_numbers)
     config = (tyro.conf.FlagCreatePairsOff,)
     return tyro.cli(target, args=words, config=config, registry=registry, **about)
-
-
-def find_file(request: Any) -> tuple[Any, Path]:
-    """Return a command line's parsed flags and the path of its input file.
-
-    A path typed last is parsed as one more value of the flag before it, so is taken back out.
-    """
-    if request.file is not None:
-        return request, request.file
-    for flag, values in vars(request).items():
-        if isinstance(values, tuple) and len(values) > 1 and Path(values[-1]).exists():
-            return replace(request, **{flag: values[:-1]}), Path(values[-1])
-    raise Mistake("Name the file to read, right after the command: fwba audit FILE, fwba fix FILE.")
 
 
 def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[str]:

@@ -12,8 +12,7 @@ from scipy import io, sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
-from fwba_jax._io import limits
-from fwba_jax._io.files import reading
+from fwba_jax._io import files
 
 _MAT_COMPRESSED = 15
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
@@ -35,13 +34,13 @@ def read_arrays(path: Path) -> dict[str, Any]:
         ".safetensors": _read_safetensors,
     }
     reader = look_up("reader for the file type", path.suffix.lower(), readers)
-    with reading(path):
+    with files.reading(path):
         return reader(path)
 
 
 def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """Read the shape of each dense array in an .npz or .mat file, from the headers alone."""
-    with reading(path):
+    with files.reading(path):
         if path.suffix.lower() == ".mat":
             _check_mat(path)
             return {name: shape for name, shape, kind in io.whosmat(path) if kind != "sparse"}
@@ -90,7 +89,7 @@ def feature_matrix(arrays: dict[str, Any], rows: int, path: Path) -> Any:
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
-    limits.check_zip(path, limits.MAX_ARRAY_BYTES)
+    files.check_zip(path, files.MAX_ARRAY_BYTES)
     with np.load(path, allow_pickle=False) as archive:
         arrays = {}
         for name in archive.files:
@@ -125,7 +124,11 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 
 
 def _check_mat(path: Path) -> None:
-    """Refuse a .mat file that is in the v7.3 (HDF5) format, or would unpack past the size limit."""
+    """Refuse a .mat file that is in the v7.3 (HDF5) format, or would unpack past the size limit.
+
+    SciPy gives no size for a sparse matrix or a cell array without unpacking it. So we add up the
+    lengths in the variables' tags, which for a compressed one are its first bytes.
+    """
     if (version := io.matlab.matfile_version(path)[0]) == 2:
         raise Mistake("it is in MATLAB's v7.3 format; save it again with the option -v7.")
     with path.open("rb") as file:
@@ -135,7 +138,7 @@ def _check_mat(path: Path) -> None:
             end = file.tell() + length
             if kind == _MAT_COMPRESSED:
                 length = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
-            limits.check_bytes(size := size + length, limits.MAX_ARRAY_BYTES)
+            files.check_bytes(size := size + length, files.MAX_ARRAY_BYTES)
             file.seek(end)
 
 

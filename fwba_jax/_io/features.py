@@ -10,10 +10,9 @@ from scipy import sparse
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.cells import to_numpy
-from fwba_jax._io.labels import labels
-from fwba_jax._io.table import Table
-from fwba_jax._io.values import numeric_columns
+from fwba_jax._io.cells import FileTable
+from fwba_jax._io.options import Layout
+from fwba_jax._io.spellings import parse_numbers, unify_labels
 
 _MAX_DENSE_ENTRIES = 50_000_000
 _IDENTIFIER = re.compile(
@@ -29,35 +28,33 @@ class Features(NamedTuple):
     notes: list[str]
 
 
-def features(
-    table: Table,
-    rows: np.ndarray,
-    skip: Collection[str],
-    missing: Collection[str],
-    decimal: str | None,
+def encode_features(
+    table: FileTable, rows: np.ndarray, skip: Collection[str], layout: Layout
 ) -> Features:
     """Build a feature matrix from a table: one-hot encode text, and drop IDs and constants."""
-    columns = {name: each.filter(rows) for name, each in table.columns.items() if name not in skip}
-    numbers = numeric_columns(columns, missing, decimal, table.separator)
-    blocks, names, identifiers, constants, gaps = [], [], [], [], {}
+    data = table.data
+    columns = {name: data[name].filter(rows) for name in data.column_names if name not in skip}
+    numbers = parse_numbers(columns, layout, table.separator)
+    blocks, names, identifiers, constants, gaps = [], [], [], [], []
     for name, column in columns.items():
-        if name in numbers and pd.Series(numbers[name]).nunique() < 2:
-            constants.append(name)  # it would act as a second intercept
-            continue
-        if name in numbers and not _is_row_counter(name, numbers[name]):
-            blocks.append(numbers[name].astype(float)[:, None])
-            names.append(name)
-            gaps[name] = int(np.isnan(numbers[name]).sum())
-            continue
-        (cleaned,) = labels(to_numpy(column), missing=missing)
-        codes, categories = pd.factorize(cleaned, use_na_sentinel=False)
-        if name in numbers or len(categories) > max(len(codes) / 2, 5):
-            identifiers.append(name)
-        elif len(categories) < 2:
-            constants.append(name)
+        if (values := numbers.get(name)) is None:
+            (labels,) = unify_labels(column, missing=layout.missing)
+            codes, categories = pd.factorize(labels, use_na_sentinel=False)
+            count, is_identifier = len(categories), len(categories) > max(len(codes) / 2, 5)
         else:
-            blocks.append(sparse.eye_array(len(categories), format="csr")[codes])
+            count, is_identifier = pd.Series(values).nunique(), _is_row_counter(name, values)
+        if count < 2:
+            constants.append(name)  # it would act as a second intercept
+        elif is_identifier:
+            identifiers.append(name)
+        elif values is None:
+            blocks.append(sparse.eye_array(count, format="csr")[codes])
             names += [f"{name} = {'(missing)' if pd.isna(c) else c}" for c in categories]
+        else:
+            blocks.append(values.astype(float)[:, None])
+            names.append(name)
+            if missing := np.isnan(values).sum():
+                gaps.append(f"{missing:,} in {name!r}")
     if table.matrix is not None:
         blocks.append(table.matrix[rows].astype(float))
         names += [f"X[{j}]" for j in range(table.matrix.shape[1])]
@@ -66,11 +63,10 @@ def features(
             "There are no features to train on. To audit a column of labels, use --predictions."
         )
 
-    counts = ", ".join([f"{count:,} in {name!r}" for name, count in gaps.items() if count][:10])
     remarks = {
         "Left out as identifiers, since their values hardly repeat": listing(identifiers),
         "Left out, since their values never vary": listing(constants),
-        "Missing numbers were replaced by the training median": counts,
+        "Missing numbers were replaced by the training median": ", ".join(gaps[:10]),
     }
     notes = [f"{remark}: {which}." for remark, which in remarks.items() if which]
     return Features(_stack_columns(blocks, names, sparse.issparse(table.matrix)), names, notes)

@@ -1,21 +1,31 @@
-"""Name the file in any error from reading it, and never leave a file half written."""
+"""Guards for any file: an error names it, one too large is refused, and none is half written."""
 
 import csv
+import gzip
 import os
 import re
 import secrets
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import UnknownName
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MAX_CELLS = 100_000_000  # of text; binary formats may have twice as many
+MAX_FILE_BYTES = 2 << 30  # also for a text file once it is unpacked
+MAX_ARRAY_BYTES = 8 << 30  # unpacked, for Parquet, .npz and .mat
+MAX_SHEET_BYTES = 1 << 30
+MAX_LINE_BYTES = 16 << 20
 
 # A spreadsheet runs a cell that starts so as a formula, unless it is only a signed number.
 FORMULA_START = r"^ *[-=+@\t\r\n]"
@@ -33,6 +43,47 @@ def reading(path: Path, *, or_folder: bool = False) -> Iterator[None]:
         raise Mistake(f"{path}: {error}") from None
     except Exception as error:  # parsers raise anything at all on a damaged file
         raise Mistake(f"{path} cannot be read: {str(error) or type(error).__name__}") from error
+
+
+def open_unpacked(path: Path, mode: str, **options: Any) -> Any:
+    """Open a file, through gzip if its name ends in .gz."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, **options)
+
+
+def check_cells(cells: float, *, binary: bool = False) -> None:
+    if cells > (limit := MAX_CELLS * (2 if binary else 1)):
+        raise Mistake(f"it has more than {limit:,} cells; use a sample of its rows.")
+
+
+def check_bytes(size: int, limit: int) -> None:
+    if size > limit:
+        raise Mistake(f"it unpacks to more than {limit >> 30} GiB; use a sample of its rows.")
+
+
+def check_zip(path: Path, limit: int) -> None:
+    """Refuse a zip archive that declares over `limit` bytes; `zipfile` reads no more than that."""
+    with zipfile.ZipFile(path) as archive:
+        check_bytes(sum(member.file_size for member in archive.infolist()), limit)
+
+
+def count_text(path: Path, characters: str, *, long_lines: bool = False) -> list[int]:
+    """Count a text file's lines, then each of the `characters`; refuse it once it is too large.
+
+    Counting is far faster than parsing, and holds only a megabyte at a time.
+    """
+    counts, size, line_size = np.zeros(2 + len(characters), int), 0, 0
+    with open_unpacked(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            data = np.frombuffer(chunk, np.uint8)
+            found = [np.count_nonzero(data == ord(each)) for each in f"\n\r{characters}"]
+            counts += found
+            check_bytes(size := size + len(chunk), MAX_FILE_BYTES)
+            check_cells(counts[:2].max())
+            line_size = 0 if any(found[:2]) else line_size + len(chunk)
+            if line_size >= MAX_LINE_BYTES and not long_lines:
+                raise Mistake(f"it has a line of more than {MAX_LINE_BYTES >> 20} MiB.")
+    return [counts[:2].max(), *counts[2:]]
 
 
 def make_folder(path: Path, *, flag: str = "--out") -> None:

@@ -37,7 +37,7 @@ class Layout:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns(Layout):
+class ColumnFlags(Layout):
     """Flags that say which columns hold what. One that takes several takes a pattern too."""
 
     target: str | None = None
@@ -73,7 +73,7 @@ class Columns(Layout):
         """Write the fields `names`, and those of `Layout`, as command-line flags; omit defaults."""
         words = []
         for name in (*names, *(field.name for field in fields(Layout))):
-            if (value := getattr(self, name)) != getattr(Columns, name):
+            if (value := getattr(self, name)) != getattr(ColumnFlags, name):
                 values = value if isinstance(value, tuple) else [value] * (value is not True)
                 words += [f"--{name.replace('_', '-')}", *map(str, values)]
         return words

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from scipy import io
 
-from fwba_jax._io import grid, limits, progress
-from fwba_jax._io.audit_inputs import read_inputs
+from fwba_jax._io import delimited, files
 from fwba_jax._io.cells import from_values
-from fwba_jax._io.features import features
-from fwba_jax._io.options import MISSING, Columns
-from fwba_jax._io.values import numeric_columns
+from fwba_jax._io.features import encode_features
+from fwba_jax._io.inputs import read_inputs
+from fwba_jax._io.options import ColumnFlags, Layout
+from fwba_jax._io.spellings import parse_numbers
 from tests.fixing.small_table import CLEAN, COLUMNS, TABLE, figures
 from tests.helpers import refusal
 
@@ -42,8 +42,8 @@ SPELLINGS = {
 
 def training_data(path):
     """The labels and the features that `fwba audit --target label` would train on."""
-    inputs = read_inputs(path, Columns(target="label"))
-    found = features(inputs.table, np.full(60, True), {inputs.target}, MISSING, None)
+    inputs = read_inputs(path, ColumnFlags(target="label"), "features")
+    found = encode_features(inputs.table, np.full(60, True), inputs.chosen["target"], Layout())
     return inputs.y.tolist(), found.X.tolist(), found.names
 
 
@@ -155,7 +155,7 @@ def test_a_format_that_is_not_read_is_named(audit, capsys, name, content, kind):
 )
 def test_numbers(cells, others, separator, numbers):
     columns = {"x": from_values(cells), "other": from_values(others or ["1"])}
-    np.testing.assert_array_equal(numeric_columns(columns, MISSING, None, separator)["x"], numbers)
+    np.testing.assert_array_equal(parse_numbers(columns, Layout(), separator)["x"], numbers)
 
 
 def gzipped(text):
@@ -204,9 +204,10 @@ def test_a_file_past_the_limits_is_refused_before_it_is_unpacked(
         "LINE_BYTES": 1 << 20,
     }
     for limit, value in small.items():
-        monkeypatch.setattr(limits, f"MAX_{limit}", value)
+        monkeypatch.setattr(files, f"MAX_{limit}", value)
     for reader in (
-        "fwba_jax._io.grid.read_columns",
+        "fwba_jax._io.delimited._read_columns",
+        "fwba_jax._io.delimited._read_with_arrow",
         "json.loads",
         "numpy.load",
         "scipy.io.loadmat",
@@ -216,16 +217,13 @@ def test_a_file_past_the_limits_is_refused_before_it_is_unpacked(
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_large_file_is_read_like_a_small_one(tmp_path, clean, caplog, monkeypatch, spelling):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 87)
-    caplog.set_level("INFO")
+def test_a_large_file_is_read_like_a_small_one(tmp_path, clean, monkeypatch, spelling):
+    monkeypatch.setattr(delimited, "_CELLS_AT_ONCE", 87)
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(SPELLINGS[spelling].encode()))
     assert training_data(tmp_path / "t.csv.gz") == clean
-    assert "Reading: 60 rows so far." in caplog.text
 
 
 def test_quotes_that_swallow_rows_of_a_large_file_are_named(audit, capsys, monkeypatch):
-    monkeypatch.setattr(grid, "_CELLS_AT_ONCE", 87)
+    monkeypatch.setattr(delimited, "_CELLS_AT_ONCE", 87)
     content = CLEAN.replace(",f,", ',"f,', 2)
     assert "line 2 has a stray" in refusal(capsys, audit, content, COLUMNS)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,33 @@ def test_offsets_for_logits_are_not_applied_to_probabilities(fix, capsys):
     assert "are for logits" in refusal(capsys, fix, chances, "--offsets out.offsets.json", "b.csv")
 
 
+def test_offsets_for_one_classs_score_are_not_applied_to_the_others(fix, capsys):
+    chance = expit(LOGITS[:, 1] - 4)
+    table = pd.DataFrame({"p_spam": chance, "label": np.where(Y == 1, "spam", "ham")})
+    expected = fix(table, "--scores p_spam --target label").corrected
+    later = pd.DataFrame({"p_ham": 1 - chance, "score": chance})
+    applying = "--offsets out.offsets.json --scores"
+    assert "is the score of 'ham' alone" in refusal(
+        capsys, fix, later, f"{applying} p_ham", "b.csv"
+    )
+    assert not list(Path().glob("b.*"))
+    for flags in ("score", "p_ham score --classes ham spam"):
+        assert fix(later, f"{applying} {flags}", "b.csv").corrected.equals(expected)
+
+
+def test_later_columns_go_by_name_and_by_order_only_if_they_have_other_names(fix, capsys):
+    table = TABLE.rename(columns={"cat": "a", "dog": "b", "eel": "c"})
+    expected = fix(table, "--scores a b c --classes cat dog eel --target label").corrected
+    later = TABLE.assign(C=TABLE.eel, A=TABLE.cat, B=TABLE.dog)
+    later = later.assign(
+        x1=TABLE.cat, x2=TABLE.dog, x3=TABLE.eel, lists=TABLE[NAMES].to_numpy().tolist()
+    )
+    applying = "--offsets out.offsets.json --scores"
+    for names in ("c a b", "eel dog cat", "x1 x2 x3", "lists"):
+        assert fix(later, f"{applying} {names}", "b.csv").corrected.equals(expected)
+    assert "--classes" in refusal(capsys, fix, later, f"{applying} x*", "b.csv")
+
+
 def test_a_prior_is_not_forced_on_one_row(fix, capsys):
     assert "rows" in refusal(capsys, fix, TABLE[:1], f"{SCORES} --prior uniform")
 
@@ -155,6 +183,13 @@ def test_each_group_is_predicted_at_its_own_rate(fix, capsys, by):
     assert "no column 'sex'" in refusal(
         capsys, fix, later.drop(columns="sex"), "--offsets out.offsets.json", "b.csv"
     )
+
+
+def test_later_groups_go_by_their_columns_names(fix):
+    table = people(4000, 0).assign(man=lambda rows: rows.sex == "Male")
+    expected = fix(table, "--scores score --target y --group man old").corrected
+    later = fix(table, "--offsets out.offsets.json --group old man", "b.csv")
+    assert later.corrected.equals(expected)
 
 
 def test_groups_may_be_inferred(fix):

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from fwba_jax import Correction
-from fwba_jax._correction.table import outputs
+from fwba_jax._cli import fix_outputs
 from tests.fixing.animal_scores import (
     NAMES,
     SCORES,
@@ -49,8 +49,8 @@ def test_offsets_saved_from_python_are_applied_and_never_replaced(fix, capsys):
     fitted.save("out.offsets.json")
     saved = Path("out.offsets.json").read_bytes()
     assert "out.offsets.json exists" in refusal(capsys, fix, TABLE, FIT)
-    for rows in (TABLE, TABLE[300:]):
-        found = fix(rows, "--offsets out.offsets.json").corrected
+    for rows, out in ((TABLE, "out.csv"), (TABLE, "b.csv"), (TABLE[300:], "b.csv")):
+        found = fix(rows, "--offsets out.offsets.json", out).corrected
         assert found.tolist() == fitted.predict(rows[NAMES]).tolist()
     assert Path("out.offsets.json").read_bytes() == saved
 
@@ -61,36 +61,30 @@ def test_its_own_outputs_are_replaced_in_any_order(fix):
     assert len(fix(TABLE[:600], "--offsets out.offsets.json")) == 600
     command(f"in.csv {FIT} --out out.parquet")
     assert len(fix(TABLE, FIT)) == 900
-    Path("out.offsets.json").unlink()
-    assert len(fix(TABLE, FIT)) == 900
 
 
 @pytest.mark.parametrize("offsets_written", [False, True])
 def test_a_run_that_was_killed_can_be_run_again(fix, offsets_written):
-    def die(path, content, write=outputs.write_atomically):
+    def die(path, content, write=fix_outputs.write_atomically):
         if offsets_written:
             write(path, content)
         raise SystemExit
 
     fix(TABLE, FIT)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outputs, "write_atomically", die)
+        patch.setattr(fix_outputs, "write_atomically", die)
         with pytest.raises(SystemExit):
             fix(TABLE[:600], FIT)
     assert (len(pd.read_csv("out.csv")), len(fix(TABLE[:300], FIT))) == (900, 300)
 
 
-def test_an_earlier_releases_output_is_known_by_its_predictions(fix, capsys):
+@pytest.mark.parametrize("name", ["many.csv", "many.offsets.json"])
+def test_an_output_with_no_checksum_is_never_replaced(fix, capsys, name):
     released = Path(__file__).parents[1] / "released/ad95c48"
+    shutil.copy(released / "fixes" / name, ".")
     line = f"{released}/inputs/many.csv --scores ash elm oak --prior uniform --out many.csv"
-    shutil.copy(released / "fixes/many.offsets.json", ".")
-    old = pd.read_csv(released / "fixes/many.csv")
-    for mine in (old.assign(corrected=old.label), old.assign(remark="mine")):
-        mine.to_csv("many.csv", index=False)
-        assert "not from fwba fix" in refusal(capsys, command, line)
-    shutil.copy(released / "fixes/many.csv", ".")
-    command(line)
-    assert not pd.read_csv("many.csv").corrected.equals(old.corrected)
+    assert f"{name} exists, and is not from fwba fix" in refusal(capsys, command, line)
+    assert Path(name).read_bytes() == (released / "fixes" / name).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -164,6 +158,34 @@ def test_parquet_keeps_its_index_and_every_type(fix):
             '{"k": 1}',
             float,
         )
+
+
+def test_a_folder_keeps_its_partition_values_and_every_parts_columns(fix, capsys):
+    parts = {
+        "zip=02134": TABLE[:450].assign(size=1),
+        "zip=a%2Fb": TABLE[450:800].assign(size=1.5, note="late"),
+        "zip=__HIVE_DEFAULT_PARTITION__": TABLE[800:].assign(size=2),
+    }
+    for name, part in parts.items():
+        Path("parts", name).mkdir(parents=True)
+        part.to_parquet(f"parts/{name}/0.parquet", index=False)
+    command(f"parts {FIT} --out out.parquet")
+    rows = parquet.read_table("out.parquet").to_pylist()
+    assert {(row["zip"], row["size"], row["note"]) for row in rows} == {
+        ("02134", 1, None),
+        ("a/b", 1.5, "late"),
+        (None, 2, None),
+    }
+    TABLE.assign(size="large").to_parquet("parts/1.parquet", index=False)
+    assert "size" in refusal(capsys, command, f"parts {FIT} --out out.parquet")
+
+
+def test_pandas_reads_what_came_from_its_own_partitions(fix):
+    table = TABLE.assign(year=pd.array(2020 + Y, "Int64"), count=pd.array([1, None] * 450))
+    table.to_parquet("parts", partition_cols=["year"])
+    command(f"parts {FIT} --out out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert (set(found.year), found["count"].dtype) == ({"2020", "2021", "2022"}, "Int64")
 
 
 def test_json_keeps_its_values(fix):

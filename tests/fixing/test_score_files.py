@@ -13,7 +13,7 @@ from scipy.special import expit, log_softmax, softmax
 
 from fwba_jax import Correction, _cli, audit_predictions
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.scores import class_in_name
+from fwba_jax._io.score_columns import class_in_name
 from tests.helpers import refusal
 
 RNG = np.random.default_rng(1)
@@ -146,6 +146,24 @@ def test_each_form_gives_what_plain_logits_do(audit, form):
     )
     expected = WORDS[Correction.fit(LOGITS, y=Y).predict(LOGITS)]
     assert np.mean(corrected(line) == expected) > 0.99
+
+
+def test_columns_named_as_their_labels_keep_a_patterns_fixed_part(audit):
+    names = [f"topic-{word}" for word in WORDS]
+    table = by_class(LOGITS, names).assign(label=np.take(names, Y))
+    result = audit(f"{save(table)} --target label --scores topic-*")
+    assert result["accuracy"] == np.mean(LOGITS.argmax(axis=1) == Y)
+
+
+def test_the_only_column_of_an_array_scores_class_one(audit):
+    np.save("sigmoid.npy", CHANCE[:, None])
+    np.save("y.npy", IS_ONE)
+    assert audit("sigmoid.npy --target y.npy")["accuracy"] == np.mean((CHANCE > 0.5) == IS_ONE)
+    first = corrected("sigmoid.npy --prior 0=0.5 1=0.5")
+    assert np.mean(first.astype(int) == IS_ONE) > 0.8
+    np.save("later.npy", CHANCE)
+    later = fix("later.npy --offsets out.offsets.json", "later.parquet")
+    assert later["corrected"].to_pylist() == first.tolist()
 
 
 def test_python_takes_a_pipelines_output_too():
@@ -353,10 +371,10 @@ def test_every_cell_counts_in_telling_percentages(audit, capsys):
     ],
 )
 def test_the_class_in_a_lone_columns_name(names, classes, own):
-    assert {class_in_name(name, (), classes) for name in names.split()} == {own}
+    assert {class_in_name(name, classes) for name in names.split()} == {own}
 
 
 def test_a_name_that_holds_both_classes_is_refused():
-    assert class_in_name("xgb_0", (), [0, 1]) == 0
+    assert class_in_name("xgb_0", [0, 1]) == 0
     with pytest.raises(Mistake, match="--classes"):
-        class_in_name("a_b_score", (), ["a", "b"])
+        class_in_name("a_b_score", ["a", "b"])
