@@ -21,6 +21,7 @@ from figures._style import (
     OPTIMAL,
     ORANGE,
     PREDICTED,
+    PREDICTED_TICK,
     Hues,
     Look,
     curve,
@@ -33,7 +34,6 @@ from figures._style import (
     runs_note,
     scale_x,
 )
-from figures._sweep import TICK, dots_with_theory
 
 _METHOD_HEADINGS = {
     "fast-intercept": "fast\nintercept",
@@ -96,9 +96,9 @@ def learning_rules(summary: pd.DataFrame) -> Figure:
     figure, axes = panels(title, 1, 2, width=4.8, height=height, sharey=True)
     settings = Hues(summary.apply("n = {0.n}, {0.weak} weak".format, axis=1))
     for ax, measure in zip(axes[0], MEASURES, strict=True):
-        dots_with_theory(ax, settings, summary, summary["rule"], measure)
+        settings.dots(ax, summary, summary["rule"], measure)
     note = "Bars, mostly narrower than the points, are 95% intervals."
-    legend(figure, *settings.keys, OPTIMAL, key("predicted", **TICK), note=note)
+    legend(figure, *settings.keys, OPTIMAL, PREDICTED_TICK, note=note)
     return figure
 
 
@@ -205,7 +205,7 @@ def mechanisms(summary: pd.DataFrame) -> Figure:
     )
     _heat_map(every, summary)
     causes = Hues(summary["method"].map(_CAUSES))
-    causes.dots(alone, summary, "data", "bias")
+    causes.dots(alone, summary.loc[:, :"bias_se"], summary["data"], "bias")  # without theory
     name_rows(every, summary["data"].unique())
     alone.axvline(0, **GUIDE)
     alone.set_title("Each cause on its own")

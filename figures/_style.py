@@ -27,6 +27,7 @@ GUIDE: Look = {"color": GRAY, "linewidth": 1, "zorder": 1}  # a reference line, 
 DASHED = GUIDE | {"linestyle": "--"}  # the Bayes-optimal classifier
 
 _MARKERS = "osD^vPX"
+_TICK: Look = {"marker": "|", "markersize": 15, "markeredgewidth": 1.4, "linestyle": ""}
 _PANELS_ACROSS = 4
 _SETTINGS: dict[Any, Any] = {
     "axes.grid": True,
@@ -206,10 +207,16 @@ class Hues:
         for rows, look, _ in self.split(table):
             curve(ax, rows, x, y, unit, **look)
 
-    def dots(self, ax: Axes, table: pd.DataFrame, names: str, x: str) -> None:
-        """Plot the `dots` of each series side by side, a line for each value of column `names`."""
+    def dots(
+        self, ax: Axes, table: pd.DataFrame, names: pd.Series, x: str, unit: float = 100
+    ) -> None:
+        """Plot the series' `dots` side by side, and mark any predicted and Bayes-optimal values."""
         for rows, look, shift in self.split(table):
-            dots(ax, rows, table[names], x, shift=shift, **look)
+            heights, half = dots(ax, rows, names, x, unit, shift, **look), 0.5 / len(self.looks)
+            if f"bayes_{x}" in rows:
+                ax.vlines(unit * rows[f"bayes_{x}"], heights - half, heights + half, **DASHED)
+            if f"predicted_{x}" in rows:
+                ax.plot(unit * rows[f"predicted_{x}"], heights, **look | _TICK)
 
 
 def key(name: str, **look: Any) -> Line2D:
@@ -218,6 +225,7 @@ def key(name: str, **look: Any) -> Line2D:
 
 
 PREDICTED, OPTIMAL = key("predicted"), key("Bayes-optimal", **DASHED)
+PREDICTED_TICK = key("predicted", **_TICK)  # in a plot of dots
 
 
 def legend(figure: Figure, *keys: Line2D, note: str = "Bands are 95% intervals.") -> None:

@@ -206,7 +206,7 @@ def class_priors(classes: pd.DataFrame) -> Figure:
     names = {"none": "predicted, before", "experts": "predicted, after experts"}
     mitigations = Hues(classes["mitigation"].map(names))
     for (prior, table), ax in zip(priors, axes, strict=True):
-        mitigations.dots(ax, table, "class", "predicted_share")
+        mitigations.dots(ax, table, table["class"], "predicted_share")
         heights, _ = table["class"].factorize(use_na_sentinel=False)
         ax.vlines(100 * table["share"], heights - 0.42, heights + 0.42, "black")
         ax.set(title=f"{prior} prior", xlabel="share of the test images (%)")

@@ -26,9 +26,8 @@ from figures._style import (
     GRAY,
     OPTIMAL,
     PREDICTED,
+    PREDICTED_TICK,
     Hues,
-    Look,
-    dots,
     key,
     legend,
     panels,
@@ -38,8 +37,6 @@ from figures._style import (
 )
 from figures._summary import axes_of, is_share, varying_axes
 
-# How a prediction is marked in a dot plot.
-TICK: Look = {"marker": "|", "markersize": 15, "markeredgewidth": 1.4, "linestyle": ""}
 _MOST_PANELS, _MOST_KEYS = 12, 12
 
 
@@ -78,14 +75,16 @@ def draw(
         headings = describe_with_tied(summary, table.index[0], split, [x, series], labels)
         stack[0].set_title("\n".join(headings))
         for ax, first, measure in zip(stack, stacks[0], measures, strict=True):
+            unit = 100 if is_share(measure) else 1
             if curves:
                 if ax is not first:
                     ax.sharey(first)
-                _curves_with_theory(ax, hues, table, x, measure)
+                hues.curves(ax, table, x, measure, unit)
+                _plot_optimum(ax, hues, table, x, f"bayes_{measure}", unit)
                 scale_x(ax, summary[x], log)
                 ax.set(xlabel=across, ylabel=measure_label(measure, labels))
             else:
-                dots_with_theory(ax, hues, table, shown[x], measure)
+                hues.dots(ax, table, shown[x], measure, unit)
                 ax.set(xlabel=measure_label(measure, labels), ylabel=across)
 
     keys = []
@@ -95,7 +94,7 @@ def draw(
     if ordered:  # the values in between can be read off the gradient
         keys = keys[:: -(-len(keys) // _MOST_KEYS)]
     known = summary.columns[summary.notna().any()]
-    theory = {"bayes": OPTIMAL, "predicted": PREDICTED if curves else key("predicted", **TICK)}
+    theory = {"bayes": OPTIMAL, "predicted": PREDICTED if curves else PREDICTED_TICK}
     keys += [theory[kind] for kind in theory if any(f"{kind}_{m}" in known for m in measures)]
     legend(figure, *keys, note=runs_note(summary))
     return figure
@@ -122,25 +121,10 @@ def _is_numeric(values: pd.Series) -> bool:
     return values.dtype.kind in "if" and bool(values.notna().all()) and not is_category
 
 
-def _curves_with_theory(ax: Axes, hues: Hues, table: pd.DataFrame, x: str, measure: str) -> None:
-    """Plot a metric's curves. The Bayes-optimal values are gray if all the series share them."""
-    bayes, unit = f"bayes_{measure}", 100 if is_share(measure) else 1
-    hues.curves(ax, table, x, measure, unit)
+def _plot_optimum(ax: Axes, hues: Hues, table: pd.DataFrame, x: str, bayes: str, unit: int) -> None:
+    """Plot the column `bayes`, if there is one, as dashes: gray if all the series share them."""
     if bayes in table:
         shared = not (table.groupby(x)[bayes].std() > 1e-9).any()
         for rows, look, _ in hues.split(table.sort_values(x)):
             color = GRAY if shared else look["color"]
             ax.plot(rows[x], unit * rows[bayes], **DASHED | {"color": color})
-
-
-def dots_with_theory(
-    ax: Axes, hues: Hues, table: pd.DataFrame, names: pd.Series, measure: str
-) -> None:
-    """Plot a metric's `dots` for each series, and mark any predicted and Bayes-optimal values."""
-    unit, half = 100 if is_share(measure) else 1, 0.5 / len(hues.looks)
-    for rows, look, shift in hues.split(table):
-        heights = dots(ax, rows, names, measure, unit, shift, **look)
-        if f"bayes_{measure}" in rows:
-            ax.vlines(unit * rows[f"bayes_{measure}"], heights - half, heights + half, **DASHED)
-        if f"predicted_{measure}" in rows:
-            ax.plot(unit * rows[f"predicted_{measure}"], heights, **look | TICK)

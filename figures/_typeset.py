@@ -87,42 +87,40 @@ def typeset(
     that the values of the parameter `series` get columns, one for each metric.
     """
     x, series = (chosen_axis(summary, name) for name in (x, series))
-    shown = [axis for axis in (x, series) if axis]
-    # A parameter that changes only with `series` goes in the columns' headings.
     axes = free_axes(summary, x, series) + ([x] if x else [])
     axes = axes or [axis for axis in axes_of(summary) if axis != series][:1]
-    names = {axis: value_names(summary[axis], labels) for axis in (*axes, *shown)}
-    keys = pd.Series(list(zip(*(names[axis] for axis in axes), strict=True)) or [()] * len(summary))
-    ranks = [_ranks(summary[axis], names[axis]) for axis in axes]
-    rows = sorted({*keys}, key=lambda row: [*map(dict.get, ranks, row)])
-    table = pd.DataFrame(rows, columns=[short_name(axis, labels) for axis in axes])
+    rows, across = _row_numbers(summary, axes), [series] if series else []
+    columns = value_names(summary[series], labels) if series else 0 * rows
+    names = pd.DataFrame({axis: value_names(summary[axis], labels) for axis in axes}, summary.index)
+    parts = [names.groupby(rows).first().rename(columns=lambda axis: short_name(axis, labels))]
 
-    measures, parts = chosen_measures(summary, y), [table]
+    measures = chosen_measures(summary, y)
     for measure in measures:
         heading = measure_label(measure, labels)
         texts = estimates(summary, measure, _precision(summary, measure))
-        for _, own in texts.groupby(names[series], sort=False) if series else [("", texts)]:
-            own_axes = [series] if series else []
-            setting = describe_with_tied(summary, own.index[0], own_axes, axes, labels)
-            name = ", ".join(setting + [heading] * (len(measures) > 1 or not series))
-            by_row = dict(zip(keys[own.index], own, strict=True))
-            if [by_row[key] for key in keys[own.index]] != list(own):
+        for _, own in texts.groupby(columns, sort=False):
+            if own.groupby(rows).nunique().max() > 1:
                 raise Unusable("No axis tells some rows apart; give a column that does as series.")
-            parts.append(pd.Series([by_row.get(row, "") for row in rows], name=name))
+            setting = describe_with_tied(summary, own.index[0], across, axes, labels)
+            name = ", ".join(setting + [heading] * (len(measures) > 1 or not series))
+            parts.append(own.groupby(rows).first().rename(name))
 
     what = f", of {heading}" if series and len(measures) == 1 else ""
     notes = [*filter(None, [title]), f"Means over {run_counts(summary)} runs{what}."]
     notes[-1] += " ± is one standard error."
-    if failed := summary.get("failed", pd.Series([0])).sum():
+    if failed := np.sum(summary.get("failed", 0)):
         notes[-1] += f" {failed:,} runs diverged, and are left out."
-    table = pd.concat(parts, axis=1)
+    table = pd.concat(parts, axis=1).fillna("")
     return latex(table, notes, left=len(axes)) if kind == "tex" else markdown(table, notes)
 
 
-def _ranks(values: pd.Series, names: pd.Series) -> dict[str, int]:
-    """Order a parameter's `names`: numbers ascending, and anything else as it first appears."""
-    rows = values.sort_values(na_position="first") if values.dtype.kind in "if" else values
-    return {name: rank for rank, name in enumerate(names[rows.index].unique())}
+def _row_numbers(summary: pd.DataFrame, axes: list[str]) -> pd.Series:
+    """Number the settings of `axes` in order: numbers ascend, and the rest are as they appear."""
+    ranks = [
+        values.fillna(-np.inf) if values.dtype.kind in "if" else values.map(repr).factorize()[0]
+        for _, values in summary[axes].items()
+    ]
+    return summary.groupby(ranks or (lambda _: 0)).ngroup()
 
 
 def _precision(summary: pd.DataFrame, measure: str) -> str:

@@ -1,16 +1,17 @@
 """The paper's main figure, and any other grid over synthetic or resampled data."""
 
-from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tyro
 
 import fwba_jax
 import theory
+from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
+from sims._data import DataFlags
 from sims._runner.experiment import INCIDENTAL, Point, flag
 from sims._sweep import axes as data_axes
 from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, unused_options
@@ -26,7 +27,7 @@ _OPTIONAL = ("weak_variance1", "intercept_rate", "intercept_penalty", *_BEYOND_T
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsymmetrySweep(Sweep):
+class AsymmetrySweep(Sweep, DataFlags):
     """Measure a classifier's bias toward one class as weak (noisy) features are added.
 
     By default the Bayes-optimal classifier has no bias on this data.
@@ -35,7 +36,7 @@ class AsymmetrySweep(Sweep):
     """
 
     name = "asymmetry_sweep"
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
 
     n: tuple[int, ...] = (100, 500, 1000)
     """Training rows."""
@@ -92,10 +93,6 @@ class AsymmetrySweep(Sweep):
     mitigation: tuple[str, ...] = ("none",)
     """none, parity, experts, l1, centered, debiased or standardized-lbfgs. MODULE:NAME is a
     function of your own."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch the named sets that are missing."""
     groups: tyro.conf.Suppress[tuple[dict[str, Any], ...]] = ()  # only a --config file sets these
 
     def points(self) -> list[Point]:
@@ -103,7 +100,7 @@ class AsymmetrySweep(Sweep):
         if axes.pop("groups"):
             for axis in (*SYNTHETIC_AXES, "weak_mean0", "weak_mean1", "dataset"):
                 if axes.pop(axis) != getattr(AsymmetrySweep, axis):
-                    raise ValueError(f"[[groups]] describes all the features; drop {axis}.")
+                    raise Mistake(f"[[groups]] describes all the features; drop {axis}.")
         axes = {axis: values for axis, values in axes.items() if values or axis not in _OPTIONAL}
         axes |= {option: axes[option] or (None,) for option in RULE_OPTIONS if option in axes}
         return self._without_unused(grid(**axes))
@@ -134,7 +131,7 @@ class AsymmetrySweep(Sweep):
                 rules = ", ".join(map(repr, self.rule)) + " with these settings"
                 remedy = _ALPHA_REMEDY if axis == "alpha" else "Drop it."
                 subject = rules if axis in RULE_OPTIONS else "this data"
-                raise ValueError(f"{flag(axis)} has no effect on {subject}. {remedy}")
+                raise Mistake(f"{flag(axis)} has no effect on {subject}. {remedy}")
             for point in points if axis not in RULE_OPTIONS else ():
                 del point[axis]
         return list({tuple(point.values()): point for point in points}.values())
@@ -157,8 +154,7 @@ class AsymmetrySweep(Sweep):
 
     @cached_property
     def _datasets(self) -> dict[str, Any]:
-        load = partial(fwba_jax.datasets.load, data_dir=self.data_dir, download=self.download)
-        return {name: load(name) for name in self.dataset}
+        return {name: self.read_set(name) for name in self.dataset}
 
     @cached_property
     def _covariances(self) -> dict[str, np.ndarray]:

@@ -1,18 +1,21 @@
 """Test each claim of the paper (Leino et al., ICLR 2019) by simulation, and give a verdict."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import fwba_jax
 import theory
-from figures import _typeset as typeset
+from figures._typeset import escape_markdown, markdown
 from sims import Experiment, Job, Sweep, grid, main
-from sims._claims.checks import (
+from sims._data import Available, DataFlags
+from sims._data.reported import PAPERS_MITIGATIONS
+from sims._runner.experiment import Point
+from sims._trials import Measures, bias_and_accuracy, job_of
+from sims._verdicts import (
     BAYES_CASES,
     CHANGES,
     CLAIMS,
@@ -22,12 +25,9 @@ from sims._claims.checks import (
     KITCHEN_RULES,
     NARROW,
     WIDE,
+    Check,
+    verdict,
 )
-from sims._claims.reported import PAPERS_MITIGATIONS
-from sims._claims.verdicts import Check, verdict
-from sims._data.flags import DataFlags
-from sims._runner.experiment import INCIDENTAL, Point
-from sims._trials.job import bias_and_accuracy, job_of
 from sims.implicit_l2 import ImplicitL2
 from sims.kitchen import Kitchen
 from sims.overestimation import Overestimation
@@ -65,20 +65,19 @@ class _SampledBayes(Experiment):
         return [{"prior": prior, "distance": distance} for prior, distance in BAYES_CASES]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        return [
-            job_of(partial(self._run, cell, **point), {cell: ("sampled Bayes", point)}, chunk=50)
-            for cell, point in points.items()
-        ]
+        return [job_of(self._run, points, lambda point: ("sampled Bayes", point), chunk=50)]
 
-    def _run(self, cell: int, seed: int, run: int, prior: float, distance: float) -> Iterator[Any]:
-        data = theory.Gaussians([theory.Group(4, 0.0, distance / 2, 1.0)], prior)
-        coef, intercept = theory.bayes_classifier(data)
-        X, y = fwba_jax.sample(data, 20_000, seed=seed, run=run)
-        yield cell, bias_and_accuracy(X @ coef + intercept > 0, y)
+    def _run(self, points: list[Point], seed: int, run: int) -> Iterator[Measures]:
+        for point in points:
+            block = theory.Group(4, 0.0, point["distance"] / 2, 1.0)
+            data = theory.Gaussians([block], point["prior"])
+            coef, intercept = theory.bayes_classifier(data)
+            X, y = fwba_jax.sample(data, 20_000, seed=seed, run=run)
+            yield bias_and_accuracy(X @ coef + intercept > 0, y)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Claims(Experiment):
+class Claims(Experiment, DataFlags):
     """Test each claim of Leino et al. (ICLR 2019) by simulation, against fixed criteria."""
 
     name = figure = "claims"
@@ -87,12 +86,9 @@ class Claims(Experiment):
     datasets: tuple[str, ...] = ()
     """The real data for claim 8. By default those of arcene, colon, micromass, pc/mac and prostate
     that are at hand, or failing that breast-cancer."""
-    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
-    """Where named sets are kept; by default $FWBA_DATA, else your cache folder."""
 
     def resolved(self) -> "Claims":
-        read = partial(DataFlags(data_dir=self.data_dir).read_or_explain, fwba_jax.datasets.load)
-        found = self.datasets or tuple(n for n in _PAPERS_SETS if not isinstance(read(n), str))
+        found = self.datasets or tuple(Available(self.read_set, _PAPERS_SETS))
         return replace(self, datasets=found or ("breast-cancer",))
 
     def points(self) -> list[Point]:
@@ -113,31 +109,30 @@ class Claims(Experiment):
         return dict(self._studies)["real"].inputs()
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
-        results = judge(self.points(), runs)
-        claims = pd.DataFrame(
-            {
-                "claim": number,
-                **checks[0].measured._asdict(),
-                "verdict": verdict(checks),
-                "statement": statement,
-                "test": checks[0].test,
-            }
-            for number, (statement, checks) in enumerate(results.items(), 1)
-        )
-        details = pd.DataFrame(
-            {"claim": number, **check.as_row()}
-            for number, checks in enumerate(results.values(), 1)
-            for check in checks
-        )
+        claims, details = [], []
+        page = [
+            "# Verdicts on the paper's claims",
+            _PREAMBLE.format(runs=summary["seeds"].max()),
+            escape_markdown(self.remarks(summary)[-1]),
+        ]
+        for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1):
+            claim, first, outcome = {"claim": number}, checks[0], verdict(checks)
+            words = {"verdict": outcome, "statement": statement, "test": first.test}
+            claims.append(claim | first.effect | words)
+            for check in checks:
+                result = {"least": check.least, "most": check.most, "outcome": check.outcome}
+                details.append({**claim, "test": check.test, **check.effect, **result})
+            table = markdown(pd.DataFrame(map(_describe, checks))).strip()
+            page += [f"## {number}. {statement}", f"**Verdict: {outcome}.**", table]
         return {
-            "claims.csv": claims,
-            "checks.csv": details,
-            "claims.md": self._page(results, summary),
+            "claims.csv": pd.DataFrame(claims),
+            "checks.csv": pd.DataFrame(details),
+            "claims.md": "\n\n".join(page) + "\n",
         }
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         rows = [
-            (f"{number}. {statement}", _describe(checks[0])[1], verdict(checks))
+            (f"{number}. {statement}", _describe(checks[0])["effect"], verdict(checks))
             for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1)
         ]
         return pd.DataFrame(rows, columns=["claim", "effect %", "verdict"])
@@ -148,27 +143,11 @@ class Claims(Experiment):
             f"The real data of claim 8 is {', '.join(self.datasets)}.",
         ]
 
-    def _page(self, results: dict[str, list[Check]], summary: pd.DataFrame) -> str:
-        blocks = [
-            "# Verdicts on the paper's claims",
-            _PREAMBLE.format(runs=summary["seeds"].max()),
-            typeset.escape_markdown(self.remarks(summary)[-1]),
-        ]
-        for number, (statement, checks) in enumerate(results.items(), 1):
-            columns = ["test", "effect", "criterion", "outcome"]
-            table = typeset.markdown(pd.DataFrame(map(_describe, checks), columns=columns))
-            blocks += [
-                f"## {number}. {statement}",
-                f"**Verdict: {verdict(checks)}.**",
-                table.strip(),
-            ]
-        return "\n\n".join(blocks) + "\n"
-
     @cached_property
     def _studies(self) -> list[tuple[str, Experiment]]:
         """List the experiments to run to test the paper's claims, as (name, experiment) pairs."""
-        mitigated = RealData(
-            datasets=self.datasets, mitigation=PAPERS_MITIGATIONS, data_dir=self.data_dir
+        mitigated = self.read(
+            partial(RealData, datasets=self.datasets, mitigation=PAPERS_MITIGATIONS)
         )
         kitchen = Kitchen(
             distance=(HARD_TO_SEE, EASY_TO_SEE),
@@ -205,16 +184,17 @@ def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
     return {statement: checks(select) for statement, checks in CLAIMS.items()}
 
 
-def _describe(check: Check) -> tuple[str, str, str, str]:
+def _describe(check: Check) -> dict[str, str]:
     """Format a check as a table row: test, effect and interval in percent, criterion, outcome."""
-    effect, low, high = (f"{100 * value:z.2f}" for value in check.measured)
+    effect, low, high = (f"{100 * value:z.2f}" for value in check.effect.values())
     bounds = {"above": check.least, "below": check.most}
     criterion = " and ".join(
         f"{side} {100 * bound:g}" for side, bound in bounds.items() if abs(bound) <= 1
     )
     if check.least == -check.most:
         criterion = f"within {100 * check.most:g}"
-    return check.test, f"{effect} ({low}, {high})", criterion, check.outcome
+    effect = f"{effect} ({low}, {high})"
+    return {"test": check.test, "effect": effect, "criterion": criterion, "outcome": check.outcome}
 
 
 if __name__ == "__main__":

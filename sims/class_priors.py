@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures import _typeset as typeset
-from figures._typeset import estimate
+from figures._typeset import estimate, estimates, markdown
+from fwba_jax._inputs.checks import Mistake
 from sims import Job, grid, main
-from sims._claims.reported import TEN_CLASSES
+from sims._data.images import Images
+from sims._data.reported import TEN_CLASSES, class_weights
 from sims._runner.experiment import Point, Positive
-from sims._trials.job import distance_and_accuracy, draw_by_class, job_of
-from sims._vision.experiment import JOB_BYTES, ImageExperiment
-
-if TYPE_CHECKING:
-    from sims._data.images import Images
+from sims._trials import Measures, draw_by_class, group_by, job_of, variation_and_accuracy
+from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +27,6 @@ class ClassPriors(ImageExperiment):
     """
 
     name = figure = "class_priors"
-    baseline: ClassVar = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(("bias_change", "accuracy_change", "kept"), ".2%")
 
     shares: Annotated[tuple[float, ...], Positive(or_zero=True)] = ()
@@ -42,35 +38,33 @@ class ClassPriors(ImageExperiment):
         return grid(data=self.images.source, prior=priors, mitigation=["none", "experts"])
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        jobs = []
-        for prior in dict.fromkeys(point["prior"] for point in points.values()):
-            own = {cell: point for cell, point in points.items() if point["prior"] == prior}
-            common = self.identity(*self.counts(prior), fwba_jax.mitigations.MITIGATIONS["experts"])
-            made_by = {cell: (*common, point) for cell, point in own.items()}
-            jobs.append(job_of(partial(self._run, prior, own), made_by, memory=JOB_BYTES))
-        return jobs
+        experts = fwba_jax.mitigations.MITIGATIONS["experts"]
+        priors = group_by("prior", points)
+        common = {prior: self.identity(*self.counts(prior), experts) for prior in priors}
+        return [
+            job_of(self._run, own, lambda point: (*common[point["prior"]], point), memory=JOB_BYTES)
+            for own in priors.values()
+        ]
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
         classes = pd.concat(self._class_table(cell) for _, cell in summary.iterrows())
-        page = typeset.markdown(self.table(summary, runs), self.remarks(summary))
+        page = markdown(self.table(summary, runs), self.remarks(summary))
         return {"classes.csv": classes, "table.md": page}
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         """Tabulate each class's true and predicted share, a column per model, then the totals."""
         columns = {"class": [*self.images.classes, "total variation", "accuracy", "weights kept"]}
         for _, cell in summary.iterrows():
-            classes, prior = self._class_table(cell), cell["prior"]
-            columns[f"{prior} data %"] = [
-                f"{100 * row.share:.1f}" if row.rows else "undefined (0 rows)"
-                for row in classes.itertuples()
-            ] + [""] * 3
-            pairs = [*classes[["predicted_share", "predicted_share_se"]].to_numpy()]
-            pairs += [cell[[name, f"{name}_se"]] for name in ("bias", "accuracy", "kept")]
-            columns[f"{prior} {cell['mitigation']} %"] = [estimate(*pair, ".1%") for pair in pairs]  # type: ignore[call-arg]
+            classes, model = self._class_table(cell), f"{cell['prior']} {cell['mitigation']} %"
+            shares = estimates(classes, "share").where(classes["rows"] > 0, "undefined (0 rows)")
+            totals = [
+                estimate(cell[n], cell[f"{n}_se"], ".1%") for n in ("bias", "accuracy", "kept")
+            ]
+            columns[f"{cell['prior']} data %"] = [*shares, "", "", ""]
+            columns[model] = [*estimates(classes, "predicted_share"), *totals]
             if classes["reported_share"].notna().any():
-                shares, accuracy = TEN_CLASSES[prior, cell["mitigation"]]
-                title = f"reported {prior} {cell['mitigation']} %"
-                columns[title] = [*map(str, shares), "", str(accuracy), ""]
+                reported, accuracy = TEN_CLASSES[cell["prior"], cell["mitigation"]]
+                columns[f"reported {model}"] = [*map(str, reported), "", str(accuracy), ""]
         return pd.DataFrame(columns)
 
     def counts(self, prior: str) -> tuple[np.ndarray, np.ndarray]:
@@ -81,23 +75,17 @@ class ClassPriors(ImageExperiment):
     def _counts(self, prior: str, labels: np.ndarray, most: int) -> np.ndarray:
         """Count the images to draw per class to match the class `prior`, up to `most` in all."""
         available = np.bincount(labels, minlength=len(self.images.classes))
-        weights = np.array(self.shares) if self.shares else (available > 0).astype(float)
-        if len(weights) != len(available):
-            raise ValueError(
-                f"--shares needs {len(available)} weights, one for each class; got {len(weights)}."
-            )
-        if prior == "skewed":
-            weights[:3] *= [2, 0.5, 0.5][: len(weights)]
+        weights = class_weights(prior, self.shares, available > 0)
         used = weights > 0
         if used.sum() < 2 or not available[used].all():
-            raise ValueError(
+            raise Mistake(
                 f"Give a share to two or more classes that have images: {available.tolist()}."
             )
         size = min(most / weights.sum(), *available[used] / weights[used])
         return np.floor(size * weights + 1e-9).astype(int)
 
     def trained(
-        self, data: "Images", prior: str, seed: int, run: int
+        self, data: Images, prior: str, seed: int, run: int
     ) -> tuple[Any, np.ndarray, np.ndarray]:
         """Draw images to the named class prior and train a network, or load it from the cache.
 
@@ -108,18 +96,18 @@ class ClassPriors(ImageExperiment):
         train, test = (draw_by_class(y, counts, rng) for y, counts in labels)
         return self.network(data, train, seed, run), train, test
 
-    def _run(self, prior: str, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
+    def _run(self, points: list[Point], seed: int, run: int) -> Iterator[Measures]:
         data = self.examples()
-        network, train, test = self.trained(data, prior, seed, run)
+        network, train, test = self.trained(data, points[0]["prior"], seed, run)
         cut = network.cut("dense")
         masks = {"none": None, "experts": cut.experts(data.x_train[train], data.y_train[train])}
-        for cell, point in points.items():
+        for point in points:
             mask = masks[point["mitigation"]]
             predicted = cut.predict(data.x_test[test], mask)
             shares = np.bincount(predicted, minlength=len(data.classes)) / len(test)
-            measures = distance_and_accuracy(predicted, data.y_test[test])
+            measures = variation_and_accuracy(predicted, data.y_test[test])
             measures["kept"] = 1.0 if mask is None else mask.mean()
-            yield cell, measures | {f"predicted_share_{i}": s for i, s in enumerate(shares)}
+            yield measures | {f"predicted_share_{i}": s for i, s in enumerate(shares)}
 
     def _class_table(self, cell: pd.Series) -> pd.DataFrame:
         _, rows = self.counts(cell["prior"])

@@ -1,25 +1,24 @@
 """Reduce a convolutional network's bias by pruning its hidden units, and by other mitigations."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
+from fwba_jax._inputs.checks import Mistake
 from sims import Job, grid, main
-from sims._claims.reported import reported
+from sims._data.images import Images, load_celeba
+from sims._data.reported import reported
 from sims._runner.experiment import OneOf, Point
-from sims._trials.job import bias_and_accuracy, job_of
+from sims._trials import Measures, bias_and_accuracy, job_of
 from sims._vision import LAYERS
-from sims._vision.experiment import JOB_BYTES, ImageExperiment
-
-if TYPE_CHECKING:
-    from sims._data.images import Images
+from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class DeepExperts(ImageExperiment):
     """
 
     name = figure = "deep_experts"
-    baseline: ClassVar = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(
         ("abs_bias_change", "accuracy_change", "kept", "reported_bias", "reported_accuracy"), ".2%"
     )
@@ -52,7 +50,7 @@ class DeepExperts(ImageExperiment):
     def points(self) -> list[Point]:
         if self.backbone:
             if self.layer not in (DeepExperts.layer, ("dense",)):
-                raise ValueError("A backbone is cut at its pooled units; drop --layer.")
+                raise Mistake("A backbone is cut at its pooled units; drop --layer.")
             return grid(
                 data=self.images.source, layer="pooled", mitigation=(*_MITIGATIONS, "debiased")
             )
@@ -68,11 +66,12 @@ class DeepExperts(ImageExperiment):
         memory = JOB_BYTES + 2 ** max(early, 0) * 8192 * len(self.images.y_train)
         named = fwba_jax.mitigations.MITIGATIONS
         common = self.identity(_small_head_rule(), *(named[m] for m in ("parity", "experts", "l1")))
-        made_by = {cell: (*common, point) for cell, point in points.items()}
-        for cell, point in points.items():
-            if point["mitigation"] in ("debiased", "threshold"):  # both end by setting a threshold
-                made_by[cell] += (named["debiased"],)
-        return [job_of(partial(self._run, points), made_by, memory=memory)]
+
+        def made_by(point: Point) -> tuple[Any, ...]:
+            sets_threshold = point["mitigation"] in ("debiased", "threshold")
+            return (*common, point, named["debiased"]) if sets_threshold else (*common, point)
+
+        return [job_of(self._run, points, made_by, memory=memory)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         source, classes = self.images.source, set(self.images.classes)
@@ -83,26 +82,25 @@ class DeepExperts(ImageExperiment):
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [*super().remarks(summary), f"Class 1 is {self.images.classes[1]}."]
 
-    def load(self) -> "Images":
-        from sims._data.images import load_celeba
-
-        if self.attribute or Path(str(self.data)).is_dir():
-            if not self.attribute or not Path(str(self.data)).is_dir():
-                raise ValueError("For CelebA give both --data, its folder, and --attribute.")
+    def load(self) -> Images:
+        folder = Path(str(self.data))
+        if bool(self.attribute) != folder.is_dir():
+            raise Mistake("For CelebA give both --data, its folder, and --attribute.")
+        if self.attribute:
             if self.classes:
                 log.warning("warning: --classes is ignored, since --attribute sets the classes.")
-            return load_celeba(Path(str(self.data)), self.attribute, self.train_rows)
+            return load_celeba(folder, self.attribute, self.train_rows)
         data = super().load()
         usual = ("3", "8") if self.data == "digits" else ("bird", "frog")
         names = self.classes or (usual if set(usual) <= set(data.classes) else data.classes[:2])
         if len(set(names)) != 2 or len(names) != 2:
-            raise ValueError(f"--classes takes two different classes; got {list(names)}.")
+            raise Mistake(f"--classes takes two different classes; got {list(names)}.")
         known = OneOf("class", {name: label for label, name in enumerate(data.classes)})
         pair = [known.pick(name) for name in names]
         train = np.flatnonzero(np.isin(data.y_train, pair))[: self.train_rows]
         test = np.isin(data.y_test, pair)
         if len(train) < 2 or not test.any():
-            raise ValueError(f"{data.source} has too few images of {names[0]} and {names[1]}.")
+            raise Mistake(f"{data.source} has too few images of {names[0]} and {names[1]}.")
         return replace(
             data,
             classes=names,
@@ -112,67 +110,47 @@ class DeepExperts(ImageExperiment):
             y_test=(data.y_test[test] == pair[1]).astype(int),
         )
 
-    def _run(self, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
-        data, rule = self.examples(), self.head_rule if self.backbone else _small_head_rule()
+    def _run(self, points: list[Point], seed: int, run: int) -> Iterator[Measures]:
+        """Train one network, and measure it under each mitigation, with the share of units kept."""
+        data = self.examples()
         order = np.random.default_rng([seed, run]).permutation(len(data.y_train))
         held_out, train = np.split(order, [max(1, round(_HELD_OUT_SHARE * len(order)))])
-        trial = _Trial(data, self.network(data, train, seed, run), rule, train, held_out, seed)
-        for cell, point in points.items():
-            predicted, measures = trial.predict(point["layer"], point["mitigation"])
-            yield cell, bias_and_accuracy(predicted, data.y_test) | measures
+        network = self.network(data, train, seed, run)
+        cut_at = cache(network.cut)  # each new cut is compiled again
+        x, y = data.x_train[train], data.y_train[train]
+
+        def last_layer(mitigation: str) -> tuple[np.ndarray, np.ndarray]:
+            """Return the last layer's weights and intercept, retrained or with a new threshold."""
+            if mitigation != "threshold":
+                rule = self.head_rule if self.backbone else _small_head_rule()
+                units = cut_at("dense").activations(x)
+                model = fwba_jax.fit(units, y == 1, rule=rule, mitigation=mitigation, seed=seed)
+                return model.coef, model.intercept
+            (coef,) = np.diff(network.head.weight, axis=0).astype(float)
+            scores = cut_at("dense").activations(data.x_train[held_out]) @ coef
+            threshold = fwba_jax.mitigations.balancing_threshold(
+                scores, data.y_train[held_out] == 1
+            )
+            return coef, -threshold if np.isfinite(threshold) else np.diff(network.head.bias)[0]
+
+        for point in points:
+            cut, mitigation = cut_at(point["layer"]), point["mitigation"]
+            if mitigation == "none":
+                asymmetry = fwba_jax.metrics.asymmetry(np.diff(cut.influence(x), axis=0)).item()
+                predicted, more = cut.predict(data.x_test), {"kept": 1.0, "asymmetry": asymmetry}
+            elif mitigation in ("parity", "experts"):
+                mask = cut.parity(x) if mitigation == "parity" else cut.experts(x, y)
+                predicted, more = cut.predict(data.x_test, mask), {"kept": mask.mean()}
+            else:
+                coef, intercept = last_layer(mitigation)
+                predicted = cut_at("dense").activations(data.x_test) @ coef + intercept > 0
+                more = {"kept": np.mean(coef != 0)}
+            yield bias_and_accuracy(predicted, data.y_test) | more
 
 
 def _small_head_rule() -> "fwba_jax.rules.Descent":
     """Return the SGD settings for retraining the small convolutional network's last layer."""
     return fwba_jax.rules.Descent(learning_rate=0.02, batch_size=64, epochs=10)
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """One trained image network, with the training and held-out rows for fitting mitigations."""
-
-    data: "Images"
-    network: Any  # a ConvNet, or the Head on a backbone
-    head_rule: "fwba_jax.rules.Descent"
-    train: np.ndarray
-    held_out: np.ndarray
-    seed: int
-
-    def predict(self, layer: str, mitigation: str) -> tuple[np.ndarray, dict[str, float]]:
-        """Apply a bias mitigation at the network's `layer`, and predict the test images' classes.
-
-        Also returns the share of that layer's units that the mitigation kept.
-        """
-        if mitigation in ("l1", "debiased", "threshold"):
-            coef, intercept = self._new_last_layer(mitigation)
-            scores = self._cut("dense").activations(self.data.x_test) @ coef + intercept
-            return scores > 0, {"kept": np.mean(coef != 0)}
-        cut, x = self._cut(layer), self.data.x_train[self.train]
-        if mitigation == "none":
-            share = fwba_jax.metrics.asymmetry(np.diff(cut.influence(x), axis=0)).item()
-            return cut.predict(self.data.x_test), {"kept": 1.0, "asymmetry": share}
-        y = self.data.y_train[self.train]
-        mask = cut.parity(x) if mitigation == "parity" else cut.experts(x, y)
-        return cut.predict(self.data.x_test, mask), {"kept": mask.mean()}
-
-    @cached_property
-    def _cut(self) -> Callable[[str], "fwba_jax.networks.Cut"]:
-        """A function that splits the network at a named layer, cached so as not to recompile."""
-        return cache(self.network.cut)
-
-    def _new_last_layer(self, mitigation: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return the last layer's weights and intercept, retrained or with a moved threshold."""
-        rows = self.held_out if mitigation == "threshold" else self.train
-        units = self._cut("dense").activations(self.data.x_train[rows])
-        y, head = self.data.y_train[rows] == 1, self.network.head
-        if mitigation != "threshold":
-            model = fwba_jax.fit(
-                units, y, rule=self.head_rule, mitigation=mitigation, seed=self.seed
-            )
-            return model.coef, model.intercept
-        coef = np.diff(head.weight, axis=0)[0].astype(float)
-        threshold = fwba_jax.mitigations.balancing_threshold(units @ coef, y)
-        return coef, -threshold if np.isfinite(threshold) else np.diff(np.asarray(head.bias))[0]
 
 
 if __name__ == "__main__":

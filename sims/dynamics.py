@@ -6,10 +6,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 import pandas as pd
 
-import fwba_jax
+from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
 from sims._runner.experiment import Count, Point
-from sims._sweep.axes import rule_at
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +48,10 @@ class Dynamics(Sweep):
 
     def points(self) -> list[Point]:
         axes = {axis: value for axis, value in asdict(self).items() if axis != "checkpoints"}
-        rule = rule_at(axes | {"intercept_rate": None})
-        if not isinstance(rule, fwba_jax.rules.Descent):
-            raise ValueError(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
-        steps = rule._steps(self.n)
+        rule = self.rule_at(axes | {"intercept_rate": None})
+        steps = rule._steps(self.n) if hasattr(rule, "_steps") else None
+        if steps is None:
+            raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))
 

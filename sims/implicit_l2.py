@@ -48,12 +48,9 @@ class ImplicitL2(Sweep):
         along = grid(**common, epochs=self.epochs, l1_strength=None)
         return along + grid(**common, epochs=max(self.epochs), l1_strength=self.l1_strength)
 
-    def rule_at(self, point: Point) -> "fwba_jax.rules.Descent":
-        from fwba_jax.rules import Descent
-
-        steps = Descent.learning_rate if self.learning_rate is None else self.learning_rate
-        penalty: Any = "l1" if point["l1_strength"] else "none"
-        return Descent(learning_rate=steps, epochs=point["epochs"], penalty=penalty)
+    def rule_at(self, point: Point) -> Any:
+        penalty = "l1" if point["l1_strength"] else "none"
+        return super().rule_at(point | {"learning_rate": self.learning_rate, "penalty": penalty})
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         from fwba_jax import Cell, plan

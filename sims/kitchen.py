@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,17 @@ import pandas as pd
 import fwba_jax
 import theory
 from figures._typeset import estimate
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
-from sims._data.flags import DataFlags
+from sims._data import Available, DataFlags
+from sims._data.derived import mark_images
 from sims._runner.display import readable
 from sims._runner.experiment import Count, Point, Positive, Share
 
-if TYPE_CHECKING:
-    from fwba_jax.datasets import Dataset
-
 _PERSON_FEATURES, _PERSON_VARIANCE = 40, 10.0
 _SCENES = ("kitchen", "elsewhere")
-_IMAGES, _MARKS = "fashion-mnist:shirt,coat", "fashion-mnist:t-shirt,dress"
+_FASHION, _CLASSES, _MARKS = "fashion-mnist", "shirt,coat", "t-shirt,dress"
 _IMAGE_ROWS = 400
 
 
@@ -37,7 +37,7 @@ class NoContext:
     def __call__(self, train: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Any:
         model = train(X, y)
         if not isinstance(model, fwba_jax.LinearModel):
-            raise ValueError("no-context needs a linear rule. Drop it from --mitigation.")
+            raise Mistake("no-context needs a linear rule. Drop it from --mitigation.")
         kept = np.where(np.arange(X.shape[1]) < _PERSON_FEATURES, model.coef, 0)
         return replace(
             model, coef=kept, intercept=model.intercept + X.mean(0) @ (model.coef - kept)
@@ -55,7 +55,7 @@ class Kitchen(Sweep, DataFlags):
 
     name = figure = "kitchen"
     default_seeds = 96
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(("bayes_bias", "learner_bias", "predicted_bias"), ".2%")
     _slow_theory = True
 
@@ -89,13 +89,9 @@ class Kitchen(Sweep, DataFlags):
             "context": {"context": sorted(self.context), "rule": self.rule},
             "fixes": {"mitigation": self.mitigation},
         }
-        if self.blend and not isinstance(self._images, str):
-            images: Point = {
-                "distance": None,
-                "context": None,
-                "blend": [*sorted(self.blend), None],
-            }
-            images |= {"n": _IMAGE_ROWS, "group": None, "label": None}
+        if self._images:
+            images: Point = dict.fromkeys(("distance", "context", "group", "label"))
+            images |= {"blend": [*sorted(self.blend), None], "n": _IMAGE_ROWS}
             parts["images"] = images | {"group": ("marked", "other"), "label": "coat"}
             parts |= dict.fromkeys(("class alone", "group alone"), images)
         return [p for name, axes in parts.items() for p in grid(**common | axes | {"part": name})]
@@ -118,23 +114,15 @@ class Kitchen(Sweep, DataFlags):
         return super().rule_at({"rule": "sgd", "learning_rate": 0.001} if small_step else point)
 
     def inputs(self) -> dict[str, Any]:
-        if not self.blend or isinstance(self._images, str):
-            return {}
-        return {"fashion-mnist": tuple(a for data in self._images for a in (data.X, data.y))}
+        return {name: (a.X, a.y, b.X, b.y) for name, (a, b) in self._images.items()}
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        summary = super().annotate(summary, runs)
-        learner = summary["bias"] - summary["bayes_bias"]
+        summary = with_learner_bias(super().annotate(summary, runs))
         # Amplification (A to T) is half the gap between the groups' biases; a common bias cancels.
         bias = runs.pivot(index="run", columns="cell", values="bias")
         linked = summary.index[summary["group"].isin(["kitchen", "marked"])]
         gaps = (bias[linked] - bias[linked + 1].to_numpy()) / 2
-        return summary.assign(
-            learner_bias=learner,
-            learner_bias_se=summary["bias_se"].where(learner.notna()),
-            amplification=gaps.mean(),
-            amplification_se=gaps.sem(),
-        )
+        return summary.assign(amplification=gaps.mean(), amplification_se=gaps.sem())
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         kitchens = summary[summary["group"].isin(["kitchen"])]
@@ -147,10 +135,9 @@ class Kitchen(Sweep, DataFlags):
         notes = [
             f"The bias is the share of kitchens where a model says woman, less {self.share:.0%}. "
             "The learner's is what it has beyond the Bayes-optimal classifier's, and the accuracy "
-            "is within kitchens. summary.csv has the other scenes too."
+            "is within kitchens. summary.csv has the other scenes too.",
+            *self._images.notes,
         ]
-        if self.blend and isinstance(self._images, str):
-            notes.append(f"fashion-mnist: Not run. {self._images}")
         images = _image_table(summary).dropna(subset="amplification")
         easier = images["group_accuracy"] > images["class_accuracy"]
         for is_easier, rows in images.groupby(easier):
@@ -167,14 +154,11 @@ class Kitchen(Sweep, DataFlags):
         return super()._cell(point | own)
 
     @cached_property
-    def _images(self) -> "list[Dataset] | str":
-        """Load two Fashion-MNIST class pairs: one to classify, one to overlay as a group's mark.
-
-        If the data is missing, return a message on how to get it.
-        """
-        first = self.read_or_explain(fwba_jax.datasets.load, _IMAGES)
-        return (
-            first if isinstance(first, str) else [first, self.read(fwba_jax.datasets.load, _MARKS)]
+    def _images(self) -> Available[list[Dataset]]:
+        """Two pairs of Fashion-MNIST's classes: one to classify, and one to overlay as a mark."""
+        return Available(
+            lambda name: [self.read_set(f"{name}:{pair}") for pair in (_CLASSES, _MARKS)],
+            [_FASHION] if self.blend else [],
         )
 
     @cached_property
@@ -186,10 +170,8 @@ class Kitchen(Sweep, DataFlags):
         the class and the group are independent.
         """
         from fwba_jax.distributions import Resampled
-        from sims._data.marked_images import mark_images
 
-        assert not isinstance(self._images, str)
-        (images, marks), found = self._images, {}
+        (images, marks), found = self._images[_FASHION], {}
         for blend in (*self.blend, None):
             X, y, in_group = mark_images(images, marks, blend, self.share)
             labels, groups = np.where(y, "coat", "shirt"), np.where(in_group, "marked", "other")
@@ -198,6 +180,14 @@ class Kitchen(Sweep, DataFlags):
             found["class alone", blend] = Resampled(X, y)
             found["group alone", blend] = Resampled(X, in_group)
         return found
+
+
+def with_learner_bias(summary: pd.DataFrame) -> pd.DataFrame:
+    """Add the column `learner_bias`: the bias beyond the Bayes-optimal classifier's."""
+    learner = summary["bias"] - summary["bayes_bias"]
+    return summary.assign(
+        learner_bias=learner, learner_bias_se=summary["bias_se"].where(learner.notna())
+    )
 
 
 def _image_table(summary: pd.DataFrame) -> pd.DataFrame:

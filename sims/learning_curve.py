@@ -3,32 +3,34 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-import fwba_jax
+from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
-from sims._claims.ink import ink_test
-from sims._data.flags import DataFlags
-from sims._runner.experiment import Count, Point
-
-if TYPE_CHECKING:
-    from fwba_jax.datasets import Dataset
+from sims._data import Available
+from sims._data.images import best_at_hand, load_images
+from sims._runner.experiment import Point
+from sims._vision.image_experiment import BackboneFlags
 
 _USUAL = ("fashion-mnist:sandal,ankle-boot", "fashion-mnist:shirt,coat", "sms-spam", "pc/mac")
 _ALL_PAIRS, _UNITS = "fashion-mnist:all", "cifar10:bird,frog"
 _PAIRS = {f"fashion-mnist:{a},{b}": (a, b) for a, b in combinations(range(10), 2)}
 _SETTING = ["n", "rule", "mitigation"]
+_SHUFFLES = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningCurve(Sweep, DataFlags):
-    """Measure bias on real data against training size: train on n rows, and test on the others."""
+class LearningCurve(Sweep, BackboneFlags):
+    """Measure bias on real data against training size: train on n rows, and test on the others.
+
+    --backbone adds a data set: that network's units for CIFAR-10's test images of birds and frogs.
+    """
 
     name = figure = "learning_curve"
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
     shown: ClassVar = {"bias_sd": ".2%"}
 
     datasets: tuple[str, ...] = ()
@@ -42,14 +44,8 @@ class LearningCurve(Sweep, DataFlags):
     """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own."""
     mitigation: tuple[str, ...] = ("none",)
     """Any of its mitigations; MODULE:NAME is a function of your own."""
-    backbone: str | None = None
-    """Use this ResNet's units for CIFAR-10's test images of birds and frogs, as in deep_experts."""
-    pixels: Annotated[int | None, Count(least=32, most=512)] = None
-    """The side to which images are resized for the backbone; by default 128."""
 
     def points(self) -> list[Point]:
-        if self.pixels is not None and not self.backbone:
-            raise ValueError("--pixels has no effect without --backbone. Drop it.")
         points: list[Point] = []
         for name in self._sets:
             sizes = min(self.n, default=()) if name in _PAIRS and not self.datasets else self.n
@@ -97,7 +93,7 @@ class LearningCurve(Sweep, DataFlags):
             "bias sd is how much the bias varies from run to run. Standard errors are over draws "
             "from one data set; another of its size would differ by more.",
             *ink,
-            *(f"{name}: Not run. {why}" for name, why in self._loaded.items() if type(why) is str),
+            *self._families.notes,
         ]
 
     def _precompute(self) -> None:
@@ -115,7 +111,7 @@ class LearningCurve(Sweep, DataFlags):
         for setting, table in pairs.dropna(subset="bias").groupby(_SETTING, sort=False):
             classes = np.array([_PAIRS[name] for name in table["dataset"]])
             test = ink_test(self._ink, classes, table["bias"].to_numpy())
-            tests.append(dict(zip(_SETTING, setting, strict=True)) | test._asdict())
+            tests.append(dict(zip(_SETTING, setting, strict=True)) | test)
         return pd.DataFrame(tests)
 
     @cached_property
@@ -138,37 +134,51 @@ class LearningCurve(Sweep, DataFlags):
         }
 
     @cached_property
-    def _sets(self) -> "dict[str, Dataset]":
-        return {name: data for name, data in self._loaded.items() if not isinstance(data, str)}
+    def _sets(self) -> dict[str, Dataset]:
+        """The data sets to run, by name; breast-cancer if none of the default ones is at hand."""
+        sets = {_UNITS: self._units()} if self.pretrained else {}
+        for family in self._families.values():
+            sets |= family
+        return sets or {"breast-cancer": self.read_set("breast-cancer")}
 
     @cached_property
-    def _loaded(self) -> "dict[str, Dataset | str]":
-        """Each data set by name. A missing default set maps to a message on how to get it."""
-        found: dict[str, Dataset | str] = {_UNITS: self._units()} if self.backbone else {}
-        read = self.read if self.datasets else self.read_or_explain
-        for name in self.datasets or (() if self.backbone else (*_USUAL, _ALL_PAIRS)):
-            sets = {
-                n: read(fwba_jax.datasets.load, n)
-                for n in (_PAIRS if name.lower() == _ALL_PAIRS else [name])
-            }
-            first = next(iter(sets.values()))
-            found |= {name: first} if isinstance(first, str) else sets
-        if all(isinstance(data, str) for data in found.values()):
-            found["breast-cancer"] = fwba_jax.datasets.load("breast-cancer")
-        return found
+    def _families(self) -> Available[dict[str, Dataset]]:
+        """The data sets that each name stands for: itself, or all the pairs of Fashion-MNIST."""
 
-    def _units(self) -> "Dataset":
+        def read(name: str) -> dict[str, Dataset]:
+            names = _PAIRS if name.lower() == _ALL_PAIRS else [name]
+            return {each: self.read_set(each) for each in names}
+
+        usual = () if self.backbone else (*_USUAL, _ALL_PAIRS)
+        return Available(read, self.datasets or usual, required=bool(self.datasets))
+
+    def _units(self) -> Dataset:
         """Compute the pretrained ResNet's features for CIFAR-10's test birds and frogs."""
-        from sims._data.images import best_at_hand, load_images
-        from sims._vision.backbone import load_backbone
-
         name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
         images = self.read(load_images, name)
         bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))
-        backbone = load_backbone(str(self.backbone), self.pixels, download=self.download)
-        return fwba_jax.datasets.Dataset(
-            backbone.units(images.x_test[bird | frog]), frog[bird | frog]
-        )
+        return Dataset(self.pretrained.units(images.x_test[bird | frog]), frog[bird | frog])
+
+
+def ink_test(ink: np.ndarray, pairs: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+    """Regress each pair of classes' bias on the pair's difference in ink (mean pixel value).
+
+    `ink` has a value for each class, and `pairs` the two classes of each `bias`. The regression has
+    no intercept, since swapping a pair's classes negates both variables. Pairs are not independent,
+    so the permutation test and the jackknife are over classes.
+    """
+    shuffled = np.random.default_rng(0).permuted(np.tile(ink, (_SHUFFLES, 1)), axis=1)
+    gaps = np.diff(np.vstack([ink, shuffled])[:, pairs], axis=-1)[..., 0]
+    correlations = gaps @ bias / np.linalg.norm(gaps, axis=1) / max(np.linalg.norm(bias), 1e-300)
+    without = (pairs != np.arange(len(ink))[:, None, None]).all(axis=-1)
+    slopes = without @ (gaps[0] * bias) / (without @ gaps[0] ** 2)
+    return {
+        "slope": gaps[0] @ bias / (gaps[0] @ gaps[0]),
+        "slope_se": np.sqrt((len(ink) - 1) * slopes.var()),
+        "correlation": correlations[0],
+        "p_value": np.mean(np.abs(correlations) >= abs(correlations[0])),
+        "toward_more_ink": np.sum(gaps[0] * bias > 0),
+    }
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class LearningRules(Sweep):
 
     name = figure = "learning_rules"
     default_seeds = 64
-    baseline: ClassVar = ("rule", "sgd")
+    baseline = ("rule", "sgd")
     shown: ClassVar = {"bias_change": ".2%", "predicted_bias": ".2%"}
     _slow_theory = True  # momentum and Adam take seconds to predict at n = 1,000
 

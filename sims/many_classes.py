@@ -6,14 +6,14 @@ from typing import Annotated, ClassVar
 import numpy as np
 import pandas as pd
 
-import fwba_jax
 import theory
+from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
+from sims._data.reported import class_weights
 from sims._runner.display import readable
 from sims._runner.experiment import Count, Point, Positive
 
 _STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
-_SKEW = (2, 0.5, 0.5)  # of the first classes' shares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class ManyClasses(Sweep):
 
     name = figure = "many_classes"
     default_seeds = 80
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(("bayes_bias", "predicted_bias"), ".2%")
     _slow_theory = True
 
@@ -46,18 +46,12 @@ class ManyClasses(Sweep):
 
     def points(self) -> list[Point]:
         if len(self.weak) < 3:
-            raise ValueError(
+            raise Mistake(
                 f"--weak needs a number for each of three classes or more; got {len(self.weak)}. "
                 "For two classes, use sims.asymmetry_sweep."
             )
-        if self.shares and len(self.shares) != len(self.weak):
-            raise ValueError(
-                f"--shares needs {len(self.weak)} weights, one for each number of --weak; "
-                f"got {len(self.shares)}."
-            )
-        rule = self.rule_at({"rule": self.rule})
-        if self.multiclass and not isinstance(rule, fwba_jax.rules.Descent):
-            raise ValueError(f"--multiclass is for gradient rules, not {self.rule}. Drop it.")
+        if self.multiclass and not hasattr(self.rule_at({"rule": self.rule}), "multiclass"):
+            raise Mistake(f"--multiclass is for gradient rules, not {self.rule}. Drop it.")
         # The label None stands for all classes at once; its bias is their total variation.
         return grid(
             prior=["given"] if self.shares else ["skewed", "uniform"],
@@ -70,9 +64,7 @@ class ManyClasses(Sweep):
 
     def distribution(self, point: Point) -> theory.Mixture:
         classes = len(self.weak)
-        weights = np.array(self.shares or [1] * classes, float)
-        if point["prior"] == "skewed":
-            weights[: len(_SKEW)] *= _SKEW
+        weights = class_weights(point["prior"], self.shares, [True] * classes)
         return theory.Mixture(
             shares=weights / weights.sum(),
             counts=[1] * classes + list(self.weak),
@@ -86,10 +78,9 @@ class ManyClasses(Sweep):
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         overall = summary["label"].isna()
-        rows = summary.assign(accuracy=summary["accuracy"].where(overall))
-        rows["accuracy_se"] = rows["accuracy_se"].where(overall)
-        shown = {"weak": ".0f", "share": ".1%"} | self.shown
-        table = readable(rows.drop(columns=["abs_bias", "share_se"]), shown)
+        rows = summary.drop(columns=["abs_bias", "share_se"])
+        rows.loc[~overall, ["accuracy", "accuracy_se"]] = np.nan  # it is the same for every class
+        table = readable(rows, {"weak": ".0f", "share": ".1%"} | self.shown)
         return table.assign(label=table["label"].mask(overall, "all"))
 
 

@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import pandas as pd
 
 import fwba_jax
-from figures._typeset import estimate
+from figures._typeset import estimates
+from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
-from sims._data.flags import DataFlags
+from sims._data import Available, DataFlags
+from sims._data.derived import with_equal_spreads
 from sims._runner.experiment import Count, OneOf, Point
 from theory import Gaussians, Group, synthetic
-
-if TYPE_CHECKING:
-    from fwba_jax.datasets import Dataset
 
 _REAL = "fashion-mnist"
 # Each kind of data, from the module `fwba_jax.distributions` and a number of features.
@@ -32,25 +31,18 @@ _UNEQUAL_SPREADS: dict[str, Callable[[Any, int], Any]] = {
     "poisson-from-zero": lambda kinds, d: kinds.Poisson([(d, 0, 0.03)]),
 }
 _SYNTHETIC = _EQUAL_SPREADS | _UNEQUAL_SPREADS
-
-
-class _Method(NamedTuple):
-    rule: str
-    mitigation: str = "none"
-    equal_spreads: bool = False
-
-
+# Each method's learning rule and mitigation.
 _METHODS = {
-    "sgd": _Method("sgd"),
-    "centered": _Method("sgd", "centered"),
-    "fast-intercept": _Method("fast-intercept"),
-    "lbfgs": _Method("lbfgs"),
-    "equal-sgd": _Method("sgd", equal_spreads=True),
-    "equal-centered": _Method("sgd", "centered", equal_spreads=True),
-    "equal-lbfgs": _Method("lbfgs", equal_spreads=True),
-    "debiased": _Method("sgd", "debiased"),
-    "network": _Method("network"),
-    "centered-network": _Method("network", "centered"),
+    "sgd": ("sgd", "none"),
+    "centered": ("sgd", "centered"),
+    "fast-intercept": ("fast-intercept", "none"),
+    "lbfgs": ("lbfgs", "none"),
+    "equal-sgd": ("sgd", "none"),
+    "equal-centered": ("sgd", "centered"),
+    "equal-lbfgs": ("lbfgs", "none"),
+    "debiased": ("sgd", "debiased"),
+    "network": ("network", "none"),
+    "centered-network": ("network", "centered"),
 }
 
 
@@ -76,31 +68,28 @@ class Mechanisms(Sweep, DataFlags):
     """Weak features of the synthetic data."""
 
     def resolved(self) -> "Mechanisms":
-        if self.data:
-            return self
-        at_hand = not isinstance(self.read_or_explain(fwba_jax.datasets.load, _REAL), str)
-        return replace(self, data=(*_SYNTHETIC, *[_REAL] * at_hand))
+        return replace(self, data=self.data or (*_SYNTHETIC, *self._real))
 
     def points(self) -> list[Point]:
         points = grid(data=self.data, method=self.method, n=self.n)
-        return [point | {"mitigation": _METHODS[point["method"]].mitigation} for point in points]
+        return [point | {"mitigation": _METHODS[point["method"]][1]} for point in points]
 
     def distribution(self, point: Point) -> Any:
-        return self._distributions[point["data"]][_METHODS[point["method"]].equal_spreads]
+        return self._distributions[point["data"]][point["method"].startswith("equal-")]
 
     def rule_at(self, point: Point) -> Any:
         from sims._trials.two_layer import TwoLayer
 
         own = {"network": TwoLayer(), "fast-intercept": fwba_jax.rules.Descent(intercept_rate=100)}
-        rule = _METHODS[point["method"]].rule
+        rule, _ = _METHODS[point["method"]]
         return own.get(rule, rule)
 
     def inputs(self) -> dict[str, Any]:
-        return {_REAL: (self._images.X, self._images.y)} if _REAL in self.data else {}
+        return {name: (data.X, data.y) for name, data in self._real.items()}
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        cells = [estimate(row.bias, row.bias_se, ".1%") for row in summary.itertuples()]
-        table = summary.assign(text=cells).pivot(index="data", columns="method", values="text")
+        cells = summary.assign(text=estimates(summary, "bias"))
+        table = cells.pivot(index="data", columns="method", values="text")
         return table.loc[summary["data"].unique(), summary["method"].unique()].reset_index()
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
@@ -108,18 +97,18 @@ class Mechanisms(Sweep, DataFlags):
         return ["Each entry is the systematic bias, in points; summary.csv has more.", *missing]
 
     @cached_property
-    def _images(self) -> "Dataset":
-        return self.read(fwba_jax.datasets.load, _REAL)
+    def _real(self) -> Available[Dataset]:
+        """The images, if they were asked for, or if no data was named and they are at hand."""
+        names = [_REAL] if _REAL in self.data or not self.data else []
+        return Available(self.read_set, names, required=bool(self.data))
 
     @cached_property
     def _distributions(self) -> dict[str, tuple[Any, Any]]:
         """For each kind of data, its distribution and a copy whose classes have equal spread."""
-        from sims._data.equal_spreads import with_equal_spreads
-
         found, kinds = {}, fwba_jax.distributions
         for name in self.data:
             if name == _REAL:
-                data = kinds.Resampled(self._images.X, self._images.y, prior=0.5)
+                data = kinds.Resampled(self._real[name].X, self._real[name].y, prior=0.5)
             else:
                 data = _SYNTHETIC[name](kinds, self.weak)
             found[name] = data, data if name in _EQUAL_SPREADS else with_equal_spreads(data)

@@ -12,6 +12,7 @@ import jinja2
 import fwba_jax
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
+from sims._data import DataFlags
 from sims._runner.cli import command_line
 from sims._runner.experiment import OneOf, Options
 from sims.prior_matching import CASES
@@ -56,10 +57,10 @@ _CELEBA = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Paper:
+class Paper(Options, DataFlags):
     """Run every experiment, and write one page of all the figures, tables and verdicts.
 
-    Run it again to resume.
+    The flags that the experiments share are passed on to each. Run it again to resume.
     """
 
     out: Path | None = None
@@ -68,22 +69,6 @@ class Paper:
     """Fewer seeds and smaller networks: a few minutes, with wide intervals."""
     only: Annotated[tuple[str, ...], OneOf("experiment", EXPERIMENTS)] = ()
     """Run just these experiments."""
-    seeds: int | None = None
-    """Runs per cell, in place of each experiment's own number."""
-    seed: int = 0
-    """The base seed."""
-    data_dir: Path | None = None
-    """Where data sets are kept; by default $FWBA_DATA, else your cache folder."""
-    download: bool = False
-    """Fetch the data sets that are missing."""
-    scheduler: str | None = None
-    """The address of a Dask scheduler to send the work to."""
-    overwrite: bool = False
-    """Discard the results that the folder holds. Other files stay."""
-    slow_theory: bool = False
-    """Also make the predictions that take seconds each."""
-    dry_run: bool = False
-    """Print each experiment's cells, runs and memory, and stop."""
 
     def write(self) -> None:
         from sims._runner.run import run  # it imports JAX, which --help must not wait for
@@ -94,8 +79,7 @@ class Paper:
         if not self.dry_run:
             make_folder(out)
         done, not_run = [], []
-        # The claims come first on the page, but last here: they use the data that others download.
-        for number, kind in enumerate(sorted(kinds, key=lambda kind: kind.name == "claims"), 1):
+        for number, kind in enumerate(kinds, 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)
             seeds, settings = EXPERIMENTS[kind.name] if self.quick else (None, {})
             experiment = kind(**settings, **_SETTINGS.get(kind.name, {}), **self._flags_for(kind))
@@ -107,7 +91,6 @@ class Paper:
                 not_run.append(f"{kind.name}: Not run. {error}")
                 log.info("%s", not_run[-1])
         if (done or not_run) and not self.dry_run:
-            done.sort(key=lambda pair: kinds.index(type(pair[0])))
             write_atomically(out / "index.html", self._page(done, not_run))
             print(f"Wrote {out / 'index.html'}.")
 

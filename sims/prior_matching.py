@@ -3,21 +3,23 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures import _typeset as typeset
-from figures._typeset import estimate
+from figures._typeset import estimates, markdown
+from fwba_jax._inputs.checks import Mistake
 from sims import Experiment, Job, grid, main
-from sims._data.flags import DataFlags
+from sims._data import Available, DataFlags
 from sims._runner.experiment import Count, OneOf, Point, digest_inputs
-from sims._trials.job import job_of
+from sims._trials import Measures, group_by, job_of
+from sims._vision.image_experiment import JOB_BYTES
 from sims.class_priors import ClassPriors
 
 _VERSION = 1  # part of the identity of saved runs: raise it when a trial's results change
+_IMAGES = "ten-classes"  # the case of the image network; the others are on tables
 _BY_SCORES = ("none", "logit-adjustment", "batch-calibration", "match-prior")
 _AFTER_A_SHIFT = ("none", "saved-offsets", "old-prior", "adapt")
 _METHODS = {
@@ -25,7 +27,7 @@ _METHODS = {
     "banking77-naive-bayes": (*_BY_SCORES, "debiased"),
     "zero-shot": ("none", *_BY_SCORES[2:], "match-prior-10-wrong", "match-prior-20-wrong"),
     "adult-boosted-trees": (*_BY_SCORES, "debiased", "tuned-accuracy", "tuned-balanced"),
-    "ten-classes": (*_BY_SCORES, "experts"),
+    _IMAGES: (*_BY_SCORES, "experts"),
     "zero-shot-shifted": _AFTER_A_SHIFT,
     "banking77-shifted": _AFTER_A_SHIFT,
     "goemotions": ("none", "tuned-f1", "match-prior"),
@@ -51,7 +53,7 @@ class PriorMatching(Experiment, DataFlags):
 
     name = figure = "prior_matching"
     default_seeds = 5
-    baseline: ClassVar = ("method", "none")
+    baseline = ("method", "none")
 
     cases: Annotated[tuple[str, ...], OneOf("case", _METHODS)] = CASES[:5]
     """The data and models to run. Those whose data is missing are skipped. There are also
@@ -67,66 +69,53 @@ class PriorMatching(Experiment, DataFlags):
         return [point for case in cases for point in grid(case=case, method=_METHODS[case])]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        jobs, debiased = [], fwba_jax.mitigations.MITIGATIONS["debiased"]
-        for case, data in digest_inputs(self.inputs()).items():
-            if own := {cell: point for cell, point in points.items() if point["case"] == case}:
-                network = self._network_identity() if case == "ten-classes" else ()
-                common = self.name, _VERSION, debiased, data, *network
-                made_by = {cell: (*common, point) for cell, point in own.items()}
-                jobs.append(job_of(partial(self._run, case, own), made_by, memory=1.2e9))
-        if not jobs:
-            raise ValueError(" ".join(self.remarks(pd.DataFrame())))
-        return jobs
+        if not self._data:
+            raise Mistake(" ".join(self._data.notes))
+        cases, digests = group_by("case", points), digest_inputs(self.inputs())
+        debiased = fwba_jax.mitigations.MITIGATIONS["debiased"]
+
+        def made_by(point: Point) -> tuple[Any, ...]:
+            network = self._network_identity() if point["case"] == _IMAGES else ()
+            return self.name, _VERSION, debiased, digests[point["case"]], *network, point
+
+        return [
+            job_of(self._run, cases[c], made_by, memory=JOB_BYTES) for c in cases if c in digests
+        ]
 
     def inputs(self) -> dict[str, Any]:
-        def contents(data: Any) -> Any:
-            images = isinstance(data, ClassPriors)
-            return next(iter(data.inputs().values())) if images else pd.concat(data)
-
-        return {case: contents(d) for case, d in self._loaded.items() if not isinstance(d, str)}
+        return {
+            case: data.inputs()[data.images.source] if case == _IMAGES else pd.concat(data)
+            for case, data in self._data.items()
+        }
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         summary = summary.dropna(subset="bias")
-        table = summary[["case", "method"]].copy()
-        for title, name in _COLUMNS.items():
-            if name in summary:
-                pairs = zip(summary[name], summary[f"{name}_se"], strict=True)
-                table[title] = [estimate(value, error, ".1%") for value, error in pairs]
-        return table
+        texts = {title: estimates(summary, c) for title, c in _COLUMNS.items() if c in summary}
+        return summary[["case", "method"]].assign(**texts)
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
-        return {"table.md": typeset.markdown(self.table(summary, runs), self.remarks(summary))}
+        return {"table.md": markdown(self.table(summary, runs), self.remarks(summary))}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        notes = [
-            f"{case}: Not run. {why}" for case, why in self._loaded.items() if type(why) is str
-        ]
-        if isinstance(images := self._loaded.get("ten-classes"), ClassPriors):
-            notes.append(f"The ten classes are those of {images.images.source}.")
+        notes = self._data.notes
+        if _IMAGES in self._data:
+            notes.append(f"The ten classes are those of {self._data[_IMAGES].images.source}.")
         if "macro_f1" in summary:
             notes.append("For goemotions, the total variation is the sum of the labels' |bias|.")
         return notes
 
     @cached_property
-    def _loaded(self) -> dict[str, Any]:
-        """Load the requested data sets by name; a missing one gives a message on how to get it."""
-        from sims._data import tables
+    def _data(self) -> Available[Any]:
+        """Each case's tables, or for the images the `ClassPriors` that trains their network."""
+        from sims._trials.rivals import TABULAR  # which imports scikit-learn
 
-        def images(**where: Any) -> ClassPriors:
-            return ClassPriors(epochs=self.epochs, train_rows=self.train_rows, **where).resolved()
+        def read(case: str) -> Any:
+            if case != _IMAGES:
+                return self.read(TABULAR[case][0])
+            images = partial(ClassPriors, epochs=self.epochs, train_rows=self.train_rows)
+            return self.read(images).resolved()
 
-        loaders: dict[str, Any] = {
-            "adult": tables.load_adult,
-            "banking77": tables.load_banking,
-            "goemotions": tables.load_goemotions,
-            "ten": images,
-            "zero": tables.load_scores,
-            "zero-shot": tables.load_balanced_scores,
-        }
-        return {
-            case: self.read_or_explain(loaders.get(case) or loaders[case.split("-")[0]])
-            for case in self.cases
-        }
+        return Available(read, self.cases)
 
     def _network_identity(self) -> tuple[Any, ...]:
         """Return the settings and code versions that identify saved runs of the image network."""
@@ -137,22 +126,15 @@ class PriorMatching(Experiment, DataFlags):
         # The first runs were saved without these versions, and stay valid until one is raised.
         return self.epochs, self.train_rows, *(() if versions == (1, 1) else versions)
 
-    def _run(self, case: str, points: Mapping[int, Point], seed: int, run: int) -> Iterator[Any]:
-        from sims._trials import rivals
+    def _run(self, points: list[Point], seed: int, run: int) -> Iterator[Measures]:
+        from sims._trials.rivals import TABULAR, ten_classes
 
-        trials: dict[str, Any] = {
-            "banking77-logistic": rivals.banking,
-            "banking77-naive-bayes": partial(rivals.banking, naive_bayes=True),
-            "zero-shot": rivals.zero_shot,
-            "adult-boosted-trees": rivals.adult,
-            "ten-classes": partial(rivals.ten_classes, seed=seed, run=run),
-            "zero-shot-shifted": rivals.zero_shot_shifted,
-            "banking77-shifted": rivals.banking_shifted,
-            "goemotions": rivals.emotions,
-        }
-        trial = trials[case](self._loaded[case], np.random.default_rng([seed, run, 2]))
-        for cell, point in points.items():
-            yield cell, trial.measure(trial.methods[point["method"]](), trial.truth)
+        case = points[0]["case"]
+        set_up = partial(ten_classes, seed=seed, run=run) if case == _IMAGES else TABULAR[case][1]
+        rng = np.random.default_rng([seed, run, 2])
+        truth, predictions, measure = set_up(self._data[case], rng)
+        for point in points:
+            yield measure(predictions[point["method"]], truth)
 
 
 if __name__ == "__main__":

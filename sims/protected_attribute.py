@@ -1,9 +1,9 @@
 """Measure bias amplification by sex, on the Adult income data and on simulated cooking scenes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,17 @@ import fwba_jax
 import theory
 from figures._typeset import estimate
 from sims import Job, Sweep, grid, main
-from sims._data.flags import DataFlags
+from sims._data import Available, DataFlags
+from sims._data.tables import load_adult
 from sims._runner.display import readable
 from sims._runner.experiment import OneOf, Point
 from sims._sweep.axes import method_at
+from sims._trials import Measures, bias_and_accuracy, group_by, job_of
+from sims.kitchen import with_learner_bias
 
 _DATA = ("kitchen", "adult")
 _BY_SEX = ("bias_women", "bias_men", "recall_women", "recall_men")
+_RESAMPLES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +36,7 @@ class ProtectedAttribute(Sweep, DataFlags):
     name = figure = "protected_attribute"
     default_seeds = 64
     needs_weights = True
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(
         ("bayes_bias", "learner_bias", "context_dropped", "person_dropped", *_BY_SEX), ".1%"
     )
@@ -70,21 +74,17 @@ class ProtectedAttribute(Sweep, DataFlags):
         }
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        from sims._trials.adult import Adult
-
-        jobs = super().jobs({cell: p for cell, p in points.items() if p["data"] == "kitchen"})
-        methods = {cell: method_at(p) for cell, p in points.items() if p["data"] == "adult"}
-        if not jobs and methods and isinstance(self._adult, str):
-            raise fwba_jax.datasets.MissingData(self._adult)
-        if methods and not isinstance(self._adult, str):
-            cells = {cell: mitigation for cell, (_, mitigation) in methods.items()}
-            jobs.append(
-                Adult(self._adult[0], self._adult[1], methods[min(methods)][0], cells).job()
-            )
+        by_data = group_by("data", points)
+        jobs = super().jobs(by_data["kitchen"])
+        methods = {cell: method_at(point) for cell, point in by_data["adult"].items()}
+        if methods and self._tables:
+            common = "adult", *self._tables["adult"], fwba_jax.rules.RULES["lbfgs"]
+            adult = _AdultIncome(*self._tables["adult"])
+            jobs.append(job_of(adult.run, methods, lambda m: (*common, *m), chunk=2, memory=3e8))
         return jobs
 
     def inputs(self) -> dict[str, pd.DataFrame]:
-        return {} if isinstance(self._adult, str) else {"adult": pd.concat(self._adult)}
+        return {name: pd.concat(tables) for name, tables in self._tables.items()}
 
     def _simulated_points(self) -> list[Point]:
         return [point for point in self.points() if point["data"] == "kitchen"]
@@ -92,11 +92,7 @@ class ProtectedAttribute(Sweep, DataFlags):
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         if "kitchen" not in self.data:
             return summary
-        summary = super().annotate(summary, runs)
-        learner = summary["bias"] - summary["bayes_bias"]
-        return summary.assign(
-            learner_bias=learner, learner_bias_se=summary["bias_se"].where(learner.notna())
-        )
+        return with_learner_bias(super().annotate(summary, runs))
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         table = readable(summary.drop(columns="n"), self.shown)
@@ -110,20 +106,73 @@ class ProtectedAttribute(Sweep, DataFlags):
         return table
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        if "adult" not in self.data:
-            return []
-        if isinstance(self._adult, str):
-            return [f"adult: Not run. {self._adult}"]
-        return [
-            "Ranges are 95% bootstrap intervals over Adult's test rows, averaged over the runs."
-        ]
+        note = "Ranges are 95% bootstrap intervals over Adult's test rows, averaged over the runs."
+        return [note] if self._tables else self._tables.notes
 
     @cached_property
-    def _adult(self) -> list[pd.DataFrame] | str:
-        """The Adult data's training and test tables, or a message on how to get them."""
-        from sims._data.tables import load_adult
+    def _tables(self) -> Available[list[pd.DataFrame]]:
+        """Adult's training and test tables. They may be missing if there is other data to run."""
+        names, alone = {"adult"} & {*self.data}, "kitchen" not in self.data
+        return Available(lambda _: self.read(load_adult), names, required=alone)
 
-        return self.read_or_explain(load_adult)
+
+@dataclass(frozen=True, eq=False)
+class _AdultIncome:
+    """Trains income models on Adult's official split, and measures their bias by sex."""
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+
+    def run(self, methods: list[tuple[Any, Any]], seed: int, run: int) -> Iterator[Measures]:
+        """Measure each (rule, mitigation) of `methods`, which all have the same rule.
+
+        Runs differ only in how the training rows are shuffled.
+        """
+        (X, X_test), truth = self._features, self.test["income"].to_numpy()
+        y, sexes = self.train["income"].to_numpy(), self.train["sex"].eq("Male").to_numpy(int)
+        task = fwba_jax.mitigations.Task(
+            methods[0][0], X[None], y[None], seed=seed, runs=[run], sensitive_features=sexes[None]
+        )
+        is_male = self.test["sex"].eq("Male").to_numpy()
+        for _, mitigation in methods:
+            model = task.apply(mitigation)[0]
+            if model.failed:
+                yield {"bias": np.nan, "accuracy": np.nan}
+                continue
+            sex_if_needed = {"sensitive_features": is_male * 1} if hasattr(model, "groups") else {}
+            predicted = model.predict(X_test, **sex_if_needed)
+            metrics = fwba_jax.metrics.group_amplification(
+                truth, predicted, is_male, self._guessed_male, resamples=_RESAMPLES, seed=run
+            )
+            measures = bias_and_accuracy(predicted, truth)
+            for name, rows in (("women", ~is_male), ("men", is_male)):
+                measures[f"bias_{name}"] = bias_and_accuracy(predicted[rows], truth[rows])["bias"]
+                measures[f"recall_{name}"] = predicted[rows & truth].mean()
+            for metric, (value, low, high) in metrics.iterrows():
+                measures |= {f"{metric}": value, f"{metric}_low": low, f"{metric}_high": high}
+            yield measures
+
+    @cached_property
+    def _features(self) -> tuple[np.ndarray, np.ndarray]:
+        """Encode the Adult census data's training and test rows as feature matrices, without sex.
+
+        Categories are one-hot, and numbers are divided by their maximum in the training rows.
+        """
+        train, test = (
+            pd.get_dummies(table.drop(columns=["income", "sex", "fnlwgt"]), dtype=float)
+            for table in (self.train, self.test)
+        )
+        test, scale = test.reindex(columns=train.columns, fill_value=0), train.max().clip(lower=1)
+        return (train / scale).to_numpy(np.float32), (test / scale).to_numpy(np.float32)
+
+    @cached_property
+    def _guessed_male(self) -> np.ndarray:
+        """Whether a logistic regression predicts that each test row is male.
+
+        The task-to-attribute (T to A) metric of amplification needs a prediction of the attribute.
+        """
+        X, X_test = self._features
+        return fwba_jax.fit(X, self.train["sex"] == "Male", rule="lbfgs").predict(X_test)
 
 
 if __name__ == "__main__":

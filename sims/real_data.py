@@ -2,23 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import scipy
 
 import fwba_jax
 import theory
-from figures import _typeset as typeset
+from figures._typeset import latex, markdown
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax.datasets import Dataset
 from sims import Experiment, Job, grid, main
-from sims._claims.reported import reported
-from sims._data.flags import DataFlags
+from sims._data import Available, DataFlags
+from sims._data.reported import reported
 from sims._runner.experiment import Described, OneOf, Point
 from sims._sweep.axes import method_at
-
-if TYPE_CHECKING:
-    from fwba_jax.datasets import Dataset
+from sims._trials import bias_and_accuracy, group_by
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100
 _USUAL = (
@@ -27,6 +28,9 @@ _USUAL = (
 )
 _MITIGATIONS = ("none", "parity", "experts", "l1", "centered", "debiased", "standardized-lbfgs")
 _SHOWN = ("bias", "abs_bias", "accuracy", "abs_bias_floor", "prior", "asymmetry")
+_TEST_SHARE = 0.25
+_BATCH_BYTES = 4 << 20
+_COPIES = 10  # of the data, which training holds at most
 _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
     "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
@@ -43,7 +47,7 @@ class RealData(Experiment, DataFlags):
 
     name = figure = "real_data"
     default_seeds = 100
-    baseline: ClassVar = ("mitigation", "none")
+    baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys((*_SHOWN, "reported_bias", "reported_accuracy"), ".1%")
     _memory_remedy = (
         "The engine trains on dense rows; fwba_jax.estimators keeps sparse ones sparse."
@@ -73,68 +77,48 @@ class RealData(Experiment, DataFlags):
         return [p for p in points if named[p["mitigation"]].supports(rules[p["rule"]])]
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        from sims._trials.splits import Splits
-
-        methods = {cell: method_at(point) for cell, point in points.items()}
         jobs = []
-        for name, data in self._loaded.items():
-            own = {cell: methods[cell] for cell in points if points[cell]["dataset"] == name}
-            if own and name == "synthetic":
-                jobs += _synthetic_jobs(own)
-            elif own and not isinstance(data, str):
+        for name, own in group_by("dataset", points).items():
+            methods = {cell: method_at(point) for cell, point in own.items()}
+            if name == "synthetic":
+                jobs.append(_synthetic_job(methods))
+            elif data := self._sets.get(name):
                 data = replace(data, groups=None) if self.split_by_row else data
-                jobs.append(Splits(name, data, own).job())
-        if not jobs:
-            raise ValueError("None of the data sets is at hand; pass --download.")
+                jobs.append(Splits(name, data, methods).job())
         return jobs
 
     def inputs(self) -> dict[str, Any]:
-        return {
-            name: (data.X, data.y)
-            for name, data in self._loaded.items()
-            if not isinstance(data, str) and name != "synthetic"
-        }
+        return {name: (data.X, data.y) for name, data in self._sets.items()}
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        def facts(point: Point) -> Point:
-            name, data = point["dataset"], self._loaded[point["dataset"]]
-            own = {"prior": np.nan, "note": f"Not run. {data}"}
-            if not isinstance(data, str):
-                prior = _SYNTHETIC.prior if name == "synthetic" else data.y.mean()
-                own = {"prior": prior, "note": ""}
-            method = point["mitigation"] if point["rule"] == "sgd" else ""
-            return own | reported(name, method)
-
-        return summary.join(pd.DataFrame(map(facts, self.points())))
+        priors = {name: data.y.mean() for name, data in self._sets.items()}
+        priors["synthetic"] = _SYNTHETIC.prior
+        facts = [
+            {"prior": priors.get(row.dataset), "note": self._sets.missing.get(row.dataset, "")}
+            | reported(row.dataset, row.mitigation if row.rule == "sgd" else "")
+            for row in summary.itertuples()
+        ]
+        return summary.join(pd.DataFrame(facts))
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
         table = self.table(summary, runs)
         notes = ["± is one standard error.", *self.remarks(summary)]
-        return {
-            "table.md": typeset.markdown(table, notes),
-            "table.tex": typeset.latex(table, notes),
-        }
+        return {"table.md": markdown(table, notes), "table.tex": latex(table, notes)}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        missing = summary[summary["note"] != ""].drop_duplicates("dataset")
-        notes = [f"{row.dataset}: {row.note}" for row in missing.itertuples()]
-        if "synthetic" in self._loaded:
-            notes.append(
-                "Each synthetic run draws 100 new rows; a linear model is measured exactly."
-            )
-        return _NOTES + notes
+        notes = _NOTES + self._sets.notes
+        if "synthetic" in {*summary["dataset"]}:
+            notes += ["Each synthetic run draws 100 new rows; a linear model is measured exactly."]
+        return notes
 
     @cached_property
-    def _loaded(self) -> "dict[str, Dataset | str]":
-        """Each data set by name. A missing default set maps to a message on how to get it."""
-        read = self.read if self.datasets else self.read_or_explain
-        return {
-            name: read(fwba_jax.datasets.load, name)
-            for name in dict.fromkeys(p["dataset"] for p in self.points())
-        }
+    def _sets(self) -> Available[Dataset]:
+        """The data sets to split. The synthetic one is not loaded, since its runs draw new rows."""
+        names = [point["dataset"] for point in self.points() if point["dataset"] != "synthetic"]
+        return Available(self.read_set, names, required=bool(self.datasets))
 
 
-def _synthetic_jobs(methods: Mapping[int, tuple[Any, Any]]) -> list[Job]:
+def _synthetic_job(methods: Mapping[int, tuple[Any, Any]]) -> Job:
     """Plan the runs on the synthetic data set, which draw new rows in place of splitting one.
 
     `methods` has the learning rule and the mitigation of each parameter setting, by its index.
@@ -144,18 +128,107 @@ def _synthetic_jobs(methods: Mapping[int, tuple[Any, Any]]) -> list[Job]:
     }
     (family,) = fwba_jax.plan(cells, weights=True)
 
-    def made_by(cell: int) -> tuple[Any, ...]:
-        return "with asymmetry", *family.made_by(cell)
+    def work(seed: int, runs: range) -> pd.DataFrame:
+        rows = family.run(seed, runs)
+        asymmetry = rows["coef"].map(fwba_jax.metrics.asymmetry, na_action="ignore").astype(float)
+        return rows.drop(columns=["coef", "intercept", "path"]).assign(asymmetry=asymmetry)
 
-    work = Described(partial(_with_asymmetry, family), made_by)
-    return [Job(list(cells), work, family.chunk, family.memory)]
+    described = Described(work, lambda cell: ("with asymmetry", *family.made_by(cell)))
+    return Job(list(cells), described, family.chunk, family.memory)
 
 
-def _with_asymmetry(family: Any, seed: int, runs: range) -> pd.DataFrame:
-    rows = family.run(seed, runs)
-    asymmetry = fwba_jax.metrics.asymmetry
-    rows["asymmetry"] = [np.nan if coef is None else asymmetry(coef) for coef in rows["coef"]]
-    return rows.drop(columns=["coef", "intercept", "path"])
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Trains and tests several methods on the same repeated train/test splits of `data`.
+
+    `methods` maps each parameter setting's index to its learning rule and mitigation.
+    """
+
+    name: str
+    data: Dataset
+    methods: Mapping[int, tuple[Any, Any]]
+
+    def job(self) -> Job:
+        if min(self.data.y.sum(), (~self.data.y).sum()) < 2:
+            raise Mistake(f"{self.name} needs at least two rows of each class to be split.")
+        memory = _COPIES * 4.0 * self.batch * np.prod(self.data.X.shape, dtype=float)
+        work = Described(self, lambda cell: ("splits", self.data, *self.methods[cell]))
+        return Job(list(self.methods), work, max(self.batch, 2), memory)
+
+    @property
+    def batch(self) -> int:
+        """Choose how many train/test splits to fit at once: up to 10, as memory allows.
+
+        It is one if rows are grouped (as by patient), since the splits' sizes then differ.
+        """
+        fitting = _BATCH_BYTES // (4 * np.prod(self.data.X.shape, dtype=int))
+        return int(np.clip(fitting, 1, 10)) if self.data.groups is None else 1
+
+    def __call__(self, seed: int, runs: range) -> pd.DataFrame:
+        batches = [self._measure(seed, range(run, run + self.batch)) for run in runs[:: self.batch]]
+        rows = pd.concat(batches, ignore_index=True)
+        return rows[rows["run"] < runs.stop]
+
+    def fit(self, seed: int, runs: range) -> tuple[dict[int, Any], np.ndarray]:
+        """Train each method on each run's split; return the models and the test rows' indices."""
+        y, groups = self.data.y, self.data.groups
+        test = np.stack([held_out_rows(y, groups, seed, run) for run in runs])
+        train = np.stack([np.flatnonzero(~rows) for rows in test])
+        X, units = self._rows(train), None if groups is None else groups[train]
+        tasks = {
+            rule: fwba_jax.mitigations.Task(rule, X, y[train], seed=seed, runs=runs, groups=units)
+            for rule, _ in self.methods.values()
+        }
+        models = {
+            cell: tasks[rule].apply(mitigation) for cell, (rule, mitigation) in self.methods.items()
+        }
+        return models, np.stack([np.flatnonzero(rows) for rows in test])
+
+    def _rows(self, indices: np.ndarray) -> np.ndarray:
+        """Gather the rows at a matrix of `indices`, as dense float32."""
+        rows = self.data.X[indices.ravel()].astype(np.float32)
+        return (rows.toarray() if scipy.sparse.issparse(rows) else rows).reshape(*indices.shape, -1)
+
+    def _measure(self, seed: int, runs: range) -> pd.DataFrame:
+        models, test = self.fit(seed, runs)
+        X, y = self._rows(test).astype(float), self.data.y[test]
+        tables = []
+        for cell, model in models.items():
+            predicted = ~y if model.failed.all() else model.predict(X)  # failures are blanked below
+            linear = isinstance(model, fwba_jax.LinearModel)
+            measures = pd.DataFrame(bias_and_accuracy(predicted, y)).assign(
+                asymmetry=fwba_jax.metrics.asymmetry(model.coef) if linear else np.nan,
+                abs_bias_floor=list(map(chance_abs_bias, predicted != y)),
+            )
+            measures.loc[model.failed] = np.nan
+            status = {"failed": model.failed, "converged": model.converged}
+            tables.append(measures.assign(cell=cell, run=runs, **status))
+        return pd.concat(tables)
+
+
+def held_out_rows(y: np.ndarray, units: np.ndarray | None, seed: int, run: int) -> np.ndarray:
+    """Choose a run's test rows, as a mask: a random quarter of each class.
+
+    Rows with the same value in `units`, such as one patient's, stay on the same side of the split.
+    """
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(2))
+    unit = np.arange(len(y)) if units is None else units
+    chosen = []
+    for label in (False, True):
+        own = np.unique(unit[y == label])
+        chosen.append(rng.permutation(own)[: max(1, round(_TEST_SHARE * len(own)))])
+    return np.isin(unit, np.concatenate(chosen))
+
+
+def chance_abs_bias(wrong: np.ndarray) -> float:
+    """Compute the expected absolute bias of an unbiased model with the errors marked in `wrong`.
+
+    Bias is the predicted less the true share of class 1. Each error is taken to be a false positive
+    or a false negative by the toss of a coin.
+    """
+    # The mean distance from its start of a fair walk of k steps is 2 / Beta(ceil(k / 2), 1 / 2).
+    errors = int(wrong.sum())
+    return float(2 / scipy.special.beta((errors + 1) // 2, 0.5) / len(wrong)) if errors else 0.0
 
 
 if __name__ == "__main__":

@@ -1,1 +1,54 @@
-"""Data that only the experiments use: finding it, reading it and reshaping it."""
+"""The experiments' data: the flags that say where it is, and what happens when it is missing."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import fwba_jax
+from sims._runner.experiment import INCIDENTAL
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags:
+    """The flags of an experiment that reads named data sets."""
+
+    data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
+    """Where named data sets are kept; by default $FWBA_DATA, else your cache folder."""
+    download: bool = field(default=False, metadata=INCIDENTAL)
+    """Fetch the named data sets, and any backbone, that are missing."""
+
+    def read(self, load: Callable[..., T], *names: str) -> T:
+        """Call the function `load` with these flags."""
+        return load(*names, data_dir=self.data_dir, download=self.download)
+
+    def read_set(self, name: str) -> "fwba_jax.datasets.Dataset":
+        """Load one of the two-class data sets of `fwba_jax.datasets`, or a user's file."""
+        return self.read(fwba_jax.datasets.load, name)
+
+
+class Available(dict[str, T]):
+    """Those of the data sets `names` that are at hand, each read by `read(name)`.
+
+    `missing` says, for each of the others, how to get it. If they are `required`, as when the user
+    named them, a missing one raises `MissingData` instead.
+    """
+
+    def __init__(
+        self, read: Callable[[str], T], names: Iterable[str], *, required: bool = False
+    ) -> None:
+        self.missing: dict[str, str] = {}
+        for name in dict.fromkeys(names):
+            try:
+                self[name] = read(name)
+            except fwba_jax.datasets.MissingData as error:
+                if required:
+                    raise
+                self.missing[name] = f"Not run. {error}"
+
+    @property
+    def notes(self) -> list[str]:
+        """A remark on each missing data set, to print under an experiment's results."""
+        return [f"{name}: {why}" for name, why in self.missing.items()]

@@ -2,31 +2,31 @@
 
 import re
 import tarfile
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image, ImageOps
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.arrays import contents, find, read_arrays
-from fwba_jax._io.downloads import File, data_folder, locate
 from fwba_jax._io.files import reading
+from fwba_jax.datasets import File, data_folder, locate
 from sims._runner.experiment import OneOf
 
-CIFAR_ARCHIVE = File(
+_CIFAR_ARCHIVE = File(
     "cifar10/cifar-10-binary.tar.gz",
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
     "md5:c32a1d4ab5d03f1284b67883e8d87530",
 )
-CIFAR_JPEG = "cifar10/cifar10_jpeg_subset.npz"
-CIFAR_CLASSES = (
+_CIFAR_JPEG = "cifar10/cifar10_jpeg_subset.npz"
+_CIFAR_CLASSES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),
 )
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _RECORD_BYTES = 1 + 3 * 32 * 32
-_CELEBA_PIXELS = 32
 _CELEBA_TEST_SHARE = 0.1  # in file order, close to the official test partition
 
 
@@ -43,14 +43,15 @@ class Images:
     y_train: Int[np.ndarray, " n"]
     x_test: UInt8[np.ndarray, "m height width 3"]
     y_test: Int[np.ndarray, " m"]
+    _: KW_ONLY
     mirrorable: bool = True
 
 
 def best_at_hand(data_dir: Path | None) -> str:
     """Name the first available image data set of cifar10, cifar10-jpeg and digits."""
-    if (data_folder(data_dir) / CIFAR_ARCHIVE.path).exists():
+    if (data_folder(data_dir) / _CIFAR_ARCHIVE.path).exists():
         return "cifar10"
-    return "cifar10-jpeg" if (data_folder(data_dir) / CIFAR_JPEG).exists() else "digits"
+    return "cifar10-jpeg" if (data_folder(data_dir) / _CIFAR_JPEG).exists() else "digits"
 
 
 def load_images(name: str, data_dir: Path | None = None, *, download: bool = False) -> Images:
@@ -59,9 +60,9 @@ def load_images(name: str, data_dir: Path | None = None, *, download: bool = Fal
         case "digits":
             return _digits()
         case "cifar10":
-            return _read_archive(locate(CIFAR_ARCHIVE, data_dir, download=download))
+            return _read_archive(locate(_CIFAR_ARCHIVE, data_dir, download=download))
         case "cifar10-jpeg":
-            return _read_npz(data_folder(data_dir) / CIFAR_JPEG)
+            return _read_npz(data_folder(data_dir) / _CIFAR_JPEG)
     path = Path(name).expanduser()
     return _read_npz(path) if path.suffix.lower() == ".npz" else _read_archive(path)
 
@@ -73,27 +74,28 @@ def _digits() -> Images:
     x = (digits.images * 255 / 16).astype(np.uint8)[..., None].repeat(3, axis=-1)
     y, test = digits.target, np.arange(len(x)) % 4 == 0
     names = tuple("0123456789")
-    return Images("scikit-learn digits", names, x[~test], y[~test], x[test], y[test], False)
+    return Images(
+        "scikit-learn digits", names, x[~test], y[~test], x[test], y[test], mirrorable=False
+    )
 
 
 def _read_archive(path: Path) -> Images:
     with reading(path), tarfile.open(path) as archive:
         batches = {}
         for member in archive:
-            if (name := Path(member.name).name) in _BATCHES and (
-                file := archive.extractfile(member)
-            ):
+            name = Path(member.name).name
+            if name in _BATCHES and (file := archive.extractfile(member)):
                 if not member.size or member.size % _RECORD_BYTES or member.size > 2**30:
-                    raise ValueError(f"{name} is truncated, or is not CIFAR-10.")
+                    raise Mistake(f"{name} is truncated, or is not CIFAR-10.")
                 batches[name] = np.frombuffer(file.read(), np.uint8).reshape(-1, _RECORD_BYTES)
         if missing := [name for name in _BATCHES if name not in batches]:
-            raise ValueError(
-                f"it has no {missing[0]}. Use {Path(CIFAR_ARCHIVE.path).name}; the Python version "
+            raise Mistake(
+                f"it has no {missing[0]}. Use {Path(_CIFAR_ARCHIVE.path).name}; the Python version "
                 "of CIFAR-10 holds pickles, which are never loaded."
             )
     train, test = np.concatenate([batches[name] for name in _BATCHES[:-1]]), batches[_BATCHES[-1]]
     x_train, x_test = (np.moveaxis(r[:, 1:].reshape(-1, 3, 32, 32), 1, -1) for r in (train, test))
-    return Images("CIFAR-10", CIFAR_CLASSES, x_train, train[:, 0], x_test, test[:, 0])
+    return Images("CIFAR-10", _CIFAR_CLASSES, x_train, train[:, 0], x_test, test[:, 0])
 
 
 def _read_npz(path: Path) -> Images:
@@ -103,16 +105,16 @@ def _read_npz(path: Path) -> Images:
         x = x[..., None].repeat(3, axis=-1) if x.ndim == 3 else x
         pictures = x.dtype == np.uint8 and x.shape[3:] == (3,) and min(x.shape[1:3]) >= 8
         if not pictures or y.dtype.kind not in "iu" or len(x) != len(y) or y.min(initial=0) < 0:
-            raise ValueError(
+            raise Mistake(
                 f"{path} must hold x_train and x_test as uint8 images (n, height, width, 3) of at "
                 f"least 8 x 8, and y_train and y_test as class numbers. "
                 f"It holds {contents(arrays)}."
             )
         parts += [x, y]
     names = arrays.get("class_names", range(int(parts[1].max(initial=0)) + 1))
-    jpeg = path.name == Path(CIFAR_JPEG).name
+    jpeg = path.name == Path(_CIFAR_JPEG).name
     source = "CIFAR-10 (JPEG-degraded subset)" if jpeg else path.name
-    return Images(source, tuple(map(str, names)), parts[0], parts[1], parts[2], parts[3], jpeg)
+    return Images(source, tuple(map(str, names)), *parts, mirrorable=jpeg)
 
 
 def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
@@ -123,21 +125,18 @@ def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
     listings = [folder / f"list_attr_celeba.{kind}" for kind in ("txt", "csv")]
     listing = next(filter(Path.exists, listings), listings[0])
     attributes, rows = _read_celeba_listing(listing)
-    spelled = {name.lower(): name for name in attributes}.get(attribute.lower(), attribute)
-    column = OneOf("CelebA attribute", {n: i for i, n in enumerate(attributes, 1)}).pick(spelled)
+    known = OneOf("CelebA attribute", attributes)
+    spelled = known.pick(known.respell(attribute))
+    column = attributes.index(spelled) + 1
 
     pictures = folder / "img_align_celeba"
     pictures = pictures / pictures.name if (pictures / pictures.name).is_dir() else pictures
     first_test = len(rows) - max(1, round(_CELEBA_TEST_SHARE * len(rows)))
     parts = []
     for split in (rows[:first_test][:most_rows], rows[first_test:][:most_rows]):
-        x = np.empty((len(split), _CELEBA_PIXELS, _CELEBA_PIXELS, 3), np.uint8)
-        for place, row in enumerate(split):
-            x[place] = _thumbnail(pictures / Path(row[0]).name)
+        x = np.array([_thumbnail(pictures / Path(row[0]).name) for row in split])
         parts += [x, np.array([row[column] == "1" for row in split], int)]
-    return Images(
-        f"CelebA ({spelled})", (f"not {spelled}", spelled), parts[0], parts[1], parts[2], parts[3]
-    )
+    return Images(f"CelebA ({spelled})", (f"not {spelled}", spelled), *parts)
 
 
 def _read_celeba_listing(path: Path) -> tuple[list[str], list[list[str]]]:
@@ -149,23 +148,22 @@ def _read_celeba_listing(path: Path) -> tuple[list[str], list[list[str]]]:
         text = path.read_text(encoding="utf-8-sig")
         lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]
         if len(lines) < 2:
-            raise ValueError("it lists no images.")
+            raise Mistake("it lists no images.")
         promised = int(lines.pop(0)[0]) if lines[0][0].isdigit() else len(lines) - 1
         if len(lines) < 2 or len(lines) - 1 != promised:
-            raise ValueError(f"it should list {promised} images, and lists {len(lines[1:])}.")
+            raise Mistake(f"it should list {promised} images, and lists {len(lines[1:])}.")
         header, *rows = lines
         attributes = header[header[0].lower() == "image_id" :]
         for row in rows:
             if len(row) != len(attributes) + 1 or not {"1", "-1"}.issuperset(row[1:]):
-                raise ValueError(
+                raise Mistake(
                     f"the line of {row[0]} must have {len(attributes)} values of 1 or -1."
                 )
     return attributes, rows
 
 
 def _thumbnail(path: Path) -> np.ndarray:
+    """Read an image, cropped and reduced to CIFAR-10's size."""
     with reading(path), Image.open(path) as image:
-        image.draft(
-            "RGB", (2 * _CELEBA_PIXELS, 2 * _CELEBA_PIXELS)
-        )  # lets the JPEG decoder skip detail
-        return np.asarray(ImageOps.fit(image.convert("RGB"), (_CELEBA_PIXELS, _CELEBA_PIXELS)))
+        image.draft("RGB", (64, 64))  # lets the JPEG decoder skip detail
+        return np.asarray(ImageOps.fit(image.convert("RGB"), (32, 32)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -17,26 +18,25 @@ from sklearn.pipeline import make_pipeline
 
 from fwba_jax import Correction
 from fwba_jax.estimators import DebiasedClassifier
-from sims._trials.job import distance_and_accuracy, draw_by_class
+from sims._data import tables as data
+from sims._trials import Measures, draw_by_class, variation_and_accuracy
 
 _LEAST_KEPT, _FEWEST_ROWS = 0.03, 4
 _SHIFTED_ROWS = 1000
 
-# Each method by name, as a function that fits it and returns its predictions for the test rows.
-Methods = dict[str, Callable[[], np.ndarray]]
+Tables = list[pd.DataFrame]
+Predictions = dict[str, np.ndarray]  # each method's, for the test rows
 
 
-class Trial(NamedTuple):
-    """Test labels, the rival methods that predict them, and the metric that scores each method."""
+class Comparison(NamedTuple):
+    """Test labels, the rival methods' predictions of them, and the function that scores those."""
 
     truth: np.ndarray
-    methods: Methods
-    measure: Callable[[np.ndarray, np.ndarray], dict[str, Any]] = distance_and_accuracy
+    predictions: Predictions
+    measure: Callable[[np.ndarray, np.ndarray], Measures] = variation_and_accuracy
 
 
-def banking(
-    tables: list[pd.DataFrame], rng: np.random.Generator, *, naive_bayes: bool = False
-) -> Trial:
+def banking(tables: Tables, rng: Generator, *, naive_bayes: bool = False) -> Comparison:
     """Set up a comparison of class-share corrections for a text classifier on Banking77.
 
     Training classes are thinned at random to 3% to 100% of their rows; test classes are equal.
@@ -53,7 +53,7 @@ def banking(
     return _of_model(model, X, y[rows], X_test, classes.get_indexer(test["category"]), target, rng)
 
 
-def adult(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+def adult(tables: Tables, rng: Generator) -> Comparison:
     """Set up a comparison of class-share corrections for boosted trees on a random Adult split.
 
     The methods include scikit-learn's threshold tuning.
@@ -71,26 +71,24 @@ def adult(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
     return _of_model(model, X.iloc[fit], y[fit], X.iloc[rest], y[rest], target, rng, **tuned)
 
 
-def zero_shot(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+def zero_shot(tables: Tables, rng: Generator) -> Comparison:
     """Set up a comparison of class-share corrections for a language model's zero-shot logits.
 
     The predicted shares are matched to the true, uniform prior and to two wrong ones. A wrong prior
     moves 10 or 20 percentage points from the other classes to one chosen at random.
     """
-    logits = tables[0].drop(columns="label")
-    truth, classes = logits.columns.get_indexer(tables[0]["label"]), logits.shape[1]
+    logits, truth = _logits_and_classes(*tables)
     seen, measured = _halves(len(truth), rng)
-    scores = logits.to_numpy()[measured], logits.to_numpy()[seen]
+    new, unlabeled, classes = logits[measured], logits[seen], logits.shape[1]
     target, favored = np.full(classes, 1 / classes), np.arange(classes) == rng.integers(classes)
-    methods = _from_scores(*scores, target)
+    predictions = _from_scores(new, unlabeled, target)
     for points in (10, 20):
         wrong = (target + points / 100 * np.where(favored, 1, -1 / (classes - 1))).clip(1e-3)
-        matched = _from_scores(*scores, wrong / wrong.sum())["match-prior"]
-        methods[f"match-prior-{points}-wrong"] = matched
-    return Trial(truth[measured], methods)
+        predictions[f"match-prior-{points}-wrong"] = _matched(new, unlabeled, wrong / wrong.sum())
+    return Comparison(truth[measured], predictions)
 
 
-def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) -> Trial:
+def ten_classes(experiment: Any, rng: Generator, seed: int, run: int) -> Comparison:
     """Set up a comparison of class-share corrections for an image network with skewed classes.
 
     `experiment` is the `ClassPriors` that trains the network.
@@ -99,21 +97,18 @@ def ten_classes(experiment: Any, rng: np.random.Generator, seed: int, run: int) 
     network, train, test = experiment.trained(images, "skewed", seed, run)
     seen, measured = (test[rows] for rows in _halves(len(test), rng))
     cut, x, y = network.cut("dense"), images.x_train[train], images.y_train[train]
-    scores = [cut.scores(images.x_test[rows]).astype(float) for rows in (measured, seen)]
-    methods = _from_scores(scores[0], scores[1], counts / counts.sum(), y)
-    methods["experts"] = lambda: cut.predict(images.x_test[measured], cut.experts(x, y))
-    return Trial(images.y_test[measured], methods)
+    logits, unlabeled = (cut.scores(images.x_test[rows]).astype(float) for rows in (measured, seen))
+    predictions = _from_scores(logits, unlabeled, counts / counts.sum(), y)
+    predictions["experts"] = cut.predict(images.x_test[measured], cut.experts(x, y))
+    return Comparison(images.y_test[measured], predictions)
 
 
-def zero_shot_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+def zero_shot_shifted(tables: Tables, rng: Generator) -> Comparison:
     """Set up a comparison of corrections after label shift, for a language model's logits."""
-    logits = tables[0].drop(columns="label")
-    return _with_shifted_prior(
-        logits.to_numpy(), logits.columns.get_indexer(tables[0]["label"]), rng
-    )
+    return _with_shifted_prior(*_logits_and_classes(*tables), rng)
 
 
-def banking_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+def banking_shifted(tables: Tables, rng: Generator) -> Comparison:
     """Set up a comparison of corrections after label shift, for naive Bayes on all of Banking77."""
     train, test = tables
     y, classes = pd.factorize(train["category"], sort=True)
@@ -122,7 +117,7 @@ def banking_shifted(tables: list[pd.DataFrame], rng: np.random.Generator) -> Tri
     return _with_shifted_prior(logits, classes.get_indexer(test["category"]), rng)
 
 
-def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
+def emotions(tables: Tables, rng: Generator) -> Comparison:
     """Set up a comparison of threshold choices for multi-label classification on GoEmotions.
 
     Each label has its own logistic regression. The dev and test rows are pooled and split anew.
@@ -140,7 +135,7 @@ def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
         f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
         return thresholds[f1[:-1].argmax()]
 
-    def measure(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    def measure(predicted: np.ndarray, truth: np.ndarray) -> Measures:
         return {
             "bias": np.abs(predicted.mean(axis=0) - truth.mean(axis=0)).sum(),
             "accuracy": np.mean(predicted == truth),
@@ -148,15 +143,27 @@ def emotions(tables: list[pd.DataFrame], rng: np.random.Generator) -> Trial:
         }
 
     new, old, labels = logits[measured], logits[seen], Y_rest[seen]
-    methods: Methods = {
-        "none": lambda: new > 0,
-        "tuned-f1": lambda: new >= list(map(best_for_f1, labels.T, old.T)),
-        "match-prior": lambda: Correction.fit(old, y=labels, kind="logits").predict(new),
+    predictions = {
+        "none": new > 0,
+        "tuned-f1": new >= list(map(best_for_f1, labels.T, old.T)),
+        "match-prior": Correction.fit(old, y=labels, kind="logits").predict(new),
     }
-    return Trial(Y_rest[measured], methods, measure)
+    return Comparison(Y_rest[measured], predictions, measure)
 
 
-def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> Trial:
+# For each case on a table of data: the function that loads it, and the one that sets up a run.
+TABULAR: dict[str, tuple[Callable[..., Tables], Callable[[Tables, Generator], Comparison]]] = {
+    "banking77-logistic": (data.load_banking, banking),
+    "banking77-naive-bayes": (data.load_banking, partial(banking, naive_bayes=True)),
+    "zero-shot": (data.load_balanced_scores, zero_shot),
+    "adult-boosted-trees": (data.load_adult, adult),
+    "zero-shot-shifted": (data.load_scores, zero_shot_shifted),
+    "banking77-shifted": (data.load_banking, banking_shifted),
+    "goemotions": (data.load_goemotions, emotions),
+}
+
+
+def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: Generator) -> Comparison:
     """Set up a comparison of corrections of `logits` after the class prior changes (label shift).
 
     A correction is fitted to half of the rows. The test rows are resampled from the other half, to
@@ -168,40 +175,44 @@ def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: np.random.Ge
     chances = (rng.dirichlet(np.ones(len(counts))) / (counts - counts // 2))[truth[rest]]
     measured = rng.choice(rest, _SHIFTED_ROWS, p=chances / chances.sum())
     saved, new = Correction.fit(logits[seen], y=truth[seen], kind="logits"), logits[measured]
-    methods: Methods = {
-        "none": lambda: new.argmax(axis=1),
+    predictions = {
+        "none": new.argmax(axis=1),
         # Not by `predict`, which would rightly warn that the shares have moved.
-        "saved-offsets": lambda: (new + saved.offsets).argmax(axis=1),
-        "old-prior": lambda: Correction.fit(new, prior=saved.prior, kind="logits").predict(new),
-        "adapt": lambda: saved.adapt(new).predict(new),
+        "saved-offsets": (new + saved.offsets).argmax(axis=1),
+        "old-prior": _matched(new, new, saved.prior),
+        "adapt": saved.adapt(new).predict(new),
     }
-    return Trial(truth[measured], methods)
+    return Comparison(truth[measured], predictions)
 
 
-def _halves(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _logits_and_classes(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Split a table of saved scores into the logits and the column of each row's true class."""
+    logits = table.drop(columns="label")
+    return logits.to_numpy(), logits.columns.get_indexer(table["label"])
+
+
+def _halves(count: int, rng: Generator) -> list[np.ndarray]:
     """Split `count` test rows' indices at random: half to fit a correction, half to measure it."""
     return np.array_split(rng.permutation(count), 2)
 
 
+def _matched(logits: np.ndarray, unlabeled: np.ndarray, target: Any) -> np.ndarray:
+    """Predict from `logits`, with the offsets that match `unlabeled` to the prior `target`."""
+    return Correction.fit(unlabeled, prior=target, kind="logits").predict(logits)
+
+
 def _from_scores(
     logits: np.ndarray, unlabeled: np.ndarray, target: np.ndarray, y_train: Any = None
-) -> Methods:
-    """Return, by name, functions that predict classes from `logits` corrected to a class prior.
+) -> Predictions:
+    """Predict classes from `logits` by each method that corrects them toward the prior `target`.
 
-    `target` is the wanted class prior, and `unlabeled` has other rows' logits, to fit the offsets.
+    `unlabeled` has other rows' logits, to fit the offsets. Logit adjustment needs `y_train`.
     """
-
-    def decide(offsets: np.ndarray) -> np.ndarray:
-        return (logits + offsets).argmax(axis=1)
-
-    return {
-        "none": lambda: logits.argmax(axis=1),
-        "logit-adjustment": lambda: decide(np.log(target / np.bincount(y_train))),
-        "batch-calibration": lambda: decide(np.log(target) - log_softmax(unlabeled, 1).mean(0)),
-        "match-prior": lambda: Correction.fit(unlabeled, prior=target, kind="logits").predict(
-            logits
-        ),
-    }
+    offsets = {"none": 0, "batch-calibration": np.log(target) - log_softmax(unlabeled, 1).mean(0)}
+    if y_train is not None:
+        offsets["logit-adjustment"] = np.log(target / np.bincount(y_train))
+    predictions = {name: (logits + offset).argmax(axis=1) for name, offset in offsets.items()}
+    return predictions | {"match-prior": _matched(logits, unlabeled, target)}
 
 
 def _of_model(
@@ -211,21 +222,18 @@ def _of_model(
     X_test: Any,
     y_test: np.ndarray,
     target: np.ndarray,
-    rng: np.random.Generator,
+    rng: Generator,
     **wrappers: Any,
-) -> Trial:
-    """Fit a scikit-learn model, and return test labels and rival predictors to compare on them.
+) -> Comparison:
+    """Fit a scikit-learn model, and compare the rival corrections of it on half of the test rows.
 
     Each corrects the model's predicted class shares toward the prior `target`. `wrappers` are
-    further methods, as estimators to fit.
+    further predictions, as estimators to fit.
     """
     seen, measured = _halves(len(y_test), rng)
     logits = np.log(model.fit(X, y).predict_proba(X_test).astype(float) + 1e-300)
-    methods = _from_scores(logits[measured], logits[seen], target, y)
-
-    def fit_and_predict(wrapper: Any) -> np.ndarray:
-        return wrapper.fit(X, y).predict(X_test)[measured]
-
+    predictions = _from_scores(logits[measured], logits[seen], target, y)
     wrappers["debiased"] = DebiasedClassifier(model, target_prior=target)
-    methods |= {name: partial(fit_and_predict, wrapper) for name, wrapper in wrappers.items()}
-    return Trial(y_test[measured], methods)
+    for name, wrapper in wrappers.items():
+        predictions[name] = wrapper.fit(X, y).predict(X_test)[measured]
+    return Comparison(y_test[measured], predictions)

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float
 
 from fwba_jax.networks import Cut
-from sims._vision import LAYERS
-from sims._vision.cache import cached
+from sims._data.images import Images
+from sims._runner.experiment import digest
+from sims._vision import LAYERS, cached
 
 log = logging.getLogger(__name__)
 
@@ -25,20 +26,18 @@ _CHANNELS, _UNITS = (3, 16, 32, 64), 256
 _BATCH, _PEAK_RATE, _DECAY = 64, 0.05, 5e-4
 _SECONDS_BETWEEN_LINES = 15
 
-Images = UInt8[np.ndarray, "n height width 3"]
-
 
 class ConvNet(eqx.Module):
     """A small image classifier: three 3 x 3 convolutions with pooling, 256 units, class scores."""
 
-    convolutions: list["_Block"]
+    convolutions: list["_ConvLayer"]
     dense: eqx.nn.Linear
     head: eqx.nn.Linear
 
     def __init__(self, image_shape: tuple[int, ...], classes: int, key: Array) -> None:
         keys = jax.random.split(key, 5)
         self.convolutions = [
-            _Block(before, after, own)
+            _ConvLayer(before, after, own)
             for before, after, own in zip(_CHANNELS, _CHANNELS[1:], keys, strict=False)
         ]
         positions = (image_shape[0] // 8) * (image_shape[1] // 8)
@@ -63,7 +62,7 @@ class ConvNet(eqx.Module):
         return Cut(partial(self, start=LAYERS[layer]), partial(self, stop=LAYERS[layer]))
 
 
-class _Block(eqx.Module):
+class _ConvLayer(eqx.Module):
     """A layer of convolution, max pooling and ReLU. Channels come last: twice as fast on a CPU."""
 
     kernel: Float[Array, "3 3 before after"]
@@ -88,20 +87,12 @@ def _larger(a: Array, b: Array) -> Array:
 
 
 def load_or_train(
-    x: Images,
-    y: Int[np.ndarray, " n"],
-    classes: int,
-    *,
-    epochs: int,
-    mirror: bool,
-    rng: np.random.Generator,
-    folder: Path | None,
-    name: str,
+    data: Images, rows: np.ndarray, epochs: int, seed: int, run: int, folder: Path | None
 ) -> ConvNet:
-    """Load the `ConvNet` cached as `name`, or train one on the images `x` and cache it.
-
-    With `mirror`, a random half of the training images are flipped left to right.
-    """
+    """Train a `ConvNet` on these `rows` of the training images, unless it is cached in `folder`."""
+    x, y, classes = data.x_train[rows], data.y_train[rows].astype(np.int32), len(data.classes)
+    mirror, rng = data.mirrorable, np.random.default_rng([seed, run, 1])
+    name = f"{digest(x, y, np.array([VERSION, classes, epochs, mirror]))}-seed{seed}-run{run}"
     network = ConvNet(x.shape[1:], classes, jax.random.key(rng.integers(2**31)))
     named, structure = jax.tree.flatten_with_path(network)
     keys = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
@@ -114,13 +105,14 @@ def load_or_train(
 
 def _train(
     network: ConvNet,
-    x: Images,
+    x: np.ndarray,
     y: np.ndarray,
     epochs: int,
     mirror: bool,
     rng: np.random.Generator,
     name: str,
 ) -> ConvNet:
+    """Train by SGD with a triangular schedule. `mirror` flips a random half of each batch."""
     batch = min(_BATCH, len(x))
     steps = len(x) // batch
     progress = np.linspace(0, 1, epochs * steps + 2)[1:]

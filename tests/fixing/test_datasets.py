@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from scipy import io, sparse
 
-from fwba_jax._io.downloads import File, locate
-from fwba_jax.datasets import DATASETS, MissingData, load
+from fwba_jax.datasets import DATASETS, File, MissingData, load, locate
 from sims._data.tables import load_adult
 
 CONTENT = b"some data " * 100

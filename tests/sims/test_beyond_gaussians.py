@@ -8,10 +8,9 @@ import theory
 from fwba_jax import sample, simulate
 from fwba_jax.datasets import load
 from fwba_jax.distributions import Bernoulli, Correlated, LabelNoise, Poisson, Rectified, Resampled
-from sims._claims.ink import ink_test
-from sims._data.equal_spreads import with_equal_spreads
+from sims._data.derived import with_equal_spreads
 from sims.asymmetry_sweep import AsymmetrySweep
-from sims.learning_curve import LearningCurve
+from sims.learning_curve import LearningCurve, ink_test
 from sims.mechanisms import Mechanisms
 from tests.helpers import refusal, run
 
@@ -95,7 +94,7 @@ def test_the_ink_test_is_not_fooled_by_pairs_that_share_classes():
 
     def p_value(link):
         ink, other = rng.normal(size=(2, 10))
-        return ink_test(ink, pairs, np.diff((link * ink + other)[pairs])[:, 0]).p_value
+        return ink_test(ink, pairs, np.diff((link * ink + other)[pairs])[:, 0])["p_value"]
 
     assert np.mean([p_value(0) < 0.1 for _ in range(60)]) < 0.22
     assert p_value(10) < 0.001

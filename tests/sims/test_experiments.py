@@ -6,8 +6,7 @@ import pytest
 
 from fwba_jax.rules import RULES
 from sims import paper
-from sims._claims.checks import CLAIMS
-from sims._claims.verdicts import Check, Effect, verdict
+from sims._verdicts import CLAIMS, Check, verdict
 from sims.claims import Claims, judge
 from sims.convergence import Convergence
 from sims.dynamics import Dynamics
@@ -120,7 +119,7 @@ def test_every_claim_is_decided(tmp_path):
 
 
 def test_a_check_without_an_interval_decides_nothing():
-    assert verdict([Check("one run", Effect.of(pd.Series([0.5])), least=0)]) == "inconclusive"
+    assert verdict([Check("one run", pd.Series([0.5]), least=0)]) == "inconclusive"
 
 
 def test_the_paper_lists_what_it_could_not_run(tmp_path):

@@ -6,9 +6,9 @@ import pytest
 
 import theory
 from fwba_jax.datasets import Dataset
-from sims._data.marked_images import mark_images
+from sims._data.derived import mark_images
 from sims._data.tables import load_goemotions
-from sims._trials import rivals
+from sims._trials import bias_and_accuracy, rivals, variation_and_accuracy
 from sims.kitchen import Kitchen
 from sims.many_classes import ManyClasses
 from sims.prior_matching import PriorMatching
@@ -56,6 +56,11 @@ def test_the_class_with_most_weak_features_takes_from_the_one_with_fewest(tmp_pa
     assert before.predicted_bias[:3].tolist() == pytest.approx([0.097, 0.009, -0.106], abs=0.0075)
     assert (abs(before.bias - before.predicted_bias) < 0.0075 + 3 * before.bias_se)[:3].all()
     assert after.bias.iloc[-1] < before.bias.iloc[-1] / 2
+
+
+@pytest.mark.parametrize("measure", [bias_and_accuracy, variation_and_accuracy])
+def test_a_class_may_be_predicted_that_no_test_row_has(measure):
+    assert measure(np.array([1, 0, 0, 0]), np.zeros(4, int)) == {"bias": 0.25, "accuracy": 0.75}
 
 
 def test_the_skewed_prior_is_the_lectures():
@@ -109,7 +114,7 @@ def test_several_labels_a_row(data_dir):
     assert (len(train), len(dev), test.shape) == (43_410, 5426, (5427, 29))
     assert test.drop(columns="text").sum(axis=1).mean() == pytest.approx(1.17, abs=0.005)
     tables = [table[["text", "anger", "joy", "love"]][:4000] for table in (train, dev, test)]
-    truth, methods, measure = rivals.emotions(tables, np.random.default_rng(0))
-    before, after = (measure(methods[name](), truth) for name in ("none", "match-prior"))
+    truth, predictions, measure = rivals.emotions(tables, np.random.default_rng(0))
+    before, after = (measure(predictions[name], truth) for name in ("none", "match-prior"))
     assert after["bias"] < before["bias"] / 4
     assert after["macro_f1"] > before["macro_f1"] + 0.1

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sims._vision import convnet, resnet
+from sims._vision import backbone, cached, convnet
 from sims._vision.backbone import load_backbone
-from sims._vision.cache import cached
 from sims.class_priors import ClassPriors
 from sims.deep_experts import DeepExperts
 from sims.prior_matching import PriorMatching
@@ -107,7 +106,7 @@ def test_units_are_computed_once_and_every_mitigation_is_paired(tmp_path, monkey
     first = run(DeepExperts, flags, tmp_path / "first")
     assert first.mitigation.tolist() == ["none", "parity", "experts", "l1", "threshold", "debiased"]
     assert first.accuracy_change_se.notna().all()
-    monkeypatch.delattr(resnet, "_pooled")
+    monkeypatch.delattr(backbone, "_pooled")
     pd.testing.assert_frame_equal(run(DeepExperts, flags, tmp_path / "second"), first)
 
 

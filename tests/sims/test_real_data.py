@@ -9,8 +9,7 @@ from figures import _typeset as typeset
 from fwba_jax.datasets import Dataset, load
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES
-from sims._trials.splits import Splits, chance_abs_bias, held_out_rows
-from sims.real_data import RealData
+from sims.real_data import RealData, Splits, chance_abs_bias, held_out_rows
 from tests.helpers import refusal, run
 
 EVERY_METHOD = dict(enumerate((RULES["sgd"], each) for each in MITIGATIONS.values()))

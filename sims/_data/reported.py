@@ -1,9 +1,13 @@
-"""Figures reported by Leino et al. (ICLR 2019). None of these is ours.
+"""Figures and class priors reported by Leino et al. (ICLR 2019). None of these is ours.
 
 The paper gives the bias without a sign, and not its splits, repeats or step sizes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from fwba_jax._inputs.checks import Mistake
 
 PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
@@ -33,8 +37,8 @@ TEN_CLASSES = {
 def reported(dataset: str, mitigation: str) -> dict[str, float]:
     """Look up the paper's prior, asymmetry, bias and accuracy for a data set and mitigation.
 
-    They are fractions, or NaN if not reported. Asymmetry is the share of weights that favor class
-    1.
+    They are fractions, or NaN if not reported. The asymmetry is the share of the weights that favor
+    class 1.
     """
     values = [np.nan] * 4
     if dataset in _TABLE and mitigation in PAPERS_MITIGATIONS:
@@ -43,3 +47,19 @@ def reported(dataset: str, mitigation: str) -> dict[str, float]:
         values = [prior, np.nan if method else asymmetry, biases[method], accuracies[method]]
     names = ("reported_prior", "reported_asymmetry", "reported_bias", "reported_accuracy")
     return {name: round(value / 100, 6) for name, value in zip(names, values, strict=True)}
+
+
+def class_weights(prior: str, shares: Sequence[float], present: Sequence[bool]) -> np.ndarray:
+    """Weigh the classes by the user's `shares`, or by the "uniform" or "skewed" `prior`.
+
+    Those two are the priors of the ten classes above, over the classes that are `present`. In the
+    skewed one, class 0 has twice its share, and classes 1 and 2 have half.
+    """
+    weights = np.array(shares or present, float)
+    if len(weights) != len(present):
+        raise Mistake(
+            f"--shares needs {len(present)} weights, one for each class; got {len(weights)}."
+        )
+    if prior == "skewed":
+        weights[:3] *= [2, 0.5, 0.5][: len(weights)]
+    return weights

@@ -4,15 +4,17 @@ Unless a check says otherwise, a difference of under one percentage point counts
 check of a claim gives its headline effect.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import scipy
 
 import theory
-from sims._claims.reported import PAPERS_MITIGATIONS
-from sims._claims.verdicts import Check, Effect
+from sims._data.reported import PAPERS_MITIGATIONS
 
 POINT = 0.01
 # select(measure, **axes): the measure in each run, averaged over the settings that match `axes`.
@@ -45,16 +47,54 @@ _UNCENTERED = "the data is not centered"
 _AT_THE_CEILING = "the bias is near its ceiling"
 
 
-def _above(test: str, per_run: pd.Series, condition: str = "", least: float = POINT) -> Check:
-    return Check(test, Effect.of(per_run), least=least, condition=condition)
+@dataclass(frozen=True, eq=False)
+class Check:
+    """One statistical test of a claim: the mean of `per_run` must lie between `least` and `most`.
+
+    By default it must be above one point. A check with a `condition` tries the claim outside the
+    paper's own setting. If it fails, the claim holds only under that condition.
+    """
+
+    test: str
+    per_run: pd.Series
+    condition: str = ""
+    least: float = POINT
+    most: float = np.inf
+
+    @property
+    def effect(self) -> dict[str, float]:
+        """The mean `effect`, and the ends `low` and `high` of Student's 95% interval."""
+        mean = self.per_run.mean()
+        half = scipy.special.stdtrit(self.per_run.count() - 1, 0.975) * self.per_run.sem()
+        return {"effect": mean, "low": mean - half, "high": mean + half}
+
+    @property
+    def outcome(self) -> str:
+        """Whether the check "passes", "fails" or is "undecided".
+
+        It passes if the effect's whole interval is inside the bounds, and fails if all is outside.
+        """
+        _, low, high = self.effect.values()
+        if self.least < low and high < self.most:
+            return "passes"
+        return "fails" if high < self.least or self.most < low else "undecided"
 
 
-def _below(test: str, per_run: pd.Series, condition: str = "") -> Check:
-    return Check(test, Effect.of(per_run), most=-POINT, condition=condition)
+_above = Check
+_below = partial(Check, least=-np.inf, most=-POINT)
+_near_zero = partial(Check, least=-POINT, most=POINT)
 
 
-def _near_zero(test: str, per_run: pd.Series, condition: str = "", within: float = POINT) -> Check:
-    return Check(test, Effect.of(per_run), -within, within, condition)
+def verdict(checks: Sequence[Check]) -> str:
+    """Say whether a claim holds, and under which conditions, from the outcomes of its checks."""
+    central = {check.outcome for check in checks if not check.condition}
+    if "fails" in central:
+        return "does not hold"
+    if central != {"passes"}:
+        return "inconclusive"
+    if limits := [check.condition for check in checks if check.outcome == "fails"]:
+        return "holds only when " + " and ".join(dict.fromkeys(limits))
+    return "holds" if all(check.outcome == "passes" for check in checks) else "inconclusive"
 
 
 def _bias_near_wide(select: Select) -> Callable[..., pd.Series]:
@@ -161,7 +201,7 @@ def penalties(select: Select) -> list[Check]:
         _above(
             "Cosine of unpenalized sgd's weights with the nearest ridge fit's", cosine, least=0.8
         ),
-        _near_zero("Its bias less that fit's", gap, within=3 * POINT),
+        Check("Its bias less that fit's", gap, least=-3 * POINT, most=3 * POINT),
         _above("Share of L1's features that an equally sparse expert keeps, above chance", excess),
     ]
 
@@ -175,11 +215,7 @@ def mitigations(select: Select) -> list[Check]:
         criteria = [
             ("|B| removed by experts", size["none"] - size["experts"], POINT),
             ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -POINT),
-            (
-                "|B| left by parity, beyond half",
-                size["parity"] - size["none"] / 2,
-                0,
-            ),
+            ("|B| left by parity, beyond half", size["parity"] - size["none"] / 2, 0),
             ("|B| left by L1, beyond experts", size["l1"] - size["experts"], POINT),
         ]
         return [

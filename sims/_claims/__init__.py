@@ -1,1 +1,0 @@
-"""The paper's claims and published numbers, and the statistical tests that judge the claims."""
