@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fwba_jax._audit.findings import Findings, Fix, Flag, Outcome, Rates
-from fwba_jax._audit.fixes import TriedFix, effective, halves_bias, keeps_accuracy
+from fwba_jax._audit.fixes import TriedFix, keeps_accuracy
 from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown
 from fwba_jax.metrics._intervals import ONE_POINT, Z95, least_size
 
+# Fixed beforehand. The audited rows accept or reject each fix in turn; they never rank them.
+_PREFERENCE = "debiased", "experts", "parity", "match-prior"
+_OPTIONS = "debiased", "match-prior", "experts", "parity"  # what to offer, if none is recommended
 _NOTABLE_RECALL = 0.05  # a change in recall that is put to the user
 _LARGE_RATIO = 0.2  # a bias of this part of a class's own share matters, however few points it is
 _ROWS_FOR_RECALL = 100  # in a smaller group, a fall in recall is mostly chance
@@ -21,7 +24,7 @@ _USAGE = {
     "match-groups": "the command fwba fix --group, or in Python, Correction",
 }
 _BALANCED = "The classes here are equal in number, as in a test set that was balanced on purpose."
-_IF_MEANT = "if missing a case costs more than a false alarm"
+_IF_MEANT = "as when missing a case costs more than a false alarm"
 
 
 class Recommendation(NamedTuple):
@@ -30,7 +33,7 @@ class Recommendation(NamedTuple):
     Attributes:
         action: A fix's name; "none" to change nothing; or None if the rows cannot decide, or the
             choice is the user's.
-        reason: One sentence, which opens the advice.
+        reason: The sentence that opens the advice.
         fix: The fix to describe: the recommended one, or one that the user may still want.
     """
 
@@ -44,15 +47,9 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
     action, opening, fix = recommend(audit, trials)
     details = []
     if fix:
-        lead = (
-            "It"
-            if fix.mitigation == action
-            else f"If the predicted shares matter to you, {_name(audit, fix)}"
-        )
-        opening += f" {lead} {_describe_effect(audit, fix)}."
+        offer = f"If the predicted shares matter to you, {_name(audit, fix)}"
+        opening += f" {'It' if fix.mitigation == action else offer} {_describe_effect(audit, fix)}."
         details = [_describe_effect_on_groups(audit, fix), _describe_assumption(audit, fix)]
-    elif audit.groups_differ:
-        details = ["The groups' biases differ: see their table."]
     elif action == "none" and _looks_balanced(audit):
         details = [f"{_BALANCED} At other shares the model may be biased."]
     details += [
@@ -61,10 +58,8 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
         for spot in audit.blind_spots
         if spot.by is None and spot.share > ONE_POINT
     ]
-    advice = [opening, *filter(None, details)]
-    return replace(
-        audit, recommendation=action, advice=advice, command=fix.command if fix else None
-    )
+    advice, command = [opening, *filter(None, details)], fix.command if fix else None
+    return replace(audit, recommendation=action, advice=advice, command=command)
 
 
 def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation:
@@ -85,7 +80,9 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
 
     # Whether there is a bias that one correction for all rows cannot remove.
     is_in_groups = bool(audit.flags) and (audit.groups_differ or not audit.overall_flags)
-    option = _choose_optional_fix(audit, is_in_groups)
+    # Where the choice is the user's, the advice describes the first of these that works.
+    options = ["match-groups"] if is_in_groups and "match-groups" in trials else _OPTIONS
+    option = next((t.fix for t in map(trials.get, options) if t and t.lowers_bias), None)
 
     def leave_to_user(reason: str) -> Recommendation:
         lacks_scores = not audit.fixes and audit.threshold_bias is None
@@ -99,21 +96,22 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
 
     if setting := _DELIBERATE.get(str(audit.cause)):
         return leave_to_user(
-            f"The bias is what {setting} would cause, and you may want it {_IF_MEANT}."
+            f"The bias is what {setting} would cause, so keep it if that was meant, {_IF_MEANT}."
         )
 
     is_slight = all(map(_may_be_slight, audit.overall_flags))
-    common = next((t for t in effective(trials) if _is_worthwhile(audit, t.fix, is_slight)), None)
-    groups_stay_biased = common.has_biased_groups if common else is_in_groups
-    own = trials.get("match-groups")
-    if groups_stay_biased and own and halves_bias(trials["none"].by_group, own.by_group):
-        as_accurate = not common or own.fix.accuracy > common.fix.accuracy - ONE_POINT
-        if as_accurate and _is_harmless(audit, own.fix):
-            return use(own.fix)
+    halving = {name: trial.fix for name, trial in trials.items() if trial.halves_bias}
+    candidates = filter(None, map(halving.get, _PREFERENCE))
+    common = next((fix for fix in candidates if _is_worthwhile(audit, fix, is_slight)), None)
+    groups_stay_biased = trials[common.mitigation].has_biased_groups if common else is_in_groups
+    if groups_stay_biased and (own := halving.get("match-groups")):
+        as_accurate = not common or own.accuracy > common.accuracy - ONE_POINT
+        if as_accurate and _is_harmless(audit, own):
+            return use(own)
     if common:
-        if groups_stay_biased and (common.fix.group_bias or 0) > (audit.fixes[0].group_bias or 0):
+        if groups_stay_biased and (common.group_bias or 0) > (audit.fixes[0].group_bias or 0):
             return leave_to_user("One fix for all rows would add to the bias within the groups.")
-        return use(common.fix)
+        return use(common)
 
     neglected = audit.neglected_classes
     if not (groups_stay_biased or neglected):
@@ -154,7 +152,7 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
         )
     scope = " in every group" if audit.fixes[0].groups else ""
     return leave_to_user(
-        f"Each fix either leaves much of the bias{scope}, or risks a point of accuracy."
+        f"Each fix either leaves much of the bias{scope}, or may cost a point of accuracy."
     )
 
 
@@ -208,15 +206,6 @@ def _lost_recall(audit: Findings, fix: Fix) -> list[tuple[Rates, Outcome]]:
     pairs = [(rates, after[rates.label]) for rates in audit.screened_classes]
     pairs.sort(key=lambda pair: -_fall_in_recall(*pair))
     return [pair for pair in pairs if _fall_in_recall(*pair) >= _NOTABLE_RECALL]
-
-
-def _choose_optional_fix(audit: Findings, is_in_groups: bool) -> Fix | None:
-    """Pick a fix that clearly lowers the bias, to describe where none is recommended."""
-    fixes = {fix.mitigation: fix for fix in audit.fixes}
-    if (own := fixes.pop("match-groups", None)) and is_in_groups:
-        return own if (own.group_bias or 0) < 0.7 * (fixes["none"].group_bias or 0) else None
-    useful = [f for f in fixes.values() if f.total_variation < 0.7 * fixes["none"].total_variation]
-    return next((f for f in useful if f.mitigation == "debiased"), useful[-1] if useful else None)
 
 
 def _looks_balanced(audit: Findings) -> bool:

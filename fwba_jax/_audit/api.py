@@ -11,13 +11,13 @@ import pandas as pd
 
 from fwba_jax._audit.advice import advise
 from fwba_jax._audit.causes import ModelFacts, explain, explain_labels
-from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare
+from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare, sort_like_columns
 from fwba_jax._audit.fixes import try_fixes
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.verdict import add_amplification, measure
 from fwba_jax._correction.arguments import is_matrix
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import check_aligned, encode, sort_key
+from fwba_jax._inputs.labels import check_aligned, encode
 from fwba_jax._inputs.scores import Kind, unpack_scores
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,7 @@ def audit(
         names=("y", "the model's output"),
     )
     given.check_rows(X=X)
-    notes = []
+    notes: list[str] = []
     if train and _same_rows(X, train[0]):
         log.warning(_NOT_HELD_OUT)
         notes.append(_NOT_HELD_OUT)
@@ -188,13 +188,12 @@ def _write_commands(data: AuditData, scores: str, y: str) -> dict[str, str]:
     """
     if not (reading := data.reading):
         return {}
-    own, classes = reading.lone_class, reading.classes
+    own = reading.lone_class
     if reading.is_top_label:
         scores = f"np.where(np.asarray(y_pred) == {own!r}, scores, 1 - np.asarray(scores))"
-    if own is not None:  # a correction takes a lone column for the class that sorts last
-        are_words = all(isinstance(label, str) for label in classes)
-        if own != max(classes, key=str if are_words else sort_key):
-            y = f"np.asarray({y}) == {own!r}"
+    # A correction takes a lone column for the class that sorts last.
+    if own not in (None, sort_like_columns(reading.classes)[-1]):
+        y = f"np.asarray({y}) == {own!r}"
     weight = "" if data.given.sample_weight is None else ", sample_weight=sample_weight"
     start = f"correction = fwba_jax.Correction.fit({scores}, y={y}"
     end = f'{weight}, kind="{reading.kind}")'

@@ -219,8 +219,10 @@ class Clues:
                     return found
         text = self.undo("unexplained", "With its scores recalibrated", self.recalibrated).evidence
         if self.train_counts is None:
-            text += " Training may have had class weights, or other shares: its labels would "
-            text += "help to tell."
+            text += (
+                " Training may have had class weights, or other shares: its labels would help to "
+                "tell."
+            )
         return Diagnosis("unexplained", text)
 
     @cached_property

@@ -174,23 +174,25 @@ class _Encoded(NamedTuple):
 
 
 def prepare(
-    given: AuditInput, logits: LabeledLogits | None = None, known_classes: Sequence[Any] = ()
+    given: AuditInput, logits: LabeledLogits | None = None, known: Sequence[Any] = ()
 ) -> AuditData:
     """Check and code an audit's input. Without `y_pred`, the best score gives the prediction.
 
-    A caller that holds the model gives its `logits` in place of `given.scores`, and its classes.
+    A caller that holds the model gives its `logits` in place of scores, and its `known` classes.
     """
     given.check_rows()
     weight, notes = aligned_weights(given.sample_weight, given.y_true), list[str]()
-    if is_matrix(given.y_true):
-        rows, reading, each_logits, missing = _encode_several_labels(given, weight, notes)
-    else:
-        logits = logits if given.scores is None else _read_logits(given, notes)
-        encoded = _encode_classes(given, weight, logits, known_classes, notes)
-        rows, reading, each_logits, missing = encoded
-    for label, problem in zip(rows.classes, rows.split(), strict=False):
-        _check_some_are_complete(problem, f" for the label {label!r}" * rows.multilabel)
-    keep = rows.counted.reshape(len(weight), -1).any(axis=1)
+    rows, reading, each_logits, missing = (
+        _encode_several_labels(given, weight, notes)
+        if is_matrix(given.y_true)
+        else _encode_classes(given, weight, logits or _read_logits(given, notes), known, notes)
+    )
+    counted: Any = rows.counted.reshape(len(weight), -1)  # a column for each problem
+    keep, has_rows = counted.any(axis=1), counted.any(axis=0)
+    if not has_rows.all():
+        scope = f" for the label {rows.classes[has_rows.argmin()]!r}" if rows.multilabel else ""
+        counts = "".join(f" {n:,} have no {name}." for name, n in missing.items() if n)
+        raise Mistake(f"No row has a label, a prediction and a weight above zero{scope}.{counts}")
     rows = replace(rows, weight=weight / weight[keep].mean(), units=unit_codes(given.units))
     problems = list(map(_keep_complete_rows, rows.split(), each_logits))
     if rows.units is not None:
@@ -199,18 +201,10 @@ def prepare(
         limit = f"With over {_MOST_CLASSES_TO_CORRECT:,} classes, the scores were not tried."
         notes.append(Caution(limit))
     groupings = _make_groupings(given, notes)
-    for last in groupings[-1:]:
-        columns = {"group": last.actual, "predicted_group": last.predicted}
+    if groupings:
+        columns = {"group": groupings[-1].actual, "predicted_group": groupings[-1].predicted}
         missing |= {name: int((c.codes < 0).sum()) for name, c in columns.items() if c}
     return AuditData(given, rows, reading, problems, keep, groupings, missing, notes)
-
-
-def _check_some_are_complete(rows: Predictions, scope: str) -> None:
-    if not rows.counted.any():
-        absent = {"label": rows.truth < 0, "prediction": rows.predicted < 0}
-        absent["weight"] = rows.weight == 0
-        counts = [f"{mask.sum():,} have no {name}" for name, mask in absent.items() if mask.any()]
-        raise Mistake(f"No row is complete{scope}: {', '.join(counts)}.")
 
 
 def _keep_complete_rows(rows: Predictions, logits: Scores | None) -> AuditedRows:
@@ -237,21 +231,25 @@ def _check_units(sizes: np.ndarray) -> list[str]:
 # One class a row.
 
 
-def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits:
+def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits | None:
     """Convert probabilities, logits or losses to logits, and find the class of each column.
 
     A lone column scores the class `score_of`; else the class that is predicted where it is high;
     else `pos_label`, or the class that sorts last.
     """
-    values, classes = as_columns(given.scores, "scores"), encode("y_true", given.y_true).names
-    is_lone, y_pred, own = values.shape[1] == 1, given.y_pred, given.score_of
-    if not is_lone and (columns := column_names(given.scores)):
-        classes = columns
-    elif len(classes) != max(values.shape[1], 2):
-        raise Mistake(
-            f"scores must have a column for each of the classes {listing(classes, 10)}, in that "
-            f"order; got {values.shape[1]:,}. Or pass a data frame whose columns are the labels."
-        )
+    if given.scores is None:
+        return None
+    values, y_pred, own = as_columns(given.scores, "scores"), given.y_pred, given.score_of
+    is_lone, classes = values.shape[1] == 1, column_names(given.scores)
+    if is_lone or not classes:
+        classes = encode("y_true", given.y_true).names
+        if len(classes) != max(values.shape[1], 2):
+            raise Mistake(
+                f"scores must have a column for each of the classes {listing(classes, 10)}, in "
+                f"sorted order; got {values.shape[1]:,}. Or pass a data frame whose columns are "
+                "the labels."
+            )
+        classes = classes if is_lone else sort_like_columns(classes)
     if is_lone and own is None and y_pred is not None:
         rising = -values if given.kind == "losses" else values
         own = class_of_high_scores(rising[:, 0], codes_in(y_pred, classes), classes)
@@ -265,6 +263,11 @@ def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits:
     return LabeledLogits(
         logits, classes, read.kind, classes[1] if is_lone else None, read.top_label
     )
+
+
+def sort_like_columns(classes: list[Any]) -> list[Any]:
+    """Sort classes as scikit-learn and `Correction` do their columns, with capitals first."""
+    return sorted(classes, key=str if all(isinstance(c, str) for c in classes) else sort_key)
 
 
 def _encode_classes(
@@ -366,7 +369,8 @@ def _encode_several_labels(given: AuditInput, weight: ByRow, notes: list[str]) -
         return label_matrix(labels, column_names(columns), np.shape(columns)[1])
 
     names, truth = in_order_of(y_pred if scores is None else scores, given.y_true)
-    reading = predicted = None
+    reading = None
+    predicted: Any = None
     if y_pred is not None:
         places = codes_in(names, in_order_of(y_pred, given.y_true)[0])
         predicted = in_order_of(y_pred, y_pred)[1][:, places]

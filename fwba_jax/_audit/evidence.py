@@ -198,18 +198,17 @@ def measure_bayes_bias(rows: AuditedRows, scores: Scores, positive: int) -> dict
 
 def _estimate_roc_area(rows: AuditedRows, y: np.ndarray, scores: ByRow) -> tuple[float, Any]:
     """The weighted ROC area, and DeLong's standard error of it."""
-    weight, influence = rows.weight, np.zeros(len(y))
+    ranks = np.unique(scores, return_inverse=True)[1]
 
     def share_beaten(own: np.ndarray) -> tuple[float, ByRow]:
-        order = np.argsort(scores[~own])
-        below = np.append(0, weight[~own][order].cumsum()) / weight[~own].sum()
-        sides = (np.searchsorted(scores[~own][order], scores[own], s) for s in ("left", "right"))
-        beaten, share = sum(below[side] for side in sides) / 2, weight[own] / weight[own].sum()
+        """The chance that a row of `own` outscores another, and each such row's influence on it."""
+        others = np.bincount(ranks, rows.weight * ~own)
+        beaten = (others.cumsum() - others / 2)[ranks] / others.sum()
+        share = rows.weight * own / (rows.weight @ own)
         return share @ beaten, share * (beaten - share @ beaten)
 
-    area, influence[y] = share_beaten(y)
-    influence[~y] = -share_beaten(~y)[1]
-    return area, np.linalg.norm(unit_sums(influence, rows.units))
+    area, influence = share_beaten(y)
+    return area, np.linalg.norm(unit_sums(influence - share_beaten(~y)[1], rows.units))
 
 
 class Linear(NamedTuple):

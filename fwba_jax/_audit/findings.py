@@ -194,7 +194,8 @@ class Findings:
     @property
     def total_bias(self) -> float:
         """Total variation between predicted and true class shares; if multi-label, sum |bias|."""
-        return total_variation([r.bias or 0 for r in self.classes]).item() * (1 + self.multilabel)
+        biases = np.array([rates.bias or 0 for rates in self.classes])
+        return float(total_variation(biases)) * (1 + self.multilabel)
 
     @property
     def groups_differ(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,23 +19,22 @@ from fwba_jax.metrics._table import Predictions, Tally, macro_mean
 log = logging.getLogger(__name__)
 
 _RETRAINED = "parity", "experts", "debiased"
-# Fixed beforehand. The audited rows accept or reject each in turn; they never rank them.
-_PREFERENCE = "debiased", "experts", "parity", "match-prior"
 _SLOW_SCORES = 5_000_000  # entries, from which an audit says what it is doing
 
 
 class TriedFix(NamedTuple):
-    """A fix's figures, with the tallies of its predictions over all rows and by group."""
+    """A fix's figures, and what they show.
+
+    Attributes:
+        lowers_bias: It removes 30% of the bias that it aims at, overall or in the groups.
+        halves_bias: It halves that bias, or leaves only what chance would.
+        has_biased_groups: It leaves a significant bias in some group.
+    """
 
     fix: Fix
-    overall: Tally
-    by_group: Tally | None
-
-    @property
-    def has_biased_groups(self) -> bool:
-        if self.by_group is None:
-            return False
-        return any(flag.by for flag in find_biases({None: self.overall, "group": self.by_group})[1])
+    lowers_bias: bool
+    halves_bias: bool
+    has_biased_groups: bool
 
 
 def try_fixes(
@@ -44,55 +44,61 @@ def try_fixes(
 
     Returns the audit with its `fixes`, and each trial by name. "none" is the model as it is.
     """
+    before, groups, trials = data.predictions, None, dict[str, TriedFix]()
     can_correct = data.problems[0].can_correct and audit.flags and audit.cause not in BROKEN
-    groups = None
-    for finest in data.groupings[-1:]:
+    if not (retrained or can_correct):
+        return audit, {}
+    if data.groupings:
+        finest = data.groupings[-1]
         if not (finest.is_binned or finest.is_sparse):
             groups = finest.actual
         elif can_correct:
             why = "quartiles of a number" if finest.is_binned else "too small"
             note = f"No fix for each group was tried, since the groups are {why}."
             audit = replace(audit, notes=[*audit.notes, note])
-    whose, before, trials = _choose_recall_class(audit, data), data.predictions, {}
+    # Of two classes, recall is that of the positive one, or if the user chose none, a rarer one.
     positive = before.classes.index(audit.positive)
+    other_is_rare = 1 - audit.prior < 0.8 * audit.prior and data.given.pos_label is None
+    recall_of = (1 - positive if other_is_rare else positive) if audit.is_binary else None
+    # A correction cannot be fitted to rows that lack a class.
+    can_fit = audit.multilabel or all(rates.rows for rates in audit.classes)
 
-    def add(name: str, predicted: np.ndarray) -> None:
+    def measure(name: str, predicted: np.ndarray) -> None:
         after = replace(before, predicted=np.where(before.counted, predicted, -1))
-        trials[name] = _measure_fix(name, before, after, groups, positive, whose)
+        overall, by_group = after.tally(), groups and after.tally(groups)
+        aimed_at = by_group if by_group and name == "match-groups" else overall
+        # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
+        gain = (0.0, (0.0, 0.0)) if name == "none" else after.accuracy_change(before)
+        bias, accuracy = overall.estimate_bias(0, positive), after.accuracy()
+        fix = replace(
+            Fix(name, *bias, *accuracy, *gain, overall.mean_bias()),
+            **_recall_and_precision(after, overall, recall_of),
+            **_group_outcomes(by_group, positive, recall_of),
+            classes=_outcomes(after.classes, overall.bias[0], overall.recall[0]),
+            # Offsets match the shares of these very rows, chance and all, and every fold's do too.
+            chance_bias=aimed_at.chance_bias() if name.startswith("match-") else None,
+            command=commands.get(name) if can_fit else None,
+        )
+        none = trials["none"].fix if trials else fix
+        was = none.total_variation if aimed_at is overall else none.group_bias or 0
+        left = aimed_at.mean_bias()
+        halves = left < was and left <= max(was / 2, 1.25 * aimed_at.chance_bias())
+        flags = find_biases({None: overall, "group": by_group})[1] if by_group else []
+        trials[name] = TriedFix(fix, left < 0.7 * was, halves, any(flag.by for flag in flags))
 
-    for name in filter(retrained.__contains__, _RETRAINED):
-        add(name, retrained[name])
-    if not (trials or can_correct):
-        return audit, {}
-    add("none", before.predicted)
-    is_fixed = any(keeps_accuracy(trial.fix) for trial in effective(trials))
+    measure("none", before.predicted)
+    for name in _RETRAINED:
+        if name in retrained:
+            measure(name, retrained[name])
+    is_fixed = any(trial.halves_bias and keeps_accuracy(trial.fix) for trial in trials.values())
     if can_correct and audit.overall_flags and not is_fixed:
-        add("match-prior", _correct("match-prior", data, None))
+        measure("match-prior", _correct("match-prior", data, None))
     if can_correct and groups and "match-groups" in commands:
-        add("match-groups", _correct("match-groups", data, groups))
+        measure("match-groups", _correct("match-groups", data, groups))
     if len(trials) == 1:
         return audit, {}
-    # A correction cannot be fitted to rows that lack a class.
-    if audit.multilabel or all(rates.rows for rates in audit.classes):
-        for name in commands.keys() & trials:
-            trials[name] = trials[name]._replace(
-                fix=replace(trials[name].fix, command=commands[name])
-            )
-    fixes = [trials[name].fix for name in dict.fromkeys(["none", *trials])]
-    recall_of = None if whose is None else before.classes[whose]
-    return replace(audit, fixes=fixes, recall_of=recall_of), trials
-
-
-def effective(trials: Mapping[str, TriedFix]) -> list[TriedFix]:
-    """List the fixes for all rows that halve the bias, with the preferred one first."""
-    tried = [trials[name] for name in _PREFERENCE if name in trials]
-    return [trial for trial in tried if halves_bias(trials["none"].overall, trial.overall)]
-
-
-def halves_bias(before: Any, after: Any) -> bool:
-    """Whether the bias in the tally `after` is half that in `before`, or only what chance gives."""
-    was, left = before.mean_bias(), after.mean_bias()
-    return left < was and left <= max(was / 2, 1.25 * after.chance_bias())
+    whose = None if recall_of is None else before.classes[recall_of]
+    return replace(audit, fixes=[trial.fix for trial in trials.values()], recall_of=whose), trials
 
 
 def keeps_accuracy(fix: Fix) -> bool:
@@ -117,48 +123,6 @@ def _correct(name: str, data: AuditData, groups: Coded | None) -> np.ndarray:
     return predicted
 
 
-def _choose_recall_class(audit: Findings, data: AuditData) -> int | None:
-    """Choose which of two classes to give the recall of; None for the mean of many.
-
-    It is the positive class, unless the other is clearly rarer and the user chose neither.
-    """
-    if not audit.is_binary:
-        return None
-    positive = data.predictions.classes.index(audit.positive)
-    other_is_rare = 1 - audit.prior < 0.8 * audit.prior
-    return 1 - positive if other_is_rare and data.given.pos_label is None else positive
-
-
-def _measure_fix(
-    name: str,
-    before: Predictions,
-    after: Predictions,
-    groups: Coded | None,
-    positive: int,
-    recall_of: int | None,
-) -> TriedFix:
-    """Measure a fix's predictions `after`, and their gain on the model's own."""
-    overall, by_group = after.tally(), groups and after.tally(groups)
-    # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
-    gain = (0.0, (0.0, 0.0)) if name == "none" else after.accuracy_change(before)
-    bias = overall.estimate_bias(0, positive)
-    fix = Fix(name, *bias, *after.accuracy(), *gain, overall.mean_bias())
-    fields = _recall_and_precision(after, overall, recall_of)
-    fields["classes"] = _outcomes(after.classes, overall.bias[0], overall.recall[0])
-    if name.startswith("match-"):
-        # Offsets match the shares of these very rows, chance and all, and every fold's do so too.
-        fitted = by_group if by_group and name == "match-groups" else overall
-        fields["chance_bias"] = fitted.chance_bias()
-    if by_group:
-        sizes, recall = by_group.total_bias(), macro_mean(by_group.recall)
-        if by_group.is_binary:
-            sizes, recall = by_group.bias[:, positive], by_group.recall[:, recall_of]
-        outcomes = _outcomes(by_group.groups, sizes, recall)
-        fields["groups"] = [outcomes[group] for group in np.flatnonzero(by_group.total.any(axis=1))]
-        fields["group_bias"] = by_group.mean_bias()
-    return TriedFix(replace(fix, **fields), overall, by_group)
-
-
 def _recall_and_precision(after: Predictions, tally: Tally, code: int | None) -> dict[str, Any]:
     """The recall and precision of the class `code`, or their means over the classes or labels."""
     if after.multilabel:
@@ -172,6 +136,17 @@ def _recall_and_precision(after: Predictions, tally: Tally, code: int | None) ->
             estimate = share(rows.correct, rows.weight * factor, rows.units)
             fields[name], fields[f"{name}_interval"] = estimate
     return fields
+
+
+def _group_outcomes(tally: Tally | None, positive: int, recall_of: int | None) -> dict[str, Any]:
+    """Each group's bias and recall: of one class if there are two, else their total and mean."""
+    if tally is None:
+        return {}
+    bias, recall = tally.total_bias(), macro_mean(tally.recall)
+    if tally.is_binary:
+        bias, recall = tally.bias[:, positive], tally.recall[:, recall_of]
+    filled = compress(_outcomes(tally.groups, bias, recall), tally.total.max(axis=1))
+    return {"groups": list(filled), "group_bias": tally.mean_bias()}
 
 
 def _outcomes(names: list[Any], bias: np.ndarray, recall: np.ndarray) -> list[Outcome]:

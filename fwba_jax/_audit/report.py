@@ -85,10 +85,9 @@ class Audit(Findings):
 
     def without_verdict(self, reason: str) -> Self:
         """Copy the audit with its measurements, and with `reason` in place of its conclusions."""
-        undecided = dict.fromkeys(["significant", "cause", "evidence", "recommendation", "command"])
-        return replace(
-            self, no_verdict=reason, advice=[shown(reason)], flags=[], fixes=[], **undecided
-        )  # type: ignore[arg-type]
+        conclusions = "significant", "cause", "evidence", "recommendation", "command"
+        blank: dict[str, Any] = dict.fromkeys(conclusions)
+        return replace(self, no_verdict=reason, advice=[shown(reason)], flags=[], fixes=[], **blank)
 
     def __repr__(self) -> str:
         opening = [*_cautions(self), f"{headline(self)} {self.advice[0]}", *self.advice[1:]]

@@ -12,7 +12,6 @@ from fwba_jax._audit.findings import Amplification, BlindSpot, Findings, Flag, R
 from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown, signed
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code
-from fwba_jax._inputs.names import listing
 from fwba_jax.metrics._amplification import bootstrap_amplification
 from fwba_jax.metrics._intervals import LEVEL, Z95, least_size, p_value, paired_difference, z_for
 from fwba_jax.metrics._table import Tally, ratio
@@ -26,8 +25,7 @@ def measure(data: AuditData) -> Findings:
     rows, classes = data.predictions, data.predictions.classes
     overall, by_group = rows.tally(), {each.by: rows.tally(each.actual) for each in data.groupings}
     tallies: Tallies = {None: overall, **by_group}  # type: ignore[dict-item]
-    choose = _choose_label if rows.multilabel else _choose_class
-    positive, favored, effect = choose(data, overall)
+    positive, favored, effect = _choose_positive(data, overall)
 
     # Of many classes one will stand out by chance, so their intervals hold all together.
     z = z_for(_tested(overall).sum())
@@ -75,33 +73,27 @@ def measure(data: AuditData) -> Findings:
     )
 
 
-def _choose_class(data: AuditData, overall: Tally) -> tuple[int, int | None, Any]:
+def _choose_positive(data: AuditData, overall: Tally) -> tuple[int, int | None, Any]:
     """Return the positive class, the over-predicted one, and whether that one is common or rare."""
     classes, bias, pos_label = overall.classes, overall.bias[0], data.given.pos_label
-    if len(present := np.flatnonzero(overall.rows)) < 2:
-        found = listing([classes[present[0]]])
-        raise Mistake(f"The true labels have only one class, {found}; an audit needs two.")
-    if pos_label is not None:
-        positive = class_code(pos_label, classes)
-    elif overall.is_binary:
-        positive = 1
-    else:  # the most over-predicted class; among equals, the first to appear, whatever its name
-        truth = data.problems[0].truth
-        positive = truth[bias[truth].argmax()]
-    if positive not in present:
+    chosen = None if pos_label is None else class_code(pos_label, classes)
+    if overall.multilabel:
+        positive = abs(bias).argmax() if chosen is None else chosen
+        return positive, bias.argmax() if bias.max() > 0 else None, None
+    truth, present = data.problems[0].truth, np.count_nonzero(overall.rows)
+    if present < 2:
+        only = classes[truth[0]]
+        raise Mistake(f"The true labels have only one class, {only!r}; an audit needs two.")
+    # Of many classes, the most over-predicted; among equals, the first to appear in the rows.
+    default = 1 if overall.is_binary else truth[bias[truth].argmax()]
+    positive = default if chosen is None else chosen
+    if not overall.rows[0, positive]:
         raise Mistake(f"The positive class {pos_label!r} has no rows; choose another.")
-    favored = 1 - positive if overall.is_binary and bias[positive] < 0 else positive
+    favored = bias.argmax() if overall.is_binary else positive
     if bias[favored] <= 0:
         return positive, None, None
-    is_common = overall.share[0, favored] * len(present) > 1 - 1e-9
+    is_common = overall.share[0, favored] * present > 1 - 1e-9
     return positive, favored, "amplifies" if is_common else "attenuates"
-
-
-def _choose_label(data: AuditData, overall: Tally) -> tuple[int, int | None, Any]:
-    """Do as `_choose_class` for several labels a row. The default is the most biased label."""
-    bias, pos_label = overall.bias[0], data.given.pos_label
-    positive = abs(bias).argmax() if pos_label is None else class_code(pos_label, overall.classes)
-    return positive, bias.argmax() if bias.max() > 0 else None, None
 
 
 def _shares(tally: Tally, group: int, code: int, z: float) -> tuple[Any, Any, Any, Any]:
@@ -176,10 +168,7 @@ def _find_blind_spots(tallies: Tallies, positive: int) -> Iterator[BlindSpot]:
             errors, unseen = tally.errors[:, group, code], tally.all_unseen[group, code]
             rows_per_weight = ratio(errors[2], tally.total[group, code], 1)
             errors = errors + rows_per_weight * np.array([move, -move, unseen]).clip(0)
-            share, worst = (
-                float(unseen / whole[group, code]),
-                paired_difference(*errors.tolist(), z),
-            )
+            share, worst = float(unseen / whole[group, code]), paired_difference(errors, z)
             yield BlindSpot(tally.classes[code], tally.groups[group], by, share, *worst)
 
 
@@ -301,7 +290,7 @@ def _in_all(audit: Findings, worst: Flag) -> str:
     """Sum up the other classes or labels, if the worst is only a part of the bias."""
     if audit.multilabel:
         ways = ["seldom" if flag.bias < 0 else "often" for flag in audit.overall_flags]
-        counts = [f"{counted(ways.count(way), 'label')} too {way}" for way in dict.fromkeys(ways)]
+        counts = [f"{counted(ways.count(way), 'label')} too {way}" for way in sorted(set(ways))]
         return f" It predicts {' and '.join(counts)}, of {len(audit.classes):,}." * (len(ways) > 1)
     is_spread = worst.by is None and audit.total_bias > 1.5 * abs(worst.bias)
     return f" Over all classes the bias is {points(audit.total_bias)}." * is_spread

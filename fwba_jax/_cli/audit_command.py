@@ -26,8 +26,8 @@ from fwba_jax._io.cells import column_name
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from fwba_jax._io.inputs import Inputs, is_own_scores, match_scores, other_reading, read_inputs
 from fwba_jax._io.spellings import match_label
-from fwba_jax.metrics._intervals import Interval, paired_change, z_for
-from fwba_jax.metrics._table import Predictions
+from fwba_jax.metrics._intervals import Interval, z_for
+from fwba_jax.metrics._table import Predictions, paired_change
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ of one unit, such as a patient, are not independent, so they are summed and coun
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,34 +50,14 @@ def share(holds: np.ndarray, weight: ByRow, units: Codes | None = None) -> Inter
     return value, (max(0.0, middle - reach), min(1.0, middle + reach))
 
 
-def paired_change(
-    new: np.ndarray, old: np.ndarray, weight: ByRow, units: Codes | None = None, z: float = Z95
-) -> IntervalEstimate:
-    """The share of rows in which `new` is true, less that for `old`; and its interval."""
-    net, sizes = unit_sums(weight * new - weight * old, units), unit_sums(weight, units)
-    sums = net.clip(0).sum(), (-net).clip(0).sum(), sizes.sum()
-    return paired_difference(*effective_counts(*sums, net @ net, sizes @ sizes).tolist(), z=z)
-
-
-def effective_counts(
-    gained: Any, lost: Any, total: Any, squares: Any, all_squares: Any
-) -> np.ndarray:
-    """Turn the weights `gained`, `lost` and `total` into counts of rows with the same variance.
-
-    `squares` sums the square of each unit's net gain, and `all_squares` that of its weight.
-    """
-    discordant = squares > 1e-24 * all_squares  # a unit's weights may cancel only up to rounding
-    with np.errstate(invalid="ignore", divide="ignore"):
-        size = np.where(discordant, squares / (gained + lost), all_squares / total)
-        return np.nan_to_num(np.array([gained, lost, total]) / size)
-
-
-def paired_difference(gained: float, lost: float, n: float, z: float = Z95) -> IntervalEstimate:
+def paired_difference(counts: Iterable[float], z: float = Z95) -> IntervalEstimate:
     """The difference (gained - lost) / n between paired shares, and Tango's interval for it.
 
-    Of `n` rows, `gained` went from no to yes, and `lost` from yes to no. The interval holds each
-    difference that the score test does not reject, and keeps its coverage when both are few.
+    `counts` are (gained, lost, n): of n rows, so many went from no to yes, and from yes to no. The
+    interval holds each difference that the score test does not reject, and keeps its coverage when
+    both counts are small.
     """
+    gained, lost, n = map(float, counts)
 
     def upper(gained: float, lost: float) -> float:
         low, high = min((gained - lost) / n, 1.0), 1.0

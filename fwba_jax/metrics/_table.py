@@ -16,8 +16,6 @@ from fwba_jax._inputs.labels import ByRow, Coded, Codes
 from fwba_jax.metrics._intervals import (
     Z95,
     IntervalEstimate,
-    effective_counts,
-    paired_change,
     paired_difference,
     share,
 )
@@ -80,6 +78,7 @@ class Tally(NamedTuple):
     column is a label, and holds the figures of "has it" in that label's problem of two classes.
 
     Attributes:
+        groups, classes: The names of the rows and the columns.
         rows: How many rows are of the class.
         total, true, predicted, correct: The weight of the group; of the class's rows; of the rows
             predicted to be of it; and of those that are both.
@@ -134,7 +133,7 @@ class Tally(NamedTuple):
 
     def estimate_bias(self, group: int, code: int, z: float = Z95) -> IntervalEstimate:
         """One class's bias in one group, with its interval."""
-        return paired_difference(*self.errors[:, group, code].tolist(), z=z)
+        return paired_difference(self.errors[:, group, code], z)
 
     def total_bias(self, bias: Margin | None = None) -> Float[np.ndarray, " groups"]:
         """Each group's total variation; with several labels a row, the sum of their sizes."""
@@ -246,15 +245,25 @@ class Predictions:
         )
         places, sizes = sum_by_unit(first, weight, slice(None))
         actual, unseen = margin(true, weight), margin(true, labelled - weight)
-        errors = effective_counts(
-            margin(cells, net.clip(0)),
-            margin(cells, (-net).clip(0)),
-            total := over_classes(actual),
-            margin(cells, net**2),
-            over_classes(margin(places, sizes**2)),
-        )
+        total, squares = over_classes(actual), margin(cells, net**2)
+        gained, lost = margin(cells, net.clip(0)), margin(cells, (-net).clip(0))
+        # Equal rows of this weight would give the same variance. Where no unit errs (up to
+        # rounding), it is taken from all the units.
+        all_squares = over_classes(margin(places, sizes**2))
+        errs = squares > 1e-24 * all_squares
+        row_weight = np.where(errs, ratio(squares, gained + lost), ratio(all_squares, total))
+        errors = ratio(np.array([gained, lost, total]), row_weight, 0)
         weights = total, actual, margin(predicted, weight), margin(true, weight * ~wrong)
         return [*errors, margin(true, weight > 0), *weights, unseen, over_classes(unseen)]
+
+
+def paired_change(
+    new: np.ndarray, old: np.ndarray, weight: ByRow, units: Codes | None = None, z: float = Z95
+) -> IntervalEstimate:
+    """The share of rows in which `new` is true, less that for `old`; and its interval."""
+    return (
+        Predictions([False, True], 1 * old, 1 * new, weight, units).tally().estimate_bias(0, 1, z)
+    )
 
 
 def ratio(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:

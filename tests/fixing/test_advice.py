@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 import fwba_jax
 from benchmarks.units import Design, flagged
@@ -333,3 +334,13 @@ def test_a_fix_that_cannot_be_fitted_to_these_rows_gets_no_command():
     assert 'there are none of "2"' in result["advice"]
     with pytest.raises(ValueError, match="No row has a value of the group"):
         audit_predictions(y, y, groups=[None] * 600)
+
+
+def test_the_advice_names_the_recommended_fix_even_if_the_bias_is_not_significant():
+    y = np.arange(400) % 2
+    train, held_out = np.random.default_rng(0).normal(size=(2, 400, 2)) + 4 * (y[:, None] - 0.5)
+    model = LogisticRegression().fit(train, y)
+    model.coef_[:] = [[1, -0.6]]  # it errs as often one way as the other
+    result = audit(model, held_out, y, train=(train, y))
+    assert (result.significant, result.recommendation) == (False, "debiased")
+    assert "use the fix debiased" in words(result)

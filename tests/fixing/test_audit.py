@@ -37,7 +37,7 @@ def test_the_interval_covers_the_true_bias(gain, loss):
     draws = np.random.default_rng(0).multinomial(500, [gain, loss, 1 - gain - loss], 2000)
     covered = 0
     for (gained, lost, _), times in zip(*np.unique(draws, axis=0, return_counts=True), strict=True):
-        _, (low, high) = paired_difference(int(gained), int(lost), 500)
+        _, (low, high) = paired_difference([gained, lost, 500])
         covered += times * (low <= gain - loss <= high)
         assert (p_value(gained, lost) < 0.05) == (low > 0 or high < 0)
     assert 0.93 <= covered / 2000 <= 0.97
@@ -46,7 +46,7 @@ def test_the_interval_covers_the_true_bias(gain, loss):
 def test_the_audit_reports_that_interval():
     result = audit_predictions([0] * 300 + [1] * 200, [1] * 60 + [0] * 255 + [1] * 185)
     assert result.bias == 0.09
-    assert result.bias_interval == pytest.approx(paired_difference(60, 15, 500)[1])
+    assert result.bias_interval == pytest.approx(paired_difference([60, 15, 500])[1])
     assert (result.favored, result.effect, result.accuracy) == (1, "attenuates", 0.85)
 
 
@@ -327,3 +327,20 @@ def test_the_commands_default_model_penalizes_its_intercept(form):
     ours = MODELS["lbfgs-penalized-intercept"][0]().fit(X, y)
     theirs = PenalizedIntercept().fit(X, y)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.02)
+
+
+def test_unnamed_scores_are_in_the_order_of_scikit_learn_whatever_the_labels_case():
+    (X, y), (X_test, y_test) = split(theory.synthetic(weak=2), 100, 200)
+    labels = np.array(["ham", "Spam"])
+    model, truth = LogisticRegression().fit(X, labels[1 * y]), labels[1 * y_test]
+    result = audit_predictions(
+        truth, None, scores=model.predict_proba(X_test), kind="probabilities"
+    )
+    assert result.accuracy == model.score(X_test, truth) > 0.6
+
+
+def test_quartiles_of_large_numbers_have_distinct_names():
+    y, predicted, fraction = np.random.default_rng(0).random((3, 300))
+    groups = {"time": 1.7e9 + 100 * fraction, "site": np.arange(300) % 2}
+    result = audit_predictions(y > 0.5, predicted > 0.5, groups=groups)
+    assert len({group.label for group in result.groups}) == 4 + 2 + 8
