@@ -13,8 +13,8 @@ from ._correction.correction import Correction as Correction
 from ._correction.matching import match_prior as match_prior
 from ._model import LinearModel as LinearModel
 from ._simulation.cell import Cell as Cell
-from ._simulation.fit import fit as fit
+from ._simulation.cell import predict as predict
 from ._simulation.plan import plan as plan
-from ._simulation.predict import predict as predict
+from ._simulation.simulate import fit as fit
 from ._simulation.simulate import sample as sample
 from ._simulation.simulate import simulate as simulate

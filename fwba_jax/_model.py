@@ -171,20 +171,19 @@ class Classifier(_Labeled):
 
     def predict(self, X: Float[Any, "n d"], sensitive_features: Any = None) -> np.ndarray:
         """Predict each row's label from `classes_`. Protected groups make no difference to it."""
-        X, count = (
-            in_column_order(X, self.columns),
-            2 if self.classes is None else len(self.classes),
-        )
+        X, count = in_column_order(X, self.columns), len(self.classes_)
         check_rows(X)
         rows = self.frame.transform(X) if self.frame else X.copy()
-        said = np.asarray(self.estimator.predict(rows))
-        if said.shape not in ((X.shape[0],), (X.shape[0], 1)) or not are_codes(said, count):
+        predicted = np.asarray(self.estimator.predict(rows))
+        if predicted.shape not in ((X.shape[0],), (X.shape[0], 1)) or not are_codes(
+            predicted, count
+        ):
             raise Mistake(
                 f"{type(self.estimator).__name__}.predict must give {code_range(count)} for each "
-                f"of {X.shape[0]:,} rows; got shape {said.shape}, starting "
-                f"{said.ravel()[:3].tolist()}."
+                f"of {X.shape[0]:,} rows; got shape {predicted.shape}, starting "
+                f"{predicted.ravel()[:3].tolist()}."
             )
-        return _labeled(as_codes(said.ravel(), count), self.classes)
+        return _labeled(as_codes(predicted.ravel(), count), self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,10 +206,10 @@ class Classifiers(_Labeled):
         """Predict each row's label from `classes_`. Protected groups make no difference to it."""
         X = in_column_order(X, self.columns)
         X = np.broadcast_to(X, self.each.shape + X.shape[-2:])
-        said = np.zeros(X.shape[:-1], bool if self.classes is None else int)
+        predicted = np.zeros(X.shape[:-1], bool if self.classes is None else int)
         for index in zip(*np.nonzero(~self.failed), strict=True):
-            said[index] = self.each[index].predict(X[index])
-        return _labeled(said, self.classes)
+            predicted[index] = self.each[index].predict(X[index])
+        return _labeled(predicted, self.classes)
 
     def __getitem__(self, index: Any) -> Any:
         chosen = self.each[index]

@@ -5,6 +5,7 @@ its data stays in cache, and each training loop compiled whole.
 """
 
 import logging
+import math
 from collections.abc import Callable, Hashable
 from functools import partial
 from operator import call
@@ -12,11 +13,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-
-from fwba_jax._jax.traces import Jitted
+import numpy as np
 
 log = logging.getLogger(__name__)
 
+VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
 _ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32
 
 # These options are experimental, so only programs that have a fallback without them may use them.
@@ -35,6 +36,18 @@ dot = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def cut(items: Any, size: int) -> list[Any]:
+    """Cut a sequence into consecutive slices of `size` items. The last may be shorter."""
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Make an array of zeros that starts on a cache line, so that JAX need not copy it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def runs_per_call(runs: int, entries_each: int) -> int:
@@ -77,15 +90,16 @@ def vector_sums(vectors: list[jax.Array]) -> jax.Array:
 
 
 class Program:
-    """A jitted function with `static` static arguments, whose inner loops are fused if possible.
+    """A jitted function whose first argument is static, and whose loops are fused if possible.
 
     The function receives the keyword `kernel`, and calls its loop as `kernel(loop, *arguments)`.
     On a CPU that is `one_kernel`; elsewhere, or if XLA refuses, it is an ordinary call.
     """
 
-    def __init__(self, function: Callable[..., Any], *, static: int) -> None:
-        self._fused = Jitted(partial(function, kernel=one_kernel), static, _FUSING_OPTIONS)
-        self._unfused = jax.jit(partial(function, kernel=call), static_argnums=range(static))
+    def __init__(self, function: Callable[..., Any]) -> None:
+        fused, unfused = partial(function, kernel=one_kernel), partial(function, kernel=call)
+        self._fused = jax.jit(fused, static_argnums=0, compiler_options=_FUSING_OPTIONS)
+        self._unfused = jax.jit(unfused, static_argnums=0)
         self._unfusable: set[Hashable] = set()
 
     def __call__(self, kind: Hashable, *arguments: Any, fuse: bool) -> Any:

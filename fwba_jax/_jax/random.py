@@ -1,11 +1,14 @@
-"""Random numbers addressed by position.
+"""Random keys for each run, and random numbers addressed by position.
 
-An entry depends only on its key, row and column, so a sample with fewer rows or features is a
-corner of a larger one. The generator is JAX's own, Threefry-2x32 (Salmon et al. 2011), unrolled so
-that it can be compiled into the trainer's own routine.
+A run's keys depend only on the base seed and the run's index. A number depends only on its key,
+row and column, so a sample with fewer rows or features is a corner of a larger one. The generator
+is JAX's own, Threefry-2x32 (Salmon et al. 2011), unrolled so that it can be compiled into the
+training loop's own routine.
 """
 
 import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +17,64 @@ from jax import Array, lax
 from jaxtyping import Complex, Float, Int
 
 from fwba_jax._jax.device import map_batch, unsigned
-from fwba_jax._jax.keys import Key
+
+Key = Any  # two uint32 words, on the last axis
+
+_INTERLEAVED = 6  # keys that `spawned_keys` takes from one stream; saved test rows depend on it
+
+
+class Keys(NamedTuple):
+    """An independent random key for each use in a run. Add new fields last, to keep old streams."""
+
+    labels: Key
+    noise: Key
+    lengths: Key
+    order: Key
+    folds: Key
+    test: Key
+    mitigation: Key
+
+    def of(self, runs: Any) -> "Keys":
+        return Keys(*(key[runs] for key in self))
+
+
+def run_keys(seed: int | list[int], runs: Iterable[int]) -> Keys:
+    """Derive the keys of each of the `runs` from the base `seed`, by NumPy's `SeedSequence`."""
+    indices, count = [int(run) for run in runs], 2 * len(Keys._fields)
+    if len(indices) > 8 and max(indices) < 2**32 and isinstance(seed, int) and seed < 2**64:
+        pool = np.random.SeedSequence(seed).pool
+        state = _spawn_states(pool, np.array(indices, np.uint32), count)
+    else:
+        sequences = (np.random.SeedSequence(seed, spawn_key=(run,)) for run in indices)
+        state = np.array([sequence.generate_state(count) for sequence in sequences])
+    return Keys(*np.split(state, len(Keys._fields), axis=1))
+
+
+def _spawn_states(pool: np.ndarray, runs: np.ndarray, count: int) -> np.ndarray:
+    """Compute `SeedSequence(seed, spawn_key=(run,)).generate_state(count)` for many runs at once.
+
+    NumPy's own takes 15 microseconds a run, with the interpreter locked. That is a fifth of the
+    time of the cheapest runs.
+    """
+
+    def hashed(values: np.ndarray, start: int, factor: int, steps: range) -> np.ndarray:
+        keys = np.array([start * factor**step % 2**32 for step in steps], np.uint32)
+        values = (values ^ keys) * (keys * np.uint32(factor))
+        return values ^ values >> 16
+
+    spawn_keys = hashed(runs[:, None], 0x43B0D7E5, 0x931E8875, range(16, 20))
+    mixed = 0xCA01F9DD * pool - 0x4973F715 * spawn_keys
+    cycled = np.tile(mixed ^ mixed >> 16, count)[:, :count]
+    return hashed(cycled, 0x8B51F9DD, 0x58F38DED, range(count))
+
+
+def spawned_keys(key: Key, count: int) -> Keys:
+    """Derive `count` sets of random keys from `key`. A smaller `count` gives a prefix of them."""
+    first = np.random.SeedSequence(key.tolist())
+    streams = [first.generate_state(2 * _INTERLEAVED * count)]
+    streams += [s.generate_state(2 * count) for s in first.spawn(len(Keys._fields) - _INTERLEAVED)]
+    state = np.hstack([stream.reshape(count, -1) for stream in streams])
+    return Keys(*np.split(state, len(Keys._fields), axis=1))
 
 
 @jax.jit  # so that its hundred operations are traced once

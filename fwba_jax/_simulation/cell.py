@@ -1,17 +1,31 @@
-"""A cell: one combination of a sweep's settings."""
+"""A cell, which is one combination of a sweep's settings, and what theory predicts for it."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.names import listing, look_up
-from fwba_jax._training.solvers import check_classes
-from fwba_jax.distributions._base import Data, Distribution
+from fwba_jax._prediction import Prediction, predict_optimum
+from fwba_jax.distributions._base import Distribution
 from fwba_jax.distributions._gaussian import source_of
-from fwba_jax.mitigations._named import resolve
-from fwba_jax.rules import SVM, Descent, _name, _resolve
+from fwba_jax.metrics._table import read_table
+from fwba_jax.mitigations._named import as_mitigation
+from fwba_jax.rules import as_rule
+
+_COLUMNS = [
+    *("bayes_bias", "bayes_accuracy"),
+    *("predicted_bias", "predicted_accuracy", "predicted_intercept", "why_not"),
+]
+_NEEDS_A_LABEL = (
+    "Theory predicts each class's mean bias, and not the mean of a run's total variation. Give the "
+    "cell a label."
+)
 
 
 @dataclass(frozen=True)
@@ -35,60 +49,115 @@ class Cell:
 
     def __post_init__(self) -> None:
         check_count("n", self.n, least=1, most=10**9)
-        object.__setattr__(self, "rule", _resolve(self.rule))
-        object.__setattr__(self, "mitigation", resolve(self.mitigation))
+        object.__setattr__(self, "rule", as_rule(self.rule))
+        object.__setattr__(self, "mitigation", as_mitigation(self.mitigation))
         self.mitigation._check(self.rule)
-        if isinstance(self.distribution, Data):
-            self._source.check(self.n)
-        if isinstance(self.rule, SVM):
-            check_classes(self.rule, len(self._source.labels))
+        self._source.check(self.n)
+        self.rule.check_classes(len(self.labels))
         self._place  # noqa: B018  (for its errors)
         if self.step is None:
             return
-        if not isinstance(self.rule, Descent) or self.mitigation._changes_the_model:
+        steps = self.rule.steps(self.n)
+        if steps is None or self.mitigation._changes_the_model:
             raise Mistake(
                 "Only a gradient rule with no mitigation can be measured during training; got "
-                f"{_name(self.rule)} with {self.mitigation.name}."
+                f"{self.rule} with {self.mitigation.name}."
             )
-        steps = self.rule._steps(self.n)
         check_count(f"At n = {self.n}, a step to save at", self.step, most=min(steps, 2**31 - 1))
 
-    def split(self, by: str | None) -> list["Cell"]:
-        """Copy this simulation setting so that each copy reports the metrics of one class.
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """The distribution's classes, in sorted order."""
+        return self._source.labels
 
-        That is with by="class". With by="group" there is a copy for each protected group and class.
-        """
+    @property
+    def group_names(self) -> tuple[Any, ...]:
+        """The distribution's protected groups, in sorted order. If it has none, there is one: 0."""
+        return self._source.group_names
+
+    def split(self, by: str | None) -> list["Cell"]:
+        """Copy this cell for each class, or with by="group", for each protected group and class."""
         if by is None:
             return [self]
         look_up("way to split runs, by", by, dict.fromkeys(["class", "group"]))
-        groups = self._source.group_names if by == "group" else [self.group]
-        return [
-            replace(self, group=g, label=label) for g in groups for label in self._source.labels
-        ]
-
-    @property
-    def _place(self) -> tuple[int | None, int | None]:
-        """The indices of `group` and `label` in a confusion table P[group, true, predicted]."""
-        return (
-            None if self.group is None else _index("group", self.group, self._source.group_names),
-            None if self.label is None else _index("label", self.label, self._source.labels),
-        )
-
-    @property
-    def _training(self) -> Hashable:
-        """A hashable key that is equal for two simulation settings if they train the same model."""
-        try:
-            hash(mitigation := self.mitigation)
-        except TypeError:  # a user's value need not be hashable
-            mitigation = id(self.mitigation)
-        return self.distribution, self.n, self.rule, mitigation, self.step
+        groups = self.group_names if by == "group" else [self.group]
+        return [replace(self, group=g, label=label) for g in groups for label in self.labels]
 
     @cached_property
     def _source(self) -> Distribution:
         return source_of(self.distribution)
 
+    @cached_property
+    def _place(self) -> tuple[int | None, int | None]:
+        """The indices of `group` and `label` in a confusion table P[group, true, predicted]."""
+        return self._index("group", self.group), self._index("label", self.label)
 
-def _index(kind: str, name: Any, names: tuple[Any, ...]) -> int:
-    if not isinstance(name, Hashable) or name not in names:
-        raise Mistake(f"The distribution has no {kind} {name!r}; it has {listing(names)}.")
-    return names.index(name)
+    @property
+    def _training(self) -> Hashable:
+        """A key that is equal for two cells if they train the same model."""
+        try:
+            hash(mitigation := self.mitigation)
+        except TypeError:  # a user's value need not be hashable
+            mitigation = id(self.mitigation)
+        return self._source, self.n, self.rule, mitigation, self.step
+
+    def _index(self, axis: str, name: Any) -> int | None:
+        if name is None:
+            return None
+        indices = self._source.indices[axis]
+        if not isinstance(name, Hashable) or name not in indices:
+            raise Mistake(f"The distribution has no {axis} {name!r}; it has {listing(indices)}.")
+        return indices[name]
+
+
+def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
+    """Predict a classifier's bias and accuracy from theory, without training it.
+
+    The table has a row for each cell (parameter setting). Cells of one rule and n are solved
+    together. The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`, `predicted_accuracy`
+    and, for gradient rules, `predicted_intercept`; all of the cell's `label` and `group`. What is
+    not known is NaN, and `why_not` says why. With `slow=False`, predictions that would take over
+    about two seconds are left out, and their `why_not` starts with "Skipped".
+
+    >>> import theory
+    >>> table = predict([Cell(theory.synthetic(), 100, rule) for rule in ("sgd", "svm")])
+    >>> table.predicted_bias.round(2).tolist(), table.why_not[1]
+    ([0.23, nan], 'Theory does not cover SVM.')
+    """
+    together, found = defaultdict(list), {}
+    for place, cell in enumerate(cells):
+        if not cell.mitigation._changes_the_model:
+            together[cell.rule, cell.n].append(place)
+    for (rule, n), places in together.items():
+        requests = [(cells[place].distribution, cells[place].step) for place in places]
+        found.update(zip(places, rule._predict_cells(n, requests, slow=slow), strict=True))
+
+    @cache
+    def optimum(distribution: Any) -> Any:
+        table = source_of(distribution).optimum()
+        return predict_optimum(distribution) if table is None else table
+
+    mitigated = Prediction(why_not="Theory does not cover mitigations.")
+    rows = [
+        (*_read(cell, optimum(cell.distribution)), *_columns(cell, found.get(place, mitigated)))
+        for place, cell in enumerate(cells)
+    ]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _read(cell: Cell, table: Any) -> tuple[float, float]:
+    """Compute bias and accuracy from a confusion table, for the class and group `cell` names."""
+    if table is None:
+        return np.nan, np.nan
+    measures = read_table(table, *cell._place)
+    return float(measures["bias"]), float(measures["accuracy"])
+
+
+def _columns(cell: Cell, prediction: Prediction) -> tuple[float, float, float, str]:
+    """Read a cell's predicted bias, accuracy and intercept, and the reason if it has none."""
+    table, intercepts, why_not = prediction
+    (bias, accuracy), label = _read(cell, table), cell._place[1]
+    if table is not None and table.shape[-1] > 2 and label is None:
+        return np.nan, accuracy, np.nan, _NEEDS_A_LABEL
+    intercept = np.nan if intercepts is None else intercepts[label if len(intercepts) > 1 else 0]
+    return bias, accuracy, intercept, why_not

@@ -1,22 +1,29 @@
-"""A family: the cells of a sweep that are trained together, on one draw of the data."""
+"""A family: the cells of a sweep that are trained and measured on one draw of the data."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from fwba_jax._jax.keys import cut
+from fwba_jax._inputs.labels import as_array
+from fwba_jax._jax.device import cut
+from fwba_jax._model import GroupedLinearModel, LinearModel, Models
 from fwba_jax._simulation.cell import Cell
-from fwba_jax._simulation.measure import measure
-from fwba_jax._simulation.train import train
-from fwba_jax._training.fits import Batch
-from fwba_jax._training.trainers import trainer_of
-from fwba_jax.distributions._base import Distribution
-from fwba_jax.metrics._table import read_table
+from fwba_jax.distributions._base import Batch, Distribution
+from fwba_jax.metrics._table import Table, read_table
+from fwba_jax.mitigations._task import Task
+from fwba_jax.rules import Rule
+
+# Models by run and lane, and for some cells' positions, the lane of each one's model.
+Trained = tuple[Models, dict[int, int]]
+# For each part of a test set: each row's predicted class by each model, and the rows' shares.
+TestParts = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,33 +47,34 @@ class Family:
     memory: float = 0
 
     def run(self, seed: int, runs: range) -> pd.DataFrame:
-        """Train and evaluate models; return `simulate`'s columns for each setting (cell) and run.
+        """Train and measure the `runs`; return `simulate`'s columns for each cell and run.
 
         Two-class cells that have a `step` get their `intercept` too.
         """
-        count = len(self.cells)
+        parts, count = (
+            [self._run_batch(seed, own) for own in cut(runs, self.batch)],
+            len(self.cells),
+        )
         return pd.DataFrame(
             {
                 "cell": np.tile(list(self.cells), len(runs)),
                 "run": np.repeat(runs, count),
-                **{name: values.ravel() for name, values in self.measures(seed, runs).items()},
+                **{name: np.concatenate([p[name] for p in parts]).ravel() for name in parts[0]},
                 "path": pd.Categorical(self.paths)[np.tile(np.arange(count), len(runs))],
             }
         )
 
-    def measures(self, seed: int, runs: range) -> dict[str, np.ndarray]:
-        """Train and evaluate models; return each metric as an array of runs by settings (cells)."""
-        parts = [self._measure(seed, own) for own in cut(runs, self.batch)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
     @property
     def paths(self) -> list[str]:
-        return ["reduced-" * self.reduced + trainer_of(c.rule).name for c in self.cells.values()]
+        """The name of each cell's training algorithm."""
+        return ["reduced-" * self.reduced + cell.rule.path for cell in self.cells.values()]
 
     def made_by(self, index: int) -> tuple[Any, ...]:
-        """Return the cache key for the saved runs of the parameter setting numbered `index`.
+        """Return all that decides the runs of the cell numbered `index`, apart from the seed.
 
-        It holds the distribution, training size, rule and whatever else but the seed affects them.
+        Saved runs are found by a digest of these values: of their classes' names, their `version`
+        and their fields that are not at the default. So the names and fields of the distributions,
+        rules and mitigations, private ones too, are part of the results' format, and must stay.
         """
         cell = self.cells[index]
         source = self.source if self.reduced else cell._source
@@ -74,11 +82,12 @@ class Family:
         given += [] if cell._place == (None, None) else [cell._place]
         return source, cell.n, cell.rule, cell.mitigation, *given
 
-    def _measure(self, seed: int, runs: range) -> dict[str, np.ndarray]:
+    def _run_batch(self, seed: int, runs: range) -> dict[str, np.ndarray]:
+        """Train and measure one batch; return each column as an array of runs by cells."""
         (cells, training_of), places = self._trainings, self._places
         widths = [(self.source if self.reduced else cell._source).features for cell in cells]
         batch = Batch(self.source, cells[0].n, seed, runs, self.batch)
-        tables, kept = measure(batch, train(batch, cells, widths), widths, weights=self.weights)
+        tables, kept = _measure(batch, _train(batch, cells, widths), widths, weights=self.weights)
         names = ["bias", "accuracy", *["share", "recall"] * (set(places) != {(None, None)})]
         found = {name: np.empty((len(runs), len(self.cells))) for name in names}
         for place, own in places.items():
@@ -94,10 +103,7 @@ class Family:
 
     @cached_property
     def _trainings(self) -> tuple[list[Cell], np.ndarray]:
-        """Deduplicate parameter settings that train the same model.
-
-        Returns one setting for each distinct model, and the index of every setting's model.
-        """
+        """One cell for each distinct model that is trained, and the index of every cell's model."""
         keys = [cell._training for cell in self.cells.values()]
         distinct = dict(zip(keys, self.cells.values(), strict=True))
         index_of = {key: index for index, key in enumerate(distinct)}
@@ -105,8 +111,132 @@ class Family:
 
     @cached_property
     def _places(self) -> dict[Any, list[int]]:
-        """Group the parameter settings' positions by the protected group and class they measure."""
+        """The cells' positions, by the protected group and the class that they measure."""
         places = defaultdict(list)
         for position, cell in enumerate(self.cells.values()):
             places[cell._place].append(position)
         return places
+
+
+def _train(batch: Batch, cells: Sequence[Cell], widths: Sequence[int]) -> Iterator[Trained]:
+    """Train each of `cells` on its number of the first features, which `widths` gives."""
+    by_rule: dict[Any, dict[int, Cell]] = defaultdict(dict)
+    for place, cell in enumerate(cells):
+        by_rule[cell.rule, cell.step is None][place] = cell
+    for (rule, _), own in by_rule.items():
+        yield from _train_rule(batch, rule, own, widths)
+
+
+def _train_rule(
+    batch: Batch, rule: Rule, cells: dict[int, Cell], width_of: Sequence[int]
+) -> Iterator[Trained]:
+    """Train cells that share a rule, so that all their mitigations share its unmitigated model."""
+    widths = tuple(sorted({width_of[place] for place in cells}))
+    stops = tuple(sorted({cell.step for cell in cells.values() if cell.step is not None})) or None
+    stop_of = {step: stop for stop, step in enumerate(stops or [None])}
+    nested: Any = cache(partial(rule._train_nested, batch, widths, stops))
+
+    def baseline(width: int) -> Models | None:
+        models = nested() and nested()[:, widths.index(width)]
+        return models and replace(models, coef=models.coef[..., :width])
+
+    if not any(cell.mitigation._changes_the_model for cell in cells.values()) and nested():
+        lanes = {p: stop_of[cells[p].step] * len(widths) + widths.index(width_of[p]) for p in cells}
+        yield nested(), lanes
+        return
+    source, (X, y, groups) = batch.source, batch.samples
+    rule = rule._for_labels(as_array(source.labels), or_indices=source.classes is None)
+    given: Any = {"classes": len(source.labels), "seed": batch.seed, "runs": batch.runs}
+    widest = Task(rule, X, y, sensitive_features=groups, **given)
+    widest._group_count = len(source.group_names)  # a batch may lack the last
+    for width in widths:
+        task = widest._narrowed(width, partial(baseline, width))
+        own = {place: cell for place, cell in cells.items() if width_of[place] == width}
+        if stops:
+            yield task._train(rule, stops=stops), {p: stop_of[cell.step] for p, cell in own.items()}
+        else:
+            yield from ((task.apply(cell.mitigation)[:, None], {p: 0}) for p, cell in own.items())
+
+
+def _measure(
+    batch: Batch, trained: Iterable[Trained], widths: Sequence[int], *, weights: bool
+) -> tuple[Table, dict[str, np.ndarray]]:
+    """Compute each model's confusion table, exactly if possible and otherwise on test rows.
+
+    Also returns `converged`, `coef` and `intercept`. All are indexed by run and by cell.
+    """
+    source, shape = batch.source, (len(batch.runs), len(widths))
+    classes = len(source.labels)
+    tables = np.full((*shape, len(source.group_names), classes, classes), np.nan)
+    converged, coef = np.zeros(shape, bool), np.full(shape, None)
+    intercept = np.full(shape, np.nan if classes == 2 else None)
+    waiting: dict[tuple[int, Any], list[Any]] = defaultdict(list)
+    for models, lane_of in trained:
+        places, lanes = list(lane_of), list(lane_of.values())
+        converged[:, places] = models.converged[:, lanes]
+        if isinstance(models, LinearModel) and classes == 2:
+            intercept[:, places] = models.intercept[:, lanes]
+        for run, place in product(range(shape[0]), places if weights else []):
+            if isinstance(model := models[run, lane_of[place]], LinearModel):
+                coef[run, place] = model.coef[..., : widths[place]].copy()
+                intercept[run, place] = model.intercept.copy()
+        for group, own in _by_group(models):
+            if source.exact and isinstance(own, LinearModel):
+                tables[:, places, group] = source.exact(own, batch.n)[:, lanes, group]
+                continue
+            for run, place in product(range(shape[0]), places):
+                linear = isinstance(model := own[run, lane_of[place]], LinearModel)
+                if linear and source.exact:
+                    tables[run, place] = source.exact(model, batch.n)
+                elif not model.failed:
+                    waiting[run, _by_scores if linear else _by_rows].append((model, place, group))
+
+    # All of a run's models see the same test rows, so that their differences are paired.
+    for (run, predict), own in waiting.items():
+        parts = predict(batch, run, [(model, widths[place]) for model, place, _ in own])
+        found = sum(_count(*part) for part in parts)
+        for table, (_, place, group) in zip(np.asarray(found), own, strict=True):
+            tables[run, place, group] = table[group]
+    return tables, {"converged": converged, "coef": coef, "intercept": intercept}
+
+
+def _by_group(models: Any) -> list[tuple[Any, Any]]:
+    """Split classifiers with an intercept per protected group into (group index, models) pairs.
+
+    Other classifiers give a single pair, whose index selects every group.
+    """
+    if isinstance(models, GroupedLinearModel):
+        return [(group, models._for_group(group)) for group in range(len(models.groups))]
+    return [(slice(None), models)]
+
+
+def _count(predicted: np.ndarray, shares: np.ndarray) -> Table:
+    """Sum test rows' weights `shares` into a confusion table for each model's predictions."""
+    chosen = predicted.T[:, None, :, None] == np.arange(shares.shape[1])
+    return shares @ chosen.astype(float)
+
+
+def _by_scores(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:
+    """Predict a run's test rows by linear models, each with its width, from their scores."""
+    outputs = np.size(models[0][0].intercept)
+    coef = np.zeros((len(models), outputs, batch.source.features))
+    intercept = np.array([np.ravel(model.intercept) for model, _ in models], float)
+    for own, (model, width) in zip(coef, models, strict=True):
+        own[:, :width] = model.coef[..., :width]
+    # Scaling by a power of two keeps the scores in range, and ties as they are.
+    exponent = -np.frexp(np.abs(coef).max(axis=(1, 2)))[1][:, None]
+    coef, intercept = np.ldexp(coef, exponent[..., None]), np.ldexp(intercept, exponent)
+    flat = coef.reshape(-1, coef.shape[-1])
+    for scores, shares in batch.source.test_scores(batch.keys.of(run), batch.n, flat):
+        scores = scores.reshape(-1, *intercept.shape) + intercept
+        yield scores[..., 0] > 0 if outputs == 1 else scores.argmax(axis=-1), shares
+
+
+def _by_rows(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:
+    """Predict a run's test rows by any models, each with its width, through their `predict`."""
+    for X, shares in batch.source.test_rows(batch.keys.of(run), batch.n):
+        counted = shares.any(axis=(0, 1))
+        rows = X if counted.all() else X[counted]
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        predicted = [model.predict(rows[:, :width]) for model, width in models]
+        yield np.column_stack(predicted), shares[..., counted]

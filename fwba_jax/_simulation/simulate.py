@@ -1,22 +1,31 @@
-"""`simulate`, which trains on many fresh samples, and `sample`, which draws one of them."""
+"""The engine's entry points: `simulate` on fresh samples, `sample` one, and `fit` on your own."""
 
+import math
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from fwba_jax._inputs.checks import ROW_BYTES, Mistake, check_count, check_fits
+from fwba_jax._correction.cross_fitting import few_units
+from fwba_jax._inputs.checks import COPIES, ROW_BYTES, Mistake, check_count, check_fits
+from fwba_jax._inputs.labels import as_array, read_row_labels
 from fwba_jax._inputs.names import labels_of, labels_or_positions
-from fwba_jax._jax.keys import cut, run_keys
+from fwba_jax._jax.device import cut
+from fwba_jax._jax.random import run_keys
 from fwba_jax._jax.threads import as_finished, worker_count
+from fwba_jax._model import GroupedLinearModel, as_rows, column_names, stack
 from fwba_jax._simulation.cell import Cell
-from fwba_jax._simulation.family import Family
 from fwba_jax._simulation.plan import plan
 from fwba_jax.distributions._base import Data
 from fwba_jax.distributions._gaussian import source_of
-from fwba_jax.mitigations._named import resolve
+from fwba_jax.mitigations._named import as_mitigation
+from fwba_jax.mitigations._task import Task
+from fwba_jax.rules import as_rule
 from theory import Gaussians, Mixture
 
 AnyDistribution = Gaussians | Mixture | Data
@@ -41,7 +50,7 @@ def simulate(
     classifier on normal features is measured exactly, and anything else on fresh rows.
 
     Args:
-        rule: A name, a value from `fwba_jax.rules`, or a scikit-learn classifier.
+        rule: A name, a `fwba_jax.rules.Rule`, or a scikit-learn classifier.
         mitigation: A name, a `Mitigation`, or a function of (train, X, y) that returns a
             classifier, where train(X, y, sample_weight=None) fits the rule. A function may also
             take `rng`, its run's own random generator, and `sensitive_features`.
@@ -68,7 +77,7 @@ def simulate(
     steps = [] if save_at is None else _several("save_at", save_at)
     for step in steps:
         check_count("Each of save_at", step)
-    mitigations = [resolve(each) for each in _several("mitigation", mitigation)]
+    mitigations = [as_mitigation(each) for each in _several("mitigation", mitigation)]
     distributions, rules = _several("distribution", distribution), _several("rule", rule)
     axes = (
         zip(labels_or_positions(distributions), distributions, strict=True),
@@ -87,34 +96,25 @@ def simulate(
     row_bytes = sum(ROW_BYTES + (4 * cell._source.features if weights else 0) for cell in cells)
     check_fits(seeds * row_bytes, f"A table of {seeds * len(cells):,} runs", "Use fewer seeds.")
 
-    axis_names = ["distribution", "n", "rule", "mitigation", "step", "group", "label"]
-    grid = pd.DataFrame(labels, columns=axis_names)
-    return _table(grid.dropna(axis=1), families, seed, seeds, weights)
-
-
-def _table(
-    grid: pd.DataFrame, families: list[Family], seed: int, seeds: int, weights: bool
-) -> pd.DataFrame:
-    chunks = [(family, runs) for family in families for runs in cut(range(seeds), family.batch)]
+    batches = [(family, runs) for family in families for runs in cut(range(seeds), family.batch)]
     workers = worker_count(max(family.memory for family in families))
-    found: dict[str, np.ndarray] = {}
-    finished = as_finished(lambda chunk: chunk[0].measures(seed, chunk[1]), chunks, workers)
-    for (family, runs), measures in finished:
-        for name, values in measures.items():
-            if name not in found:
-                found[name] = np.empty((len(grid), seeds), values.dtype)
-            if values.dtype == object:  # intercepts of two classes, beside those of more
-                found[name] = found[name].astype(object, copy=False)
-            found[name][list(family.cells), runs.start : runs.stop] = values.T
+    finished = as_finished(lambda batch: batch[0].run(seed, batch[1]), batches, workers)
+    runs = pd.concat(part for _, part in finished).sort_values(["cell", "run"], ignore_index=True)
+    runs["path"] = runs.pop("path").astype("category")
     if not weights:
-        found.pop("intercept", None)
+        runs = runs.drop(columns="intercept", errors="ignore")
 
-    paths = {cell: path for f in families for cell, path in zip(f.cells, f.paths, strict=True)}
-    columns = {name: column.array.repeat(seeds) for name, column in grid.items()}
-    columns["run"] = np.tile(np.arange(seeds), len(grid))
-    columns |= {name: values.ravel() for name, values in found.items()}
-    columns["path"] = pd.Categorical([paths[cell] for cell in grid.index]).repeat(seeds)
-    return pd.DataFrame(columns, copy=False)
+    axis_names = ["distribution", "n", "rule", "mitigation", "step", "group", "label"]
+    grid = pd.DataFrame(labels, columns=axis_names).dropna(axis=1)
+    return grid.take(runs.pop("cell")).reset_index(drop=True).join(runs)
+
+
+def _several(name: str, value: Any) -> list[Any]:
+    arrays = np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    many = isinstance(value, Sequence | arrays) and not isinstance(value, str)
+    if many and not len(value):
+        raise Mistake(f"{name} is empty; give at least one value.")
+    return list(value) if many else [value]
 
 
 def sample(
@@ -144,9 +144,72 @@ def sample(
     return (np.array(X[0]), labels, names)[: 3 if groups else 2]
 
 
-def _several(name: str, value: Any) -> list[Any]:
-    arrays = np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
-    many = isinstance(value, Sequence | arrays) and not isinstance(value, str)
-    if many and not len(value):
-        raise Mistake(f"{name} is empty; give at least one value.")
-    return list(value) if many else [value]
+def fit(
+    X: Any,
+    y: ArrayLike,
+    *,
+    rule: Any = "sgd",
+    mitigation: Any = "none",
+    groups: ArrayLike | None = None,
+    sensitive_features: ArrayLike | None = None,
+    seed: int = 0,
+    shuffle: bool = True,
+) -> Any:
+    """Train a classifier, or one for each training set on the leading axes of `X` and `y`.
+
+    Args:
+        X: Dense rows. Gradient rules compute in float32 if `X` is float32, and else in float64.
+            The model keeps a data frame's column names, and matches later frames to them.
+        y: Any labels. Of two, class 1 is the one that sorts last.
+        rule, mitigation: One value each, as for `simulate`. They see the labels as 0, 1, 2 and so
+            on, in sorted order, and the columns by position. A `class_weight` is keyed by your
+            labels, and a `ColumnTransformer` may name your columns.
+        groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
+        sensitive_features: Each row's protected group. After "debiased-by-group", `predict` needs
+            them too.
+        shuffle: False visits the rows in their given order in every epoch.
+
+    Returns:
+        A `LinearModel`; or if the classifier is not linear, an object with `predict`, and the
+        fitted `estimator`.
+
+    >>> model = fit([[-2.0], [-1.0], [1.0], [2.0]], ["ham", "ham", "spam", "spam"], rule="lbfgs")
+    >>> model.predict([[-0.5], [0.5]]).tolist()
+    ['ham', 'spam']
+    """
+    rule, mitigation = as_rule(rule), as_mitigation(mitigation)
+    mitigation._check(rule)
+    check_count("seed", seed, most=2**63)
+    X, columns = as_rows(X), column_names(X)
+    if X.ndim < 2 or not X.size:
+        raise Mistake(f"X must have shape (..., n, d); got {X.shape}.")
+    (codes, labels), units, protected = read_row_labels(X.shape[:-1], y, groups, sensitive_features)
+    if units is not None and (warning := few_units(units.reshape(-1, X.shape[-2])[0])):
+        warnings.warn(warning, stacklevel=2)
+    classes = as_array(labels)
+    rule, batch = rule._for_labels(classes, columns), X.shape[:-2]
+    working = COPIES * X.nbytes / math.prod(batch)
+    check_fits(working, f"Training on {X.shape[-2]:,} rows", "Use fewer rows, or float32.")
+
+    def work(run: int) -> Any:
+        one = (*np.unravel_index(run, batch), None)
+        task = Task(
+            rule,
+            X[one],
+            codes[one],
+            classes=len(labels),
+            seed=seed,
+            runs=[run],
+            groups=None if units is None else units[one],
+            sensitive_features=protected and protected.codes[one],
+            shuffle=shuffle,
+        )
+        task._once, task._group_count = not batch, len(protected.names) if protected else 1
+        return task.apply(mitigation)[0]
+
+    runs = range(math.prod(batch))
+    fitted = dict(as_finished(work, runs, worker_count(working)))
+    models = replace(stack([fitted[run] for run in runs]), classes=classes, columns=columns)
+    if protected and isinstance(models, GroupedLinearModel):
+        models = replace(models, groups=protected.names)
+    return models[np.reshape(runs, batch), ...]

@@ -2,9 +2,8 @@
 
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._counts import Bernoulli, Poisson
-from fwba_jax.distributions._label_noise import LabelNoise
-from fwba_jax.distributions._rectified import Rectified
 from fwba_jax.distributions._resampled import Resampled
 from fwba_jax.distributions._sampler import Sampler
+from fwba_jax.distributions._transformed import LabelNoise, Rectified
 
 __all__ = ["Bernoulli", "Correlated", "LabelNoise", "Poisson", "Rectified", "Resampled", "Sampler"]

@@ -3,17 +3,20 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from math import isqrt
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float
 
 from fwba_jax._inputs.labels import as_array
-from fwba_jax._jax.device import Program, dot, map_batch, on_cpu, runs_per_call
-from fwba_jax._jax.keys import Keys, cut, spawned_keys
+from fwba_jax._jax.device import VECTOR, Program, cut, dot, map_batch, on_cpu, runs_per_call
+from fwba_jax._jax.random import Keys, run_keys, spawned_keys, uniform
 from fwba_jax.metrics._table import Table
 
 # A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
@@ -47,6 +50,8 @@ class Data(ABC):
 class Distribution(ABC):
     """A source of training and test rows. A subclass defines `features`, and `recipe` or `draw`.
 
+    A subclass's name and fields identify saved runs, so they are part of the results' format.
+
     Attributes:
         recipe: None, or a method that returns a `Recipe`, so that compiled code can draw the rows.
         exact: None, or a method that computes, with no test rows, the confusion table of a
@@ -69,6 +74,12 @@ class Distribution(ABC):
     def classes(self) -> np.ndarray | None:
         """The labels that `sample` returns, or None if it returns booleans."""
         return as_array(self.labels)
+
+    @cached_property
+    def indices(self) -> dict[str, dict[Any, int]]:
+        """The index in a confusion table of each "group" and each "label", by its name."""
+        axes = {"group": self.group_names, "label": self.labels}
+        return {axis: {name: i for i, name in enumerate(names)} for axis, names in axes.items()}
 
     def draw(self, keys: Keys, n: int) -> Samples:
         """Draw a training set of `n` rows for each run."""
@@ -191,6 +202,63 @@ class Derived(Distribution):
         return [((self.change, key), width) for key, width in self.inner.prefixes()]
 
 
+@dataclass(frozen=True)
+class Batch:
+    """The training sets of a range of simulation runs, drawn only when `samples` is read.
+
+    `keys` is padded to `size` runs, so that every batch uses the same compiled program.
+    """
+
+    source: Distribution
+    n: int
+    seed: int
+    runs: range
+    size: int
+
+    @cached_property
+    def keys(self) -> Keys:
+        return run_keys(self.seed, range(self.runs.start, self.runs.start + self.size))
+
+    @property
+    def samples(self) -> Samples:
+        # Python 3.11's `cached_property` would let only one thread draw at a time.
+        if "drawn" not in vars(self):
+            vars(self)["drawn"] = self.source.draw(self.keys.of(slice(len(self.runs))), self.n)
+        return vars(self)["drawn"]
+
+
+class Components(NamedTuple):
+    """The components of a mixture distribution: their probabilities, classes and groups.
+
+    `tails[c]` is P(component > c). Without `labels`, the components are the two classes.
+    """
+
+    tails: Float[np.ndarray, " boundaries"]
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def draw(self, keys: Keys, n: int) -> tuple[Array, Array, Array | None]:
+        """Draw a mixture component for each of `n` rows; return components, classes and groups."""
+        past = uniform(keys.labels, jnp.arange(n)[:, None], jnp.int32(0)) <= self.tails[None]
+        if self.labels is None:
+            return past[:, 0], past[:, 0], None
+        component = past.sum(axis=1, dtype=jnp.uint32)
+        groups = None if self.groups is None else jnp.asarray(self.groups)[component]
+        return component, jnp.asarray(self.labels)[component], groups
+
+
+def by_row(values: Float[Any, "components d"], component: Array) -> Float[Array, "n d"]:
+    """Look up, for each data row, the row of `values` that belongs to its mixture component."""
+    if len(values) == 2:
+        return jnp.where(component[:, None], values[1:], values[:1])
+    return jnp.asarray(values)[component] if len(values) > 2 else jnp.asarray(values)
+
+
+def padding(width: int) -> int:
+    """How many columns of zeros to add to a wide sample, so that each row starts a cache line."""
+    return -width % VECTOR if width > 64 else 0
+
+
 def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[Hashable, int]]:
     """Compute keys that show when one distribution's features are the first columns of another's.
 
@@ -218,10 +286,10 @@ def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, kernel: Any) 
 def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, kernel: Any) -> Any:
     def part(own: Keys) -> Any:
         X, *rest = recipe(own, n)
-        padded = jax.numpy.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
+        padded = jnp.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
         return map_batch(partial(dot, X), padded), *rest
 
     return map_batch(partial(kernel, part), keys, first=wanted)
 
 
-_draw, _score = Program(_draw_each, static=1), Program(_score_each, static=1)
+_draw, _score = Program(_draw_each), Program(_score_each)

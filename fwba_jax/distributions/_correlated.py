@@ -11,15 +11,19 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_finite
-from fwba_jax._jax import random
-from fwba_jax._jax.keys import Keys
+from fwba_jax._jax.random import Keys, normals
 from fwba_jax._model import LinearModel
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
-from fwba_jax.distributions._columns import Columns
-from fwba_jax.distributions._exact import Covariances, Weights, bayes_table, linear_table
-from fwba_jax.distributions._gaussian import Gaussian
+from fwba_jax.distributions._gaussian import (
+    Columns,
+    Covariances,
+    Gaussian,
+    Weights,
+    bayes_table,
+    linear_table,
+)
 from theory import Gaussians, Group
-from theory._distribution import by_feature, has_one_variance
+from theory._distribution import by_feature
 
 _MOST_FACTORS = 10_000
 
@@ -56,7 +60,8 @@ class Correlated(Data):
                 "Correlated takes either a number, correlation, or a matrix, covariance=."
             )
         check_count("factors", self.factors, least=1, most=_MOST_FACTORS)
-        if self.correlation is None and (self.factors != 1 or not has_one_variance(self.normals)):
+        plain = self.factors == 1 and Gaussian(self.normals).shares_variances
+        if self.correlation is None and not plain:
             raise Mistake("A covariance says all about the noise; drop factors and variance1.")
         self._source  # noqa: B018  (for its errors)
 
@@ -100,7 +105,7 @@ class Factored(Derived):
         return linear_table(models, n, self.inner.data, means, score_variances)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
-        if not has_one_variance(self.inner.data):
+        if not self.inner.shares_variances:
             return None
         _, means, variances = by_feature(self.inner.data)
         gaps, rho = (means[1] - means[0]) / variances[0] ** 0.5, self.correlation
@@ -117,9 +122,9 @@ class Factored(Derived):
 
 def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) -> Any:
     width = columns.means.shape[1]
-    factors = shared[None] * random.normals(keys.lengths, n, len(shared))
+    factors = shared[None] * normals(keys.lengths, n, len(shared))
     common = jnp.tile(factors, (1, -(-width // len(shared))))[:, :width]
-    noise = own * random.normals(keys.noise, n, width) + common
+    noise = own * normals(keys.noise, n, width) + common
     return columns.from_noise(noise, keys)
 
 

@@ -11,10 +11,17 @@ from jax.tree_util import Partial
 from scipy.special import pdtrc
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_positive, check_share
-from fwba_jax._jax import random
-from fwba_jax._jax.keys import Keys
-from fwba_jax.distributions._base import Data, Distribution, Recipe, Table, block_prefixes
-from fwba_jax.distributions._columns import Components, by_row, padding
+from fwba_jax._jax.random import Keys, uniforms
+from fwba_jax.distributions._base import (
+    Components,
+    Data,
+    Distribution,
+    Recipe,
+    Table,
+    block_prefixes,
+    by_row,
+    padding,
+)
 
 _NEVER = 2.0**-32  # the least uniform that the generator gives
 _UNROLLED_LEVELS, _MOST_OUTCOMES = 16, 2_000_000
@@ -138,7 +145,7 @@ def _draw_counts(classes: Components, least: Any, tails: Any, keys: Keys, n: int
 
     A count is `least` plus the number of tail probabilities `tails` not below a uniform draw.
     """
-    y, chance = classes.draw(keys, n)[1], random.uniforms(keys.noise, n, least.shape[1])
+    y, chance = classes.draw(keys, n)[1], uniforms(keys.noise, n, least.shape[1])
 
     def add_level(count: Array, tail: Any) -> tuple[Array, None]:
         return count + (chance <= by_row(tail, y)), None

@@ -1,39 +1,86 @@
-"""Draw from `theory.Gaussians` and `theory.Mixture`, and evaluate linear models on them exactly."""
+"""Draw independent normal features, and measure linear classifiers on them with no test set."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+from scipy.special import logit
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
+from fwba_jax._jax.device import Program, cut, map_batch, vector_sums
+from fwba_jax._jax.random import Keys, chi, normals
 from fwba_jax._model import LinearModel, as_codes
-from fwba_jax.distributions._base import Data, Distribution, Table, block_prefixes
-from fwba_jax.distributions._columns import Columns, Components, padding
-from fwba_jax.distributions._exact import Covariances, Weights, bayes_table, linear_table
+from fwba_jax.distributions._base import (
+    Components,
+    Data,
+    Distribution,
+    Table,
+    block_prefixes,
+    by_row,
+    padding,
+)
 from theory import Gaussians, Mixture
-from theory._distribution import as_gaussians, as_mixture, has_one_variance
+from theory._confusion import PRECISE, count_wins, from_scores
+from theory._distribution import as_mixture, by_block
+
+Weights = Float[np.ndarray, "models outputs d"]
+# The components axis has one entry if they share their covariance.
+Covariances = Float[np.ndarray, "models components outputs outputs"]
 
 # The limits of each precision: by what factor a standard deviation may differ from 1, and how far
 # from the origin a mean may lie, as a multiple of the smallest difference that matters.
 _SINGLE, _DOUBLE = (1e3, 1e3), (1e30, 1e10)
+_ENTRIES_IN_CACHE, _MOST_CLASSES_COMPILED, _MODELS_A_CALL = 1 << 16, 24, 8
+
+# By the id of their `data`, which stays valid since each keeps its data alive.
+_SOURCES: WeakValueDictionary[int, "Gaussian"] = WeakValueDictionary()
 
 
-class _Block(NamedTuple):
-    """`size` identical features, with their mean and variance in each mixture component."""
+def source_of(distribution: Any) -> Distribution:
+    """Return what draws the rows of a user's `distribution`. All its cells get the same object."""
+    if isinstance(distribution, Data):
+        return distribution._source
+    if not isinstance(distribution, Gaussians | Mixture):
+        raise Mistake(
+            "A distribution must be a theory.Gaussians, such as theory.synthetic(), a "
+            "theory.Mixture, or a value from fwba_jax.distributions, such as Sampler(draw); got "
+            f"{distribution!r:.80}."
+        )
+    key = id(distribution)
+    return _SOURCES.get(key) or _SOURCES.setdefault(key, Gaussian.of(distribution))
 
-    size: int
-    means: tuple[float, ...]
-    variances: tuple[float, ...]
-    name: str = ""
 
-    def is_resolved(self, scale: float, reach: float) -> bool:
-        least, most = min(self.variances) ** 0.5, max(self.variances) ** 0.5
-        gaps = [abs(a - b) for a in set(self.means) for b in set(self.means) if a != b]
-        detail = min(max(least / self.size**0.5, min(gaps, default=0)), scale)
-        return 1 / scale <= least and most <= scale and max(map(abs, self.means)) <= reach * detail
+class Columns(NamedTuple):
+    """A sampler of independent normal features, from each one's mean and standard deviation.
+
+    Only a sample rotated into fewer columns has `pivot` and `freedom`. There, a column's noise is
+    zero above the row `pivot`, and on that row a chi variable with `freedom` degrees (Bartlett's
+    decomposition).
+    """
+
+    components: Components
+    means: Float[np.ndarray, "components d"]
+    deviations: Float[np.ndarray, "components d"]  # one row, if the components share it
+    pivot: Int[np.ndarray, " d"] | None = None
+    freedom: Float[np.ndarray, " d"] | None = None
+
+    def __call__(self, keys: Keys, n: int) -> tuple[Any, ...]:
+        row, noise = jnp.arange(n)[:, None], normals(keys.noise, n, self.means.shape[1])
+        if self.pivot is not None and self.freedom is not None:
+            pivot, length = self.pivot[None], chi(keys.lengths, jnp.asarray(self.freedom))
+            noise = jnp.where(row > pivot, noise, jnp.where(row == pivot, length[None], 0))
+        return self.from_noise(noise, keys)
+
+    def from_noise(self, noise: Float[Array, "n d"], keys: Keys) -> tuple[Any, ...]:
+        component, y, groups = self.components.draw(keys, len(noise))
+        return by_row(self.means, component) + by_row(self.deviations, component) * noise, y, groups
 
 
 @dataclass(frozen=True)
@@ -51,26 +98,25 @@ class Gaussian(Distribution):
     @classmethod
     def of(cls, data: Gaussians | Mixture) -> "Gaussian":
         """Make a sampler of `data`, in float32 if that is precise enough and else in float64."""
-        coarse = [block for block in _blocks(data) if not block.is_resolved(*_SINGLE)]
-        for block in coarse:
-            if not block.is_resolved(*_DOUBLE):
-                raise Mistake(
-                    f"Features with the means {listing(block.means, 10)} and variance "
-                    f"{block.variances[0]:g} cannot be simulated in float64. Variances must lie "
-                    "between 1e-60 and 1e60, and means within 1e10 times their difference or "
-                    "their noise. Rescale the features, or move the origin closer."
-                )
-        return cls(data, double=bool(coarse))
+        if _is_resolved(data, *_SINGLE).all():
+            return cls(data)
+        if not (resolved := _is_resolved(data, *_DOUBLE)).all():
+            _, means, variances = (part[..., resolved.argmin()].tolist() for part in by_block(data))
+            raise Mistake(
+                f"Features with the means {listing(means, 10)} and variance {variances[0]:g} "
+                "cannot be simulated in float64. Variances must lie between 1e-60 and 1e60, and "
+                "means within 1e10 times their difference or their noise. Rescale the features, "
+                "or move the origin closer."
+            )
+        return cls(data, double=True)
 
     @property
     def version(self) -> int:
         return 2 if self.double else 1
 
-    @property
+    @cached_property
     def features(self) -> int:
-        if self.rows is None:
-            return self.data.features
-        return sum(min(block.size, self.rows + 1) for block in _blocks(self.data))
+        return int(self._sizes.sum())
 
     @property
     def dtype(self) -> np.dtype:
@@ -78,20 +124,26 @@ class Gaussian(Distribution):
 
     @property
     def labels(self) -> tuple[Any, ...]:
-        return self.data.classes if isinstance(self.data, Mixture) else (0, 1)
+        return getattr(self.data, "classes", (0, 1))
 
     @property
     def group_names(self) -> tuple[Any, ...]:
-        return self.data.group_names if isinstance(self.data, Mixture) else (0,)
+        return getattr(self.data, "group_names", (0,))
+
+    @property
+    def shares_variances(self) -> bool:
+        """Whether each feature has the same variance in every component."""
+        return not np.ptp(by_block(self.data).variances, axis=0).any()
 
     def recipe(self) -> Columns:
         return _recipe(self)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
-        data = as_gaussians(self.data)
-        if data is None or not has_one_variance(data):  # the optimal classifier is not linear
+        counts, means, variances = by_block(self.data)
+        if len(means) > 2 or len(self.group_names) > 1 or not self.shares_variances:
             return None
-        return bayes_table(data, data.distance, log_odds_shift)
+        distance = np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variances[0]))
+        return bayes_table(self.data, distance, log_odds_shift)
 
     def exact(self, models: LinearModel, n: int) -> Table:
         columns = self.recipe()
@@ -106,76 +158,143 @@ class Gaussian(Distribution):
         return linear_table(models, n, self.data, columns.means, covariances)
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
-        if len(self.labels) > 2:  # `lockstep` vectorizes over classes, so not over widths
+        if len(self.labels) > 2:  # the lockstep loop vectorizes over classes, so not over widths
             return super().prefixes()
-        data = self.data
-        rows = (
-            data.prior if isinstance(data, Gaussians) else (data.shares, data.labels, data.groups)
-        )
-        return block_prefixes((rows, self.double), ((b.size, b[1:]) for b in _blocks(data)))
+        data, (_, means, variances) = self.data, by_block(self.data)
+        blocks: Any = (np.vstack([means, variances]).T + 0.0).tolist()  # -0.0 becomes 0.0
+        if isinstance(data, Gaussians):
+            rows: Any = data.prior
+            blocks = zip(blocks, (group.name for group in data.groups), strict=True)
+        else:
+            rows = data.shares, data.labels, data.groups
+        return block_prefixes((rows, self.double), zip(self._sizes.tolist(), blocks, strict=True))
 
     def reduced(self, n: int) -> "Gaussian | None":
-        wide = any(block.size > n + 1 for block in _blocks(self.data))
-        return Gaussian(self.data, n, self.double) if wide else None
+        return Gaussian(self.data, n, self.double) if self._sizes.max() > n + 1 else None
+
+    @cached_property
+    def _sizes(self) -> Int[np.ndarray, " blocks"]:
+        """The number of columns that are drawn for each block of identical features."""
+        counts = by_block(self.data).counts.astype(int)
+        return counts if self.rows is None else np.minimum(counts, self.rows + 1)
 
 
-def source_of(distribution: Any) -> Distribution:
-    if isinstance(distribution, Gaussians | Mixture):
-        return Gaussian.of(distribution)
-    if isinstance(distribution, Data):
-        return distribution._source
-    raise Mistake(
-        "A distribution must be a theory.Gaussians, such as theory.synthetic(), a theory.Mixture, "
-        f"or a value from fwba_jax.distributions, such as Sampler(draw); got {distribution!r:.80}."
-    )
-
-
-def _blocks(data: Gaussians | Mixture) -> list[_Block]:
-    """List the blocks of identical features in `data`, as tuples, which read faster than arrays."""
-    if isinstance(data, Mixture):
-        by_block = zip(*data.means, strict=True), zip(*data.variances, strict=True)
-        return list(map(_Block, data.counts, *by_block))
-    numbers = ([g.mean0, g.mean1, g.variance, g.variance1 or g.variance] for g in data.groups)
-    floats = (tuple(float(number) + 0.0 for number in own) for own in numbers)
-    return [_Block(g.count, f[:2], f[2:], g.name) for g, f in zip(data.groups, floats, strict=True)]
+def _is_resolved(data: Any, scale: float, reach: float) -> Bool[np.ndarray, " blocks"]:
+    """Whether each block of features is within the limits of a precision."""
+    counts, means, variances = by_block(data)
+    least, most = variances.min(axis=0) ** 0.5, variances.max(axis=0) ** 0.5
+    gaps = np.diff(np.sort(means, axis=0), axis=0)
+    smallest_gap = np.where(gaps > 0, gaps, gaps.max(axis=0)).min(axis=0)
+    detail = np.minimum(np.maximum(least / counts**0.5, smallest_gap), scale)
+    return (1 / scale <= least) & (most <= scale) & (np.abs(means).max(axis=0) <= reach * detail)
 
 
 @lru_cache(maxsize=8)
 def _recipe(source: Gaussian) -> Columns:
-    blocks, mixture = _blocks(source.data), as_mixture(source.data)
-    blocks, bartlett = (blocks, ()) if source.rows is None else _reduce(blocks, source.rows)
-    sizes, means, variances, _ = (np.array(part).T for part in zip(*blocks, strict=True))
-    deviations = (variances if np.ptp(variances, axis=0).any() else variances[:1]) ** 0.5
-    extra = (0, padding(source.features))
+    """Spread a source's blocks over its columns, rotating any block that has fewer than features.
+
+    Rotate a block so that its means lie along one axis. The rest is isotropic noise, whose n rows
+    span n dimensions; in the basis that Gram-Schmidt finds for them, they are lower triangular
+    (Bartlett's decomposition). A rule that commutes with rotations cannot tell the difference.
+    """
+    mixture, sizes, extra = as_mixture(source.data), source._sizes, (0, padding(source.features))
+    counts, means, variances = by_block(source.data)
     components = Components(
         mixture._shares[::-1].cumsum()[-2::-1].astype(source.dtype),
         as_codes(mixture._labels, len(source.labels)) if mixture is source.data else None,
         mixture._groups.astype(np.int32) if len(source.group_names) > 1 else None,
     )
-    by_feature = (each.astype(source.dtype).repeat(sizes, axis=1) for each in (means, deviations))
+    rotated, bartlett = sizes < counts, []
+    means = means * np.where(rotated, counts**0.5, 1)
+    deviations = (variances[:1] if source.shares_variances else variances) ** 0.5
+    by_column = [each.astype(source.dtype).repeat(sizes, axis=1) for each in (means, deviations)]
+    if rotated.any():
+        in_block = np.arange(source.features) - (sizes.cumsum() - sizes).repeat(sizes)
+        pivot = in_block * rotated.repeat(sizes) - 1
+        freedom = np.where(pivot < 0, 1e3, counts.repeat(sizes) - 1 - pivot)
+        by_column[0][:, pivot >= 0] = 0
+        bartlett = [pivot.astype(np.int32), freedom.astype(np.float32)]
     return Columns(
         components,
-        *(np.pad(each, ((0, 0), extra)) for each in by_feature),
+        *(np.pad(each, ((0, 0), extra)) for each in by_column),
         *(np.pad(each, extra, "edge") for each in bartlett),
     )
 
 
-def _reduce(blocks: list[_Block], n: int) -> tuple[list[_Block], tuple[np.ndarray, ...]]:
-    """Rotate each block of identical normal features so that `n` rows need only n + 1 columns.
+def linear_table(
+    models: LinearModel,
+    n: int,
+    data: Gaussians | Mixture,
+    means: Float[np.ndarray, "components d"],
+    covariances: Callable[[Weights], Covariances],
+) -> Table:
+    """Compute each linear model's confusion table on normal features; NaN if it diverged.
 
-    Rotate a block so that its means lie along one axis. The rest is isotropic noise, whose n rows
-    span n dimensions; in the basis that Gram-Schmidt finds for them, they are lower triangular
-    (Bartlett's decomposition). A rule that commutes with rotations cannot tell the difference.
-
-    Returns the new blocks, and each column's diagonal row and chi degrees of freedom.
+    `covariances(coef)` gives the covariances of the models' scores, and `n` is the training size.
+    It is in NumPy because compiling it for each shape would take longer than running it.
     """
-    rotated: list[_Block] = []
-    pivot, freedom = [], []
-    for block in blocks:
-        wide = block.size > n + 1
-        signal = _Block(1, tuple(block.size**0.5 * mean for mean in block.means), block.variances)
-        noise = _Block(n, (0.0,) * len(block.means), block.variances)
-        rotated += [signal, noise] if wide else [block]
-        pivot.append(np.arange(-1, n) if wide else np.full(block.size, -1))
-        freedom.append(np.where(pivot[-1] < 0, 1e3, block.size - 1 - pivot[-1]))
-    return rotated, (np.concatenate(pivot, dtype=np.int32), np.concatenate(freedom, dtype="f4"))
+    mixture, width = as_mixture(data), means.shape[1]
+
+    def moments(coef: Weights) -> tuple[np.ndarray, ...]:
+        coef = coef[..., :width].astype(means.dtype, copy=False)
+        if missing := width - coef.shape[-1]:
+            coef = np.pad(coef, ((0, 0), (0, 0), (0, missing)))
+        size = np.maximum(coef.max(axis=(1, 2)), -coef.min(axis=(1, 2)))[:, None, None]
+        size[size == 0] = 1
+        coef = coef / size  # 1e20 would overflow when squared
+        # Unlike one large product, these round a model alike wherever it stands in the batch.
+        return size, np.vecdot(means[:, None], coef[:, None]), covariances(coef)
+
+    # Past three classes the table is counted on a lattice. Runs on more rows vary less, so they
+    # get more points, unless the classes are so many that those would take seconds.
+    points = 4093 if n <= 500 or mixture._outputs > 32 else 16381 if n <= 4000 else PRECISE
+    flat = models.coef.reshape(-1, mixture._outputs, models.coef.shape[-1])
+    at_once = max(1, _ENTRIES_IN_CACHE // (width * mixture._outputs))
+    with np.errstate(all="ignore"):
+        parts = [moments(flat[first : first + at_once]) for first in range(0, len(flat), at_once)]
+        size, centers, spreads = (np.concatenate(p, dtype=float) for p in zip(*parts, strict=True))
+        intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
+        tables = from_scores(mixture, centers + intercept / size, spreads, points, _count_wins)
+    tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
+    return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
+
+
+def bayes_table(data: Gaussians | Mixture, distance: float, log_odds_shift: float) -> Table:
+    """The Bayes classifier's confusion table, for two class means `distance` deviations apart.
+
+    Its score, the log odds, is normal: of mean logit(prior) ± distance^2 / 2, and of variance
+    distance^2.
+    """
+    mixture = as_mixture(data)
+    sides = mixture._labels[:, None] - 0.5
+    means = logit(mixture.prior[1]) + log_odds_shift + sides * distance**2
+    return from_scores(mixture, means, np.full((1, 1, 1), distance**2))
+
+
+def _count_wins(factors: np.ndarray, means: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Count at how many lattice points each class has the top score, `means + factors @ normals`.
+
+    It is theory's `count_wins`, compiled for components that share their `factors`. In NumPy it
+    would add a fifth to the time of a simulation of ten classes.
+    """
+    if factors.shape[1] > 1 or means.shape[-1] > _MOST_CLASSES_COMPILED:
+        return count_wins(factors, means, normals)
+    wins, points = [], normals.astype(np.float32)
+    for models in cut(np.arange(len(means)), _MODELS_A_CALL):
+        own = np.resize(models, _MODELS_A_CALL)
+        noise, shifts = factors[own, 0].astype(np.float32) @ points, means[own].astype(np.float32)
+        wins.append(_count(means.shape[-1], noise, shifts, len(models), fuse=True))
+    return np.concatenate(wins)[: len(means)]
+
+
+@Program
+def _count(classes: int, noise: Array, means: Array, wanted: Any, *, kernel: Any) -> Array:
+    def of_component(noise: Array, mean: Array) -> Array:
+        scores = [noise[label] + mean[label] for label in range(classes)]
+        best = reduce(lambda a, b: jnp.where(a > b, a, b), scores)
+        return vector_sums([(score == best).astype(jnp.int32) for score in scores])
+
+    def of_model(noise: Array, means: Array) -> Array:
+        return map_batch(partial(of_component, noise), means)
+
+    return map_batch(partial(kernel, of_model), noise, means, first=wanted)

@@ -15,7 +15,7 @@ from fwba_jax._correction.cross_fitting import few_units
 from fwba_jax._correction.offsets import class_shares
 from fwba_jax._inputs.checks import Mistake, check_share
 from fwba_jax._inputs.labels import read_row_labels
-from fwba_jax._jax.keys import Key, Keys
+from fwba_jax._jax.random import Key, Keys
 from fwba_jax._model import as_codes, as_rows, check_rows
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
 
@@ -108,9 +108,9 @@ class Pool(Distribution):
 
     @property
     def classes(self) -> np.ndarray | None:
-        return super().classes if len(self.labels) > 2 else None  # two have always been booleans
+        return super().classes if len(self.labels) > 2 else None  # two are drawn as booleans
 
-    @property
+    @cached_property
     def prior(self) -> Float[np.ndarray, " classes"]:
         return np.array(self.share if len(self.labels) > 2 else [1 - self.share, self.share])
 
@@ -119,15 +119,14 @@ class Pool(Distribution):
         return "/".join(f"{share:.4g}" for share in np.ravel(self.share))
 
     def check(self, n: int) -> None:
-        have = np.bincount(self.y)
-        allowed = (have - _FEWEST_LEFT) / self.prior
+        allowed = (self._counts - _FEWEST_LEFT) / self.prior
         if n > (most := floor(allowed.min() + 1e-9)):
             short = int(allowed.argmin())
             raise Mistake(
                 f"n = {n:,} at a prior of {self.shown_prior} takes "
                 f"{ceil(n * self.prior[short] - 1e-9):,} rows of class {self.labels[short]}. "
-                f"The data has {have[short]:,}, and {_FEWEST_LEFT} must be left to measure on. "
-                f"Use an n of at most {max(most, 0):,}, or another prior."
+                f"The data has {self._counts[short]:,}, and {_FEWEST_LEFT} must be left to measure "
+                f"on. Use an n of at most {max(most, 0):,}, or another prior."
             )
 
     def draw(self, keys: Keys, n: int) -> Samples:
@@ -153,6 +152,10 @@ class Pool(Distribution):
                 "measure on. Use a smaller n."
             )
         yield WeightedRows(self.X, left * (self.prior / counts)[:, None])
+
+    @cached_property
+    def _counts(self) -> Int[np.ndarray, " classes"]:
+        return np.bincount(self.y)
 
     def _drawn(self, key: Key, n: int) -> Int[np.ndarray, " n"]:
         """Choose a run's training rows. Class sizes round at random, so their mean is exact."""

@@ -12,7 +12,7 @@ from scipy import sparse
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import class_codes, codes_in, complete_codes
 from fwba_jax._inputs.names import listing, name_of
-from fwba_jax._jax.keys import Keys, run_keys
+from fwba_jax._jax.random import Keys, run_keys
 from fwba_jax._model import are_codes, as_codes
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
 

@@ -4,25 +4,24 @@ A `version`, 1 unless stated, is raised whenever a mitigation's results change b
 rounding, so that older saved runs are not mixed with new ones.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from fwba_jax._correction.cross_fitting import repeats
 from fwba_jax._correction.pruning import expert_mask, parity_mask
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import look_up
 from fwba_jax._model import Frame, LinearModel, Models
-from fwba_jax._training.foreign import may_be_linear
-from fwba_jax._training.trainers import trainer_of
-from fwba_jax.mitigations._debias import CENTERED_ROWS, add_group_offsets, debias
-from fwba_jax.mitigations._function import Function
-from fwba_jax.mitigations._l1 import L1
-from fwba_jax.mitigations._task import Mitigation, Task
-from fwba_jax.rules import Ridge, _Estimator
+from fwba_jax.metrics._table import read_table
+from fwba_jax.mitigations._debias import Debiased, DebiasedByGroup
+from fwba_jax.mitigations._task import Function, LinearMitigation, Mitigation, Task
+from fwba_jax.rules import Ridge, Rule
+
+_L1_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -38,19 +37,8 @@ class Unmitigated(Mitigation):
         return task.baseline()
 
 
-class _OfLinearModels(Mitigation):
-    _refusal = "needs a linear classifier, with coef_ and intercept_, which {} is not"
-
-    def supports(self, rule: Any) -> bool:
-        return not isinstance(rule, _Estimator) or may_be_linear(rule.estimator)
-
-    def _linear(self, task: Task, models: Any) -> LinearModel:
-        self._check(task.rule, holds=isinstance(models, LinearModel))
-        return models
-
-
 @dataclass(frozen=True)
-class Parity(_OfLinearModels):
+class Parity(LinearMitigation):
     """Feature parity: zero the smallest weights until equally many favor each class."""
 
     name = "parity"
@@ -62,7 +50,9 @@ class Parity(_OfLinearModels):
 
 
 @dataclass(frozen=True)
-class Experts(_OfLinearModels):
+class Experts(LinearMitigation):
+    """Keep the strongest weights of each sign, in the numbers that leave the least bias."""
+
     name = "experts"
     fits = 30
 
@@ -74,6 +64,53 @@ class Experts(_OfLinearModels):
             coef, intercept = np.atleast_2d(models.coef[run]), np.ravel(models.intercept[run])
             mask[run] = expert_mask(coef, intercept, task.X[run], task.y[run])
         return _pruned(models, mask)
+
+
+def _pruned(models: LinearModel, mask: np.ndarray) -> LinearModel:
+    mask[models.failed] = True
+    return replace(models, coef=np.where(mask, models.coef, 0))
+
+
+@dataclass(frozen=True)
+class L1(Mitigation):
+    """Retrain with an L1 penalty, of the strength with the least cross-validated error plus |bias|.
+
+    `strengths` are fractions of the smallest strength that makes a converged logistic fit all zero.
+    """
+
+    strengths: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
+    name = "l1"
+    fits = 30
+    _refusal = "needs a gradient rule such as sgd; got {}"
+
+    def supports(self, rule: Rule) -> bool:
+        return rule.supports_l1
+
+    def apply(self, task: Task) -> LinearModel:
+        rule = task.rule.with_options(penalty="l1")
+        member = task.y[:, None] == np.arange(task.classes == 2, task.classes)[:, None]
+        gradient = (member - member.mean(axis=-1, keepdims=True)).astype(task.X.dtype) @ task.X
+        zeroing = np.abs(gradient).max(axis=(1, 2))[:, None] / task.y.shape[1]
+        alphas = zeroing * np.array(self.strengths)
+        best = _cross_validate(task, rule, alphas) if alphas.shape[1] > 1 else alphas
+        return task.train(rule, _alphas=best)
+
+
+def _cross_validate(task: Task, rule: Rule, alphas: np.ndarray) -> Float[np.ndarray, "runs 1"]:
+    """Choose each run's L1 strength among `alphas`, by its table of out-of-fold counts."""
+    held_out = np.tile(task.held_out(_L1_FOLDS), (1, alphas.shape[1], 1))
+    fits = task.train(rule, subsets=~held_out, _alphas=alphas.repeat(_L1_FOLDS, axis=1))
+    with np.errstate(invalid="ignore", over="ignore"):
+        X = task.X[:, None].mT if fits._many else task.X.mT
+        scores = fits.coef @ X + fits.intercept[..., None]
+    y, one_hot = task.y[:, None].astype(int), np.eye(task.classes)
+    predicted = scores.argmax(axis=2) if fits._many else scores > 0
+    predicted = np.where(fits.failed[..., None], (y + 1) % task.classes, predicted)  # all wrong
+    by_fold = one_hot[y].mT @ (one_hot[predicted] * held_out[..., None])
+    tables = by_fold.reshape(*alphas.shape, _L1_FOLDS, task.classes, -1)
+    measures = read_table(tables)  # which pools the folds, as it does groups
+    best = (np.abs(measures["bias"]) - measures["accuracy"]).argmin(axis=1)
+    return np.take_along_axis(alphas, best[:, None], 1)
 
 
 @dataclass(frozen=True)
@@ -90,51 +127,6 @@ class Centered(Mitigation):
 
 
 @dataclass(frozen=True)
-class Debiased(_OfLinearModels):
-    """Cross-fit on centered features, and match predicted class shares to the true ones."""
-
-    name = "debiased"
-    fits = 25
-    version = 2
-
-    def apply(self, task: Task) -> LinearModel:
-        return self._cross_fit([task])[0]
-
-    def _apply_nested(self, tasks: Sequence[Task]) -> Iterable[LinearModel]:
-        overridden = type(self).apply is not Debiased.apply
-        return super()._apply_nested(tasks) if overridden else self._cross_fit(tasks)
-
-    def _cross_fit(self, tasks: Sequence[Task]) -> list[LinearModel]:
-        task, widths = tasks[-1], [each.X.shape[-1] for each in tasks]
-
-        def fit(subsets: np.ndarray, frames: list[Frame]) -> list[LinearModel]:
-            found = trainer_of(task.rule).train_in_frames(task._fits(subsets), frames)
-            return [self._linear(task, models) for models in found]
-
-        held_out = task.held_out(5, repeats(task.y.shape[1]))
-        return [self._finish(task, *pair) for pair in debias(fit, task.X, task.y, held_out, widths)]
-
-    def _finish(self, task: Task, models: LinearModel, scores: np.ndarray) -> LinearModel:
-        return models
-
-
-@dataclass(frozen=True)
-class DebiasedByGroup(Debiased):
-    """A bias mitigation that matches predicted class shares to true ones in each protected group.
-
-    It is the "debiased" mitigation, plus an intercept for each group.
-    """
-
-    name = "debiased-by-group"
-    version = 1
-
-    def _finish(self, task: Task, models: LinearModel, scores: np.ndarray) -> LinearModel:
-        if task.sensitive_features is None:
-            return models
-        return add_group_offsets(models, scores, task.y, task.sensitive_features, task._group_count)
-
-
-@dataclass(frozen=True)
 class StandardizedLbfgs(Mitigation):
     """Replace the rule by converged ridge logistic regression on standardized features."""
 
@@ -144,15 +136,10 @@ class StandardizedLbfgs(Mitigation):
     def apply(self, task: Task) -> LinearModel:
         mean = task.X.mean(axis=1, keepdims=True, dtype=float)
         varies = np.ptp(task.X, axis=1, keepdims=True) > 0
-        around = np.subtract(task.X, mean, out=CENTERED_ROWS.array(task.X.shape))
+        around = task.X - mean
         variance = np.einsum("rnd,rnd->rd", around, around)[:, None] / task.X.shape[1]
         deviation = np.where(varies, np.sqrt(variance), 1)
         return task.train(Ridge(), _frames=Frame(mean, 1 / deviation))
-
-
-def _pruned(models: LinearModel, mask: np.ndarray) -> LinearModel:
-    mask[models.failed] = True
-    return replace(models, coef=np.where(mask, models.coef, 0))
 
 
 MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(
@@ -172,7 +159,7 @@ MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(
 )
 
 
-def resolve(mitigation: Any) -> Mitigation:
+def as_mitigation(mitigation: Any) -> Mitigation:
     """Turn the user's `mitigation` argument (a name, value or function) into a `Mitigation`."""
     if isinstance(mitigation, str):
         return look_up("mitigation", mitigation, MITIGATIONS)

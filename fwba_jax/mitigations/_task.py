@@ -1,9 +1,11 @@
-"""The base class of mitigations, and the `Task` that one is applied to."""
+"""The interface of mitigations: their base class, their `Task`, and a user's function as one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -12,22 +14,24 @@ from jaxtyping import Bool, Float
 from fwba_jax._correction.cross_fitting import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import as_weights
-from fwba_jax._jax.keys import Keys, run_keys
+from fwba_jax._inputs.names import name_of
+from fwba_jax._jax.random import run_keys
 from fwba_jax._model import (
+    Classifier,
     Classifiers,
     Frame,
     LinearModel,
     Models,
     are_codes,
     as_codes,
+    as_rows,
     code_range,
     coded_classes,
     stack,
 )
-from fwba_jax._training.fits import Fits, all_rows
-from fwba_jax._training.foreign import wrap_model
-from fwba_jax._training.trainers import trainer_of
-from fwba_jax.rules import _name, _resolve
+from fwba_jax.rules import Rule, as_rule
+from fwba_jax.rules._fits import Fits, all_rows
+from fwba_jax.rules._rule import wrap_model
 
 
 class Mitigation(ABC):
@@ -35,7 +39,7 @@ class Mitigation(ABC):
 
     Attributes:
         name: What tables call it; by default its class's name.
-        fits: Its rough cost, in fits of the rule.
+        fits: Its rough cost, in fits of the rule, which has the same uses as `Rule.cost`.
         commutes_with_rotations: Declares that rotating the features only rotates its result, which
             lets the engine shrink wide problems.
     """
@@ -51,7 +55,7 @@ class Mitigation(ABC):
         if "name" not in vars(cls) and "name" not in cls.__annotations__:
             cls.name = cls.__name__
 
-    def supports(self, rule: Any) -> bool:
+    def supports(self, rule: Rule) -> bool:
         """Whether the mitigation can be used with `rule`."""
         return True
 
@@ -62,14 +66,23 @@ class Mitigation(ABC):
         Return a batch of models, as `task.train` does, or a list.
         """
 
-    def _apply_nested(self, tasks: Sequence["Task"]) -> Iterable[Any]:
-        """Apply the mitigation to a few tasks, each with some first columns of the last one's X."""
-        return (task.apply(self) for task in tasks)
-
-    def _check(self, rule: Any, *, holds: bool = True) -> None:
+    def _check(self, rule: Rule, *, holds: bool = True) -> None:
         if not holds or not self.supports(rule):
-            reason = self._refusal.format(_name(rule))
+            reason = self._refusal.format(rule)
             raise Mistake(f"The mitigation {self.name} {reason}. Drop one of the two.")
+
+
+class LinearMitigation(Mitigation):
+    """A mitigation that works on weights, and so needs a rule whose classifiers are linear."""
+
+    _refusal = "needs a linear classifier, with coef_ and intercept_, which {} is not"
+
+    def supports(self, rule: Rule) -> bool:
+        return rule.may_be_linear
+
+    def _linear(self, task: "Task", models: Any) -> LinearModel:
+        self._check(task.rule, holds=isinstance(models, LinearModel))
+        return models
 
 
 class Task:
@@ -103,11 +116,12 @@ class Task:
                 f"A Task of {classes} classes takes X of shape (runs, n, d), and y of shape (runs, "
                 f"n) with {code_range(classes)} for each row; got {X.shape} and {y.shape}."
             )
-        self.rule, self.X, self.y = _resolve(rule), X, as_codes(y, classes)
+        self.rule, self.y = as_rule(rule), as_codes(y, classes)
+        self.X = X if X.dtype == np.float32 else X.astype(float, copy=False)
         self.classes, self.sensitive_features = classes, _group_codes(sensitive_features, y.shape)
         self._group_count = 1 if sensitive_features is None else self.sensitive_features.max() + 1
         self._seed, self._runs = seed, range(len(X)) if runs is None else runs
-        self._groups, self._shuffle = groups, shuffle
+        self._keys, self._groups, self._shuffle = run_keys(seed, self._runs), groups, shuffle
         self._baseline: Models | None = None
         # The simulator may already have trained the baseline, together with other widths.
         self._shared_baseline: Callable[[], Models | None] = lambda: None
@@ -134,7 +148,7 @@ class Task:
         `rule` replaces the task's learning rule. `sample_weight`, of shape (runs, n), multiplies
         each row's loss, as in scikit-learn.
         """
-        rule = self.rule if rule is None else _resolve(rule)
+        rule = self.rule if rule is None else as_rule(rule)
         weights = None if sample_weight is None else _row_weights(sample_weight, self.y.shape)
         use = all_rows(*self.y.shape) if subsets is None else np.asarray(subsets)
         if use.dtype != bool or use.ndim != 3 or use.shape[::2] != self.y.shape:
@@ -161,12 +175,8 @@ class Task:
         mitigation._check(self.rule)
         models, maker = mitigation.apply(self), f"The mitigation {mitigation.name}"
         if isinstance(models, list | tuple) and len(models) == len(self.X):
-            return stack(
-                [
-                    wrap_model(*pair, self.classes, maker)
-                    for pair in zip(models, self.X, strict=True)
-                ]
-            )
+            pairs = zip(models, self.X, strict=True)
+            return stack([wrap_model(*pair, self.classes, maker) for pair in pairs])
         runs, _, width = self.X.shape
         if isinstance(models, LinearModel):
             complete = models.coef.shape == (runs, *[self.classes] * (self.classes > 2), width)
@@ -177,17 +187,18 @@ class Task:
             raise Mistake(f"{maker} must return a classifier of all the features for each run.")
         return models
 
-    @cached_property
-    def _keys(self) -> Keys:
-        return run_keys(self._seed, self._runs)
-
-    def _train(self, rule: Any, use: np.ndarray | None = None, **settings: Any) -> Any:
-        return trainer_of(rule).train(self._fits(use, **settings))
-
-    def _fits(self, use: np.ndarray | None, **settings: Any) -> Fits:
-        """Ask for a fit of each row subset that `use` marks in each run, with more `settings`."""
+    def _train(self, rule: Rule, use: np.ndarray | None = None, **settings: Any) -> Any:
+        """Train on each subset of rows that `use` marks, with more `settings` of `Fits`."""
+        rule.check_classes(self.classes)
         data = self.X, self.y, self._keys.order, all_rows(*self.y.shape) if use is None else use
-        return Fits(*data, self.classes, shuffle=self._shuffle, once=self._once, **settings)
+        fits = Fits(*data, self.classes, shuffle=self._shuffle, once=self._once, **settings)
+        return rule.train(fits)
+
+    def _narrowed(self, width: int, baseline: Callable[[], Models | None]) -> "Task":
+        """Copy this task for its first `width` features. The copies share their folds."""
+        task = copy(self)
+        task.X, task._baseline, task._shared_baseline = self.X[..., :width], None, baseline
+        return task
 
     def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
         y, groups = self.y[run], None if self._groups is None else self._groups[run]
@@ -204,6 +215,61 @@ class Task:
         task = Task(self.rule, X[None], y[None], classes=classes, seed=self._seed, runs=runs)
         task._shuffle, task._once = self._shuffle, True  # a function may ask for any shapes
         return task
+
+
+@dataclass(frozen=True)
+class Function(Mitigation):
+    """A bias mitigation written by the user as `function(train, X, y)`, returning a classifier.
+
+    `train(X, y)` fits the learning rule. A further parameter `rng` gets the run's random generator,
+    and `sensitive_features` the rows' protected groups, unless the parameter has a default other
+    than None.
+    """
+
+    function: Callable[..., Any]
+    fits = 100  # unknown; too high a guess only saves the runs in smaller files
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return name_of(self.function)
+
+    def apply(self, task: Task) -> list[Any]:
+        parameters = list(signature(self.function).parameters.values())[3:]
+        required = {each.name for each in parameters if each.default is each.empty}
+        if "sensitive_features" in required and task.sensitive_features is None:
+            raise Mistake(f"The mitigation {self.name} needs protected groups; the data has none.")
+        wanted = required | {each.name for each in parameters if each.default is None}
+        extras: dict[str, Callable[[int], Any]] = {"rng": task.rng}
+        if task.sensitive_features is not None:
+            extras["sensitive_features"] = lambda run: task.sensitive_features[run].copy()
+
+        def one(run: int) -> Any:
+            given = {name: of(run) for name, of in extras.items() if name in wanted}
+            # Copies, since the other mitigations are to see the same rows.
+            X, y = task.X[run].copy(), task.y[run].copy()
+            return self.function(partial(_train_for_function, task, run), X, y, **given)
+
+        return list(map(one, range(len(task.X))))
+
+
+def _train_for_function(task: Task, run: int, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    """Fit a classifier to `X`, `y` by the task's learning rule, for a user's mitigation function.
+
+    That function receives this one as `train`. It returns a `LinearModel`, or the fitted estimator.
+    """
+    X, y = as_rows(X), np.asarray(y)
+    if X.ndim != 2 or not X.size or y.shape != (len(X),) or not are_codes(y, task.classes):
+        raise Mistake(
+            f"train takes X of shape (n, d), and y of shape (n,) with {code_range(task.classes)} "
+            f"for each row; got {X.shape} and {y.shape}."
+        )
+    unchanged = np.array_equal(X, task.X[run]) and np.array_equal(y, task.y[run])
+    if unchanged and sample_weight is None and (task.classes == 2 or y.dtype != bool):
+        model = deepcopy(task.baseline()[run])  # the very model that "none" measures
+    else:
+        weights = None if sample_weight is None else np.asarray(sample_weight)[None]
+        model = task._with_rows(run, X, y).train(sample_weight=weights)[0]
+    return model.estimator if isinstance(model, Classifier) else model
 
 
 def _group_codes(given: Any, shape: tuple[int, ...]) -> Any:

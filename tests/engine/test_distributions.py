@@ -8,7 +8,7 @@ from sklearn.linear_model import SGDClassifier
 import fwba_jax
 import theory
 from fwba_jax import Cell, distributions, sample, simulate
-from fwba_jax._jax.keys import run_keys
+from fwba_jax._jax.random import run_keys
 from fwba_jax.distributions import (
     Bernoulli,
     Correlated,

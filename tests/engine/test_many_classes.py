@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 
 import theory
 from fwba_jax import Cell, LinearModel, fit, losses, plan, sample, simulate
-from fwba_jax.distributions import LabelNoise, Resampled, Sampler, _wins
+from fwba_jax.distributions import LabelNoise, Resampled, Sampler, _gaussian
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import errors_apart
@@ -329,7 +329,7 @@ def test_five_classes_are_measured_as_theory_measures_them(variances):
 def test_the_compiled_count_of_wins_is_theorys():
     rng = np.random.default_rng(0)
     given = rng.normal(size=(11, 1, 5, 4)), rng.normal(size=(11, 5, 5)), rng.normal(size=(4, 4093))
-    np.testing.assert_allclose(_wins.count_wins(*given), _confusion.count_wins(*given), atol=1)
+    np.testing.assert_allclose(_gaussian._count_wins(*given), _confusion.count_wins(*given), atol=1)
 
 
 def test_a_run_that_diverges_is_marked():

@@ -14,7 +14,7 @@ from scipy import stats
 import theory
 from fwba_jax import Cell, fit, plan, sample, simulate
 from fwba_jax._jax import random
-from fwba_jax._jax.keys import run_keys
+from fwba_jax._jax.random import run_keys
 from fwba_jax._simulation.family import Family
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent

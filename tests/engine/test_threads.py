@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import theory
 from fwba_jax import fit, sample
 from fwba_jax._jax.threads import as_finished
-from fwba_jax._simulation import fit as fitting
+from fwba_jax._simulation import simulate as fitting
 
 
 def test_threads_get_the_callers_settings_and_leave_its_warning_filters_alone():

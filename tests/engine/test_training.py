@@ -17,15 +17,14 @@ import fwba_jax
 import theory
 from fwba_jax import fit, losses
 from fwba_jax._jax import device
-from fwba_jax._jax.keys import run_keys
+from fwba_jax._jax.random import run_keys
 from fwba_jax._model import Frame
 from fwba_jax._simulation import plan
-from fwba_jax._training import descent, gram, lockstep, row_passes, trainers
-from fwba_jax._training.descent import descend
-from fwba_jax._training.fits import Fits
 from fwba_jax.distributions import _base
 from fwba_jax.mitigations import Task
-from fwba_jax.rules import RULES, Descent, Ridge
+from fwba_jax.rules import RULES, Descent, Ridge, Rule, _convex, _descent, _lockstep
+from fwba_jax.rules._descent import descend
+from fwba_jax.rules._fits import Fits
 from tests.helpers import PenalizedIntercept
 
 CALLED = r"(?:body|to_apply|_computation)=%[\w.-]+|branch_computations={[^}]*}"
@@ -201,10 +200,8 @@ def test_lockstep_lanes_equal_the_plain_trainer(learning_rate, change):
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_fits_from_gram_matrices_equal_the_solvers(rule, scale, monkeypatch):
     grid = [theory.synthetic(weak=w, weak_variance=10 * scale**2, prior=0.7) for w in (70, 150)]
-    solved, fit_alone = [], trainers.Solver.fit
-    monkeypatch.setattr(
-        trainers.Solver, "fit", lambda *given: solved.append(1) or fit_alone(*given)
-    )
+    solved, fit_alone = [], Rule._fit_checked
+    monkeypatch.setattr(Rule, "_fit_checked", lambda *given: solved.append(1) or fit_alone(*given))
     runs = fwba_jax.simulate(grid, 48, rule=rule, seeds=3, weights=True)
     assert len(solved) < len(runs)
     for run in runs.itertuples():
@@ -220,18 +217,19 @@ def test_fits_from_gram_matrices_equal_the_solvers(rule, scale, monkeypatch):
 @pytest.mark.parametrize("rule", [Ridge(lam=3), Ridge(lam=3, lam_b=2)])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1, 1e3), (1e3, 0)])
 @pytest.mark.parametrize("framed", [False, True])
-def test_fits_by_passes_over_rows_equal_the_solvers(rule, scale, shift, framed):
+def test_fits_by_passes_over_rows_equal_the_solvers(rule, scale, shift, framed, monkeypatch):
+    monkeypatch.delattr(_convex.GramMatrix, "of")
     X, y = data(98, 300, prior=0.7)
     X = (X * scale + shift * (framed or not rule.lam_b)).astype(np.float32)
     rng, widths = np.random.default_rng(0), (7, 80, 100)
     use = np.stack([np.ones(300, bool), rng.random(300) < 0.9])
     frames = Frame(X[None, :2].astype(float), rng.uniform(0.5, 2, (1, 2, 100)) / scale)
-    fits = Fits(X[None], y[None], None, use[None], frames=frames if framed else None)
-    models = row_passes.solve(rule, fits, widths)[0]
+    fits = Fits(X[None], y[None], [0], use[None], frames=frames if framed else None)
+    models = _convex.solve_compiled(rule, fits, widths)[0]
     assert models.converged[:, 0].all()
     assert scale > 1 or models.converged.all()
     for subset, lane in np.argwhere(models.converged):
-        rows, labels, *_ = fits.rows(0, subset)
+        rows, labels, *_ = fits.training_set(0, subset)
         rows = rows.astype(float) * (np.arange(100) < widths[lane])
         scores = fit(rows, labels, rule=rule).decision_function(rows)
         found = models[subset, lane].decision_function(rows)
@@ -253,8 +251,8 @@ def test_a_large_constant_column_leaves_the_intercept_alone(dtype, n, rule):
 def test_a_sweep_of_many_rows_needs_no_gram_matrix(monkeypatch, rule, tolerance):
     grid = [theory.synthetic(weak=weak, weak_variance=2, origin=-3) for weak in (40, 78, 98)]
     with monkeypatch.context() as patched:
-        patched.delattr(gram, "solve")
-        patched.delattr(trainers.Solver, "fit")
+        patched.delattr(_convex.GramMatrix, "of")
+        patched.delattr(Rule, "_fit_checked")
         runs = fwba_jax.simulate(grid, 300, rule=rule, seeds=2, weights=True)
     for run in runs.itertuples():
         alone = fit(*fwba_jax.sample(grid[run.Index // 2], 300, run=run.run), rule=rule)
@@ -304,11 +302,11 @@ def test_the_accelerator_layout_gives_the_same_runs(monkeypatch, weak, rule, mit
     # Every module asks through `device.on_cpu`, so none is left on its CPU path.
     monkeypatch.setattr(device, "jax", SimpleNamespace(**vars(jax) | {"default_backend": str}))
     monkeypatch.setattr(plan, "_ACCELERATOR_BYTES", 2e5)
-    monkeypatch.setattr(gram, "_ACCELERATOR_ENTRIES", 2**14)
-    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=1))
-    monkeypatch.setattr(gram, "_program", device.Program(gram._solve_all, static=2))
-    monkeypatch.setattr(_base, "_draw", device.Program(_base._draw_each, static=1))
-    assert not lockstep.on_cpu()
+    monkeypatch.setattr(_convex, "_ACCELERATOR_ENTRIES", 2**14)
+    monkeypatch.setattr(_descent, "_program", device.Program(_descent._descend_all))
+    monkeypatch.setattr(_convex, "_program", device.Program(_convex._solve_all))
+    monkeypatch.setattr(_base, "_draw", device.Program(_base._draw_each))
+    assert not _lockstep.on_cpu()
     np.testing.assert_allclose(bias(), expected, atol=1e-3)
 
 
@@ -343,12 +341,12 @@ def test_the_training_loop_is_really_fused(name, monkeypatch):
                     waiting += re.findall(r"%([\w.-]+)", "".join(re.findall(CALLED, line)))
         return loops
 
-    calls, program = [], descent._program
+    calls, program = [], _descent._program
     fused = program._fused
     monkeypatch.setattr(program, "_fused", lambda *given: calls.append(given) or fused(*given))
     fwba_jax.simulate(theory.synthetic(weak=22), 40, rule=name, seeds=1)
     assert calls[0][0] not in program._unfusable
-    assert loops_left_to_the_runtime(fused._plain) == 1
+    assert loops_left_to_the_runtime(fused) == 1
     assert name != "sgd" or loops_left_to_the_runtime(program._unfused) > 1
 
 
@@ -358,7 +356,7 @@ def test_without_the_experimental_options_everything_still_runs(monkeypatch, cap
 
     expected = runs()
     monkeypatch.setattr(device, "_FUSING_OPTIONS", {"xla_no_such_option": 1})
-    monkeypatch.setattr(descent, "_program", device.Program(descent._descend_all, static=1))
+    monkeypatch.setattr(_descent, "_program", device.Program(_descent._descend_all))
     np.testing.assert_allclose(runs(), expected, atol=1e-6)
     assert "cannot fuse" in caplog.text
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from fwba_jax._jax import random
 from fwba_jax._jax.device import dot, unsigned
-from fwba_jax._jax.keys import Key
+from fwba_jax._jax.random import Key
 
 State = TypeVar("State")
 Parameters = tuple[Float[Array, "*lanes d"], Float[Array, "*lanes"]]
@@ -27,7 +27,7 @@ class Method(NamedTuple):
     averaged: bool
     outputs: int  # one for two classes, and else one for each
     softmax: bool
-    widths: Any  # the feature counts that `lockstep` trains at once, ascending; None for `plain`
+    widths: Any  # the feature counts that the lockstep loop trains at once; None for this loop
 
 
 class Problem(NamedTuple):
@@ -43,11 +43,14 @@ class Problem(NamedTuple):
     intercept_rate: Float[Any, ""]
     stops: Int[Any, " stops"] | None = None  # ascending numbers of steps; the result has each
     weights: Float[Any, " n"] | None = None  # a factor on each row's loss
-    stretch: Float[Any, "lanes d"] | None = None  # for `lockstep`: each lane's factors on features
 
 
 def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) -> Parameters:
     """Train one linear model by gradient descent. A step applies L2, the gradient and then L1.
+
+    With the learning rate r, and the mean gradient (g, h) of the loss over a minibatch, a plain
+    step is w <- max(0, 1 - r alpha) w - r g and b <- b - r intercept_rate h. An optimizer is given
+    the gradient (g + alpha w, h) instead.
 
     With `problem.stops`, it returns the model after each of those steps; an averaged model is then
     the average over the steps since the stop before.
@@ -173,5 +176,5 @@ def cumulative_l1(w: Array, debt: Parameters, due: Array) -> tuple[Array, Parame
     `debt` is each weight's shrinkage so far and the total penalty so far; `due` is this step's.
     """
     paid, owed = debt[0], debt[1] + due
-    pulled = jnp.sign(w) * jnp.maximum(0, jnp.abs(w) - owed - jnp.sign(w) * paid)
-    return pulled, (paid + pulled - w, owed)
+    shrunk = jnp.sign(w) * jnp.maximum(0, jnp.abs(w) - owed - jnp.sign(w) * paid)
+    return shrunk, (paid + shrunk - w, owed)

@@ -1,4 +1,4 @@
-"""Any distribution, with some of its labels flipped."""
+"""Distributions made from another, by flipping some labels or by rectifying the features."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -10,8 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from fwba_jax._inputs.checks import Mistake, check_finite
-from fwba_jax._jax import random
-from fwba_jax._jax.keys import Keys
+from fwba_jax._jax.random import Keys, uniform
 from fwba_jax.distributions._base import (
     Data,
     Derived,
@@ -21,7 +20,9 @@ from fwba_jax.distributions._base import (
     Table,
     WeightedRows,
 )
+from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of
+from theory import Gaussians, Mixture
 
 
 @dataclass(frozen=True)
@@ -122,5 +123,48 @@ class Flipped(Derived):
 
 def _draw_flipped(recipe: Recipe, flips: Any, keys: Keys, n: int) -> Any:
     X, y, groups = recipe(keys, n)
-    chance = random.uniform(keys.labels, jnp.arange(n), jnp.int32(1))
+    chance = uniform(keys.labels, jnp.arange(n), jnp.int32(1))
     return X, y ^ (chance <= jnp.where(y, flips[1], flips[0])), groups
+
+
+@dataclass(frozen=True)
+class Rectified(Data):
+    """The distribution `normals`, with each feature x replaced by max(x, 0).
+
+    >>> import fwba_jax, theory
+    >>> print(fwba_jax.sample(Rectified(theory.synthetic(weak=8)), 100)[0].min())
+    0.0
+    """
+
+    normals: Gaussians | Mixture | Correlated
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.normals, Gaussians | Mixture | Correlated):
+            raise Mistake(
+                "Rectified takes a theory.Gaussians, a theory.Mixture or a Correlated; "
+                f"got {self.normals!r:.60}."
+            )
+
+    @cached_property
+    def _source(self) -> "Clipped":
+        return Clipped(source_of(self.normals))
+
+
+@dataclass(frozen=True)
+class Clipped(Derived):
+    """Draws from `inner`, and sets negative feature values to zero."""
+
+    inner: Distribution
+    change = "rectified"
+
+    def alter_recipe(self, recipe: Recipe) -> Recipe:
+        return Partial(_draw_rectified, recipe)
+
+    def draw(self, keys: Keys, n: int) -> Samples:
+        X, y, groups = self.inner.draw(keys, n)
+        return Samples(np.maximum(X, 0), y, groups)
+
+
+def _draw_rectified(recipe: Recipe, keys: Keys, n: int) -> Any:
+    X, *rest = recipe(keys, n)
+    return jnp.maximum(X, 0), *rest

@@ -1,4 +1,4 @@
-"""Fast SGD on one row at a time. It takes the steps of `plain.descend` for several models at once.
+"""Fast SGD on one row at a time. It takes the steps of the plain loop for several models at once.
 
 Each vector of weights is a lane: a two-class model of the first `width` columns, or one output of a
 model of many classes. A few lanes form a band, which visits the rows together, so that each row is
@@ -14,12 +14,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from fwba_jax._jax.device import dot, on_cpu, unsigned, vector_sums
-from fwba_jax._jax.keys import cut
-from fwba_jax._training import plain
-from fwba_jax._training.plain import Method, Parameters, Problem
-from fwba_jax.distributions._columns import VECTOR
+from fwba_jax._jax.device import VECTOR, cut, dot, on_cpu, unsigned, vector_sums
 from fwba_jax.losses import logistic
+from fwba_jax.rules import _plain as plain
+from fwba_jax.rules._plain import Method, Parameters, Problem
 
 _LANES = 4  # this many weight vectors fit in a core's L1 cache, up to about 1,000 features
 _MOST_SUMS = 16  # running sums that fit in a core's vector registers
@@ -118,16 +116,13 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
         restarts = t == plain.first_averaged(method, problem, t)
 
         def update() -> _Band:
-            push = -rate * plain.weighted(problem, row, plain.slope(method, scores, y[row]))
-            move = push[:, None] * X[row, :span][None]
-            # Lanes that stretch a row differently share it by storing weights times stretch.
-            if problem.stretch is not None:
-                move = move * problem.stretch * problem.stretch
+            factor = -rate * plain.weighted(problem, row, plain.slope(method, scores, y[row]))
+            move = factor[:, None] * X[row, :span][None]
             if widths[0] < span and method.outputs == 1:  # many classes train on every column
                 inside = np.arange(span)[None] < np.array(widths)[:, None]
                 move = jnp.where(inside, move, 0)
             paid = average and _add_owed(average, weights.w, restarts)
-            return _Band(weights.after_update(due, move), b + problem.intercept_rate * push, paid)
+            return _Band(weights.after_update(due, move), b + problem.intercept_rate * factor, paid)
 
         def wait() -> _Band:
             return _Band(weights.after_skip(due), b, average)
@@ -143,8 +138,6 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
     sums = _Average(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
     start = _Band((_LazyL1 if method.l1 else _LazyL2).start(zeros), zeros[:, 0], sums)
     w, b = plain.run_epochs(method, problem, step, start, _Band.parameters)
-    if problem.stretch is not None:
-        w = w / jnp.where(problem.stretch > 0, problem.stretch, 1)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
 
 

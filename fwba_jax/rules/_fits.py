@@ -1,46 +1,50 @@
-"""The requests that trainers take, and padding them to shapes that compiled programs share."""
+"""What a rule is asked to fit: one training set, or a batch that is padded to standard shapes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._jax.device import runs_per_call
-from fwba_jax._jax.keys import Key, Keys, cut, run_keys
-from fwba_jax._jax.scratch import Scratch
+from fwba_jax._jax.device import aligned_zeros, cut, runs_per_call
+from fwba_jax._jax.random import Key
 from fwba_jax._model import Frame, LinearModel, coded_classes
-from fwba_jax.distributions._base import Distribution, Samples
 
-_PADDED_ROWS = Scratch()
+jax.tree_util.register_dataclass(Frame)
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The training sets of a range of simulation runs, drawn only when `samples` is read.
+class TrainingSet(NamedTuple):
+    """One classifier's training data.
 
-    `keys` is padded to `size` runs, so that every batch uses the same compiled program.
+    Attributes:
+        X: The rows, which other rules share, so they must not be changed.
+        y: Booleans if there are two `classes`, and else their indices. Some may be absent.
+        weights: A factor on each row's loss, or None.
+        seed: The run's own seed, for `np.random.default_rng`.
     """
 
-    source: Distribution
-    n: int
-    seed: int
-    runs: range
-    size: int
+    X: Float[np.ndarray, "n d"]
+    y: np.ndarray
+    classes: int
+    weights: Float[np.ndarray, " n"] | None
+    seed: Key
 
-    @cached_property
-    def keys(self) -> Keys:
-        return run_keys(self.seed, range(self.runs.start, self.runs.start + self.size))
+    def solve(self, solver: Callable[..., tuple[Any, Any, Any]]) -> LinearModel:
+        """Fit a linear model of the classes that are present, by `solver(X, y, weights)`.
 
-    @property
-    def samples(self) -> Samples:
-        # Python 3.11's `cached_property` would let only one thread draw at a time.
-        if "drawn" not in vars(self):
-            vars(self)["drawn"] = self.source.draw(self.keys.of(slice(len(self.runs))), self.n)
-        return vars(self)["drawn"]
+        The solver gets those classes numbered from 0, and returns the coefficients, the intercept
+        and whether they converged.
+        """
+        present, y = (None, self.y) if self.classes == 2 else np.unique(self.y, return_inverse=True)
+        weights = np.ones(len(y)) if self.weights is None else self.weights
+        return LinearModel(*solver(self.X, y, weights), classes=present)
+
+    def diverged_model(self) -> LinearModel:
+        """Return the linear model, all NaN, that marks a failed fit of this data."""
+        coef = np.full((self.classes, self.X.shape[1]), np.nan)
+        coef = coef[0] if self.classes == 2 else coef
+        return linear_model(coef, coef[..., 0], converged=False)
 
 
 class Fits(NamedTuple):
@@ -52,31 +56,25 @@ class Fits(NamedTuple):
     use: Bool[np.ndarray, "runs fits n"]
     classes: int = 2
     weights: Float[np.ndarray, "runs n"] | None = None  # a factor on each row's loss
-    alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of a `Descent`'s own
+    alphas: Float[np.ndarray, "runs fits"] | None = None  # in place of the rule's own `alpha`
     frames: Frame | None = None  # a shift and rescaling of the features, for each fit
     shuffle: bool = True
-    stops: tuple[int, ...] | None = None  # return a `Descent`'s model after each of these steps
+    stops: tuple[int, ...] | None = None  # return the model after each of these steps
     once: bool = False  # whether no more of this shape will follow, so compiling would not pay
 
-    def rows(self, run: int, fit: int) -> "TrainingSet":
-        """Return one model's training rows and labels, after any shift and rescaling of features.
-
-        Rows of zero weight are left out.
-        """
+    def training_set(self, run: int, fit: int) -> TrainingSet:
+        """Return one model's rows, shifted and rescaled, leaving out any of zero weight."""
         use = self.use[run, fit] & (self.weights is None or self.weights[run] > 0)
         use = slice(None) if use.all() else use
         X = self.frames[run, fit].transform(self.X[run, use]) if self.frames else self.X[run, use]
         weights = None if self.weights is None else self.weights[run, use]
-        return TrainingSet(X, self.y[run, use], self.classes, weights)
+        return TrainingSet(X, self.y[run, use], self.classes, weights, self.key[run])
 
 
-class TrainingSet(NamedTuple):
-    """One model's training data: features, class indices, the class count and any row weights."""
-
-    X: Float[np.ndarray, "n d"]
-    y: np.ndarray
-    classes: int = 2
-    weights: Float[np.ndarray, " n"] | None = None
+def linear_model(coef: Any, intercept: Any, *, converged: bool = True) -> LinearModel:
+    """Build a `LinearModel`: binary if `coef` is a vector, else with a class for each row of it."""
+    classes = None if np.ndim(coef) == 1 else np.arange(len(coef))
+    return LinearModel(coef, np.asarray(intercept), np.asarray(converged), classes=classes)
 
 
 def all_rows(runs: int, n: int) -> Bool[np.ndarray, "runs 1 n"]:
@@ -94,17 +92,18 @@ def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> Linea
     size, dtype = runs_per_call(runs, n * width), fits.X.dtype
 
     def train_part(own: range) -> tuple[np.ndarray, ...]:
-        def pad(array: Any, *shape: int, dtype: Any = None, make: Any = np.empty) -> Any:
+        def pad(array: Any, *shape: int, dtype: Any = None) -> Any:
             if array is None:
                 return None
-            array, padded = array[own.start : own.stop], make((size, *shape), dtype or array.dtype)
+            array, padded = (
+                array[own.start : own.stop],
+                aligned_zeros((size, *shape), dtype or array.dtype),
+            )
             padded[tuple(map(slice, array.shape))] = array
-            for axis, length in enumerate(array.shape):
-                padded[(slice(None),) * axis + (slice(length, None),)] = 0
             return padded
 
         part = fits._replace(
-            X=pad(fits.X, n, width, make=_PADDED_ROWS.array),
+            X=pad(fits.X, n, width),
             y=pad(fits.y, n),
             key=pad(fits.key, 2),
             use=pad(fits.use, count, n),
@@ -126,6 +125,3 @@ def round_up(size: int) -> int:
     bits = (size - 1).bit_length()
     unit = max(4, 1 << bits >> 2) if size <= 64 else max(16, 1 << bits >> 4)
     return max(8, -(-size // unit) * unit)
-
-
-jax.tree_util.register_dataclass(Frame)

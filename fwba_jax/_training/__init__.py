@@ -1,1 +1,0 @@
-"""The training algorithms: a reference loop, faster loops and solvers. `trainers` lists them."""
