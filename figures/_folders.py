@@ -1,6 +1,9 @@
-"""Read a results folder's run.json and tables."""
+"""Read results folders, and join them.
 
-import hashlib
+They are read here, and not in `sims` which writes them, since drawing a folder needs only its
+tables. Runs from several folders are pooled only if the same code is known to have made them.
+"""
+
 import json
 import logging
 from collections import defaultdict
@@ -13,10 +16,13 @@ import pandas as pd
 
 from figures._summary import as_grid, axes_of, lists_an_axis, summarize
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
 Record = dict[str, Any]
 
 _ENTRIES = {"experiment": str, "config": dict, "inputs": dict, "files": list}
+_KNOWN_BEFOREHAND = ("bayes_", "predicted_", "reported_")
 
 
 class Unusable(ValueError):
@@ -60,23 +66,6 @@ def read_csv(source: Any) -> pd.DataFrame:
     return pd.read_csv(source, keep_default_na=False, na_values=[""])
 
 
-def cell_digest(seed: int, recipe: str, repeat: int = 1) -> str:
-    """Return the hash under which the runs of one cell (parameter setting) are saved.
-
-    `recipe` holds the hashes of everything that determines those runs, except the seed. `repeat`
-    tells apart settings of one experiment that have the same recipe.
-    """
-    return hashlib.sha256(f"{seed} {recipe} {repeat}".encode()).hexdigest()[:20]
-
-
-# Load results folders, pooling a parameter setting's runs only if the same code made them.
-
-
-log = logging.getLogger(__name__)
-
-_KNOWN_BEFOREHAND = ("bayes_", "predicted_", "reported_")
-
-
 class Tables(NamedTuple):
     summary: pd.DataFrame
     runs: pd.DataFrame
@@ -90,15 +79,16 @@ class _Folder(NamedTuple):
 
 
 class _Cell(NamedTuple):
-    """One parameter setting in a results folder: its summary `row` and parameter values `point`.
-
-    `reduced` says that its runs were simulated in fewer dimensions, by a faster equivalent method.
-    """
+    """One cell of a results folder: its `row` of the summary, and its value on each axis."""
 
     folder: _Folder
     row: int
     point: dict[str, Any]
-    reduced: bool
+
+    def recorded(self, entry: str) -> Any:
+        """The cell's part of an entry of run.json, or None if the folder does not record it."""
+        record = self.folder.record
+        return record[entry][self.row] if entry in record else None
 
 
 def load(*folders: str | Path) -> Tables:
@@ -174,8 +164,7 @@ def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
         for first in folder.runs.drop_duplicates("cell").to_dict("records"):
             point = {axis: _plain(first.get(axis, own.get(axis))) for axis in axes}
             point |= {name: own.get(name) for name in differing}
-            reduced = str(first.get("path")).startswith("reduced")
-            yield _Cell(folder, first["cell"], point, reduced)
+            yield _Cell(folder, first["cell"], point)
 
 
 def _settings(folder: _Folder) -> dict[str, Any]:
@@ -196,67 +185,33 @@ def _plain(value: Any) -> Any:
 
 
 def _can_pool(cells: list[_Cell]) -> bool:
-    """Whether runs with equal parameters in different folders are known to come from one code.
+    """Whether cells at the same point of different folders are known to come from the same code.
 
     Raise `Unusable` if the code is known to differ; warn and return False if that cannot be told.
     """
     by_point = defaultdict(list)
     for cell in cells:
         by_point[tuple(cell.point.values())].append(cell)
-    for one, other in (pair for alike in by_point.values() for pair in combinations(alike, 2)):
-        if same := _same_code(one, other):
+    for pair in (pair for alike in by_point.values() for pair in combinations(alike, 2)):
+        one, other = pair
+        digests, recipes = ([cell.recorded(e) for cell in pair] for e in ("made_by", "recipes"))
+        if (
+            one.folder.path.samefile(other.folder.path)
+            or (digests[0] and digests[0] == digests[1])
+            or {*(recipes[0] or ())} & {*(recipes[1] or ())}
+        ):
             continue
         name = ", ".join(f"{axis}={v}" for axis, v in one.point.items() if v is not None)
         both = f"{one.folder.path} and {other.folder.path} both hold {name}"
-        # A user's job may hold all of its experiment's flags, so a longer list changes its digest.
-        there, here = (cell.folder.record["config"] for cell in (one, other))
-        differing = {name for name in there if there[name] != here.get(name)}
-        if same is False and differing <= {"seed", "target_se", *one.point}:
+        if all(recipes):
             raise Unusable(
                 f"{both}, but other code or versions of a method made them. "
                 "Load them one at a time, or run both again with the same code."
             )
         log.warning(
             f"warning: {both}, and do not show that the same code made them, so the column "
-            "`folder` keeps their cells apart. If an earlier release wrote them, run each one's "
-            "command again to record that."
+            "`folder` keeps their cells apart. If it did, run each one's command again with "
+            "--resume to record that."
         )
         return False
     return True
-
-
-def _same_code(one: _Cell, other: _Cell) -> bool | None:
-    """Whether two saved sets of runs came from the same code and settings, the seed aside.
-
-    Return None if their folders' records do not tell.
-    """
-    pair = one, other
-    seeds = [cell.folder.record["config"]["seed"] for cell in pair]
-    digests, recipes = ([_entry(cell, name) for cell in pair] for name in ("made_by", "recipes"))
-    if one.folder.path.samefile(other.folder.path) or (digests[0] and digests[0] == digests[1]):
-        return True
-    if all(recipes):
-        return not set(recipes[0]).isdisjoint(recipes[1])
-    # An older folder has only its digest, which the other's recipe may give with the older's seed.
-    for own, seed, digest in zip(recipes, seeds[::-1], digests[::-1], strict=True):
-        if any(cell_digest(seed, recipe) == digest for recipe in own or ()):
-            return True
-    if all(digests) and seeds[0] == seeds[1] and one.reduced == other.reduced:
-        return False
-    releases = {_earlier_release(cell.folder.record) for cell in pair}
-    return True if len(releases) == 1 and None not in releases else None
-
-
-def _entry(cell: _Cell, name: str) -> Any:
-    return cell.folder.record[name][cell.row] if name in cell.folder.record else None
-
-
-def _earlier_release(record: Record) -> int | None:
-    """Identify the earlier release that wrote a results folder, by the folder's format number.
-
-    Return None if this release or a user's code made it. Each format was written by one release, so
-    the number tells which versions of the built-in methods ran.
-    """
-    ours = record["experiment"] == "asymmetry_sweep" or record.get("figure") != "sweep"
-    methods = str([record["config"].get(name) for name in ("rule", "mitigation")])
-    return record["format"] if ours and ":" not in methods and "recipes" not in record else None

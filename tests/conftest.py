@@ -9,7 +9,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from fwba_jax._simulation.family import Family
-from sims._runner import outputs
+from sims._runner import folder
 from sims._runner.compilation import cache_compilations
 
 # Tests run side by side, and a library's idle threads would spin on the other tests' cores.
@@ -58,7 +58,7 @@ def _forget_users_modules(tmp_path_factory):
 def _no_figures():
     """For tests of the runner, in which drawing would take most of the time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outputs, "_draw", lambda folder, tables: None)
+        patch.setattr(folder, "_draw", lambda path: None)
         yield
 
 

@@ -16,7 +16,8 @@ from fwba_jax._inputs.checks import Mistake
 
 T = TypeVar("T")
 
-_LONGEST = 100
+_LONGEST, _DEEPEST, _MOST_ITEMS, _MOST_SHOWN = 100, 6, 20, 4
+_PLAIN = str | int | float | np.generic | np.ndarray | None
 
 
 class UnknownName(Mistake):
@@ -67,13 +68,6 @@ def name_of(value: object) -> str:
 
 def without_addresses(text: str) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
-
-
-# Label the values of one swept setting by what sets each apart, as in "Stretch(factor=8)".
-
-
-_DEEPEST, _MOST_ITEMS, _MOST_SHOWN = 6, 20, 4
-_PLAIN = str | int | float | np.generic | np.ndarray | None
 
 
 def labels_of(values: Sequence[Any]) -> list[str]:

@@ -3,24 +3,29 @@
 import logging
 import pickle
 import sys
+import sysconfig
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
+from io import BytesIO
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from sims._runner.compilation import cache_compilations
+from sims._runner.experiment import Mistake
 from sims._runner.ledger import Chunk
 
 log = logging.getLogger(__name__)
 
 Compute = Callable[[list[Chunk], int], Generator[tuple[Chunk, pd.DataFrame]]]
 _CONNECT_SECONDS = 5
+_CACHED_FUNCTION = type(cache(len))
 _SMALL_JOB_BYTES = 1 << 20
 
 
@@ -29,13 +34,13 @@ def connect(address: str) -> Iterator[Compute]:
     try:
         from distributed import Client
     except ImportError:
-        raise ValueError(
+        raise Mistake(
             '--scheduler needs Dask: run pip install ".[cluster]" in the project\'s folder.'
         ) from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise ValueError(
+        raise Mistake(
             f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} s. Start one with "
             "`dask scheduler`, and pass the address that it prints, such as tcp://127.0.0.1:8786."
         ) from error
@@ -47,10 +52,8 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
     from distributed import KilledWorker, as_completed
     from distributed.client import FutureCancelledError
 
-    from sims._runner.shipping import dumps
-
     def pack(work: Any) -> Any:
-        packed = dumps(work)
+        packed = _pickled(work)
         # A job that holds a data set is sent once. As a task's result it outlives any worker.
         return packed if len(packed) < _SMALL_JOB_BYTES else client.submit(bytes, packed)
 
@@ -77,10 +80,6 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         raise OSError(f"The cluster could not finish a chunk: {error}") from error
 
 
-def run_chunk(work: Any, seed: int, runs: range) -> pd.DataFrame:
-    return work(seed, runs)
-
-
 def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
     """Compute a batch of runs on a Dask worker, on one thread, from the pickled job `packed`.
 
@@ -90,7 +89,7 @@ def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) 
     with import_module("sklearn").config_context(**settings) if settings else nullcontext():
         # For each chunk, since OpenMP's limit is a thread's own and a job may load a new library.
         threadpool_limits(1)
-        return run_chunk(work, seed, runs)
+        return work(seed, runs)
 
 
 @lru_cache(maxsize=8)
@@ -98,3 +97,46 @@ def _unpack(packed: bytes) -> Any:
     """Unpickle a job's function, cached so that its batches of runs share compiled programs."""
     cache_compilations()
     return pickle.loads(packed)
+
+
+def _pickled(work: Any) -> bytes:
+    """Pickle a job for workers that have our packages, but none of the user's own files."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        """It also handles cached functions and properties, minus their caches."""
+
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, cached_property):
+                return cached_property, (value.func,), {"attrname": value.attrname}
+            if isinstance(value, _CACHED_FUNCTION) and value.__module__ in {"__main__", *own}:
+                return cache, (value.__wrapped__,)
+            return super().reducer_override(value)
+
+    registered = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    own = {name: module for name, module in [*sys.modules.items()] if _is_users(name, module)}
+    by_value = [module for name, module in own.items() if name not in registered]
+    for module in by_value:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        Pickler(file := BytesIO()).dump(work)
+    except (TypeError, pickle.PicklingError) as error:
+        raise Mistake(
+            f"This experiment cannot be sent to a cluster: {error}. Create that object inside the "
+            "function that uses it, or drop --scheduler."
+        ) from error
+    finally:
+        for module in by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+    return file.getvalue()
+
+
+def _is_users(name: str, module: Any) -> bool:
+    """Whether a module is a file of the user's: not ours, not Python's, and not installed."""
+    file = Path(getattr(module, "__file__", None) or "site-packages")
+    return not (
+        getattr(module, "__name__", "") != name
+        or name.partition(".")[0] in ("fwba_jax", "theory", "sims", "figures")
+        or {"site-packages", "dist-packages"} & {*file.parts}
+        or file.is_relative_to(sysconfig.get_path("stdlib"))
+    )

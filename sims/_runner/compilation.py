@@ -1,14 +1,12 @@
-"""The disk cache that speeds up commands: compiled JAX programs, predictions and figures.
+"""The disk cache that speeds up commands: compiled JAX programs and predictions.
 
 The library leaves the cache alone. Deleting the folder loses nothing but time.
 """
 
 import time
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 import pandas as pd
@@ -16,9 +14,9 @@ import platformdirs
 import pyarrow as pa
 from pyarrow import parquet
 
-from sims._runner.identity import identify
-from sims._runner.owners import OURS, source_digest
-from sims._runner.record import library_versions
+import fwba_jax
+from sims._runner.folder import library_versions
+from sims._runner.identity import identify, source_digest
 
 _ZSTANDARD = b"\x28\xb5\x2f\xfd"  # JAX compresses with it if it is installed, and else with zlib
 
@@ -36,48 +34,19 @@ def cache_compilations() -> None:
             _delete_torn_entries(in_use)
 
 
-def remembered(compute: Callable[[], pd.DataFrame], made_by: Any, kind: str) -> pd.DataFrame:
-    """Return the table `compute()`, cached on disk in the subfolder `kind`.
-
-    The cache key is `made_by` (the values that determine the table), this project's source code and
-    the library versions.
-    """
-    if (file := _file_for(made_by, kind, ".parquet")) is None:
-        return compute()
+def cached_predictions(cells: list[fwba_jax.Cell], *, slow: bool) -> pd.DataFrame:
+    """Return `fwba_jax.predict` of `cells`, from the disk cache if they hold no unseen code."""
+    folder, key = _folder(), identify((cells, slow, source_digest(), library_versions()))
+    if folder is None or key.unseen:
+        return fwba_jax.predict(cells, slow=slow)
+    file = folder / "predictions" / f"{key.digest}.parquet"
     with suppress(OSError, ValueError):  # missing, or damaged
         return parquet.ParquetFile(file, page_checksum_verification=True).read().to_pandas()
-    table = compute()
+    table = fwba_jax.predict(cells, slow=slow)
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         table.to_parquet(file, write_page_checksum=True)
     return table
-
-
-def first_time(made_by: Any) -> bool:
-    """Whether the cache has no mark for the values `made_by`. It then leaves one."""
-    if (file := _file_for(made_by, "seen", "")) is None:
-        return True
-    seen = False
-    with suppress(OSError):
-        seen = file.exists()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.touch()
-    return not seen
-
-
-def _file_for(made_by: Any, kind: str, suffix: str, *, ours_only: bool = False) -> Path | None:
-    """Return the path at which to cache a result that depends on the values `made_by`.
-
-    Return None if the cache is off, if `made_by` cannot be hashed reliably, or, with `ours_only`,
-    if it holds a user's code.
-    """
-    if (folder := _folder()) is None:
-        return None
-    identity = identify(made_by)
-    if identity.doubt or (ours_only and identity.by_user):
-        return None
-    key = identify([identity.digest, *map(source_digest, OURS), library_versions()]).digest
-    return folder / kind / (key + suffix)
 
 
 def _folder() -> Path | None:

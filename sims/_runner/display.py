@@ -54,9 +54,9 @@ def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) ->
     """
     axes = axes_of(summary)
     varying = [axis for axis in axes if summary[axis].nunique(dropna=False) > 1] or axes[:1]
-    table = summary[[*varying, "seeds"]].astype(object).map(label)
+    table = summary[[*varying, "seeds"]].astype(object).map(_label)
     if summary["failed"].any():
-        table["failed"] = summary["failed"].map(label)
+        table["failed"] = summary["failed"].map(_label)
     if not isinstance(shown, Mapping):
         shown = {name: ".2%" if is_share(name) else ".4g" for name in shown}
     for name, style in (_MEASURES | dict(shown)).items():
@@ -69,7 +69,7 @@ def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) ->
     return table.rename(columns=lambda name: name.replace("_", " "))
 
 
-def label(value: Any) -> str:
+def _label(value: Any) -> str:
     if pd.isna(value):
         return ""
     return f"{value:.10g}" if isinstance(value, float) else str(value)
@@ -80,7 +80,7 @@ def print_table(table: pd.DataFrame) -> None:
     for name in table:
         view.add_column(Text(str(name).replace(" ", "\n", 1).replace("\n%", " %")), justify="right")
     for row in table.head(_MAX_ROWS).astype(object).itertuples(index=False):
-        view.add_row(*(Text(label(cell)) for cell in row))
+        view.add_row(*(Text(_label(cell)) for cell in row))
     Console(width=10_000).print(view)  # a narrow terminal may wrap a line, but never cuts a number
     if len(table) > _MAX_ROWS:
         print(f"... and {len(table) - _MAX_ROWS:,} more rows.")
@@ -97,10 +97,29 @@ def print_results(table: pd.DataFrame, remarks: list[str], folder: Path) -> None
     print(f"Wrote {folder / 'figure.png'}, and the tables beside it.")
 
 
-def describe_cells(grid: pd.DataFrame, cells: Iterable[int]) -> dict[int, str]:
+def _describe_cells(grid: pd.DataFrame, cells: Iterable[int]) -> dict[int, str]:
     """Label the rows `cells` of a parameter grid by the parameters that vary: "n=100, weak=16"."""
     varying = grid.loc[:, grid.nunique(dropna=False) > 1] if len(grid) > 1 else grid
     return {
-        cell: ", ".join(f"{axis}={label(value)}" for axis, value in values.dropna().items())
+        cell: ", ".join(f"{axis}={_label(value)}" for axis, value in values.dropna().items())
         for cell, values in varying.loc[list(cells)].astype(object).iterrows()
     }
+
+
+def name_failures(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
+    """Notes that list the runs that diverged, and those whose solver did not converge."""
+    stalled = ~runs["failed"] & runs.get("converged", pd.Series(True, runs.index)).eq(False)
+    kinds = {
+        "Diverged, and left out of the means (a smaller --learning-rate may help)": runs["failed"],
+        "Did not converge, but counted (a larger --alpha may help)": stalled,
+    }
+    names = _describe_cells(grid, runs["cell"][runs["failed"] | stalled].unique())
+    return [
+        f"{what}: {names[cell]}: runs {_first_few(rows.tolist())}."
+        for what, chosen in kinds.items()
+        for cell, rows in runs[chosen].groupby("cell")["run"]
+    ]
+
+
+def _first_few(runs: list[int]) -> str:
+    return ", ".join(map(str, runs[:8])) + f" and {len(runs) - 8:,} more" * (len(runs) > 8)

@@ -1,11 +1,14 @@
-"""The interface between an experiment and the runner: parameter settings and jobs."""
+"""What an experiment gives the runner: its flags, its points, and the jobs that compute them.
+
+A flag declares its range in its annotation, as in `epochs: Annotated[int, Count(least=1)]`, and the
+runner checks each value before any work.
+"""
 
 import hashlib
-import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -14,14 +17,13 @@ from typing import Annotated, Any, ClassVar, get_type_hints
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import check_count, check_finite, check_positive, check_share
-from fwba_jax._inputs.names import look_up, respelled, without_addresses
+from fwba_jax._inputs.checks import Mistake, check_count, check_finite, check_positive, check_share
+from fwba_jax._inputs.names import look_up, respelled
 from sims._runner.display import readable
 
-# The values that a flag may take, and the flags that all experiments have.
-#
-# A field declares its range in its annotation, as in `epochs: Annotated[int, Count(least=1)]`. The
-# runner checks each value before any work.
+log = logging.getLogger(__name__)
+
+Point = dict[str, Any]
 
 
 # Field metadata for a flag that cannot change a result, such as where the data is kept.
@@ -75,18 +77,6 @@ def check_flags(settings: Any) -> None:
                     allowed(flag(field.name), value)
 
 
-def as_saved(experiment: Any) -> dict[str, Any]:
-    """Return an experiment's flags that can affect results, as JSON values; 10.0 becomes 10."""
-
-    def number(text: str) -> float:
-        return int(float(text)) if float(text).is_integer() else float(text)
-
-    values = asdict(experiment)
-    kept = {f.name: values[f.name] for f in fields(experiment) if "incidental" not in f.metadata}
-    text = json.dumps(kept, default=lambda value: without_addresses(str(value)))
-    return json.loads(text, parse_float=number)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Options common to all experiments: the output folder, the runs and where to compute them."""
@@ -103,43 +93,12 @@ class Options:
     """The address of a Dask scheduler to send the work to."""
     slow_theory: bool = False
     """Also compute theory's slow predictions (seconds each), which a sweep otherwise skips."""
+    resume: bool = False
+    """Keep the saved runs of cells that hold your own code, which you vouch has not changed."""
     overwrite: bool = False
     """Discard the results that the folder holds. Other files stay."""
     dry_run: bool = False
     """Print the parameter settings, the number of runs and the memory needed, and stop."""
-
-
-# Short hashes of data, to notice when it has changed.
-
-
-def digest(*arrays: Any) -> str:
-    """A hash of dense arrays, sparse arrays and data frames."""
-    state = hashlib.sha256()
-    for array in arrays:
-        if isinstance(array, np.ndarray) and array.dtype.hasobject:
-            array = pd.DataFrame(array)
-        if isinstance(array, pd.DataFrame | pd.Series):
-            array = pd.util.hash_pandas_object(array).to_numpy()
-        state.update(repr(array.shape).encode())
-        rows = array.tocsr() if hasattr(array, "tocsr") else None
-        for part in [array] if rows is None else [rows.data, rows.indices, rows.indptr]:
-            state.update(np.ascontiguousarray(part).view(np.uint8).data)
-    return state.hexdigest()[:16]
-
-
-def digest_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the named data sets `inputs` with each array or tuple of arrays replaced by a hash."""
-    found = dict(inputs)
-    for name, value in inputs.items():
-        arrays = value if isinstance(value, tuple) else (value,)
-        if all(getattr(array, "ndim", 0) for array in arrays):
-            found[name] = digest(*arrays)
-    return found
-
-
-log = logging.getLogger(__name__)
-
-Point = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -166,8 +125,8 @@ class Described:
     """Wraps a function that computes runs with a cache key for each parameter setting's results.
 
     A setting's saved runs are reused while `made_by(cell)` is unchanged; `cell` is the setting's
-    number, and the seed is not among the values. Without this wrapper a job is identified by all
-    its code and data, so any edit reruns it. `same_as(cell)` gives other values whose runs have the
+    number, and the seed is not among the values. The runs of a job without this wrapper are reused
+    only with --resume. `same_as(cell)` gives other values whose runs have the
     same distribution, and may be pooled with the setting's own.
     """
 
@@ -255,7 +214,7 @@ def grid(**axes: Any) -> list[Point]:
         given = given.tolist() if isinstance(given, np.ndarray) else given
         each = given if isinstance(given, tuple | list | range) else [given]
         if not each:
-            raise ValueError(f"{flag(name)} needs at least one value.")
+            raise Mistake(f"{flag(name)} needs at least one value.")
         distinct = {key_of(value): value for value in each}
         # To scikit-learn, max_features=1 is one feature, and 1.0 is all of them.
         if {type(v) for v in each if type(v) in (int, float) and v == 1} == {int, float}:
@@ -274,3 +233,28 @@ def key_of(value: Any) -> Hashable:
     except TypeError:
         return tuple(map(key_of, value)) if isinstance(value, tuple) else ("object", id(value))
     return value
+
+
+def digest(*arrays: Any) -> str:
+    """A hash of dense arrays, sparse arrays and data frames."""
+    state = hashlib.sha256()
+    for array in arrays:
+        if isinstance(array, np.ndarray) and array.dtype.hasobject:
+            array = pd.DataFrame(array)
+        if isinstance(array, pd.DataFrame | pd.Series):
+            array = pd.util.hash_pandas_object(array).to_numpy()
+        state.update(repr(array.shape).encode())
+        rows = array.tocsr() if hasattr(array, "tocsr") else None
+        for part in [array] if rows is None else [rows.data, rows.indices, rows.indptr]:
+            state.update(np.ascontiguousarray(part).view(np.uint8).data)
+    return state.hexdigest()[:16]
+
+
+def digest_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the named data sets `inputs` with each array or tuple of arrays replaced by a hash."""
+    found = dict(inputs)
+    for name, value in inputs.items():
+        arrays = value if isinstance(value, tuple) else (value,)
+        if all(getattr(array, "ndim", 0) for array in arrays):
+            found[name] = digest(*arrays)
+    return found

@@ -1,76 +1,143 @@
-"""Hash a value with all the code and data that it uses, to tell saved results from stale ones.
+"""What a saved result was made by, and so whether it may be reused.
 
-There are two rules. A value made only of this project's methods is hashed by their saved names,
-settings and `version`, so its runs outlive a release. Any other value is hashed by all that a
-worker would have to be sent to use it: its pickled state, the compiled code of the user's functions
-and classes with whatever they name, and the source of the packages that they call, ours included.
+No hash can see everything that a user's code depends on: it may read a file, or call a package that
+has since been upgraded. So a value is taken to mean the same in every process only if it is made of
+
+- our own values and functions, which count by their name, settings and `version`;
+- numbers, text, arrays and tables;
+- scikit-learn's estimators, and functions of `_LIBRARIES` that import back by their full name.
+
+Anything else is *unseen* code. It counts by its name and the values that it holds, which tells
+cells apart but does not show an edit. Its runs are reused only if the user passes --resume.
+
+The digests of our own values are part of the results format, so the way they are made is fixed.
 """
 
 import copyreg
 import hashlib
-import inspect
 import logging
-import re
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cached_property
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from dataclasses import fields, is_dataclass
+from functools import cache, reduce
+from pathlib import Path
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sims._runner.owners import OURS, imports_of, owner, source_digest
+from fwba_jax._inputs.names import listing
+from sims._runner.experiment import Described, Experiment, Job, Point
 
-# Code that uses one of these names may depend on files or settings that no digest can see.
-_READS = re.compile(
-    r"load|loads?txt|loadmat|load_(npz|file|svmlight_file)|genfromtxt|fromfile|memmap|open"
-    r"|read(lines?|_\w+)?|environ|getenv|argv|input|eval|exec|globals|modules|import_module"
-    r"|__import__|urlopen"
+log = logging.getLogger(__name__)
+
+# A script that a user puts beside these, in the folder `sims` of a clone, is theirs.
+EXPERIMENTS = (
+    *("asymmetry_sweep", "claims", "class_priors", "convergence", "deep_experts", "dynamics"),
+    *("implicit_l2", "kitchen", "learning_curve", "learning_rules", "many_classes", "mechanisms"),
+    *("origin_shift", "overestimation", "phase_diagram", "prior_matching", "protected_attribute"),
+    *("real_data", "variance_sweep"),
 )
-_OPENS_TO_WRITE = re.compile(r"""open\([^()]*["'][wa][bt]?["']""")
-# What Python and `dataclass` put in a class, which says nothing of how it computes.
-_BOOKKEEPING = re.compile(
-    r"_abc_impl|__(dict|weakref|doc|module|repr|replace|slotnames|firstlineno|annotat\w+"
-    r"|dataclass_\w+)__"
+# Being installed is not enough: a user's own package is, and what it imports may change under it.
+_LIBRARIES = (
+    *("numpy", "scipy", "pandas", "sklearn", "jax", "optax"),
+    *("builtins", "collections", "copyreg", "functools", "math", "pathlib"),
 )
 
 
-@dataclass
-class Identity:
-    """A cache key: the hash of an object's code and data, and whether that hash can be trusted.
+class Identity(NamedTuple):
+    """A value's digest, and the name of each piece of code in it that the digest cannot see."""
+
+    digest: str
+    unseen: dict[Any, str]
+
+
+class Recipe(NamedTuple):
+    """What one cell's runs are made by, apart from the base seed.
 
     Attributes:
-        doubt: Why the digest cannot be trusted, if it cannot.
-        revised: Whether the value holds one of our methods whose version is past 1.
-        by_user: Whether it holds the user's code, another package's, or a scikit-learn estimator.
-        words: The strings, arguments and attribute names in the user's code.
+        ways: The digests of its parts, for the way it is run now and then for any other way that
+            gives the same distribution of results.
+        repeat: How many cells of the experiment, up to this one, have the same parts.
+        seen: Whether the digests cover all of its code.
     """
 
-    digest: str = ""
-    doubt: str = ""
-    revised: bool = False
-    by_user: bool = False
-    words: set[str] = field(default_factory=set)
+    ways: list[str]
+    repeat: int
+    seen: bool
+
+    def digest(self, seed: int, start: str) -> str:
+        """The name under which the cell's runs are saved. Unseen code's belong to one `start`."""
+        text = f"{seed} {self.ways[0]} {self.repeat}" + ("" if self.seen else start)
+        return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def identify(value: Any, *, may_read: bool = False) -> Identity:
-    """Hash `value` with all the code and data that it uses, for use as a cache key.
+def recipes_of(points: Mapping[int, Point], jobs: list[Job], *, resume: bool) -> dict[int, Recipe]:
+    """Find each cell's recipe, and say so if some hold code that only --resume can vouch for."""
+    known: dict[int, tuple[Any, Identity]] = {}  # cells share their parts, which may be large
 
-    Code that may read files marks the hash as unreliable, unless `may_read` says that the caller
-    hashes those files itself.
-    """
-    for strict in (False, True):
-        hasher = _Hasher(strict, may_read)
-        try:
-            hasher.found.digest = hasher.digest(value)
-        except RecursionError:
-            hasher.found.doubt = "it is nested too deeply"
-        if not hasher.found.by_user:
-            break
-    return hasher.found
+    def identify_once(part: Any) -> Identity:
+        if id(part) not in known:
+            known[id(part)] = part, identify(part)
+        return known[id(part)][1]
+
+    recipes, repeats = {}, Counter[str]()
+    job_of = {cell: job for job in jobs for cell in job.cells}
+    for cell, job in sorted(job_of.items()):
+        if isinstance(job.work, Described):
+            ways = [way(cell) for way in (job.work.made_by, job.work.same_as) if way]
+            seen = not any(identify_once(part).unseen for part in ways[0])
+        else:  # a job of one cell keeps its runs when other points are put before it
+            ways, seen = [(job.work, cell if len(job.cells) > 1 else None)], False
+        # Unseen code may read any axis.
+        point = [] if seen else [points[cell]]
+        digests = [" ".join(identify_once(part).digest for part in (*way, *point)) for way in ways]
+        repeats[digests[0]] += 1
+        recipes[cell] = Recipe([*dict.fromkeys(digests)], repeats[digests[0]], seen)
+
+    if not resume and (count := sum(not recipe.seen for recipe in recipes.values())):
+        names = {name: None for _, found in known.values() for name in found.unseen.values()}
+        code = listing(names, 3) or "the jobs"
+        log.info(
+            f"An edit of {code} cannot be seen, so {count:,} of {len(recipes):,} cells are "
+            "computed afresh each time. If that code is unchanged, --resume keeps their saved runs."
+        )
+    return recipes
+
+
+def identify(value: Any) -> Identity:
+    """Hash `value` with all the settings and data that it holds."""
+    hasher = _Hasher(exact=False)
+    try:
+        digest = hasher.digest(value)
+        if hasher.unseen or hasher.has_estimator:
+            digest = _Hasher(exact=True).digest(value)
+    except RecursionError:
+        return Identity("", {type(value): type(value).__name__})
+    return Identity(digest, hasher.unseen)
+
+
+def is_ours(code: Any) -> bool:
+    """Whether a class or a function is part of this project."""
+    # `functools.wraps` copies a function's module, but not its globals.
+    module = getattr(code, "__globals__", {}).get("__name__") or _full_name(code)[0]
+    # `python -m sims.kitchen` calls that module __main__.
+    name = getattr(getattr(sys.modules.get(module), "__spec__", None), "name", module)
+    package, _, rest = name.partition(".")
+    if package == "sims":
+        return rest.startswith("_") or rest in EXPERIMENTS
+    return package in ("fwba_jax", "theory")
+
+
+@cache
+def source_digest() -> str:
+    """A hash of the library's source, for results that have no `version` to go by."""
+    root = Path(__file__).parents[2]
+    files = [file for top in ("fwba_jax", "theory", "sims") for file in (root / top).rglob("*.py")]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()
 
 
 def is_default(value: Any, default: Any) -> bool:
@@ -78,30 +145,29 @@ def is_default(value: Any, default: Any) -> bool:
 
 
 class _Hasher:
-    """Hashes a value recursively, including the code of the user's functions and classes.
+    """Hashes a value recursively, and notes the code that it cannot see.
 
-    If `strict`, as for values that hold user code, this project's source is hashed too, and 1
-    differs from 1.0.
+    To our methods 1, 1.0 and np.int64(1) are one setting. To others they may not be, as with a
+    forest's `max_features`, so an `exact` hasher keeps them apart.
     """
 
-    def __init__(self, strict: bool, may_read: bool) -> None:
-        self.found, self._strict, self._may_read = Identity(), strict, may_read
-        self._seen: dict[int, tuple[Any, str]] = {}  # holding a value keeps its id from reuse
+    def __init__(self, *, exact: bool) -> None:
+        self.exact, self.has_estimator = exact, False
+        self.unseen: dict[Any, str] = {}
+        self._done: dict[int, tuple[Any, str]] = {}  # holding a value keeps its id from reuse
 
     def digest(self, value: Any) -> str:
-        if not self._strict:  # to our methods 1, 1.0 and np.int64(1) are the same setting
+        if not self.exact:
             value = value.item() if isinstance(value, np.generic) else value
             value = int(value) if isinstance(value, float) and value.is_integer() else value
         if value is None or type(value) in (bool, int, float, complex, str, bytes):
-            if isinstance(value, str):
-                self.found.words.add(value)
             return repr(value)
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, f"cycle {len(self._seen)}"
+        if id(value) not in self._done:
+            self._done[id(value)] = value, f"cycle {len(self._done)}"
             parts = [p.encode() if isinstance(p, str) else p for p in self._parts(value)]
             joined = b"".join(hashlib.sha256(part).digest() for part in parts)
-            self._seen[id(value)] = value, hashlib.sha256(joined).hexdigest()[:24]
-        return self._seen[id(value)][1]
+            self._done[id(value)] = value, hashlib.sha256(joined).hexdigest()[:24]
+        return self._done[id(value)][1]
 
     def _each(self, *values: Any) -> list[str]:
         return [self.digest(value) for value in values]
@@ -113,140 +179,83 @@ class _Hasher:
         if kind in (dict, MappingProxyType):
             return ["dict", *self._each(*value, *value.values())]
         if kind in (set, frozenset):
-            return ["set", *sorted(self._each(*sorted(value, key=repr)))]
+            return ["set", *sorted(self._each(*value))]
         if kind in (np.ndarray, np.memmap) or kind.__name__ == "ArrayImpl":
             array = np.asarray(value)
             if array.dtype.hasobject:
                 return [str(array.shape), *self._each(*array.ravel().tolist())]
             return [f"{array.dtype}{array.shape}", array.ravel().view(np.uint8)]
-        if kind is pd.DataFrame and not self._strict:  # a data set that one of our experiments read
+        if kind is pd.DataFrame and not self.exact:  # a data set that one of our experiments read
             columns = [np.asarray(column) for _, column in value.items()]
             return self._each(kind, list(value), value.index.to_numpy(), columns)
-        if isinstance(value, ModuleType):
-            if owner(value.__name__) != "user":
-                return [self._by_name(value.__name__, value.__name__)]
-            return self._each({k: v for k, v in vars(value).items() if not k.startswith("__")})
-        if isinstance(value, CodeType):
+        if kind is MethodType:
+            return self._each(value.__func__, value.__self__)
+        if isinstance(value, type | FunctionType | ModuleType) or _imports_back(value):
             return self._code(value)
-        if isinstance(value, FunctionType):
-            return self._function(value)
-        return self._class(value) if isinstance(value, type) else self._instance(value)
+        return self._instance(value)
 
-    def _by_name(self, module: str, name: str) -> str:
+    def _code(self, code: Any) -> list[str]:
+        """Name a class, a function or a module, with any values that a function has captured."""
+        module, name = _full_name(code)
         package = module.partition(".")[0]
-        match owner(module):
-            case "us":
-                return name + "".join(map(source_digest, OURS if self._strict else ()))
-            case "package":
-                self.found.by_user = True
-                return f"{module}.{name}{source_digest(package)}"
-        return f"{package}.{name}"
-
-    def _code(self, code: CodeType) -> list[str]:
-        """Hash a code object's parts, except file and line numbers, so layout has no effect."""
-        arguments = code.co_argcount, code.co_kwonlyargcount, code.co_flags
-        self.found.words.update(code.co_varnames[: sum(arguments[:2])])
-        names = code.co_names, repr((code.co_varnames, code.co_freevars))
-        return self._each(code.co_code, code.co_exceptiontable, code.co_consts, names, arguments)
-
-    def _function(self, function: FunctionType) -> list[str]:
-        """Hash a function's parts: a library's by its name, a user's by its code and globals."""
-        module, closure = function.__globals__.get("__name__", ""), _closure(function)
-        if owner(module) != "user":
-            made_here = closure or "<locals>" in function.__qualname__
-            held: list[Any] = [closure, function.__defaults__] if made_here else []
-            if made_here and owner(module) != "us":
-                held += filter(None, [function.__kwdefaults__, vars(function)])
-            return [self._by_name(module, function.__qualname__), *self._each(*held)]
-        self.found.by_user = True
-        codes = list(_with_nested(function.__code__))
-        names = [name for code in codes for name in code.co_names]
-        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        # A reader may have been imported under another name.
-        names += [str(getattr(f, "__name__", "")) for f in named.values() if callable(f)]
-        if (reader := _reader(function, names)) and not self._may_read:
-            self._doubt(f"{function.__qualname__} may read files or settings (it uses `{reader}`)")
-        imports = imports_of(codes)
-        if None in imports:
-            self._doubt(f"{function.__qualname__} imports a package of yours as it runs")
-        defaults = function.__defaults__, function.__kwdefaults__
-        return self._each(function.__code__, named, closure, imports, defaults, vars(function))
-
-    def _class(self, kind: type) -> list[str]:
-        self.found.by_user |= hasattr(kind, "get_params")  # an estimator has no version
-        if owner(kind.__module__) != "user":
-            return [self._by_name(kind.__module__, kind.__qualname__)]
-        self.found.by_user = True
-        members = {k: v for k, v in vars(kind).items() if not _BOOKKEEPING.fullmatch(k)}
-        return [kind.__qualname__, *self._each(type(kind), kind.__bases__, members)]
+        if is_ours(code):
+            return [name, *self._each(*_captured(code) if "<locals>" in name else ())]
+        if package in _LIBRARIES and _imports_back(code):
+            # One package may have two functions of a name, as jax.scipy.stats has many `sf`.
+            is_exported = getattr(sys.modules[package], name, None) is code
+            return [f"{package if is_exported or '.sparse.' in module else module}.{name}"]
+        self.unseen[getattr(code, "__code__", code)] = name
+        return [f"{module}.{name}", *self._each(*_captured(code))]
 
     def _instance(self, value: Any) -> list[str]:
-        kind, whose = type(value), owner(type(value).__module__)
-        if isinstance(value, logging.Logger) or value is np.random.mtrand._rand:
-            return [kind.__name__]  # SciPy's distributions hold NumPy's global generator, unused
-        if whose == "us" and is_dataclass(value):
-            version = getattr(value, "version", 1)
-            self.found.revised |= version != 1
-            # A setting at its default is left out, so that a release can add one.
-            settings = [(f.name, getattr(value, f.name), f) for f in fields(value) if f.compare]
-            changed = {name: v for name, v, f in settings if not is_default(v, f.default)}
-            return self._each(kind, version, changed)
-        if isinstance(value, property | cached_property | staticmethod | classmethod):
-            held = [getattr(value, name, None) for name in ("fget", "fset", "func", "__func__")]
-            return self._each(kind, *held)
-        if inspect.ismethod(value):
-            return self._each(value.__func__, value.__self__)
-        home, name = str(getattr(value, "__module__", "")), str(getattr(value, "__name__", ""))
-        if getattr(sys.modules.get(home), name, None) is value and owner(home) != "user":
-            return [self._by_name(home, name)]  # such as a ufunc, or a function that JAX compiles
-        return self._pickled(value)
-
-    def _pickled(self, value: Any) -> list[str]:
         kind = type(value)
-        try:
-            reduce = copyreg.dispatch_table.get(kind)
-            state: Any = reduce(value) if reduce else value.__reduce_ex__(4)
-        except Exception:  # what cannot be pickled may raise anything
-            self._doubt(f"it holds a {kind.__name__}, whose state cannot be read")
+        if isinstance(value, Experiment) and not is_ours(kind):
+            return self._each(kind)  # a folder checks its flags, and lets their lists grow
+        if hasattr(kind, "get_params"):
+            # An estimator has no `version`. scikit-learn's give its release in their state.
+            self.has_estimator = True
+            return [source_digest() * is_ours(kind), *self._state(value)]
+        if is_dataclass(value):
+            # A setting at its default is left out, so that a release can add one.
+            settings = [(f, getattr(value, f.name, None)) for f in fields(value) if f.compare]
+            changed = {f.name: v for f, v in settings if not is_default(v, f.default)}
+            return self._each(kind, getattr(value, "version", 1), changed)
+        return self._state(value)
+
+    def _state(self, value: Any) -> list[str]:
+        """Hash an object as pickle would save it."""
+        kind = type(value)
+        if value is np.random.mtrand._rand:  # SciPy's distributions hold it, unused
             return [kind.__name__]
-        # Pickle saves a cached function by its name alone, and a user's class may leave things out.
-        if isinstance(state, str) or owner(kind.__module__) == "user":
-            state = state, getattr(value, "__dict__", None)
-        return self._each(kind, *map(_comparable, state))
-
-    def _doubt(self, reason: str) -> None:
-        self.found.doubt = self.found.doubt or reason
-
-
-def _comparable(part: Any) -> Any:
-    """Prepare part of an object's pickled state for hashing, dropping scikit-learn's version."""
-    if isinstance(part, dict):
-        return {name: value for name, value in part.items() if name != "_sklearn_version"}
-    return list(part) if isinstance(part, Iterator) else part
+        try:
+            reducer = copyreg.dispatch_table.get(kind)
+            state = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception:  # what cannot be pickled may raise anything
+            state = ""
+        if isinstance(state, str):  # it has no state to read, or is saved by a name alone
+            self.unseen[kind] = getattr(value, "__name__", kind.__name__)
+            return self._each(kind, state, getattr(value, "__wrapped__", None))
+        return self._each(kind, *([*p] if isinstance(p, Iterator) else p for p in state))
 
 
-def _closure(function: FunctionType) -> list[Any]:
-    """List the values in a function's closure, except the class that `super()` captures."""
-    values = []
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+def _full_name(code: Any) -> tuple[str, str]:
+    name = getattr(code, "__qualname__", None) or getattr(code, "__name__", "")
+    return str(getattr(code, "__module__", "")), str(name)
+
+
+def _imports_back(code: Any) -> bool:
+    module, name = _full_name(code)
+    found = reduce(
+        lambda home, part: getattr(home, part, None), name.split("."), sys.modules.get(module)
+    )
+    return found is code
+
+
+def _captured(function: Any) -> list[Any]:
+    """The values in a function's closure, and its default arguments."""
+    closure = []
+    for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # not yet assigned
-            values += [cell.cell_contents] * (name != "__class__")
-    return values
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
-def _reader(function: FunctionType, names: list[str]) -> str | None:
-    """Return the first of `names`, used by `function`, that may read files or the environment.
-
-    Return None if there is none. An `open` that only writes does not count.
-    """
-    with suppress(OSError):  # it has no source file
-        if "open" in names and "open" not in _OPENS_TO_WRITE.sub("", inspect.getsource(function)):
-            names = [name for name in names if name != "open"]
-    return next(filter(_READS.fullmatch, names), None)
+            closure.append(cell.cell_contents)
+    keywords = getattr(function, "__kwdefaults__", None)
+    return [closure, getattr(function, "__defaults__", None), *filter(None, [keywords])]

@@ -7,28 +7,36 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from figures._summary import summarize
+from figures._summary import as_grid, summarize
 from fwba_jax._inputs.checks import ROW_BYTES, check_fits
+from fwba_jax._inputs.names import labels_of
 from fwba_jax._jax.threads import as_finished, worker_count
-from sims._runner import cluster, display, format_1, sizing
-from sims._runner.cell_digests import identify_cells
-from sims._runner.checks import check_shown, checked_jobs, checked_points, checked_rows
-from sims._runner.compilation import first_time
-from sims._runner.experiment import Experiment, Job, Options, Point, check_flags
+from sims._runner import cluster, display
+from sims._runner.experiment import Experiment, Job, OneOf, Options, Point, check_flags, key_of
 from sims._runner.folder import OUTPUTS, Folder, open_folder
-from sims._runner.ledger import Chunk, Ledger, Wanted
-from sims._runner.outputs import write_outputs
-from sims._runner.record import default_folder, describe, leeway_of
-from sims._runner.summary import as_table, name_failures, with_changes, with_references
+from sims._runner.identity import recipes_of
+from sims._runner.ledger import (
+    MOST_RUNS,
+    PILOT_RUNS,
+    PILOT_START,
+    Chunk,
+    Ledger,
+    Wanted,
+    runs_needed,
+    stages,
+)
+from sims._runner.validation import check_shown, checked_jobs, checked_points, checked_rows
 
 log = logging.getLogger(__name__)
 
 _LIBRARY_BYTES = 6e8
+_PLAIN = {int, float, str, bool}
 _FOR_DRAWING = ("figures._redraw", "matplotlib.backends.backend_pdf")
 
 
@@ -47,10 +55,10 @@ def run(experiment: Experiment, options: Options) -> Results | None:
     experiment = experiment.resolved()
     check_shown(experiment.shown)
     name, asked = experiment.name, experiment._split(checked_points(experiment))
-    all_points, references = with_references(asked, experiment.baseline)
+    all_points, references = _with_references(asked, experiment.baseline)
     points = dict(enumerate(all_points))
-    jobs, grid = checked_jobs(experiment, points), as_table(all_points)
-    seeds = options.seeds or (sizing.MOST_RUNS if options.target_se else experiment.default_seeds)
+    jobs, grid = checked_jobs(experiment, points), _as_table(all_points)
+    seeds = options.seeds or (MOST_RUNS if options.target_se else experiment.default_seeds)
     cells = sorted(cell for job in jobs for cell in job.cells)
     check_fits(max(job.memory for job in jobs), f"One job of {name}", experiment._memory_remedy)
     if not options.target_se:
@@ -59,25 +67,21 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         _print_plan(grid[: len(asked)], jobs, seeds, options)
         return None
 
-    record, leeway = describe(experiment, options), leeway_of(experiment, grid)
-    digests, recipes, unchanged = identify_cells(experiment, points, jobs, record)
+    recipes = recipes_of(points, jobs, resume=options.resume)
     if options.slow_theory:  # set after hashing, so that it invalidates no saved run
         vars(experiment)["_slow_theory"] = True
-    path = options.out or default_folder(record, leeway)
     workers = cluster.connect(options.scheduler) if options.scheduler else nullcontext(_in_process)
-    opened = open_folder(path, record, digests, leeway, overwrite=options.overwrite)
-    with workers as unchecked, opened as folder:
+    with workers as unchecked, open_folder(experiment, options, grid, recipes) as folder:
         compute = partial(_with_checks, unchecked, list(grid))
         filler = _Filler(experiment, options, folder, Ledger(folder.chunks()), compute)
-        if folder.format_1 or folder.record["format"] == 1:
-            format_1.adopt(folder, filler.ledger, jobs, unchanged, compute, options.seed)
         if saved := len(filler.ledger):
-            log.info(f"{path} already holds {saved:,} runs; only what is missing is computed.")
+            log.info(
+                f"{folder.path} already holds {saved:,} runs; only what is missing is computed."
+            )
         # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
         background = ThreadPoolExecutor(1)
         precomputed = background.submit(int if options.scheduler else experiment._precompute)
-        # Drawing takes a second of imports. Runs that were made before have a figure in the cache.
-        for module in _FOR_DRAWING if first_time((digests, seeds)) else ["matplotlib"]:
+        for module in _FOR_DRAWING:  # which take a second to import
             background.submit(import_module, module)
         background.shutdown(wait=False)
         if options.target_se:
@@ -86,21 +90,18 @@ def run(experiment: Experiment, options: Options) -> Results | None:
             wanted = dict.fromkeys(cells, range(seeds))
             filler.fill(jobs, range(seeds), wanted)
         precomputed.result()
-        runs = with_changes(filler.ledger.table(wanted), references)
+        runs = _with_changes(filler.ledger.table(wanted), references)
         runs, grid = runs[runs["cell"] < len(asked)], grid[: len(asked)]
         summary = experiment.annotate(summarize(grid, runs), runs)
-        cell_digests: dict[str, dict[int, Any]] = {"made_by": digests, "recipes": recipes}
-        entries = {name: [*map(by_cell.get, grid.index)] for name, by_cell in cell_digests.items()}
-        documents = experiment.documents(summary, runs)
-        write_outputs(folder, grid, summary, runs, documents, {"seeds": seeds, **entries})
-    remarks = name_failures(grid, runs) + experiment.remarks(summary)
+        folder.finish(grid, summary, runs, experiment.documents(summary, runs), seeds)
+    remarks = display.name_failures(grid, runs) + experiment.remarks(summary)
     files = [*OUTPUTS, *folder.record["files"]]
-    return Results(path, experiment.table(summary, runs), remarks, files)
+    return Results(folder.path, experiment.table(summary, runs), remarks, files)
 
 
 def _in_process(chunks: list[Chunk], seed: int) -> Generator[tuple[Chunk, pd.DataFrame]]:
     workers = worker_count(max((chunk.job.memory for chunk in chunks), default=0))
-    return as_finished(lambda c: cluster.run_chunk(c.job.work, seed, c.runs), chunks, workers)
+    return as_finished(lambda c: c.job.work(seed, c.runs), chunks, workers)
 
 
 def _with_checks(
@@ -141,17 +142,17 @@ class _Filler:
         Pilot runs estimate how many runs --target-se needs, up to `most`. Return each setting's
         range of runs.
         """
-        size = min(sizing.PILOT_RUNS, max(self.experiment.default_seeds, 5))
-        pilot = range(sizing.PILOT_START, sizing.PILOT_START + size)
+        size = min(PILOT_RUNS, max(self.experiment.default_seeds, 5))
+        pilot = range(PILOT_START, PILOT_START + size)
         piloted = {cell: pilot for job in jobs for cell in job.cells}
         self.fill(jobs, pilot, piloted)
-        grid, target = as_table([*points.values()]), self.options.target_se or 0
-        needed = sizing.runs_needed(self.ledger.table(piloted), grid, target)
+        grid, target = _as_table([*points.values()]), self.options.target_se or 0
+        needed = runs_needed(self.ledger.table(piloted), grid, target)
         if short := (needed > most).sum():
             log.warning("warning: %d cells need more than %d runs; see --seeds.", short, most)
         wanted = {cell: range(min(needed[cell], most)) for cell in sorted(piloted)}
         _check_rows(sum(map(len, wanted.values())))
-        for stage in sizing.stages(max(map(len, wanted.values()))):
+        for stage in stages(max(map(len, wanted.values()))):
             active = {cell: points[cell] for cell in wanted if wanted[cell].stop > stage.start}
             self.fill(checked_jobs(self.experiment, active), stage, wanted)
         return wanted
@@ -165,9 +166,64 @@ def _check_rows(rows: int) -> None:
 def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Options) -> None:
     display.print_table(grid.dropna(axis=1, how="all"))
     cells, each = sum(len(job.cells) for job in jobs), max(job.memory for job in jobs)
-    runs = cells * (sizing.PILOT_RUNS if options.target_se else seeds)
+    runs = cells * (PILOT_RUNS if options.target_se else seeds)
     memory = _LIBRARY_BYTES + worker_count(each) * each + runs * ROW_BYTES
     count = f"{runs:,} runs"
     count = f"a pilot of at most {count}, which sizes the rest" if options.target_se else count
     size = "1 cell" if len(grid) == 1 else f"{len(grid):,} cells"
     print(f"{size}, {count}, about {memory / 1e9:.1f} GB of memory.")
+
+
+def _with_references(
+    points: list[Point], baseline: tuple[str, Any] | None
+) -> tuple[list[Point], dict[int, int]]:
+    """Pair each parameter setting with its baseline: the same, with one parameter replaced.
+
+    `baseline` is that parameter's name and value. Return `points` with any missing baselines
+    appended, and a map from each setting's index to its baseline's.
+    """
+    if baseline is None:
+        return points, {}
+    axis, value = baseline
+    if all(OneOf("baseline axis", point).pick(axis) == value for point in points):
+        return points, {}
+    places = {key_of(tuple(point.items())): cell for cell, point in enumerate(points)}
+    extended, references = list(points), {}
+    for cell, point in enumerate(points):
+        reference = point | {axis: value}
+        references[cell] = places.setdefault(key_of(tuple(reference.items())), len(extended))
+        if references[cell] == len(extended):
+            extended.append(reference)
+    return extended, references
+
+
+def _as_table(points: list[Point]) -> pd.DataFrame:
+    """Tabulate parameter settings, one per row. A function, model or the like appears by name."""
+    columns = {}
+    for axis in dict.fromkeys(chain.from_iterable(points)):
+        values = [point.get(axis) for point in points]
+        kinds = {type(value) for value in values if value is not None}
+        mixed = len(kinds) > 1 and bool(kinds & {str, bool})  # Parquet has no such column
+        if mixed or not (kinds <= _PLAIN or all(map(_is_data, values))):
+            distinct = {key_of(value): value for value in values if value is not None}
+            names = dict(zip(distinct, labels_of([*distinct.values()]), strict=True))
+            values = [names.get(key_of(value)) for value in values]
+        columns[axis] = values
+    return as_grid(columns, len(points))
+
+
+def _is_data(value: Any) -> bool:
+    return all(map(_is_data, value)) if isinstance(value, tuple) else pd.api.types.is_scalar(value)
+
+
+def _with_changes(runs: pd.DataFrame, references: dict[int, int]) -> pd.DataFrame:
+    """Add `_change` columns: each run's bias and accuracy minus its baseline's at the same seed.
+
+    `references` maps the number of each parameter setting to that of its baseline setting.
+    """
+    if not references:
+        return runs
+    measures = runs[["bias", "accuracy"]].assign(abs_bias=runs["bias"].abs())
+    by_run = measures.set_index([runs["cell"], runs["run"]])
+    partners = pd.MultiIndex.from_arrays([runs["cell"].map(references), runs["run"]])
+    return runs.join((measures - by_run.reindex(partners).to_numpy()).add_suffix("_change"))

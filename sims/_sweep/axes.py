@@ -1,4 +1,4 @@
-"""Build the data distribution and the learning rule for one parameter setting of a sweep."""
+"""The axes that a sweep knows, and the distribution and method that a point on them stands for."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ import numpy as np
 
 import fwba_jax
 import theory
-from sims._runner.experiment import Count, Finite, OneOf, Point
+from sims._runner.experiment import Count, Finite, Mistake, OneOf, Point
 
 RULE_OPTIONS = (
     *("learning_rate", "epochs", "batch_size", "penalty", "alpha"),
@@ -21,6 +21,14 @@ PARTS = ("group", "label")  # the axes that choose which group's and class's bia
 _DATA_DEFAULTS = dict(theory.synthetic.__kwdefaults__ or {})
 DATA_AXES = tuple(_DATA_DEFAULTS)
 SYNTHETIC_AXES = tuple(axis for axis in DATA_AXES if axis not in ("prior", "origin"))
+AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "save_at", *PARTS)
+
+_OF_NORMALS = (
+    *("weak_variance", "weak_variance1", "strong_variance", "origin"),
+    *("correlation", "factors", "covariance"),
+)
+_FEATURES = {"normal": None, "rectified": None, "poisson": "Poisson", "bernoulli": "Bernoulli"}
+_COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
 def has_distribution(point: Point) -> bool:
@@ -36,33 +44,15 @@ def distribution_at(point: Point) -> Any:
 
 def rule_at(point: Point) -> Any:
     """Build a parameter setting's learning rule, with its options (such as `epochs`) applied."""
-    rules, rule = fwba_jax.rules, point.get("rule", "sgd")
-    if isinstance(rule, str):
-        rule = _imported(rule) if ":" in rule else OneOf("rule", rules.RULES).pick(rule)
+    rule = _imported(point.get("rule", "sgd"))
     options = {name: point[name] for name in RULE_OPTIONS if point.get(name) is not None}
-    options = options and {name: options[name] for name in _options_of(rule) if name in options}
-    if not options:
-        return rule
-    if isinstance(rule, rules.Descent):
-        return replace(rule, **options)
-    lam = options.get("alpha", rule.lam)
-    if isinstance(rule, rules.SVM):
-        return rules.SVM(lam=lam)
-    lam_b = options.get("intercept_penalty", lam * rule.lam_b / rule.lam)
-    return rules.Ridge(lam=lam, lam_b=lam_b)
-
-
-def _options_of(rule: Any) -> tuple[str, ...]:
-    if isinstance(rule, fwba_jax.rules.Descent):
-        return RULE_OPTIONS[:-1]
-    if isinstance(rule, fwba_jax.rules.Ridge):
-        return "alpha", "intercept_penalty"
-    return ("alpha",) if isinstance(rule, fwba_jax.rules.SVM) else ()
+    if options or isinstance(rule, str):
+        return fwba_jax.rules.as_rule(rule).with_options(**options)
+    return rule
 
 
 def mitigation_at(point: Point) -> Any:
-    given = point.get("mitigation", "none")
-    return _imported(given) if isinstance(given, str) and ":" in given else given
+    return _imported(point.get("mitigation", "none"))
 
 
 def method_at(point: Point) -> tuple[Any, Any]:
@@ -73,14 +63,8 @@ def method_at(point: Point) -> tuple[Any, Any]:
 
 def unused_options(point: Point) -> set[str]:
     """Name the training options (such as `epochs`) that a setting's learning rule ignores."""
-    return _unused_options(point["rule"], point.get("penalty"))
-
-
-@cache
-def _unused_options(name: str, penalty: str | None) -> set[str]:
-    rule = rule_at({"rule": name, "penalty": penalty})
-    unpenalized = isinstance(rule, fwba_jax.rules.Descent) and rule.penalty == "none"
-    return {*RULE_OPTIONS} - {*_options_of(rule)} | ({"alpha"} if unpenalized else set())
+    rule = rule_at({"rule": point["rule"], "penalty": point.get("penalty")})
+    return {*RULE_OPTIONS} - fwba_jax.rules.as_rule(rule).options
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -88,19 +72,23 @@ def _synthetic(*values: Any) -> theory.Gaussians:
     return theory.synthetic(**dict(zip(_DATA_DEFAULTS, values, strict=True)))
 
 
+def _imported(given: Any) -> Any:
+    return _import(given) if isinstance(given, str) and ":" in given else given
+
+
 @cache
-def _imported(address: str) -> Any:
+def _import(address: str) -> Any:
     """Import the object at "module:name". A classifier class is instantiated with its defaults."""
     module, _, name = address.partition(":")
     module = module.removesuffix(".py")
     if not all(map(str.isidentifier, module.split("."))):
-        raise ValueError(f"{address!r} must be MODULE:NAME, such as mine:forest for mine.py.")
+        raise Mistake(f"{address!r} must be MODULE:NAME, such as mine:forest for mine.py.")
     try:
         values = vars(import_module(module))
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):  # something that it imports
             raise
-        raise ValueError(
+        raise Mistake(
             f"There is no module {module!r} for {address!r}. Put {module}.py in this folder."
         ) from None
     value = OneOf(f"name in {module}", {k: v for k, v in values.items() if k[0] != "_"}).pick(name)
@@ -109,20 +97,9 @@ def _imported(address: str) -> Any:
     try:
         return value()
     except TypeError as error:
-        raise ValueError(
+        raise Mistake(
             f"{address} needs arguments; make it in a file of your own: {error}"
         ) from error
-
-
-# Build a data distribution from the flags of `sims.asymmetry_sweep`.
-
-
-_OF_NORMALS = (
-    *("weak_variance", "weak_variance1", "strong_variance", "origin"),
-    *("correlation", "factors", "covariance"),
-)
-_FEATURES = {"normal": None, "rectified": None, "poisson": "Poisson", "bernoulli": "Bernoulli"}
-_COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
 def counts_at(point: Point) -> Callable[..., Any] | None:
@@ -181,7 +158,7 @@ def read_covariance(path: str) -> np.ndarray:
 
     arrays = read_arrays(Path(path).expanduser())
     if len(arrays) != 1:
-        raise ValueError(f"{path} must hold only the covariance. It holds {contents(arrays)}.")
+        raise Mistake(f"{path} must hold only the covariance. It holds {contents(arrays)}.")
     (matrix,) = arrays.values()
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
@@ -196,12 +173,12 @@ def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[th
     groups = []
     for table in tables:
         if counts and table.keys() & {"variance", "variance1"}:
-            raise ValueError("A count's mean sets its variance; drop that from [[groups]].")
+            raise Mistake("A count's mean sets its variance; drop that from [[groups]].")
         table = {**table, "variance": 1.0} if counts else table  # which counts never read
         for key in table:
             OneOf("group setting", ("count", *required, "variance1", "name")).pick(key)
         if missing := ", ".join(repr(key) for key in ("count", *required) if key not in table):
-            raise ValueError(f"Each [[groups]] table needs {missing}; got {dict(table)}.")
+            raise Mistake(f"Each [[groups]] table needs {missing}; got {dict(table)}.")
         if isinstance(table["count"], float) and table["count"].is_integer():
             table = {**table, "count": int(table["count"])}
         numbers = [key for key in (*required, "variance1") if key in table]
@@ -220,7 +197,7 @@ def groups_from(tables: Sequence[Mapping[str, Any]], *, counts: bool) -> list[th
 def _ends(key: str, value: Any) -> tuple[float, float]:
     ends = value if isinstance(value, list) else [value, value]
     if len(ends) != 2:
-        raise ValueError(f"{key} must be a number or a range [first, last]; got {value}.")
+        raise Mistake(f"{key} must be a number or a range [first, last]; got {value}.")
     for end in ends:
         Finite()(key, end)
     return ends[0], ends[1]

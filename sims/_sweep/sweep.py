@@ -1,7 +1,9 @@
 """Experiments that simulate training over a parameter grid, beside theory's predictions."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -9,14 +11,23 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-import theory
-from sims._runner.experiment import Described, Experiment, Job, OneOf, Point
-from sims._runner.owners import owner
-from sims._sweep.axes import PARTS, distribution_at, has_distribution, mitigation_at, rule_at
-from sims._sweep.idle_axes import check_axes
+from sims._runner.experiment import Described, Experiment, Job, Mistake, Point, key_of
+from sims._runner.identity import identify, is_ours
+from sims._sweep.axes import (
+    AXES,
+    DATA_AXES,
+    PARTS,
+    RULE_OPTIONS,
+    distribution_at,
+    has_distribution,
+    mitigation_at,
+    rule_at,
+)
+
+log = logging.getLogger(__name__)
 
 PREDICTED = dict.fromkeys(("recall", "bayes_bias", "predicted_bias", "predicted_accuracy"), ".2%")
-_SKIPPED = "Their predictions are slow: pass --slow-theory for them, which repeats no run."
+_SKIPPED = "Their predictions are slow: pass --slow-theory for them."
 _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
     "bias of more than two classes is their total variation."
@@ -38,7 +49,7 @@ class Sweep(Experiment):
     shown: ClassVar[Mapping[str, str]] = PREDICTED
     by: ClassVar[str | None] = None
     needs_weights: ClassVar[bool] = False
-    _step_axis = "save_at"  # users' sweeps may well call their step size "step"
+    _step_axis = "save_at"  # the axis that says after how many steps a model is measured
 
     def distribution(self, point: Point) -> Any:
         """Return a parameter setting's data distribution. Override it for your own parameters."""
@@ -57,13 +68,6 @@ class Sweep(Experiment):
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
         cells = {index: self._cell(point) for index, point in points.items()}
-        synthetic = type(self).distribution is Sweep.distribution and not any(
-            map(has_distribution, points.values())
-        )
-        # Later stages of --target-se plan only some of the points, which say nothing of an axis.
-        users = owner(type(self).__module__) != "us"
-        if users and len(points) >= len(self._split(list(self.points()))):
-            check_axes(type(self), points, cells, synthetic)
         return [self._job(family) for family in fwba_jax.plan(cells, weights=self.needs_weights)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -92,44 +96,78 @@ class Sweep(Experiment):
 
     @cached_property
     def _theory(self) -> pd.DataFrame:
-        from sims._runner.compilation import remembered  # which imports JAX
+        from sims._runner.compilation import cached_predictions  # which imports JAX
 
-        cells = [self._cell(point) for point in self._split(self._simulated_points())]
-        slow = self._slow_theory
-        return remembered(partial(fwba_jax.predict, cells, slow=slow), (cells, slow), "predictions")
+        points = self._by_class(self._simulated_points())
+        return cached_predictions([*map(self._cell, points)], slow=self._slow_theory)
 
     def _precompute(self) -> object:
         return self._theory
 
     def _cell(self, point: Point) -> "fwba_jax.Cell":
         if "n" not in point:
-            raise ValueError(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
+            raise Mistake(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
         method = self.rule_at(point), mitigation_at(point)
         step = point.get(self._step_axis)
-        cell = fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step)
-        part = {axis: point[axis] for axis in PARTS if point.get(axis) is not None}
-        # With two classes and no groups, a user's sweep may mean something else by these axes.
-        is_mixture = isinstance(cell.distribution, theory.Mixture)
-        return replace(cell, **part) if part and (is_mixture or self._split_by(cell)) else cell
+        part = {axis: point.get(axis) for axis in PARTS}
+        return fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step, **part)
 
     def _split(self, points: list[Point]) -> list[Point]:
-        split, simulated = [], len(self._simulated_points())
-        for point in points[:simulated]:
-            plain = self.by is None and isinstance(self.distribution(point), theory.Gaussians)
-            if plain or point.keys() & PARTS or not (by := self._split_by(self._cell(point))):
+        if not is_ours(type(self)):
+            for axis in dict.fromkeys(axis for point in points for axis in point if axis != "n"):
+                self._check_axis(axis, points)
+        simulated = len(self._simulated_points())
+        return self._by_class(points[:simulated]) + points[simulated:]
+
+    def _by_class(self, points: list[Point]) -> list[Point]:
+        """Split each point into one for each class, or group and class, if its data has them."""
+        split = []
+        for point in points:
+            cell = self._cell(point)
+            needed = "group" if len(cell.group_names) > 1 else "class" * (len(cell.labels) > 2)
+            if point.keys() & PARTS or not (by := self.by or needed):
                 split.append(point)
                 continue
             axes = PARTS if by == "group" else ["label"]
-            for part in self._cell(point).split(by):
-                split.append(point | {axis: getattr(part, axis) for axis in axes})
-        return split + points[simulated:]
+            split += [point | {axis: getattr(p, axis) for axis in axes} for p in cell.split(by)]
+        return split
 
-    def _split_by(self, cell: "fwba_jax.Cell") -> str | None:
-        if self.by is not None and "by" not in vars(self):  # else it is a flag of the user's own
-            return OneOf("way to split a sweep's points, by =", ["class", "group"]).pick(self.by)
-        if len(cell._source.group_names) > 1:
-            return "group"
-        return "class" if len(cell._source.labels) > 2 else None
+    def _check_axis(self, axis: str, points: list[Point]) -> None:
+        """Refuse an axis that changes nothing, since it would look like a null result."""
+        using = [point for point in points if point.get(axis) is not None]
+        with_estimator = [point for point in using if hasattr(point.get("rule"), "get_params")]
+        if axis in RULE_OPTIONS and not all(self._reads(axis, point) for point in with_estimator):
+            raise Mistake(
+                f"The axis {axis!r} is not applied to a scikit-learn classifier. Set it on the "
+                "classifier itself, and give the other rules points of their own."
+            )
+        whole = {key_of(tuple(point.items())) for point in using}
+        varies = len({key_of(tuple(_without(axis, point).items())) for point in using}) < len(whole)
+        unknown = axis not in AXES or (axis in DATA_AXES and any(map(has_distribution, using)))
+        # A user's `annotate` sees every axis, and may be what reads this one.
+        if not (varies or unknown) or not is_ours(self.annotate):
+            return
+        if any(self._reads(axis, point) for point in using):
+            return
+        nearest = get_close_matches(axis.lower(), AXES, n=1, cutoff=0.8)
+        # A name that appears together with the axis that it resembles is a label, not a typo.
+        misspelled = axis not in AXES and nearest and any(nearest[0] not in p for p in using)
+        if misspelled or varies:
+            hint = f"Did you mean {nearest[0]!r}? " if misspelled else ""
+            raise Mistake(
+                f"The axis {axis!r} changes nothing in {type(self).__name__}. {hint}Read it in "
+                f"distribution or rule_at, or drop it. A Sweep itself knows {', '.join(AXES)}."
+            )
+        log.warning("warning: nothing reads the axis %r; it is only a label.", axis)
+
+    def _reads(self, axis: str, point: Point) -> bool:
+        """Whether a point's cell would be another without this axis."""
+        cell = self._cell(point)
+        try:
+            other = self._cell(_without(axis, point))
+        except Exception:  # the user's code needs the axis, and may fail in any way without it
+            return True
+        return other != cell and identify(other) != identify(cell)
 
     def _job(self, family: Any) -> Job:
         # Another grid may simulate a cell in fewer dimensions, or not, which changes its digest.
@@ -140,7 +178,7 @@ class Sweep(Experiment):
     def _made_by(self, family: Any, cell: int) -> tuple[Any, ...]:
         if not self.needs_weights:
             return family.made_by(cell)
-        ours = owner(type(self).__module__) == "us"  # ours measure without using their flags
+        ours = is_ours(type(self))  # ours measure without using their flags
         return *family.made_by(cell), type(self).measure if ours else self.measure
 
     def _work(self, family: Any, seed: int, runs: range) -> pd.DataFrame:
@@ -148,7 +186,7 @@ class Sweep(Experiment):
         if not self.needs_weights:
             return rows
         if rows["coef"].isna().any():
-            raise ValueError(
+            raise Mistake(
                 "needs_weights takes linear classifiers; a rule or mitigation gave another."
             )
         measured = [
@@ -156,3 +194,7 @@ class Sweep(Experiment):
             for cell, coef in rows.groupby("cell")["coef"]
         ]
         return rows.drop(columns=["coef", "intercept"]).join(pd.concat(measured).astype(float))
+
+
+def _without(axis: str, point: Point) -> Point:
+    return {name: value for name, value in point.items() if name != axis}

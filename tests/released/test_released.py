@@ -19,35 +19,22 @@ from sims.asymmetry_sweep import AsymmetrySweep
 from sims.deep_experts import DeepExperts
 from sims.implicit_l2 import ImplicitL2
 from sims.real_data import RealData
-from tests.helpers import run, run_script, saved_chunks
+from tests.helpers import refusal, run
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
 
 HERE = Path(__file__).parent
 SWEEP = "--n 30 --weak 16 100000 --rule sgd-one-pass lbfgs"
 COMMANDS = [
-    (AsymmetrySweep, SWEEP, 4),
-    (RealData, "--datasets breast-cancer synthetic --mitigation none centered debiased", 2),
-    (ImplicitL2, "--n 40 --weak 16 --epochs 1 4 --l1-strength 0.2", 2),
+    (AsymmetrySweep, SWEEP),
+    (RealData, "--datasets breast-cancer synthetic --mitigation none centered debiased"),
+    (ImplicitL2, "--n 40 --weak 16 --epochs 1 4 --l1-strength 0.2"),
 ]
-OWN_SWEEP = """
-    from dataclasses import dataclass
 
-    from fwba_jax.rules import Descent
-    from sims import Sweep, grid, main
 
-    @dataclass(frozen=True)
-    class OwnSweep(Sweep):
-        name = "own_sweep"
-
-        def points(self):
-            return grid(n=30, weak=16, origin=(0, 1))
-
-        def rule_at(self, point):
-            return Descent(learning_rate=0.001)
-
-    main(OwnSweep)
-"""
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != ".lock")
+    return {file: file.read_bytes() for file in files}
 
 
 def restored(name, tmp_path):
@@ -78,50 +65,31 @@ def test_saved_network_weights_are_reused(tmp_path, monkeypatch):
     assert run(DeepExperts, flags, tmp_path / "out").accuracy[0] == saved.accuracy[0]
 
 
-@pytest.mark.parametrize(("kind", "flags", "seeds"), COMMANDS)
-def test_a_folder_is_found_redrawn_and_extended(tmp_path, monkeypatch, caplog, kind, flags, seeds):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize(
+    "name", [*(kind.name for kind, _ in COMMANDS), "own_sweep", "deep_experts"]
+)
+def test_a_folder_loads_and_is_redrawn(tmp_path, name):
+    folder = restored(name, tmp_path)
+    summary, runs = sims.load(folder)
+    pd.testing.assert_series_equal(summary.bias, pd.read_csv(folder / "summary.csv").bias)
+    saved = pd.read_parquet(folder / "runs.parquet")
+    pd.testing.assert_frame_equal(runs[list(saved)], saved)
+    assert figures.redraw(folder).axes
+
+
+@pytest.mark.parametrize(("kind", "flags"), COMMANDS)
+def test_a_run_into_a_folder_is_refused_and_leaves_it_whole(tmp_path, capsys, kind, flags):
     folder = restored(kind.name, tmp_path)
-    figures.redraw(folder)
-    summary, runs = pd.read_csv(folder / "summary.csv"), pd.read_parquet(folder / "runs.parquet")
-    sims.main(kind, f"{flags} --seeds {seeds + 1}".split())
-    assert list(folder.parent.iterdir()) == [folder]
-    # debiased has a new version, so its old runs are set aside, whole, and not mixed with new ones.
-    same = "mitigation != 'debiased'" if "mitigation" in runs else "run >= 0"
-    assert f"already holds {len(runs.query(same))} runs" in caplog.text
-    assert sum(len(pd.read_parquet(old)) for old in folder.glob("chunks/format-1/*")) >= len(runs)
-    extended = pd.read_parquet(folder / "runs.parquet")
-    assert len(extended) == len(summary) * (seeds + 1)
-    assert (
-        extended.query(f"run < {seeds} and {same}").bias.tolist() == runs.query(same).bias.tolist()
-    )
-    assert set(runs) <= set(extended)
-    assert set(summary) <= set(pd.read_csv(folder / "summary.csv"))
+    before = contents(folder)
+    assert "format 1" in refusal(capsys, run, kind, flags, folder)
+    assert contents(folder) == before
 
 
-def test_an_unfinished_folder_is_checked_and_resumed(tmp_path, caplog):
+def test_a_command_without_out_takes_a_new_folder_and_keeps_to_it(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
     folder = restored("asymmetry_sweep", tmp_path)
-    (folder / "runs.parquet").unlink()
-    run(AsymmetrySweep, f"{SWEEP} --seeds 4", folder)
-    assert "already holds 16 runs" in caplog.text
-
-
-def test_a_chunk_from_another_old_folder_is_not_adopted(tmp_path):
-    folder = restored("asymmetry_sweep", tmp_path)
-    expected = pd.read_csv(folder / "summary.csv").bias
-    for chunk in saved_chunks(folder):
-        chunk.unlink()
-    shutil.copy(saved_chunks(restored("own_sweep", tmp_path))[0], folder / "chunks")
-    assert run(AsymmetrySweep, f"{SWEEP} --seeds 4", folder).bias.tolist() == pytest.approx(
-        expected.tolist(), abs=1e-4
-    )
-    assert len(list(folder.glob("chunks/format-1/*"))) == 1
-
-
-@pytest.mark.parametrize("edit", [("", ""), ("(0, 1)", "(1, 2)"), ("0.001", "0.01")])
-def test_a_users_old_folder_is_reused_only_if_their_script_still_gives_it(tmp_path, caplog, edit):
-    restored("own_sweep", tmp_path)
-    resumed = run_script(OWN_SWEEP.replace(*edit), tmp_path, "--seeds 6")
-    assert ("already holds 8 runs" in caplog.text) == (not edit[0])
-    fresh = run_script(OWN_SWEEP.replace(*edit), tmp_path, "--seeds 6 --out fresh")
-    assert resumed.bias.tolist() == pytest.approx(fresh.bias.tolist(), abs=1e-5)
+    before = contents(folder)
+    for _ in range(2):
+        sims.main(AsymmetrySweep, f"{SWEEP} --seeds 4".split())
+    assert (len(list(folder.parent.iterdir())), contents(folder)) == (2, before)
+    assert caplog.text.count("already holds 16 runs") == 1

@@ -101,7 +101,7 @@ def test_a_users_script_runs_on_a_cluster_and_resumes_without_it(
     done = typed(f"python script.py --seeds 2 --scheduler {two_workers[0]} --out a", tmp_path)
     assert done.returncode == 0, done.stderr
     monkeypatch.syspath_prepend(tmp_path)
-    resumed = run_script(SCRIPT, tmp_path, "--seeds 3 --out a")
+    resumed = run_script(SCRIPT, tmp_path, "--seeds 3 --out a --resume")
     assert "already holds 24 runs" in caplog.text
     pd.testing.assert_frame_equal(resumed, run_script(SCRIPT, tmp_path, "--seeds 3 --out b"))
 

@@ -1,157 +1,113 @@
-import threading
-from importlib import import_module
+"""Which values are known by their digest, and which hold code that only a user can vouch for."""
+
+import pkgutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import theory
-from fwba_jax import Cell, distributions, plan
+import sims
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import RULES, Descent
-from sims._runner import identity as hashing
-from sims._runner.identity import identify
-from sims._runner.owners import OURS
-from sims.mechanisms import Mechanisms
-from sims.overestimation import Overestimation
-from sims.protected_attribute import ProtectedAttribute
+from sims._runner.identity import EXPERIMENTS, identify
 from tests.helpers import typed
-from tests.released.surface import MODULES
 
 PRELUDE = """
-import enum, functools, jax, numpy as np, optax, pandas as pd, types
+import functools, jax, jax.scipy.stats, numpy as np, optax, pandas as pd, threading
 from dataclasses import dataclass
-from typing import NamedTuple
 from scipy import sparse, stats
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
+from fwba_jax import losses
+from fwba_jax.estimators import DebiasedClassifier
+from fwba_jax.rules import Descent
 """
-# Each defines `value`, which depends on the constant K.
-SOURCES = [
+# Each defines `value`, which depends on the constant K: 0 or 1.
+SEEN = [
+    "value = Descent(alpha=K)",
+    "value = Descent(loss=[losses.hinge, losses.logistic][K])",
+    "value = Descent(optimizer=[optax.adam, optax.rmsprop][K])",
+    "value = Descent(optimizer=functools.partial(optax.sgd, momentum=K / 2))",
+    "value = Descent(loss=[jax.scipy.stats.norm.sf, jax.scipy.stats.cauchy.sf][K])",
+    "value = [jax.nn.softplus, jax.numpy.exp][K]",
+    "value = {'a': [np.arange(9) * K]}",
+    "value = pd.DataFrame({'a': ['x', str(K)]})",
+    "value = sparse.eye_array(3) * K",
+    "value = {'a', 'b', 'c', str(K)}",
+    "value = make_pipeline(SVC(C=1 + K))",
+    "value = make_pipeline(FunctionTransformer([np.log1p, np.sqrt][K]), SVC())",
+    "value = RandomForestClassifier(max_features=[1, 1.0][K])",
+    "value = RandomForestClassifier(random_state=np.random.RandomState(K))",
+    "value = SVC(C=1 + K).fit(np.eye(4), [0, 1, 0, 1])",
+    "value = DebiasedClassifier(SVC(), cv=2 + K)",
+]
+# With --resume a user vouches for the code, but not for the settings that it holds.
+UNSEEN = [
     "value = lambda t, first=K: first / t",
+    "value = lambda t, *, first=K: first / t",
     "value = (lambda first: lambda t: first / t)(K)",
-    "value = functools.partial(np.multiply, K)",
+    "value = functools.partial(lambda first: first, [1, 1.0][K])",
     "value = optax.linear_schedule(K, 0, 10)",
-    "value = jax.jit(lambda t: K * t)",
-    "inner = functools.cache(lambda: K)\nvalue = lambda: [inner() for _ in range(2)]",
-    "def value(t):\n    return K if t else value(1)",
-    "table = {'a': [np.arange(9) * K]}\nvalue = lambda: table",
-    "table = pd.DataFrame({'a': ['x', str(K)]})\nvalue = lambda: table",
-    "table = sparse.eye_array(3) * K\nvalue = lambda: table",
-    "law = stats.t(K)\nvalue = lambda rng: law.rvs(random_state=rng)",
-    "class Own:\n    first = K\n    def step(self): return self.first\nvalue = Own().step",
-    "class Own:\n    @property\n    def first(self): return K\nvalue = Own()",
+    "value = jax.jit(lambda t, first=K: first * t)",
+    "value = functools.cache(lambda first=K: first)",
+    "value = functools.wraps(losses.hinge)(lambda m, first=K: first * m)",
+    "value = functools.wraps(optax.adam)(lambda rate, first=K: optax.sgd(first))",
+    "class Own:\n    def step(self): pass\nown = Own()\nown.first = K\nvalue = own.step",
     "@dataclass(slots=True)\nclass Own:\n    first: float\nvalue = Own(K)",
-    "own = types.ModuleType('own')\nown.first = K\nvalue = lambda: own.first",
-    "own = types.ModuleType('own')\nown.first = K\nvalue = lambda: print(own)",
-    "own = types.ModuleType('own')\nown.first = K\nvalue = functools.partial(print, own)",
-    "class Own(enum.Enum):\n    A = 1\n    def first(self): return K\nvalue = Own.A",
-    "value = make_pipeline(SVC(C=K))",
-    "value = jax.custom_vjp(abs)\nvalue.defvjp(lambda x: (x, x), lambda x, g: (K * g,))",
-    "value = jax.custom_jvp(abs)\nvalue.defjvp(lambda x, t: (x, K * t))",
-    "value = jax.jit(lambda *a: a, static_argnums=K)",
-    "value = jax.grad(lambda t: K * t)",
-    "value = jax.tree_util.Partial(np.add, K)",
-    "value = np.vectorize(abs, excluded={K})",
-    "value = functools.update_wrapper(functools.partial(np.add, K), lambda: 0)",
-    "class Own:\n    __wrapped__, __name__, first = abs, 'own', K\nvalue = Own()",
-    "class Own:\n    __call__ = staticmethod(lambda: K)\nvalue = Own()",
-    "class Own:\n    def __getstate__(self): return {}\nvalue = Own()\nvalue.first = K",
-    "class Meta(type):\n    first = K\nclass value(metaclass=Meta): pass",
-    "class Own(NamedTuple):\n    first: int = K\nvalue = Own()",
-    "def value(): return value.first\nvalue.first = K",
-    "value = functools.cache(abs)\nvalue.first = K",
-    "table = pd.Series(pd.Categorical([3, 4], [K, 7 - K]))\nvalue = lambda: table",
-    "table = pd.DataFrame({'a': pd.Categorical([1], ordered=K == 3)})\nvalue = lambda: table",
-    "table = pd.DataFrame({'a': [1]})\ntable.attrs['first'] = K\nvalue = lambda: table",
-    "table = pd.Series([1], pd.Index([0], name=K))\nvalue = lambda: table",
-    "table = np.ma.masked_equal([3, 4], K)\nvalue = lambda: table",
-    "first = [np.float32, np.float64][K - 3](1)\nvalue = lambda: first",
-    "value = SVC(C=[1, 1.0][K - 3])",
-    "value = functools.partial(lambda first: first, [1, 1.0][K - 3])",
-    "names = {'a', 'b', 'c', str(K)}\nvalue = lambda name: name in names or name in {'d', 'e'}",
-    "rng = np.random.default_rng(K)\nvalue = lambda: rng",
+    "class Own(Descent): pass\nvalue = Own(alpha=K)",
+    "class Own(SVC): pass\nvalue = Own(C=1 + K)",
+    "value = make_pipeline(FunctionTransformer(lambda X: X), SVC(C=1 + K))",
+    "value = [threading.Lock(), K]",
+    "value = (lambda law: lambda rng: law.rvs(random_state=rng))(stats.t(3 + K))",
+    "value = (lambda draw, first: lambda: draw(first))(np.random.choice, K)",
 ]
 
 
-def identity(source, constant=None):
-    namespace = {"__name__": __name__}
+def identity(source, constant=0, module=__name__):
+    namespace = {"__name__": module}
     exec(PRELUDE + source.replace("K", str(constant)), namespace)
     return identify(namespace["value"])
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_a_constant_counts_wherever_it_is_kept(source):
-    first, again, other = (identity(source, constant) for constant in "334")
+@pytest.mark.parametrize("source", SEEN + UNSEEN)
+def test_settings_count_and_other_code_is_noticed(source):
+    first, again, other = (identity(source, constant) for constant in "001")
     assert first.digest == again.digest != other.digest
-    assert not first.doubt
-
-
-@pytest.mark.parametrize(
-    "body",
-    ["np.load('a')", "pd.read_csv('a')", "list(open('data'))", "os.environ['A']", "eval('a')"],
-)
-def test_what_is_read_from_outside_is_unknown(body):
-    assert identity(f"value = lambda: ({body},\n'w')").doubt
-
-
-def test_a_reader_is_known_under_another_name():
-    assert "`load`" in identity("from numpy import load as get\nvalue = lambda: get('a')").doubt
+    assert bool(first.unseen) == (source in UNSEEN)
 
 
 def test_another_process_finds_the_same_digests():
     """Else no run of a user's script would resume. Sets are ordered differently in each."""
-    program = f"from {__name__} import *; print(*(identity(s, 3).digest for s in SOURCES))"
+    program = f"from {__name__} import *; print(*(identity(s).digest for s in SEEN + UNSEEN))"
     done = typed(f"python -c '{program}'", Path(__file__).parents[2], PYTHONHASHSEED="1")
-    assert done.stdout.split() == [identity(source, 3).digest for source in SOURCES]
+    assert done.stdout.split() == [identity(source).digest for source in SEEN + UNSEEN]
 
 
-def test_writing_a_log_is_harmless_and_hidden_state_is_not():
-    def logs():
-        print(1, file=open("log", "a"))  # noqa: PTH123, SIM115
+def test_another_release_of_scikit_learn_is_another_estimator(monkeypatch):
+    before = identity("value = SVC()").digest
+    monkeypatch.setattr("sklearn.base.__version__", "0.1")
+    assert identity("value = SVC()").digest != before
 
-    def logs_and_reads():
-        print(*open("data"), file=open("log", "a"))  # noqa: PTH123, SIM115
 
-    assert not identify(logs).doubt
-    assert "open" in identify(logs_and_reads).doubt
-    assert "lock" in identify([threading.Lock()]).doubt
+def test_what_is_nested_too_deeply_to_hash_is_unseen():
+    assert identity("value = []\nfor _ in range(5000): value = [value]").unseen
+
+
+def test_a_users_script_among_our_experiments_is_theirs():
+    assert identity("def value(): pass", module="sims.mine").unseen
+    assert not identity("def value(): pass", module="sims.kitchen").unseen
+    modules = {module.name for module in pkgutil.iter_modules(sims.__path__)}
+    assert {name for name in modules if name[0] != "_"} == {*EXPERIMENTS, "paper"}
 
 
 def test_our_methods_are_told_apart_and_keep_their_digests():
     """If a digest changes, users' saved runs are lost. Change one only with a method's version."""
-    digests = [identify(value).digest for value in (*RULES.values(), *MITIGATIONS.values())]
-    assert len(set(digests)) == len(digests)
+    found = [identify(value) for value in (*RULES.values(), *MITIGATIONS.values())]
+    assert len({each.digest for each in found}) == len(found)
+    assert not any(each.unseen for each in found)
     assert identify(Descent(alpha=1)).digest == identify(Descent(alpha=1.0)).digest
-    assert " ".join(digest[:4] for digest in digests).startswith(
+    assert " ".join(each.digest[:4] for each in found).startswith(
         "d608 ad09 e7da 9d8e 38e5 a5a4 91b3 85fe 201d abc6 44e0 a8ab ab76 1c00 "
         "8334 581b c90c 1aa8 dba6 be64 ddef"
     )
-
-
-def test_no_private_name_enters_a_digest(monkeypatch):
-    """Else renaming a private class or function would lose users' runs."""
-    normals, groups = theory.synthetic(weak=4), [(4, 0.2, 0.4)]
-    data = [
-        *(normals, theory.synthetic(weak=10**6), distributions.Rectified(normals)),
-        *(distributions.Poisson(groups), distributions.Bernoulli(groups)),
-        distributions.Correlated(normals, 0.3),
-        distributions.Correlated(normals, covariance=np.eye(6)),
-        distributions.LabelNoise(normals, 0.1),
-        distributions.Resampled(np.eye(100), np.arange(100) % 2),
-    ]
-    cells = [Cell(each, 20) for each in data] + [Cell(normals, 20, rule) for rule in RULES]
-    cells += [Cell(normals, 20, mitigation=name) for name in MITIGATIONS]
-    named, saved_name = set(), hashing._saved_name
-    monkeypatch.setattr(hashing, "_saved_name", lambda value: named.add(value) or saved_name(value))
-    for family in plan(dict(enumerate(cells))):
-        for cell in family.cells:
-            identify(family.made_by(cell))
-    mechanisms = Mechanisms(data=("poisson",), method=("equal-sgd",))
-    for experiment in (mechanisms, Overestimation(), ProtectedAttribute()):
-        for job in experiment.jobs(dict(enumerate(experiment.points()))):
-            identify(job.work.made_by(job.cells[0]))
-    public = [getattr(m, name) for m in map(import_module, MODULES) for name in m.__all__]
-    ours = [value for value in named if value.__module__.startswith(OURS)]
-    assert len(ours) > 20
-    assert [value for value in ours if value not in public and "_saved_as" not in vars(value)] == []

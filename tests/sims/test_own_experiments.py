@@ -35,7 +35,7 @@ def own(**members):
 def test_plain_rows_and_a_list_of_columns_will_do(tmp_path, capsys, caplog):
     run(own(shown=["loss"]), "--seeds 3", tmp_path)
     assert "0.5 ± 0" in capsys.readouterr().out
-    summary = run(own(), "--seeds 3 --size 1 2", tmp_path)
+    summary = run(own(), "--seeds 3 --size 1 2 --resume", tmp_path)
     assert summary.loss.tolist() == [0.25, 0.5]
     assert "already holds 3 runs" in caplog.text
 
@@ -129,4 +129,6 @@ def test_a_file_sets_choices_and_pairs_and_inputs_may_be_dates(tmp_path, capsys)
     summary = run(Dated, f"--seeds 2 --config {config}", tmp_path / "out")
     assert summary[["size", "mode"]].to_numpy().tolist() == [[3, "bc"]]
     config.write_text('mode = "c"')
-    assert "one of ['a', 'b']" in refusal(capsys, run, Dated, f"--config {config}", tmp_path)
+    assert "mode = 'c' is not allowed" in refusal(
+        capsys, run, Dated, f"--config {config}", tmp_path
+    )

@@ -1,15 +1,21 @@
 """A user's script: its saved runs are reused only while they are still what it would compute."""
 
+import json
+import linecache
 import shutil
+import sys
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.stats import cauchy as jax_cauchy
 from sklearn.linear_model import SGDClassifier
 
 import sims
 import theory
+from fwba_jax import simulate
 from fwba_jax.mitigations import MITIGATIONS
 from fwba_jax.rules import Descent
 from sims import Sweep, grid
@@ -47,7 +53,7 @@ SCRIPT = """
         def points(self):
             return [
                 *grid(n=30, weak=16, origin=(0, 1), rule=Descent(learning_rate=steps)),
-                *grid(n=30, weak=16, rule=RidgeClassifier(alpha=1.0), mitigation=subset),
+                *grid(n=30, weak=16, rule=RidgeClassifier(alpha=1.0), mitigation=("none", subset)),
                 *grid(n=30, distribution=Sampler(draw, test_rows=500), rule="lbfgs"),
             ]
 
@@ -69,145 +75,151 @@ def copy(finished, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "kept"),
     [
-        ("origin=(0, 1)", "origin=(1, 2)", 3),
-        ("learning_rate=steps", "learning_rate=steps, epochs=2", 2),
-        ("0.01,", "0.1,", 2),
-        ("(1 + t)", "(2 + t)", 2),
+        ("origin=(0, 1)", "origin=(1, 2)", 4),
+        ("learning_rate=steps", "learning_rate=steps, epochs=2", 3),
         ("alpha=1.0", "alpha=90.0", 3),
-        ("X[:20], y[:20]", "X[:25], y[:25]", 3),
-        ("[1.0, 2.0]", "[1.0, 0.5]", 3),
+        ("n=30, distribution", "n=(20, 30), distribution", 5),
     ],
 )
-def test_an_edit_gives_the_new_result_and_keeps_the_other_cells(copy, caplog, old, new, kept):
-    resumed = run_script(SCRIPT.replace(old, new), copy, "--seeds 6")
+def test_resume_keeps_only_the_cells_whose_settings_are_unchanged(copy, caplog, old, new, kept):
+    resumed = run_script(SCRIPT.replace(old, new), copy, "--seeds 6 --resume")
     assert f"already holds {4 * kept} runs" in caplog.text
     fresh = run_script(SCRIPT.replace(old, new), copy, "--seeds 6 --out fresh")
     pd.testing.assert_frame_equal(resumed, fresh)
 
 
+def test_cells_with_a_users_code_are_computed_again_and_one_line_says_so(copy, caplog):
+    saved = saved_chunks(*copy.glob("results/*"))
+    run_script(SCRIPT, copy)
+    assert "already holds 4 runs" in caplog.text  # those of the estimator alone
+    (line,) = (line for line in caplog.messages if "--resume" in line)
+    assert "'steps', 'subset', 'draw' cannot be seen, so 4 of 5 cells" in line
+    assert all(chunk.exists() for chunk in saved)
+
+
+def test_resume_computes_nothing_and_says_nothing_of_itself(copy, computed, caplog):
+    summary = run_script(SCRIPT, copy, "--seeds 4 --resume")
+    assert (computed, "--resume" in caplog.text) == ([], False)
+    assert summary.rule.tolist()[1:3] == ["Descent(learning_rate=steps)", "RidgeClassifier()"]
+
+
+def test_resume_never_goes_back_to_runs_from_before_an_edit(copy):
+    edited = SCRIPT.replace("[1.0, 2.0]", "[1.0, 0.5]")
+    run_script(edited, copy, "--seeds 2")  # as if it were stopped half way
+    resumed = run_script(edited, copy, "--seeds 4 --resume")
+    pd.testing.assert_frame_equal(resumed, run_script(edited, copy, "--seeds 4 --out fresh"))
+
+
+def test_dropping_the_last_start_goes_back_to_the_one_before(copy, computed):
+    run_script(SCRIPT, copy, "--seeds 2")
+    (path,) = copy.glob("results/*/run.json")
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"starts": record["starts"][:-1]}))
+    computed.clear()
+    run_script(SCRIPT, copy, "--seeds 4 --resume")
+    assert computed == []
+
+
 LOSS = """
-    import jax, jax.numpy as jnp
+    from jax.scipy.stats.norm import sf
     from fwba_jax.rules import Descent
     from sims import Sweep, grid, main
 
-    @jax.custom_vjp
-    def loss(margin):
-        return jnp.logaddexp(0, -margin)
-
-    loss.defvjp(lambda margin: (loss(margin), margin), lambda m, g: (-g * jax.nn.sigmoid(-m),))
-
     class Own(Sweep):
         def points(self):
-            return grid(n=30, weak=16, rule=Descent(loss=loss, epochs=1, learning_rate=0.01))
+            return grid(n=100, weak=64, rule=Descent(loss={}, epochs=1, learning_rate=0.03))
 
     main(Own)
 """
-WRAPPED = """
-    import functools
-    from dataclasses import replace
-    from sims import Sweep, grid, main
-
-    def shift(train, X, y, by):
-        return replace(train(X, y), intercept=by)
-
-    fix = functools.update_wrapper(functools.partial(shift, by=-1e9), shift)
-
-    class Own(Sweep):
-        def points(self):
-            return grid(n=30, weak=16, rule="lbfgs", mitigation=fix)
-
-    main(Own)
-"""
-ORDERED = """
-    import pandas as pd
+DRAW = """
+    import numpy as np
     from fwba_jax.distributions import Sampler
     from sims import Sweep, grid, main
-
-    LABELS = pd.Series(pd.Categorical(["a", "b", "b", "b"], categories=["a", "b"]))
-
-    def draw(rng, n):
-        return rng.normal(size=(n, 2)), rng.choice(LABELS.cat.codes, n)
+    {}
 
     class Own(Sweep):
         def points(self):
-            return grid(n=30, distribution=Sampler(draw, test_rows=500), rule="lbfgs")
+            return grid(n=60, distribution=Sampler(draw, test_rows=2000), rule="naive-bayes")
 
     main(Own)
 """
+APART = """
+    def draw(rng, n):
+        y = rng.random(n) < 0.5
+        return rng.normal(size=(n, 2)) + {} * y[:, None], y
+"""
 
 
-@pytest.mark.parametrize(
-    ("script", "old", "new"),
-    [(LOSS, "-g *", "g *"), (WRAPPED, "-1e9", "1e9"), (ORDERED, '["a", "b"]', '["b", "a"]')],
-    ids=["a backward function", "a wrapper", "the order of categories"],
-)
-def test_a_hidden_edit_gives_the_new_result(tmp_path, caplog, script, old, new):
-    before = run_script(script, tmp_path)
-    run_script(script, tmp_path)
-    assert "already holds 4 runs" in caplog.text
-    resumed = run_script(script.replace(old, new), tmp_path)
-    assert abs(resumed.bias[0] - before.bias[0]) > 0.01
-    assert caplog.text.count("already holds") == 1
+@pytest.mark.parametrize("loss", ["sf", "lambda margin: sf(margin)"])
+def test_a_librarys_function_of_the_same_name_gives_new_runs_and_a_new_prediction(tmp_path, loss):
+    normal = run_script(LOSS.format(loss), tmp_path, "--seeds 4 --slow-theory").iloc[0]
+    edited = LOSS.format(loss).replace("norm", "cauchy")
+    cauchy = run_script(edited, tmp_path, "--seeds 4 --slow-theory").iloc[0]
+    rule = Descent(loss=jax_cauchy.sf, epochs=1, learning_rate=0.03)
+    data = theory.synthetic(weak=64)
+    assert cauchy.bias == pytest.approx(simulate(data, 100, rule=rule, seeds=4).bias.mean())
+    assert cauchy.predicted_bias == pytest.approx(rule.predict(data, 100).bias)
+    assert min(abs(cauchy[name] - normal[name]) for name in ("bias", "predicted_bias")) > 1e-3
 
 
-def test_adding_a_point_keeps_the_runs_of_the_others(copy, caplog):
-    run_script(SCRIPT.replace("grid(n=30, distribution", "grid(n=(20, 30), distribution"), copy)
-    assert "already holds 16 runs" in caplog.text
-
-
-def test_undoing_an_edit_brings_its_runs_back(copy, computed):
-    before = run_script(SCRIPT, copy)
-    run_script(SCRIPT.replace("0.01,", "0.1,"), copy)
-    computed.clear()
-    pd.testing.assert_frame_equal(run_script(SCRIPT, copy), before)
-    assert computed == []
-
-
-def test_comments_and_layout_are_no_edit(copy, computed):
-    commented = SCRIPT.replace("def steps(t):", "\n    def steps(t):  # falling\n")
-    summary = run_script(commented, copy)
-    assert computed == []
-    assert summary.rule.tolist()[1:] == [
-        "Descent(learning_rate=steps)",
-        "RidgeClassifier()",
-        "lbfgs",
-    ]
-
-
-def test_code_that_reads_a_file_is_never_reused(tmp_path, caplog):
-    script = SCRIPT.replace("np.outer(y, MEANS)", "np.outer(y, np.load('means.npy'))")
+def test_upgrading_what_a_users_installed_package_imports_gives_the_new_result(
+    tmp_path, monkeypatch
+):
+    (installed := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(installed)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (installed / "lab.py").write_text("import gap\n" + textwrap.dedent(APART.format("gap.SIZE")))
     accuracies = []
-    for means in ([0, 0], [9, 9]):
-        np.save(tmp_path / "means.npy", means)
-        accuracies.append(run_script(script, tmp_path).accuracy.iloc[-1])
+    for size in (0, 9):
+        (installed / "gap.py").write_text(f"SIZE = {size}")
+        for module in ("lab", "gap"):
+            sys.modules.pop(module, None)
+        accuracies.append(run_script(DRAW.format("from lab import draw"), tmp_path).accuracy[0])
     assert accuracies == pytest.approx([0.5, 1], abs=0.05)
-    assert "draw may read files" in caplog.text
+
+
+def test_a_file_that_is_read_in_any_way_gives_the_new_result(tmp_path):
+    script = DRAW.format("import linecache" + APART.format("float(linecache.getline('gap', 1))"))
+    accuracies = []
+    for size in (0, 9):
+        (tmp_path / "gap").write_text(f"{size}\n")
+        linecache.clearcache()
+        accuracies.append(run_script(script, tmp_path).accuracy[0])
+    assert accuracies == pytest.approx([0.5, 1], abs=0.05)
+
+
+def test_a_script_may_use_numpys_global_generator(tmp_path):
+    script = DRAW.format("from numpy.random import choice" + APART.format("choice([9])"))
+    assert run_script(script, tmp_path).accuracy[0] == pytest.approx(1, abs=0.01)
 
 
 def test_an_experiment_of_the_users_own_jobs(tmp_path, caplog):
     script = """
-        from dataclasses import dataclass
         import pandas as pd
         from sims import Experiment, Job, grid, main
 
-        @dataclass(frozen=True)
         class Own(Experiment):
-            name = "own"
+            size: tuple[int, ...] = (1,)
 
             def points(self):
-                return grid(size=1)
+                return grid(size=self.size)
 
             def jobs(self, points):
-                return [Job([0], self.work, 4)]
+                return [Job([cell], self.work, 4) for cell in points]
 
             def work(self, seed, runs):
-                return pd.DataFrame({"cell": 0, "run": runs, "bias": 0.25, "accuracy": 0.5})
+                return pd.DataFrame({"run": runs, "bias": 0.25, "accuracy": 0.5})
 
         main(Own)
     """
-    assert [run_script(script, tmp_path).bias[0] for _ in range(2)] == [0.25, 0.25]
-    assert caplog.text.count("already holds 4 runs") == 1
-    assert run_script(script.replace("0.25", "0.125"), tmp_path).bias[0] == 0.125
+    assert run_script(script, tmp_path).bias[0] == 0.25
+    edited = script.replace("0.25", "0.125")
+    assert run_script(edited, tmp_path).bias[0] == 0.125
+    assert "already holds" not in caplog.text
+    assert (
+        run_script(edited, tmp_path, "--seeds 4 --size 0 1 --resume").bias.tolist() == [0.125] * 2
+    )
+    assert "already holds 4 runs" in caplog.text
 
 
 def test_chunks_of_another_folder_are_not_used(tmp_path):
@@ -232,7 +244,11 @@ def test_a_new_version_of_a_method_is_run_again(tmp_path, monkeypatch, caplog):
 
 @pytest.mark.parametrize("flag", ["tuple[int, ...] = ()", "float = 0.5"])
 def test_a_new_flag_does_not_orphan_a_folder(copy, computed, flag):
-    run_script(SCRIPT.replace('name = "own"', f'name = "own"\n        extra: {flag}'), copy)
+    run_script(
+        SCRIPT.replace('name = "own"', f'name = "own"\n        extra: {flag}'),
+        copy,
+        "--seeds 4 --resume",
+    )
     assert (len(list(copy.glob("results/*"))), computed) == (1, [])
 
 
@@ -317,19 +333,32 @@ def test_axes_that_the_user_reads_and_labels_are_accepted(capsys):
     assert "4 cells" in capsys.readouterr().out
 
 
+def test_an_axis_that_only_the_users_annotate_reads_is_accepted(capsys):
+    def annotate(self, summary, runs):
+        return summary.eval("over = bias > level")
+
+    sims.main(sweep_of(grid(n=30, level=(0.1, 0.2)), annotate=annotate), ["--dry-run"])
+    assert "2 cells" in capsys.readouterr().out
+
+
+def test_an_axis_that_chooses_between_functions_is_accepted(capsys):
+    def rule_at(self, point):
+        steep = point.get("kind") == "steep"
+        return Descent(learning_rate=(lambda t: 1 / (1 + t)) if steep else (lambda t: 0.1 + 0 * t))
+
+    sims.main(sweep_of(grid(n=30, kind=("flat", "steep")), rule_at=rule_at), ["--dry-run"])
+    assert "2 cells" in capsys.readouterr().out
+
+
 def test_a_users_refusal_is_a_message_and_a_fault_keeps_its_traceback(capsys, monkeypatch):
-    def points(self):
+    def refuse(*_, **__):
         raise ValueError("--size must be even.")
 
-    def stumble(self):
-        return np.ones(2) + np.ones(3)
-
     kind = sweep_of(grid(n=30))
-    monkeypatch.setattr(kind, "points", points)
-    assert refusal(capsys, sims.main, kind, []) == "error: --size must be even.\n"
-    monkeypatch.setattr(kind, "points", stumble)
-    with pytest.raises(ValueError, match="broadcast"):
-        sims.main(kind, [])
-    monkeypatch.setattr("fwba_jax.plan", lambda *_, **__: points(None))
-    with pytest.raises(ValueError, match="even"):
-        sims.main(AsymmetrySweep, ["--dry-run"])
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "points", refuse)
+        assert refusal(capsys, sims.main, kind, []) == "error: --size must be even.\n"
+    monkeypatch.setattr("fwba_jax.plan", refuse)
+    for each in (kind, AsymmetrySweep):
+        with pytest.raises(ValueError, match="even"):
+            sims.main(each, ["--dry-run"])

@@ -93,27 +93,25 @@ def as_an_earlier_release_wrote(folder):
     (folder / "run.json").write_text(json.dumps(record))
 
 
-def test_other_seeds_are_pooled_only_if_the_same_code_ran(tmp_path, caplog):
+def test_a_users_code_is_pooled_only_if_they_vouch_for_it(tmp_path, caplog):
     a, b, edited = (tmp_path / name for name in ("a", "b", "edited"))
-    for seed, (folder, shift) in enumerate([(a, -9.0), (b, -9.0), (edited, 9.0)]):
+    commands = [(a, 0, -9.0), (b, 1, -9.0), (edited, 0, 9.0)]
+    for folder, seed, shift in commands:
         run_script(SHIFTED.format(shift), tmp_path, f"--seeds 2 --seed {seed} --out {folder}")
+    assert sims.load(a, b).summary.seeds.tolist() == [2, 2]
+    assert "again with --resume" in caplog.text
+    for folder, seed, shift in commands[:2]:
+        flags = f"--seeds 2 --seed {seed} --out {folder} --resume"
+        run_script(SHIFTED.format(shift), tmp_path, flags)
     assert sims.load(a, b).summary.seeds.tolist() == [4]
-    with pytest.raises(ValueError, match="other code"):
-        sims.load(a, edited)
-
-    as_an_earlier_release_wrote(a)
-    assert sims.load(a, b).summary.seeds.tolist() == [4]
-    as_an_earlier_release_wrote(edited)
     apart = sims.load(a, edited).summary
     assert (apart.folder.tolist(), (apart.bias > 0).tolist()) == ([str(a), str(edited)], [0, 1])
-    assert "keeps their cells apart" in caplog.text
 
 
-def test_an_earlier_releases_folders_of_our_own_methods_are_pooled(folders, tmp_path):
-    copies = [shutil.copytree(folder, tmp_path / folder.name) for folder in folders[1:]]
-    for folder in copies:
-        as_an_earlier_release_wrote(folder)
-    assert sims.load(*copies).summary.seeds.tolist() == [7, 5]
+def test_a_folder_that_does_not_record_its_code_is_kept_apart(folders, tmp_path):
+    copy = shutil.copytree(folders[2], tmp_path / "copy")
+    as_an_earlier_release_wrote(copy)
+    assert sims.load(folders[1], copy).summary.seeds.tolist() == [5, 5, 2]
 
 
 def test_a_cell_is_pooled_whether_or_not_it_was_reduced(tmp_path):

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ import figures
 import sims
 from sims._runner import folder
 from sims.asymmetry_sweep import AsymmetrySweep
-from tests.helpers import refusal, run, saved_chunks, sweep_in_small_chunks
+from tests.helpers import refusal, saved_chunks, sweep_in_small_chunks
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
 
@@ -166,24 +165,6 @@ def test_a_newer_format_is_refused(copy, capsys):
     assert "format 3" in refusal(capsys, sweep, copy, "--overwrite")
     with pytest.raises(ValueError, match="newer format"):
         figures.redraw(copy)
-
-
-def test_a_folder_saved_in_format_1_opens_and_extends(tmp_path, computed):
-    """Never regenerate this folder: it stands for what users have stored."""
-    out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "saved")
-    flags = "--n 30 --weak 4 16 --mitigation none parity"
-    figures.redraw(out)
-    summary, runs = pd.read_csv(out / "summary.csv"), pd.read_parquet(out / "runs.parquet")
-    again = run(AsymmetrySweep, f"{flags} --seeds 4", out)[list(summary)]
-    predictions = ["predicted_bias", "predicted_accuracy"]  # theory did not cover sgd then
-    pd.testing.assert_frame_equal(
-        again.drop(columns=predictions), summary.drop(columns=predictions)
-    )
-    assert computed == []
-    assert run(AsymmetrySweep, f"{flags} --seeds 6", out).seeds.tolist() == [6] * 4
-    assert (
-        pd.read_parquet(out / "runs.parquet").query("run < 4").bias.tolist() == runs.bias.tolist()
-    )
 
 
 @pytest.mark.parametrize("entry", ["", "format", "experiment", "config", "inputs", "files"])

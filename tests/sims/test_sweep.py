@@ -102,7 +102,7 @@ def test_slow_predictions_are_skipped_until_they_are_asked_for(
             return sims.grid(n=128, weak=64, rule="momentum", epochs=4, save_at=(4, 16))
 
     monkeypatch.setattr("theory._dynamics.resolution._QUICK_SECONDS", 0)
-    monkeypatch.setattr("sims._runner.compilation.source_digest", lambda package: "patched")
+    monkeypatch.setattr("sims._runner.compilation.source_digest", lambda: "patched")
     assert run(Own, "--seeds 128", tmp_path).predicted_bias.isna().all()
     assert capsys.readouterr().out.count("--slow-theory") == 1
     computed.clear()
@@ -179,9 +179,9 @@ def test_a_config_file_with_a_range_of_strengths(tmp_path):
     ("text", "message"),
     [
         ("wek = 3", "Did you mean 'weak'"),
-        ("n = 'many'", "must be of type int"),
+        ("n = 'many'", "Expected `int`"),
         ("n = [", "cannot be read"),
-        (f"origin = {10**400}", "over 300 digits"),
+        (f"origin = {10**400}", "out of range"),
         ("weak-variance = 1\nweak_variance = 2", "twice"),
         (f"[[groups]]\ncount = 3\nmean0 = 0\nmean1 = {10**400}\nvariance = 1", "finite"),
         ("[[groups]]\ncount = 3\nmean0 = 0\nmean1 = 1\nvariance = 1\nname = ['a']", "be text"),

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from figures._summary import FIRST_COLUMNS
-from sims._runner.experiment import Experiment, Job, Point
+from sims._runner.experiment import Experiment, Job, Mistake, Point
+from sims._runner.identity import is_ours
 from sims._runner.ledger import Chunk
 
 _NEEDED = ("cell", "run", "bias", "accuracy")
@@ -15,11 +16,16 @@ _JOB = "Job(cells, work), where cells is a list of keys of `points` and work(see
 
 
 def checked_points(experiment: Experiment) -> list[Point]:
-    points = list(experiment.points() or ())
+    try:
+        points = list(experiment.points() or ())
+    except ValueError as error:
+        if is_ours(type(experiment)):
+            raise
+        raise Mistake(str(error)) from error  # which is how a user's experiment refuses its flags
     if not points or not all(isinstance(point, dict) for point in points):
-        raise ValueError(f"{experiment.name} has no points; points() must return a list of dicts.")
+        raise Mistake(f"{experiment.name} has no points; points() must return a list of dicts.")
     for axis in {axis for point in points for axis in point} & {*_NEEDED, *FIRST_COLUMNS}:
-        raise ValueError(f"The results have a column {axis!r} of their own; rename that axis.")
+        raise Mistake(f"The results have a column {axis!r} of their own; rename that axis.")
     return points
 
 
@@ -27,24 +33,24 @@ def checked_jobs(experiment: Experiment, points: Mapping[int, Point]) -> list[Jo
     given: Any = experiment.jobs(points)
     jobs = [given] if isinstance(given, Job) else list(given or ())
     if not jobs or not all(isinstance(job, Job) and callable(job.work) for job in jobs):
-        raise ValueError(f"jobs() must return a list of {_JOB}; got {given!r:.80}.")
+        raise Mistake(f"jobs() must return a list of {_JOB}; got {given!r:.80}.")
     for job in jobs:
         cells = list(job.cells) if hasattr(job.cells, "__len__") else [None]
         if not all(isinstance(cell, Integral) and cell in points for cell in cells):
-            raise ValueError(f"A job must be {_JOB}; got the cells {job.cells!r:.80}.")
+            raise Mistake(f"A job must be {_JOB}; got the cells {job.cells!r:.80}.")
         if not isinstance(job.chunk, Integral) or job.chunk < 1:
-            raise ValueError(f"A job's chunk is its runs per call, from 1 up; got {job.chunk!r}.")
+            raise Mistake(f"A job's chunk is its runs per call, from 1 up; got {job.chunk!r}.")
     return jobs
 
 
 def check_shown(shown: Any) -> None:
     if isinstance(shown, str) or not isinstance(shown, Mapping | Sequence):
-        raise ValueError(f"shown must be a list of columns, or a dict of formats; got {shown!r}.")
+        raise Mistake(f"shown must be a list of columns, or a dict of formats; got {shown!r}.")
     for column, style in shown.items() if isinstance(shown, Mapping) else ():
         try:
             format(0.5, f"z{style}")
         except ValueError:
-            raise ValueError(
+            raise Mistake(
                 f"shown needs a number's format for {column!r}, such as '.2%'; got {style!r}."
             ) from None
 
@@ -57,12 +63,12 @@ def checked_rows(given: Any, chunk: Chunk, axes: Sequence[str]) -> pd.DataFrame:
     """
     cells, runs = list(chunk.job.cells), chunk.runs
     if not isinstance(given, pd.DataFrame | list | dict):
-        raise ValueError(f"A job's work must return a data frame of runs; got {given!r:.80}.")
+        raise Mistake(f"A job's work must return a data frame of runs; got {given!r:.80}.")
     rows = pd.DataFrame(given)
     if len(cells) == 1 and "cell" not in rows:
         rows = rows.assign(cell=cells[0])
     if missing := [name for name in _NEEDED if name not in rows]:
-        raise ValueError(
+        raise Mistake(
             f"A job's rows need the columns {', '.join(_NEEDED)}; {' and '.join(missing)} is not "
             f"among {list(rows)}. Give NaN for a measure that the experiment does not have, and "
             "then a column `failed` that is False."
@@ -70,11 +76,11 @@ def checked_rows(given: Any, chunk: Chunk, axes: Sequence[str]) -> pd.DataFrame:
     echoed = [axis for axis in axes if axis in rows]  # the runner adds the axes itself
     for axis in echoed:
         if rows.groupby("cell")[axis].nunique().max() > 1:
-            raise ValueError(f"{axis!r} is both an axis and a measure; rename one of the two.")
+            raise Mistake(f"{axis!r} is both an axis and a measure; rename one of the two.")
     own = rows["cell"].isin(cells) & rows["run"].isin(runs)
     short = not own.all() and own.sum() < chunk.size
     if short or rows.duplicated(["cell", "run"]).any():
-        raise ValueError(
+        raise Mistake(
             f"A job must give one row for each of its cells, {cells!r:.60}, and each run in the "
             f"{runs} that it is asked for; got the cells {rows['cell'].tolist()!r:.60} and the "
             f"runs {rows['run'].tolist()!r:.60}."
@@ -85,6 +91,6 @@ def checked_rows(given: Any, chunk: Chunk, axes: Sequence[str]) -> pd.DataFrame:
                 rows = rows.astype({name: float})
             except (TypeError, ValueError):
                 found = rows[name].iloc[0]
-                raise ValueError(f"A job's {name} must be a number; got {found!r:.60}.") from None
+                raise Mistake(f"A job's {name} must be a number; got {found!r:.60}.") from None
     failed = rows["failed"].astype(bool) if "failed" in rows else rows["bias"].isna()
     return rows.drop(columns=echoed).assign(failed=failed)[own]
