@@ -29,9 +29,13 @@ class FittingRows(NamedTuple):
         keep = (self.weight > 0) & (self.codes is None or self.codes >= 0)
         if keep.all():
             return self
-        arrays: Any = (self.logits, self.codes, self.weight, self.group_scores)
-        logits, codes, weight, chances = (each if each is None else each[keep] for each in arrays)
-        return FittingRows(logits, codes, weight, self.groups and self.groups.subset(keep), chances)
+        return FittingRows(
+            self.logits[keep],
+            None if self.codes is None else self.codes[keep],
+            self.weight[keep],
+            self.groups and self.groups.subset(keep),
+            None if self.group_scores is None else self.group_scores[keep],
+        )
 
 
 class NewRows(NamedTuple):

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,8 @@ from fwba_jax._correction.offsets import (
     shortfall,
     too_few_rows,
 )
-from fwba_jax._correction.table_steps import TableSteps
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import (
-    ByRow,
-    check_aligned,
-    effective_rows,
-    label_array,
-)
+from fwba_jax._inputs.labels import ByRow, check_aligned, effective_rows, label_array
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import read_scores, resemble_probabilities
 from fwba_jax._inputs.scores import (
@@ -52,7 +46,7 @@ sys.modules["fwba_jax._correction.likelihood"] = shift
 
 
 @dataclass(frozen=True, eq=False)
-class Correction(TableSteps):
+class Correction:
     """An offset for each class's logit, so that each class is predicted as often as it occurs.
 
     Make one with `fit`, `load` or `adapt`. Its fields are the keys of the file that `save` writes.
@@ -104,7 +98,6 @@ class Correction(TableSteps):
     rows: float = 300
     in_unit_range: bool = False
     percentages: bool = False
-    _percentages: InitVar[Any] = None
 
     @staticmethod
     def fit(
@@ -256,7 +249,7 @@ class Correction(TableSteps):
         chance of the old prior, the offsets stay as they were fitted.
         """
         rows = self._new_rows(scores, groups, group_scores, kind, need_groups=False)
-        adapted = self._adapt_to(rows, arguments.aligned_weights(sample_weight, scores))
+        adapted = self._adapt(rows, arguments.aligned_weights(sample_weight, scores))
         _issue([*rows.notes, *adapted.caveats], warn)
         return adapted
 
@@ -359,7 +352,7 @@ class Correction(TableSteps):
         chances = self.calibrated.probabilities(floored(rows.logits, self.floor), self.prior)
         return self.by_group.recalibrate(chances, rows.member) if self.by_group else chances
 
-    def _adapt_to(self, rows: NewRows, weight: ByRow) -> "Correction":
+    def _adapt(self, rows: NewRows, weight: ByRow) -> "Correction":
         if self.reference is None and not self.prior.all():  # a label that no fitted row had
             return replace(self, prior_interval=np.array([[0.0, 1.0]] * 2))
         if self.calibrated is None or self.reference is None:
@@ -420,8 +413,8 @@ class MultiLabelCorrection(Correction):
     def _predict_proba(self, rows: NewRows) -> Scores:
         return np.stack(self._for_each_label(Correction._predict_proba, rows), axis=1)[..., 1]
 
-    def _adapt_to(self, rows: NewRows, weight: ByRow) -> Correction:
-        parts = self._for_each_label(Correction._adapt_to, rows, weight)
+    def _adapt(self, rows: NewRows, weight: ByRow) -> Correction:
+        parts = self._for_each_label(Correction._adapt, rows, weight)
         intervals = np.array([part.prior_interval[1] for part in parts])
         return replace(self, prior_interval=intervals, **_summarize(parts, self.classes))
 

@@ -59,7 +59,7 @@ def matching_offsets(
         threshold = balancing_threshold(logits[:, 1] - logits[:, 0], codes == 1, weight, _rows=rows)
         if not np.isnan(threshold):
             return np.array([0, -threshold])
-    offsets = _anneal(_Problem(logits, weight / weight.sum(), shares, rows), start)
+    offsets = _anneal(_Transport(logits, weight / weight.sum(), shares, rows), start)
     return offsets - offsets[0]
 
 
@@ -248,19 +248,21 @@ def _log_ratio_of_errors(
     return logs[0] - logs[1], (slopes[0] + slopes[1]) / np.sqrt(2 * np.pi)
 
 
-class _Problem(NamedTuple):
+class _Transport(NamedTuple):
+    """The problem of sending rows of these weights to classes with these shares."""
+
     scores: Scores
     weight: ByRow  # sums to 1
     shares: ByClass
     rows: float
 
 
-def _anneal(whole: _Problem, start: ByClass | None) -> ByClass:
+def _anneal(whole: _Transport, start: ByClass | None) -> ByClass:
     """Minimize the dual at ever lower temperatures; on a sample first, if the rows are many."""
     scores, _, shares, _ = some = whole
     if start is None and len(scores) > (count := max(_ROWS_TO_START, 20 * len(shares))):
         chosen = np.random.default_rng(0).choice(len(scores), count, p=whole.weight)
-        some = _Problem(scores[chosen], np.full(count, 1 / count), shares, count)
+        some = _Transport(scores[chosen], np.full(count, 1 / count), shares, count)
 
     def coldest(offsets: ByClass) -> float:
         # With many classes it is the rows of each that are few, so more softness stays.
@@ -297,7 +299,7 @@ def _is_matched(predicted: ByClass, shares: ByClass, rows: float) -> bool:
     return total_variation(miss) < 0.2 * np.sqrt(len(shares) / rows)
 
 
-def _hot_start(problem: _Problem) -> tuple[ByClass, float]:
+def _hot_start(problem: _Transport) -> tuple[ByClass, float]:
     """Start the annealing: offsets that equalize the classes' mean scores, and a high temperature.
 
     The temperature is the mean spread of a row's scores.
@@ -309,7 +311,7 @@ def _hot_start(problem: _Problem) -> tuple[ByClass, float]:
     return offsets, spread / (6 if len(offsets) > MANY_CLASSES else 1)  # about a deviation
 
 
-def _minimize(problem: _Problem, offsets: ByClass, temperature: float) -> ByClass:
+def _minimize(problem: _Transport, offsets: ByClass, temperature: float) -> ByClass:
     """Improve the class offsets by damped Newton steps, at one softmax temperature.
 
     It stops when each predicted share misses its target by a small part of its standard error.
@@ -341,7 +343,7 @@ def _solve_sparse(matrix: Any, vector: ByClass) -> ByClass:
     return cg(matrix, vector, rtol=1e-3, M=sparse.diags_array(1 / matrix.diagonal()))[0]
 
 
-def _dual(problem: _Problem, offsets: ByClass, temperature: float) -> tuple[float, ByClass, Any]:
+def _dual(problem: _Transport, offsets: ByClass, temperature: float) -> tuple[float, ByClass, Any]:
     """Evaluate the offsets' convex objective, and the row means of p and p p' that Newton needs.
 
     p is softmax((scores + offsets) / T). The gradient is mean(p) - shares, and the Hessian is

@@ -326,15 +326,8 @@ def _from_confidence(
     if (cut and cut[0] < cut[1] and len(values) >= _EVIDENCE) or not (predicted == 0).any():
         return values
     notes.append(_TOP_LABEL)
-    return confidence_as_probability(values, predicted)
-
-
-def confidence_as_probability(confidence: Columns, predicted: Codes) -> Columns:
-    """Turn the confidence in each predicted label, 0 or 1, into class 1's probability.
-
-    A row without a prediction, coded -1, gets NaN.
-    """
-    return np.choose(predicted[:, None] + 1, [np.nan * confidence, 1 - confidence, confidence])
+    # A row without a prediction, coded -1, gets NaN.
+    return np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
 
 
 def _threshold_between(values: Columns, predicted: Codes) -> tuple[float, float] | None:

@@ -42,7 +42,7 @@ Split = tuple[Subsets, Subsets]  # the rows that each fit trains on, and those t
 _FEW_SCORES, _ROWS_TO_CHECK = 12, 1000
 
 
-class TrainingSet(NamedTuple):
+class TrainingData(NamedTuple):
     """A training set. `codes` index `classes`, and `params` are further arguments of `fit`."""
 
     X: Any
@@ -88,7 +88,7 @@ class Candidate(NamedTuple):
     caveats: tuple[str, ...]
 
 
-def folds(rows: TrainingSet, cv: Any, groups: Any, random_state: Any) -> Split:
+def folds(rows: TrainingData, cv: Any, groups: Any, random_state: Any) -> Split:
     """Split rows for cross-validation: masks of the rows that each fit trains on, and holds out."""
     y, n = rows.classes[rows.codes], len(rows.codes)
     if isinstance(cv, Integral):
@@ -112,7 +112,7 @@ def folds(rows: TrainingSet, cv: Any, groups: Any, random_state: Any) -> Split:
 
 
 def best_candidate(
-    estimator: Any, rows: TrainingSet, split: Split | None, scored: np.ndarray, shares: ByClass
+    estimator: Any, rows: TrainingData, split: Split | None, scored: np.ndarray, shares: ByClass
 ) -> Candidate:
     """Cross-fit a classifier in each way that suits it, and keep the one that is best out of fold.
 
@@ -133,7 +133,7 @@ def best_candidate(
     return max(rated, key=lambda pair: pair[0])[1]
 
 
-def _cross_fits(estimator: Any, rows: TrainingSet, split: Split | None) -> dict[str, CrossFit]:
+def _cross_fits(estimator: Any, rows: TrainingData, split: Split | None) -> dict[str, CrossFit]:
     """Fit the estimator to each fold by each method that suits it, the preferred method first.
 
     The methods are "centered" (on centered, rescaled features) and "threshold-only" (as it is).
@@ -164,7 +164,7 @@ def _merit(scores: Scores, codes: Codes, weight: ByRow) -> float:
 
 
 def _cross_fit(
-    fit: Callable[..., Any], rows: TrainingSet, trained_on: Subsets, held_out: Subsets
+    fit: Callable[..., Any], rows: TrainingData, trained_on: Subsets, held_out: Subsets
 ) -> CrossFit:
     """Call `fit` on each fold's training rows, and score the rows that it holds out."""
     fits, raw, frames, method = [], [], [], ""

@@ -30,7 +30,7 @@ from fwba_jax.estimators._cross_fit import (
     Candidate,
     CrossFit,
     Split,
-    TrainingSet,
+    TrainingData,
     best_candidate,
     folds,
 )
@@ -229,7 +229,7 @@ class DebiasedClassifier(LinearWrapper):
         check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
         return {"groups": coded_groups(sensitive_features, "sensitive_features")}
 
-    def _learn_groups(self, rows: TrainingSet, groups: Coded, split: Split) -> Chances | None:
+    def _learn_groups(self, rows: TrainingData, groups: Coded, split: Split) -> Chances | None:
         """Learn to infer the protected groups; return out-of-fold probabilities, or None."""
         try:
             check_inferable(len(groups.names), len(rows.classes))
@@ -239,7 +239,7 @@ class DebiasedClassifier(LinearWrapper):
             return None
         return chances
 
-    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> TrainingSet:
+    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> TrainingData:
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
         validate_data(self, X, y, skip_check_array=True)
@@ -256,7 +256,7 @@ class DebiasedClassifier(LinearWrapper):
         if params and get_config()["enable_metadata_routing"]:
             params = params | ({"sample_weight": weight} if weighted else {})
             params, weighted = dict(process_routing(self, "fit", **params).estimator.fit), False
-        return TrainingSet(X, classes, codes, weight, weighted, params)
+        return TrainingData(X, classes, codes, weight, weighted, params)
 
     def _keep(self, chosen: CrossFit) -> None:
         self.estimators_, self._average = chosen.fits, chosen.average
@@ -269,7 +269,7 @@ class DebiasedClassifier(LinearWrapper):
                 (coef[1:], np.diff(intercept)) if len(coef) == 2 else (coef, intercept)
             )
 
-    def _warn(self, best: Candidate, rows: TrainingSet, scored: np.ndarray) -> None:
+    def _warn(self, best: Candidate, rows: TrainingData, scored: np.ndarray) -> None:
         """Issue each distinct warning of the fold fits once, and then the correction's."""
         ours = [*best.caveats]
         ours += [each for each in self._correction.caveats if not isinstance(each, InferenceCaveat)]
@@ -291,7 +291,7 @@ class DebiasedClassifier(LinearWrapper):
 
 
 def _fit_correction(
-    best: Candidate, rows: TrainingSet, scored: np.ndarray, shares: ByClass, **protected: Any
+    best: Candidate, rows: TrainingData, scored: np.ndarray, shares: ByClass, **protected: Any
 ) -> Correction:
     """Complete a candidate's offsets with a calibration, and offsets for any `protected` groups."""
     return Correction.fit(
@@ -307,7 +307,7 @@ def _fit_correction(
 
 
 def _fit_group_model(
-    estimator: Any, rows: TrainingSet, groups: Coded, split: Split
+    estimator: Any, rows: TrainingData, groups: Coded, split: Split
 ) -> tuple[GroupModel, Chances]:
     """Fit clones of the estimator to predict each row's protected group from its features.
 
