@@ -24,7 +24,7 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 BLUE, ORANGE, GREEN = PALETTE[:3]
 GRAY = "#666666"
 GUIDE: Look = {"color": GRAY, "linewidth": 1, "zorder": 1}  # a reference line, such as zero
-DASHED = GUIDE | {"linestyle": "--"}  # the Bayes-optimal classifier
+DASHED: Look = GUIDE | {"linestyle": "--"}  # the Bayes-optimal classifier
 
 _MARKERS = "osD^vPX"
 _TICK: Look = {"marker": "|", "markersize": 15, "markeredgewidth": 1.4, "linestyle": ""}
@@ -160,7 +160,8 @@ def dots(
     lines = pd.Index(names.unique())
     heights = lines.get_indexer(names[table.index]) + shift
     mean, half = interval(table, x, unit)
-    ax.errorbar(mean, heights, xerr=half, **{"color": BLUE, "marker": "o", "linestyle": ""} | look)
+    look = {"color": BLUE, "marker": "o", "linestyle": ""} | look
+    ax.errorbar(mean, heights, xerr=half, **look)
     ax.set_xlabel(label(x))
     name_rows(ax, list(lines))
     return heights

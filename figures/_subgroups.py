@@ -129,8 +129,10 @@ def _plot_cooking_scenes(bias: Axes, dropped: Axes, table: pd.DataFrame, mitigat
     experts = table[table["mitigation"] == "experts"]
     for block, fill in {"context": "full", "person": "none"}.items():
         if len(experts) and f"{block}_dropped" in experts:
-            look = mitigations.looks["experts"] | {"fillstyle": fill, "label": block}
-            curve(dropped, experts, "context", f"{block}_dropped", **look)
+            look = mitigations.looks["experts"]
+            curve(
+                dropped, experts, "context", f"{block}_dropped", fillstyle=fill, label=block, **look
+            )
             dropped.legend()
     across = "context features"
     bias.set(title="Kitchen: above the dashes is the learner's", xlabel=across)
@@ -193,7 +195,7 @@ def _comparable(classes: pd.DataFrame, x: str) -> pd.DataFrame:
     two classes are so alike, all rows are returned.
     """
     other = classes[_HELD_EQUAL[x]]
-    rows = classes[other == other.mode().iloc[0]]
+    rows = classes[other == other.mode(dropna=False).iloc[0]]
     return rows if rows["label"].nunique() > 1 else classes
 
 

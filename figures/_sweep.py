@@ -22,7 +22,6 @@ from figures._columns import (
 )
 from figures._folders import Unusable
 from figures._style import (
-    DASHED,
     GRAY,
     OPTIMAL,
     PREDICTED,
@@ -127,4 +126,4 @@ def _plot_optimum(ax: Axes, hues: Hues, table: pd.DataFrame, x: str, bayes: str,
         shared = not (table.groupby(x)[bayes].std() > 1e-9).any()
         for rows, look, _ in hues.split(table.sort_values(x)):
             color = GRAY if shared else look["color"]
-            ax.plot(rows[x], unit * rows[bayes], **DASHED | {"color": color})
+            ax.plot(rows[x], unit * rows[bayes], "--", color=color, linewidth=1, zorder=1)

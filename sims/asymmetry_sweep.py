@@ -9,10 +9,9 @@ import tyro
 
 import fwba_jax
 import theory
-from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
 from sims._data import DataFlags
-from sims._runner.experiment import INCIDENTAL, Point, flag
+from sims._runner.experiment import INCIDENTAL, Mistake, Point, flag
 from sims._sweep import axes as data_axes
 from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, unused_options
 

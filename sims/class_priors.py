@@ -9,11 +9,10 @@ import pandas as pd
 
 import fwba_jax
 from figures._typeset import estimate, estimates, markdown
-from fwba_jax._inputs.checks import Mistake
 from sims import Job, grid, main
 from sims._data.images import Images
 from sims._data.reported import TEN_CLASSES, class_weights
-from sims._runner.experiment import Point, Positive
+from sims._runner.experiment import Mistake, Point, Positive
 from sims._trials import Measures, draw_by_class, group_by, job_of, variation_and_accuracy
 from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
 

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from fwba_jax._inputs.checks import Mistake
 from sims import Job, grid, main
 from sims._data.images import Images, load_celeba
 from sims._data.reported import reported
-from sims._runner.experiment import OneOf, Point
+from sims._runner.experiment import Mistake, OneOf, Point
 from sims._trials import Measures, bias_and_accuracy, job_of
 from sims._vision import LAYERS
 from sims._vision.image_experiment import JOB_BYTES, ImageExperiment

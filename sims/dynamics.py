@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
-from sims._runner.experiment import Count, Point
+from sims._runner.experiment import Count, Mistake, Point
+from sims._sweep.axes import method_at
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +48,8 @@ class Dynamics(Sweep):
 
     def points(self) -> list[Point]:
         axes = {axis: value for axis, value in asdict(self).items() if axis != "checkpoints"}
-        rule = self.rule_at(axes | {"intercept_rate": None})
-        steps = rule._steps(self.n) if hasattr(rule, "_steps") else None
-        if steps is None:
+        rule, _ = method_at(axes | {"intercept_rate": None})
+        if (steps := rule.steps(self.n)) is None:
             raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))

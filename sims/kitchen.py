@@ -11,13 +11,12 @@ import pandas as pd
 import fwba_jax
 import theory
 from figures._typeset import estimate
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
 from sims._data import Available, DataFlags
 from sims._data.derived import mark_images
 from sims._runner.display import readable
-from sims._runner.experiment import Count, Point, Positive, Share
+from sims._runner.experiment import Count, Mistake, Point, Positive, Share
 
 _PERSON_FEATURES, _PERSON_VARIANCE = 40, 10.0
 _SCENES = ("kitchen", "elsewhere")

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 import theory
-from fwba_jax._inputs.checks import Mistake
 from sims import Sweep, grid, main
 from sims._data.reported import class_weights
 from sims._runner.display import readable
-from sims._runner.experiment import Count, Point, Positive
+from sims._runner.experiment import Count, Mistake, Point, Positive
+from sims._sweep.axes import method_at
 
 _STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
 
@@ -50,7 +50,8 @@ class ManyClasses(Sweep):
                 f"--weak needs a number for each of three classes or more; got {len(self.weak)}. "
                 "For two classes, use sims.asymmetry_sweep."
             )
-        if self.multiclass and not hasattr(self.rule_at({"rule": self.rule}), "multiclass"):
+        rule, _ = method_at({"rule": self.rule})
+        if self.multiclass and "multiclass" not in rule.options:
             raise Mistake(f"--multiclass is for gradient rules, not {self.rule}. Drop it.")
         # The label None stands for all classes at once; its bias is their total variation.
         return grid(
@@ -64,7 +65,7 @@ class ManyClasses(Sweep):
 
     def distribution(self, point: Point) -> theory.Mixture:
         classes = len(self.weak)
-        weights = class_weights(point["prior"], self.shares, [True] * classes)
+        weights = class_weights(point["prior"], self.shares, np.ones(classes))
         return theory.Mixture(
             shares=weights / weights.sum(),
             counts=[1] * classes + list(self.weak),

@@ -10,10 +10,9 @@ import pandas as pd
 
 import fwba_jax
 from figures._typeset import estimates, markdown
-from fwba_jax._inputs.checks import Mistake
 from sims import Experiment, Job, grid, main
 from sims._data import Available, DataFlags
-from sims._runner.experiment import Count, OneOf, Point, digest_inputs
+from sims._runner.experiment import Count, Mistake, OneOf, Point, digest_inputs
 from sims._trials import Measures, group_by, job_of
 from sims._vision.image_experiment import JOB_BYTES
 from sims.class_priors import ClassPriors

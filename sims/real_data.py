@@ -12,12 +12,11 @@ import scipy
 import fwba_jax
 import theory
 from figures._typeset import latex, markdown
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax.datasets import Dataset
 from sims import Experiment, Job, grid, main
 from sims._data import Available, DataFlags
 from sims._data.reported import reported
-from sims._runner.experiment import Described, OneOf, Point
+from sims._runner.experiment import Described, Mistake, OneOf, Point
 from sims._sweep.axes import method_at
 from sims._trials import bias_and_accuracy, group_by
 

@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image, ImageOps
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.arrays import contents, find, read_arrays
 from fwba_jax._io.files import reading
 from fwba_jax.datasets import File, data_folder, locate
-from sims._runner.experiment import OneOf
+from sims._runner.experiment import Mistake, OneOf
 
 _CIFAR_ARCHIVE = File(
     "cifar10/cifar-10-binary.tar.gz",

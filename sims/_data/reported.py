@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fwba_jax._inputs.checks import Mistake
+from sims._runner.experiment import Mistake
 
 PAPERS_MITIGATIONS = ("none", "parity", "experts", "l1")
 
@@ -49,7 +49,7 @@ def reported(dataset: str, mitigation: str) -> dict[str, float]:
     return {name: round(value / 100, 6) for name, value in zip(names, values, strict=True)}
 
 
-def class_weights(prior: str, shares: Sequence[float], present: Sequence[bool]) -> np.ndarray:
+def class_weights(prior: str, shares: Sequence[float], present: np.ndarray) -> np.ndarray:
     """Weigh the classes by the user's `shares`, or by the "uniform" or "skewed" `prior`.
 
     Those two are the priors of the ten classes above, over the classes that are `present`. In the

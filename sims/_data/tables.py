@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import scipy
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import reading
 from fwba_jax.datasets import GITHUB, MissingData, data_folder, locate, published
+from sims._runner.experiment import Mistake
 
 _ADULT = published(
     "adult",

@@ -22,7 +22,6 @@ from jax import Array, lax
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.files import reading
 from fwba_jax._jax.threads import as_finished, worker_count
 from fwba_jax.datasets import MissingData
@@ -30,7 +29,7 @@ from fwba_jax.mitigations import Task
 from fwba_jax.networks import Cut
 from fwba_jax.rules import Descent
 from sims._data.images import Images
-from sims._runner.experiment import digest
+from sims._runner.experiment import Mistake, digest
 from sims._vision import cached
 
 log = logging.getLogger(__name__)

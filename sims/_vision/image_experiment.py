@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from fwba_jax._inputs.checks import Mistake
 from sims import Experiment
 from sims._data import DataFlags
 from sims._data.images import Images, best_at_hand, load_images
-from sims._runner.experiment import INCIDENTAL, Count, digest
+from sims._runner.experiment import INCIDENTAL, Count, Mistake, digest
 from sims._vision import cache_folder
 
 JOB_BYTES = 1.2e9

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import figures
 from figures import _style, _sweep
+from figures._redraw import FIGURES
 from figures._typeset import typeset
 
 
@@ -57,3 +58,22 @@ def test_a_label_that_names_nothing_gets_a_warning(caplog):
     summary = summary_of({"rule": "sgd"}, {"rule": "svm"})
     figures.redraw(summary, labels={"sgdd": "SGD", "svm": "SVM", "weak": "noise", 16: "few"})
     assert caplog.messages == ["warning: no column or value is called 'sgdd'."]
+
+
+def test_data_sets_whose_long_paths_begin_alike_each_get_a_curve():
+    paths = [f"{'folder/' * 7}{name}.npz" for name in "ab"]
+    common = {"n": 30, "prior": 0.5, "rule": "sgd", "mitigation": "none"}
+    summary = summary_of(*({"dataset": path, **common} for path in paths)).assign(bias_sd=0.1)
+    keys = FIGURES["learning_curve"](summary).legends[0].texts
+    assert [key.get_text() for key in keys] == paths
+
+
+def test_a_table_whose_only_axis_gives_the_columns_has_one_row():
+    lines = typeset(summary_of({}), "md", None, None, "weak", None, {}).splitlines()
+    assert lines[0:3:2] == ["| weak = 16 | weak = 64 |", "| -10.00 ± 1.00 | -10.00 ± 1.00 |"]
+
+
+def test_many_classes_are_drawn_though_every_run_diverged():
+    common = {"prior": "uniform", "n": 30, "rule": "sgd", "mitigation": "none", "label": 0}
+    blank = dict.fromkeys(["bias", "share", "predicted_bias", "bayes_bias"], float("nan"))
+    assert len(FIGURES["many_classes"](summary_of(common).assign(**blank)).axes) == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from figures._redraw import FIGURES
 from fwba_jax.rules import RULES
 from sims import paper
 from sims._verdicts import CLAIMS, Check, verdict
@@ -137,5 +138,6 @@ def test_the_paper_lists_what_it_could_not_run(tmp_path):
 
 def test_the_paper_has_every_experiment():
     assert {*paper.EXPERIMENTS, "paper"} == {*experiments()}
+    assert {paper._class_of(name).figure for name in paper.EXPERIMENTS} == {*FIGURES}
     for name, (_, quick) in paper.EXPERIMENTS.items():
         assert paper._class_of(name)(**quick).name == name

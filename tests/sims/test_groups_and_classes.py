@@ -9,6 +9,7 @@ from fwba_jax.datasets import Dataset
 from sims._data.derived import mark_images
 from sims._data.tables import load_goemotions
 from sims._trials import bias_and_accuracy, rivals, variation_and_accuracy
+from sims.dynamics import Dynamics
 from sims.kitchen import Kitchen
 from sims.many_classes import ManyClasses
 from sims.prior_matching import PriorMatching
@@ -74,6 +75,8 @@ def test_the_skewed_prior_is_the_lectures():
         (ManyClasses, "--weak 5 5", "three classes or more"),
         (ManyClasses, "--shares 1 2", "--shares needs 10 weights"),
         (ManyClasses, "--rule lbfgs --multiclass ovr", "is for gradient rules"),
+        (ManyClasses, "--rule sklearn.svm:SVC --multiclass ovr", "is for gradient rules"),
+        (Dynamics, "--rule sklearn.svm:SVC", "must be a gradient rule"),
         (Kitchen, "--share 67", "--share must lie strictly between 0 and 1"),
         (Kitchen, "--distance", "--distance needs at least one value"),
         (ProtectedAttribute, "--data adult", "Pass --download"),
