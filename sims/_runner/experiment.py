@@ -145,7 +145,7 @@ class Experiment(ABC):
     """
 
     name: ClassVar[str]
-    figure: ClassVar[str] = "sweep"  # the module of `figures` that draws it
+    figure: ClassVar[str] = "sweep"  # its name in `figures._redraw.FIGURES`
     default_seeds: ClassVar[int] = 256
     # An axis and its reference value: cells get their paired difference from the cell that has it.
     baseline: ClassVar[tuple[str, str] | None] = None

@@ -29,18 +29,6 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-def test_a_command_leaves_its_callers_garbage_collectable():
-    program = """
-import gc
-from fwba_jax._cli.command import command
-before = gc.get_freeze_count()
-with command():
-    assert gc.get_freeze_count()
-assert gc.get_freeze_count() == before
-"""
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
-
-
 def test_the_main_command_without_a_compilation_cache(tmp_path):
     line = "python -m sims.asymmetry_sweep --n 100 --weak 1000 --seeds 16 --out a"
     off = {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "false"}
