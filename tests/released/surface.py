@@ -66,7 +66,7 @@ def breaks(old, new):
     """Whether some call that the old parameters took would now fail, or mean something else."""
     if old is None:
         return False
-    positional = [each for each in old if each[1] != "KEYWORD_ONLY"]
+    positional = [each for each in old if "POSITIONAL" in each[1]]
     required = [p for p in new if p not in old and p[2] is None and not p[1].startswith("VAR_")]
     return new[: len(positional)] != positional or any(p not in new for p in old) or bool(required)
 
