@@ -241,8 +241,8 @@ def _fit(
         scores.values, flags.kind, truth=truth, predicted=predicted, multilabel=several
     )
     inputs.table.notes += notes
-    largest = values.max(axis=1).clip(0, 1) if several else as_logits(values, kind).max(axis=1)
-    rows = _ScoredTable(inputs, scores, np.isfinite(largest), [])
+    scored = ~np.isnan(values.max(1)) if several else np.isfinite(as_logits(values, kind).max(1))
+    rows = _ScoredTable(inputs, scores, scored, [])
     if not several and len(scores.classes) > 2 and rows.scores[:1000].count(axis=1).max() == 1:
         warnings.append(
             "Each row scores only its top class, so the fix cannot know the runner-up, and sends "
@@ -344,11 +344,12 @@ def _apply(
     width = values.shape[1]
     names = saved.columns if len(saved.columns) == width else list(map(str, classes[-width:]))
     logits = saved.logits(pd.DataFrame(values, columns=names, copy=False), kind=inputs.flags.kind)
-    scored = np.atleast_2d(np.isfinite(logits.max(axis=-1))).all(axis=0)
+    scored = np.isfinite(np.atleast_2d(logits.max(axis=-1)).min(axis=0))
     rows = _ScoredTable(inputs, ClassScores(values, names, classes), scored, saved.groups)
     if adapts:
-        given = rows.given | {"sample_weight": rows.weight}
-        return saved.adapt(rows.scores, **given, warn=warnings.append), rows
+        saved = saved.adapt(
+            rows.scores, **rows.given, sample_weight=rows.weight, warn=warnings.append
+        )
     return saved, rows
 
 

@@ -150,7 +150,12 @@ def _build_table(
 ) -> FileTable:
     """Build a table from rows of text. `read_regular` may give its columns more quickly."""
     lines = (line for line in lines if any(map(str.strip, line[1])))
-    if not (top := list(islice(lines, _MOST_TITLES + 20))):
+    top: list[Line] = []
+    for line in islice(lines, _LOOK_AHEAD):
+        top.append(line)
+        if (len(top) - 1) * len(line[1]) > _CELLS_AT_ONCE:
+            break
+    if not top:
         raise Mistake("it is empty.")
     titles, header = _find_header([cells for _, cells in top], layout, needed)
     names = [name.strip() or f"unnamed {place}" for place, name in enumerate(header)]
@@ -158,13 +163,13 @@ def _build_table(
         wanted = list(select_columns(needed, names))
     except Mistake as error:
         raise type(error)(f"{error} {_HEADER_HINT}" if layout.has_header else error) from None
-    kept = wanted if others == "skip" else names
-    if repeated := [name for name, count in Counter(kept).items() if count > 1]:
+    kept = Counter(wanted if others == "skip" else names)
+    if repeated := [name for name in kept if kept[name] > 1]:
         raise Mistake(f"several columns are called {listing(repeated)}; rename all but one.")
     if not (first_rows := top[titles + layout.has_header :]):
         raise Mistake("it has a header but no rows.")
 
-    places = sorted(map(names.index, kept))
+    places = [place for place, name in enumerate(names) if name in kept]
     columns = read_regular(first_rows[0][0], len(names), places) or _read_columns(
         chain(first_rows, lines), len(names), places, strict=bool(separator)
     )
@@ -215,7 +220,7 @@ def _read_columns(
 
     A short row is padded. If `strict`, it is refused, unless it is a remark of one cell.
     """
-    batches, rows = [], 0
+    batches, rows = list[list[Column]](), 0
     while True:
         cells: list[str] = []
         for line, row in islice(lines, _CELLS_AT_ONCE // width + 1):

@@ -167,11 +167,11 @@ def _read_parquet(path: Path, needed: Sequence[str], others: Others) -> FileTabl
     """Read a Parquet file, or join a folder's parts, which may differ in their columns."""
     parts = _list_parts(path) if path.is_dir() else {path: {}}
     own = {part: parquet.read_schema(part).names for part in parts}
-    names = list({name: None for part in parts for name in (*own[part], *parts[part])})
+    names = {name for part in parts for name in (*own[part], *parts[part])}
     if others == "skip":
-        names = list(select_columns(needed, names))
+        names = set(select_columns(needed, sorted(names)))
     elif others == "features":
-        names = [name for name in names if not name.startswith(INDEX_PREFIX)]
+        names = {name for name in names if not name.startswith(INDEX_PREFIX)}
     own = {part: [name for name in own[part] if name in names] for part in parts}
     _check_parquet_size(own, len(names))
 

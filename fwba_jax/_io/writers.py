@@ -65,9 +65,10 @@ def _typed(table: FileTable, name: str, layout: Layout) -> Column:
             return cells.cast(pa.int64())
         if cells.null_count < len(cells) and all_match("(?i)^(true|false)$"):
             return cells.cast(pa.bool_())
-        if name in table.numeric or all_match(_DECIMAL):
+        is_score = name in table.numeric and not pc.any(pc.match_substring(cells, "%")).as_py()
+        if is_score or all_match(_DECIMAL):
             numbers = parse_numbers({name: cells}, layout, table.separator)[name]
-            if name in table.numeric or not _merges_codes(cells, numbers):
+            if is_score or not _merges_codes(cells, numbers):
                 return pa.array(numbers, from_pandas=True)
     return blanked(table.data[name], [""])
 
@@ -84,7 +85,7 @@ def _write_delimited(file: BinaryIO, table: FileTable, separator: str) -> dict[s
     Arrow's own writer would quote every cell that was read as text, even a number, and the `csv`
     module's is several times slower. So we quote the cells that need it, and have Arrow join them.
     """
-    formulas = defaultdict(list)
+    formulas = defaultdict[str, list[str]](list)
 
     def escape(name: str, column: Column) -> Column:
         text = to_text(column).fill_null("")

@@ -132,6 +132,13 @@ def test_numbers_in_a_csv_become_numbers_in_parquet_but_codes_do_not(fix):
     assert (found["cat"], found["code"][0]) == (TABLE.cat[:3].tolist(), "0000")
 
 
+def test_scores_with_a_percent_sign_keep_it_in_parquet(fix):
+    cells = [f"{chance:.1%}" for chance in np.linspace(0, 1, 100)]
+    pd.DataFrame({"p": cells}).to_csv("t.csv", index=False)
+    command("t.csv --scores p --prior uniform --out out.parquet")
+    assert parquet.read_table("out.parquet")["p"].to_pylist() == cells
+
+
 def test_parquet_keeps_its_index_and_every_type(fix):
     frame = TABLE.assign(
         day=pd.Timestamp("2024-01-02", tz="UTC"), kind=pd.Categorical(NAMES[Y]), whole=2.0

@@ -298,6 +298,20 @@ def test_several_labels_a_row(audit, capsys):
         assert later.to_pandas()[list(first)].equals(first)
 
 
+def test_a_row_that_lacks_one_labels_score_gets_no_prediction(capsys):
+    save(SEVERAL.assign(p_bug=SEVERAL.p_bug.mask(SEVERAL.index == 4)))
+    for flags in ("--targets is_* --scores p_*", "--offsets out.offsets.json"):
+        found = fix(f"t.csv {flags}").to_pandas().filter(like="corrected")
+        assert found.isna().sum(axis=1).tolist() == [0, 0, 0, 0, 3] + [0] * 595
+        assert "Rows that lack a score get no prediction: 1." in capsys.readouterr().out
+
+
+def test_an_archives_arrays_are_features_when_the_labels_are_in_another_file(audit):
+    np.savez("t.npz", a=CHANCE, b=LOGITS[:, 0])
+    np.save("y.npy", IS_ONE)
+    assert audit("t.npz --target y.npy")["accuracy"] > 0.8
+
+
 def test_rows_of_one_patient_are_not_separate_evidence(audit):
     label, pred = np.repeat([0, 1, 0, 1], [13, 17, 7, 3]), np.repeat([0, 1, 1, 0], [13, 17, 7, 3])
     table = pd.DataFrame({"patient": range(40), "label": label, "pred": pred})
