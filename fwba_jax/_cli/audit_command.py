@@ -53,6 +53,7 @@ class ModelPair(NamedTuple):
 
 
 def run(path: Path, flags: AuditFlags) -> None:
+    """Audit the file, print and save the result, and exit with status 1 if the gate fails."""
     trains = not (flags.predictions or flags.scores or is_own_scores(path, flags))
     if not (flags.target or flags.targets):
         raise Mistake("Name the column of true labels, with --target; or several, with --targets.")

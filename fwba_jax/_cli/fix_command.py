@@ -41,6 +41,7 @@ _CELLS_WORTH_PROGRESS = 2_000_000
 
 
 def run(path: Path, flags: FixFlags) -> None:
+    """Correct the file's scores, write the table and its offsets, and print what changed."""
     _check_flags(flags)
     saved, saved_flags = None, SavedFlags()
     if flags.offsets:
@@ -59,7 +60,8 @@ def run(path: Path, flags: FixFlags) -> None:
     else:
         correction, rows, saved_flags = _fit(inputs, flags.prior, warnings)
     # Rows that were just fitted to another prior would only be said to have moved.
-    corrected = rows.predict(correction, warnings if saved else [])
+    labels = correction.predict(rows.scores, **rows.given, warn=(warnings if saved else []).append)
+    corrected = labels if correction.per_label else codes_in(labels, correction.classes)
     report = rows.report(correction, corrected, flags)
     added = rows.append_to_table(correction, corrected)
     del rows, inputs  # writing needs the memory
@@ -94,9 +96,11 @@ class _ScoredTable:
     Attributes:
         scored: Marks these rows among the file's.
         truth, predicted: The true and the model's own classes, as codes with -1 for none. With
-            several labels a row they are matrices of 0, 1 and -1.
+            several labels a row they are matrices of 0, 1 and -1. A column that the file lacks is
+            the scalar -1.
         groups, chances: Frames of each row's protected groups, and of its probability of each
             group; or None. They are spelled as the `fitted_groups` are.
+        coded: The groups, crossed and coded; or None.
         given: The keyword arguments that go with `scores` in `predict` and `adapt`.
     """
 
@@ -131,10 +135,6 @@ class _ScoredTable:
             "group_scores": self.chances,
             "kind": inputs.flags.kind,
         }
-
-    def predict(self, correction: Correction, warnings: list[str]) -> Codes:
-        labels = correction.predict(self.scores, **self.given, warn=warnings.append)
-        return labels if correction.per_label else codes_in(labels, correction.classes)
 
     def report(self, correction: Correction, corrected: Codes, flags: FixFlags) -> FixReport:
         """Set the `corrected` predictions beside the model's own, and beside any true labels."""
@@ -179,7 +179,7 @@ class _ScoredTable:
         return replace(rows, predicted=predicted, weight=weight)
 
     def append_to_table(self, correction: Correction, corrected: Codes) -> list[str]:
-        """Add the column of predictions, or one for each label, and return the unused names."""
+        """Add the column of predictions, or one for each label, and return the names they got."""
         names, values = ["corrected"], correction.classes
         if correction.per_label:
             names, values = [f"corrected_{label}" for label in values], [0, 1]

@@ -265,16 +265,18 @@ def in_label_order(
     """
     if len(names) < len(labels):
         raise Mistake(f"{flag} needs a column for each of the {len(labels):,} --targets.")
+    if len(names) == 1:
+        return [0]
     found = classes_in_names(names, labels, given)
-    if len(names) > 1 and (given or set(found) & set(labels) or len(names) > len(labels)):
+    if given or set(found) & set(labels) or len(names) > len(labels):
         check_covered(found, labels)
         if extra := [name for name, label in zip(names, found, strict=True) if label not in labels]:
             inputs.table.notes.append(f"Not used, since it has no target: {listing(extra, 10)}.")
         return [found.index(label) for label in labels]
-    if len(names) > 1:
-        pairs = [f"{name!r} for {label!r}" for name, label in zip(names, labels, strict=True)]
-        note = f"{flag} were matched to --targets in order: {', '.join(pairs[:5])}"
-        inputs.table.notes.append(Caution(note + (", and so on." if len(pairs) > 5 else ".")))
+    note = (
+        f"{flag} were matched to --targets in order: {listing(names, 5)} for {listing(labels, 5)}."
+    )
+    inputs.table.notes.append(Caution(note))
     return list(range(len(names)))
 
 
@@ -317,13 +319,12 @@ def _match_lone_score(inputs: Inputs, values: Columns, name: str, known: list[An
     if len(known) > 2 and predicted is not None:
         return spread_confidence(inputs, known)
     given = match_labels(flags.classes, known)
-    if len(known) < 2 and (len(given) == 2 or not known):
-        known = given or [0, 1]
-        name = ""  # the name of a column is read only for classes that the file shows
+    if len(known) < 2 and len(given) != 1:  # nothing else shows the classes
+        known = given = given or known or [0, 1]
     if len(set(known)) != 2:
         raise Mistake(
-            f"One column of scores is for two classes; got {listing(known, 10)}. Give --scores a "
-            "column for each class."
+            f"One column of scores is for two classes; got {listing(known or given, 10)}. Give "
+            "--scores a column for each class."
         )
     own = known[class_code(given[-1], known)] if given else class_in_name(name, known)
     if own is None and predicted is not None:
@@ -335,8 +336,7 @@ def _match_lone_score(inputs: Inputs, values: Columns, name: str, known: list[An
     codes = None if predicted is None else codes_in(predicted, classes)
     if codes is not None and read_scores(values, flags.kind, predicted=codes).top_label:
         return spread_confidence(inputs, known)
-    assert inputs.scores
-    (name,), hint = inputs.scores.names, "; see --classes" * (own is None)
+    hint = "" if flags.classes or flags.positive else "; see --classes"
     inputs.table.notes.append(f"{name!r} was read as the score of {classes[1]!r}{hint}.")
     return ClassScores(values, [name], classes)
 

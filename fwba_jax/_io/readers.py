@@ -184,9 +184,8 @@ def _read_parquet(path: Path, needed: Sequence[str], others: Others) -> FileTabl
 
     if not (data := pa.concat_tables(map(read_part, parts), promote_options="permissive")):
         raise Mistake("it has no rows.")
-    if (
-        described := data.schema.pandas_metadata
-    ):  # pandas would convert partitions to their old type
+    # Partition values are text, and pandas fails if its metadata gives them another type.
+    if described := data.schema.pandas_metadata:
         for column in described["columns"]:
             if any(column["name"] in values for values in parts.values()):
                 column["numpy_type"] = "object"

@@ -118,7 +118,7 @@ def parse_labels(
     merged = [same for same in variants(everything) if label_key(same[0]) not in markers]
     if merged and not exact:
         shown = "; ".join(" and ".join(map(repr, same[:4])) for same in merged[:6])
-        more = f"; and {len(merged) - 6:,} more" * (len(merged) > 6)
+        more = f"; and {len(merged) - 6:,} more" if merged[6:] else ""
         guesses.append(
             f"Read as one label: {shown}{more}. To keep them apart, pass --exact-labels."
         )
