@@ -124,7 +124,8 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
     >>> table.predicted_bias.round(2).tolist(), table.why_not[1]
     ([0.23, nan], 'Theory does not cover SVM.')
     """
-    together, found = defaultdict(list), {}
+    together = defaultdict(list)
+    found: dict[int, Prediction] = {}
     for place, cell in enumerate(cells):
         if not cell.mitigation._changes_the_model:
             together[cell.rule, cell.n].append(place)

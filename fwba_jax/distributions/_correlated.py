@@ -15,9 +15,9 @@ from fwba_jax._jax.random import Keys, normals
 from fwba_jax._model import LinearModel
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
 from fwba_jax.distributions._gaussian import (
-    Columns,
     Covariances,
     Gaussian,
+    NormalColumns,
     Weights,
     bayes_table,
     linear_table,
@@ -90,7 +90,7 @@ class Factored(Derived):
     def change(self) -> Hashable:
         return self.correlation, self.factors
 
-    def alter_recipe(self, recipe: Columns) -> Recipe:
+    def alter_recipe(self, recipe: NormalColumns) -> Recipe:
         own, shared = np.sqrt([1 - self.correlation, self.correlation], dtype=np.float32)
         return Partial(_draw_factored, recipe, np.asarray(own), np.full(self.factors, shared))
 
@@ -120,7 +120,7 @@ class Factored(Derived):
         return np.pad(values, extra).reshape(*values.shape[:-1], -1, self.factors).sum(axis=-2)
 
 
-def _draw_factored(columns: Columns, own: Any, shared: Any, keys: Keys, n: int) -> Any:
+def _draw_factored(columns: NormalColumns, own: Any, shared: Any, keys: Keys, n: int) -> Any:
     width = columns.means.shape[1]
     factors = shared[None] * normals(keys.lengths, n, len(shared))
     common = jnp.tile(factors, (1, -(-width // len(shared))))[:, :width]

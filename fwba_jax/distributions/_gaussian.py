@@ -57,7 +57,7 @@ def source_of(distribution: Any) -> Distribution:
     return _SOURCES.get(key) or _SOURCES.setdefault(key, Gaussian.of(distribution))
 
 
-class Columns(NamedTuple):
+class NormalColumns(NamedTuple):
     """A sampler of independent normal features, from each one's mean and standard deviation.
 
     Only a sample rotated into fewer columns has `pivot` and `freedom`. There, a column's noise is
@@ -135,7 +135,7 @@ class Gaussian(Distribution):
         """Whether each feature has the same variance in every component."""
         return not np.ptp(by_block(self.data).variances, axis=0).any()
 
-    def recipe(self) -> Columns:
+    def recipe(self) -> NormalColumns:
         return _recipe(self)
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
@@ -190,7 +190,7 @@ def _is_resolved(data: Any, scale: float, reach: float) -> Bool[np.ndarray, " bl
 
 
 @lru_cache(maxsize=8)
-def _recipe(source: Gaussian) -> Columns:
+def _recipe(source: Gaussian) -> NormalColumns:
     """Spread a source's blocks over its columns, rotating any block that has fewer than features.
 
     Rotate a block so that its means lie along one axis. The rest is isotropic noise, whose n rows
@@ -214,7 +214,7 @@ def _recipe(source: Gaussian) -> Columns:
         freedom = np.where(pivot < 0, 1e3, counts.repeat(sizes) - 1 - pivot)
         by_column[0][:, pivot >= 0] = 0
         bartlett = [pivot.astype(np.int32), freedom.astype(np.float32)]
-    return Columns(
+    return NormalColumns(
         components,
         *(np.pad(each, ((0, 0), extra)) for each in by_column),
         *(np.pad(each, extra, "edge") for each in bartlett),

@@ -64,7 +64,7 @@ class Debiased(LinearMitigation):
         coef[constant] = 0
         commonest = shares if fits._many else np.sign(np.diff(shares))
         intercept = np.where(constant[:, None], commonest, intercept + offsets)
-        output, converged = slice(None) if fits._many else 0, fits.converged.all(axis=1)
+        output, converged = slice(None) if fits._many else 0, np.asarray(fits.converged.all(axis=1))
         models = LinearModel(coef[:, output], intercept[:, output], converged, classes=fits.classes)
         return models, np.where(times[:, None] > 0, scores + offsets[..., None], np.nan)
 

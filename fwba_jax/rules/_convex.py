@@ -77,9 +77,10 @@ class Convex(Rule):
         return 600 * n**2 * (n <= _MOST_ROWS)  # a Gram matrix at each width, and their copies
 
     def train(self, fits: Fits) -> Models:
-        if fits.once or fits.weights is not None or not _suits(*fits.X.shape[1:], fits.classes):
+        _, n, d = fits.X.shape
+        if fits.once or fits.weights is not None or not _suits(n, d, fits.classes):
             return super().train(fits)
-        return self._train_at_widths(fits, fits.X.shape[-1:])[:, :, 0]
+        return self._train_at_widths(fits, (d,))[:, :, 0]
 
     def _train_nested(self, batch: Batch, widths: Widths, stops: Any) -> LinearModel | None:
         if len(widths) == 1 or not _suits(batch.n, widths[-1], len(batch.source.labels)):
@@ -260,10 +261,8 @@ class RowPasses:
     @classmethod
     def of(cls, rows: Any, center: Any, stretch: Any, widths: Widths) -> tuple[Any, Callable]:
         spans, (count, n, d) = tuple(sorted({*map(_span, widths)})[-_MOST_SPANS:]), rows.shape
-        X, by_column = (
-            aligned_zeros((count, n, spans[-1]), rows.dtype),
-            np.zeros((3, count, spans[-1])),
-        )
+        X = aligned_zeros((count, n, spans[-1]), rows.dtype)
+        extra = (0, 0), (0, 0), (0, spans[-1] - d)
         around = np.subtract(rows, rows[:, :1], out=X[..., :d])
         square = np.einsum("fnd,fnd->fd", around, around) / n
         variances = (square - around.mean(axis=1) ** 2).clip(0)
@@ -271,8 +270,8 @@ class RowPasses:
         # value. Its values are within a factor of two, which makes that subtraction exact.
         moved = rows[:, 0] * (np.abs(rows[:, 0]) > 2 * np.sqrt(n * square))
         np.subtract(rows, moved[:, None], out=around)
-        by_column[..., :d] = center - moved, stretch, variances
-        return cls(X, *by_column, spans), lambda w: w[..., :d]
+        origin, stretch, variances = np.pad([center - moved, stretch, variances], extra)
+        return cls(X, origin, stretch, variances, spans), lambda w: w[..., :d]
 
     @property
     def size(self) -> int:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from types import MappingProxyType
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import weight_keyword
 from fwba_jax.rules._fits import TrainingSet
 from fwba_jax.rules._rule import Rule
 
@@ -62,7 +62,7 @@ class _Estimator(Rule):
         for part in _parts(model):
             if getattr(part, "random_state", 0) is None:
                 part.random_state = int(rng.integers(2**31))
-        weights = {} if data.weights is None else {_weight_parameter(model): data.weights}
+        weights = {} if data.weights is None else {weight_keyword(model): data.weights}
         try:
             with _ONE_AT_A_TIME if any(map(_uses_global_seed, _parts(model))) else nullcontext():
                 model.fit(data.X.copy(), data.y.astype(int), **weights)  # it may scale X in place
@@ -123,20 +123,6 @@ def _uses_global_seed(part: Any) -> bool:
     of_svm = any(kind.__module__.startswith("sklearn.svm") for kind in type(part).__mro__)
     uses_seed = of_svm and (hasattr(part, "dual") or getattr(part, "probability", False) is True)
     return uses_seed or (isinstance(part, str) and part == "liblinear")
-
-
-def _weight_parameter(model: Any) -> str:
-    """The name under which `model.fit` takes row weights. A pipeline's go to its last step."""
-    if hasattr(model, "steps"):
-        return f"{model.steps[-1][0]}__{_weight_parameter(model.steps[-1][1])}"
-    parameters = signature(model.fit).parameters.values()
-    if not any(
-        each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters
-    ):
-        raise Mistake(
-            f"{type(model).__name__}.fit takes no sample_weight; resample the rows instead."
-        )
-    return "sample_weight"
 
 
 def _raised_by_scikit_learn(error: Exception) -> bool:

@@ -73,7 +73,7 @@ class _LazyL1(NamedTuple):
         return _LazyL1(w, jnp.zeros_like(self.owed), *debt)
 
 
-class _Average(NamedTuple):
+class _RunningSums(NamedTuple):
     """Running sums for averaged SGD, added lazily: the true sum is `w + owed * weights`."""
 
     w: Float[Array, "lanes d"]
@@ -85,7 +85,7 @@ class _Average(NamedTuple):
 class _Band(NamedTuple):
     weights: _LazyL2 | _LazyL1
     b: Float[Array, " lanes"]
-    average: _Average | None
+    average: _RunningSums | None
 
     def parameters(self) -> Parameters:
         if not (sums := self.average):
@@ -132,10 +132,10 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
         if not (sums := after.average):
             return after
         owed = sums.owed + after.weights.owed
-        return after._replace(average=_Average(sums.w, sums.b + after.b, owed, sums.steps + 1))
+        return after._replace(average=_RunningSums(sums.w, sums.b + after.b, owed, sums.steps + 1))
 
     zeros = jnp.zeros((len(widths), span), X.dtype)
-    sums = _Average(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
+    sums = _RunningSums(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
     start = _Band((_LazyL1 if method.l1 else _LazyL2).start(zeros), zeros[:, 0], sums)
     w, b = plain.run_epochs(method, problem, step, start, _Band.parameters)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
@@ -155,6 +155,6 @@ def _has_slope(method: Method, scores: Array, y: Array) -> Array:
     return ~(margins > -np.log(np.finfo(scores.dtype).tiny))
 
 
-def _add_owed(average: _Average, w: Array, restarts: Array) -> _Average:
-    settled = _Average(average.w + average.owed * w, average.b, 0 * average.owed, average.steps)
-    return _Average(*(jnp.where(restarts, 0, part) for part in settled))
+def _add_owed(average: _RunningSums, w: Array, restarts: Array) -> _RunningSums:
+    settled = _RunningSums(average.w + average.owed * w, average.b, 0 * average.owed, average.steps)
+    return _RunningSums(*(jnp.where(restarts, 0, part) for part in settled))

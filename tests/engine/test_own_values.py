@@ -278,7 +278,7 @@ def test_a_whole_weight_is_a_repeated_row(rule):
     [
         ("lbfgs", np.ones(39), "a number for each of 40 rows"),
         ("lbfgs", -np.ones(40), "negative in 40 rows"),
-        (KNeighborsClassifier(), np.ones(40), "takes no sample_weight"),
+        (KNeighborsClassifier(), np.ones(40), "cannot be fitted with sample_weight"),
     ],
 )
 def test_wrong_row_weights(rule, weight, message):
