@@ -62,7 +62,8 @@ def _some_runs(mixture: theory.Mixture, n: int, seeds: np.ndarray, test_rows: in
         model.fit(X, labels[component])
         if not test_rows:
             W = model.coef_
-            return from_scores(mixture, means @ W.T + model.intercept_, W * shared[:, None] @ W.T)
+            scores, covariances = means @ W.T + model.intercept_, W * shared[:, None] @ W.T
+            return from_scores(mixture, scores, covariances, points=4093)
         X, component = draw(rng, test_rows)
         table = np.zeros(shape)
         np.add.at(table, (groups[component], labels[component], model.predict(X)), 1 / test_rows)

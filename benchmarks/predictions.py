@@ -1,14 +1,12 @@
 """How right the two-class ridge and one-pass predictions are: python -m benchmarks.predictions."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 import fwba_jax
 import theory
-from fwba_jax.rules import RULES, Descent, Rule
+from fwba_jax.rules import RULES, Rule
 
 RUNS = 500
 SIZES = (
@@ -61,10 +59,8 @@ def main() -> None:
     unequal_variances()
 
     rules = {name: (RULES[name], 1.0) for name in ("lbfgs", "lbfgs-penalized-intercept")}
-    one_pass = RULES["sgd-one-pass"]
-    assert isinstance(one_pass, Descent)
     for step in (0.001, 0.01, 0.1):
-        rules[f"one pass at {step}"] = (replace(one_pass, learning_rate=step), 0.5)
+        rules[f"one pass at {step}"] = (RULES["sgd-one-pass"].with_options(learning_rate=step), 0.5)
     for name, (rule, margin) in rules.items():
         table = gaps(rule, margin)
         inside, worst = (

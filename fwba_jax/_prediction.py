@@ -1,4 +1,8 @@
-"""Translate a learning rule into a question for `theory`, which knows nothing of JAX or rules."""
+"""The predictions that a learning rule's methods ask of `theory`, which knows nothing of JAX.
+
+It translates a rule's fields and a distribution into theory's terms, and lets theory run an optax
+optimizer on its samples of weights.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
@@ -11,17 +15,14 @@ import numpy as np
 import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import check_count
+from theory._checks import SKIPPED
+from theory._confusion import from_confusion
 from theory._distribution import as_mixture
-from theory._dynamics.paths import predict_paths
-from theory._dynamics.resolution import MOST_SLICES, SKIPPED
-from theory._dynamics.training import Optimizer, Training
-from theory._dynamics.trajectory import Path
-from theory._linear import from_confusion
-from theory._ridge.solve import is_slow
+from theory._dynamics import predict_paths
+from theory._dynamics.discretization import MOST_SLICES, Optimizer, Training
+from theory._ridge import is_slow
 
 _TRIAL_STEPS = 64
-
-
 # A distribution, and the number of training steps after which to predict; None is after the last.
 Request = tuple[Any, int | None]
 
@@ -40,6 +41,12 @@ class Prediction(NamedTuple):
         return from_confusion(self.confusion)
 
 
+_NOT_NORMAL = Prediction(
+    why_not="Theory covers only independent normal features: theory.Gaussians and theory.Mixture, "
+    "with or without LabelNoise."
+)
+
+
 def predict_descent_cells(
     rule: Any, n: int, requests: Sequence[Request], *, slow: bool = True
 ) -> list[Prediction]:
@@ -48,23 +55,18 @@ def predict_descent_cells(
     Unless `slow`, predictions that would take over about two seconds are skipped.
     """
     check_count("n", n, least=1)
-    last = rule.epochs * -(-n // (rule.batch_size or n))
-    requests = [(data, last if step is None else step) for data, step in requests]
-    steps, covered, refused = sorted({step for _, step in requests}), {}, {}
-    for data in dict.fromkeys(data for data, _ in requests):
-        try:
-            covered[data] = for_theory(data)
-        except theory.NoPrediction as error:
-            refused[data] = Prediction(why_not=str(error))
-    solved = descent_paths(rule, list(covered.values()), n, steps, slow=slow)
-    paths = dict(zip(covered, solved, strict=True))
-
-    def read(path: Path, at: int) -> Prediction:
-        if path.why_not[at]:
-            return Prediction(why_not=path.why_not[at])
-        return Prediction(path.tables[at], path.intercepts[at])
-
-    return [refused.get(data) or read(paths[data], steps.index(step)) for data, step in requests]
+    training = _describe_training(rule, n)
+    cells = [(_to_mixture(data), training.steps if at is None else at) for data, at in requests]
+    steps = sorted({step for _, step in cells})
+    paths = predict_paths(
+        dict.fromkeys(data for data, _ in cells if data), training, steps, slow=slow
+    )
+    found = {
+        (mixture, step): Prediction(why_not=why_not) if why_not else Prediction(table, intercepts)
+        for mixture, path in paths.items()
+        for step, table, intercepts, why_not in zip(steps, *path, strict=True)
+    }
+    return [found[mixture, step] if mixture else _NOT_NORMAL for mixture, step in cells]
 
 
 def predict_ridge_cells(
@@ -73,72 +75,56 @@ def predict_ridge_cells(
     """Predict the converged ridge `rule` on `n` rows for many requests, whose steps are ignored."""
 
     @cache
-    def predict(distribution: Any) -> Prediction:
+    def predict(mixture: theory.Mixture | None) -> Prediction:
+        if not mixture:
+            return _NOT_NORMAL
+        if not slow and is_slow(mixture):
+            return Prediction(why_not=SKIPPED)
         try:
-            data = for_theory(distribution)
-            if not slow and is_slow(as_mixture(data)):
-                return Prediction(why_not=SKIPPED)
-            return Prediction(
-                theory.predict_ridge(data, n, lam=rule.lam, lam_b=rule.lam_b).confusion
-            )
+            found = theory.predict_ridge(mixture, n, lam=rule.lam, lam_b=rule.lam_b)
+            return Prediction(found.confusion)
         except theory.NoPrediction as error:
             return Prediction(why_not=str(error))
 
-    return [predict(distribution) for distribution, _ in requests]
+    return [predict(_to_mixture(distribution)) for distribution, _ in requests]
 
 
 def predict_optimum(distribution: Any) -> Any:
     """The optimal classifier's table on a `Mixture`, with or without label noise; else None."""
-    if isinstance(getattr(distribution, "distribution", distribution), theory.Mixture):
-        return theory.bayes_performance(for_theory(distribution)).confusion
+    clean, mixture = getattr(distribution, "distribution", distribution), _to_mixture(distribution)
+    if mixture and isinstance(clean, theory.Mixture):
+        return theory.bayes_performance(mixture).confusion
     return None
 
 
-def predict_descent(rule: Any, distribution: Any, n: int) -> theory.Performance:
-    """Predict a gradient rule's mean bias and accuracy after training on `n` rows."""
-    check_count("n", n, least=1)
-    return descent_paths(rule, [for_theory(distribution)], n, [rule._steps(n)])[0].final()
+def _to_mixture(distribution: Any) -> theory.Mixture | None:
+    """Convert a distribution to a `Mixture`, if its features are independent and normal.
 
-
-def for_theory(distribution: Any) -> theory.Gaussians | theory.Mixture:
-    """Convert a data distribution to `Gaussians` or a `Mixture`, or raise `NoPrediction`."""
-    if isinstance(distribution, theory.Gaussians | theory.Mixture):
-        return distribution
-    inner = getattr(distribution, "distribution", None)
-    if hasattr(distribution, "flip") and isinstance(inner, theory.Gaussians | theory.Mixture):
-        return _with_label_noise(as_mixture(inner), np.broadcast_to(distribution.flip, 2))
-    raise theory.NoPrediction(
-        "Theory covers only independent normal features: theory.Gaussians and theory.Mixture, with "
-        "or without LabelNoise."
+    With label noise, each component splits into the rows that are flipped and those that are not.
+    """
+    noisy = hasattr(distribution, "flip")
+    clean = distribution.distribution if noisy else distribution
+    if not isinstance(clean, theory.Gaussians | theory.Mixture):
+        return None
+    clean = as_mixture(clean)
+    if not noisy:
+        return clean
+    flips = np.broadcast_to(distribution.flip, 2)[clean._labels]
+    chances = np.column_stack([1 - flips, flips])
+    component, flipped = np.nonzero(chances)
+    _, means, variances = clean._moments
+    return theory.Mixture(
+        (clean._shares[:, None] * chances)[component, flipped],
+        clean.counts,
+        means[component],
+        variances[component],
+        labels=np.take(clean.classes, clean._labels[component] ^ flipped),
+        groups=np.take(clean.group_names, clean._groups[component]),
     )
 
 
-def _with_label_noise(clean: theory.Mixture, flips: np.ndarray) -> theory.Mixture:
-    """The mixture with noisy labels: each component splits into rows flipped and not flipped."""
-    parts = [
-        (share * chance, means, variances, clean.classes[label ^ flipped], group)
-        for share, means, variances, label, group in zip(
-            clean.shares,
-            clean.means,
-            clean.variances,
-            clean._labels,
-            clean.groups or [0] * len(clean.shares),
-            strict=True,
-        )
-        for flipped, chance in enumerate([1 - flips[label], flips[label]])
-        if chance
-    ]
-    shares, means, variances, labels, groups = zip(*parts, strict=True)
-    return theory.Mixture(shares, clean.counts, means, variances, labels=labels, groups=groups)
-
-
-def descent_paths(
-    rule: Any, distributions: Sequence[Any], n: int, steps: Sequence[int], *, slow: bool = True
-) -> list[Path]:
-    """Predict by theory a gradient descent `rule`'s confusion table after each number of `steps`.
-
-    Returns one series of tables for each data distribution, with `n` training rows.
-    """
+def _describe_training(rule: Any, n: int) -> Training:
+    """Describe a gradient descent `rule` to theory, with NumPy functions in place of JAX's."""
     named = getattr(rule.loss, "__module__", "") == losses.__name__
     schedule = rule.learning_rate
     training = Training(
@@ -152,14 +138,9 @@ def descent_paths(
         rule.averaged,
         rule.multiclass == "softmax",
     )
-    l1 = rule.alpha if rule.penalty == "l1" else 0
-    if rule.optimizer or l1:
-        rates = np.zeros(MOST_SLICES, np.float32)  # one length, so that JAX compiles once
-        taken = np.arange(min(training.steps, MOST_SLICES))
-        rates[taken] = _in_float64(schedule, taken) if callable(schedule) else schedule
-        step = partial(_step, rule.optimizer, rates, rule.intercept_rate)
-        training = training._replace(optimizer=partial(_with_l1, step, rates * l1) if l1 else step)
-    return predict_paths(distributions, training, steps, slow=slow)
+    if rule.optimizer or (rule.penalty == "l1" and rule.alpha):
+        return training._replace(optimizer=_build_optimizer(rule, training))
+    return training
 
 
 def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
@@ -167,38 +148,36 @@ def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarra
         return np.asarray(function(values))
 
 
-def _step(
-    optimizer: Any,
-    rates: np.ndarray,
-    intercept_rate: float,
-    now: int,
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    state: Any,
-) -> tuple[np.ndarray, Any]:
-    """Advance theory's sampled weights by an optax optimizer, or by a plain step if it is None."""
-    if optimizer is None:
-        updates = -rates[now] * gradient
-    else:
-        if state is None:
-            _check_treats_weights_alone(optimizer, (max(len(weights), 3), *weights.shape[1:]))
-            state = _start(optimizer, rates, weights)
-        updates, state = _update(optimizer, rates, weights, gradient, state)
-        updates = np.array(updates)
-    updates[-1] *= intercept_rate
-    return weights + updates, state
+def _build_optimizer(rule: Any, training: Training) -> Optimizer:
+    """Build the function that advances theory's sampled weights by one step of the `rule`."""
+    rates = np.zeros(MOST_SLICES, np.float32)  # one length, so that JAX compiles once
+    taken = np.arange(min(training.steps, MOST_SLICES))
+    rates[taken] = training.rates(taken)
 
+    def take_step(now: int, weights: Any, gradient: Any, state: Any) -> tuple[Any, Any]:
+        inner, applied = state or (None, 0)
+        if not rule.optimizer:
+            updates = -rates[now] * gradient
+        else:
+            if not state:
+                _check_treats_weights_alone(
+                    rule.optimizer, (max(len(weights), 3), *weights.shape[1:])
+                )
+                inner = _start_optimizer(rule.optimizer, rates, weights)
+            updates, inner = _update(rule.optimizer, rates, weights, gradient, inner)
+            updates = np.array(updates)
+        updates[-1] *= rule.intercept_rate
+        weights = weights + updates
+        if rule.penalty != "l1":
+            return weights, (inner, 0)
+        # The cumulative L1 penalty moves each weight toward 0 by the penalty of all steps so far,
+        # less what has been applied to it already.
+        signs, penalty = np.sign(weights), rule.alpha * rates[: now + 1].sum()
+        shrunk = signs * np.maximum(0, np.abs(weights) - penalty - signs * applied)
+        shrunk[-1] = weights[-1]
+        return shrunk, (inner, applied + shrunk - weights)
 
-def _with_l1(
-    step: Optimizer, dues: np.ndarray, now: int, weights: Any, gradient: Any, state: Any
-) -> tuple[np.ndarray, Any]:
-    """Take an optimizer `step`, then apply the cumulative L1 penalty to all but the intercept."""
-    inner, paid = state or (None, 0)
-    weights, inner = step(now, weights, gradient, inner)
-    signs = np.sign(weights)
-    pulled = signs * np.maximum(0, np.abs(weights) - dues[: now + 1].sum() - signs * paid)
-    pulled[-1] = weights[-1]
-    return pulled, (inner, paid + pulled - weights)
+    return take_step
 
 
 def _as_model(array: Any) -> tuple[Any, Any]:
@@ -206,7 +185,7 @@ def _as_model(array: Any) -> tuple[Any, Any]:
     return (array[:-1].T, array[-1]) if array.shape[1] > 1 else (array[:-1, 0], array[-1, 0])
 
 
-def _start(optimizer: Any, rates: np.ndarray, weights: np.ndarray) -> Any:
+def _start_optimizer(optimizer: Any, rates: np.ndarray, weights: np.ndarray) -> Any:
     """The optax optimizer's initial state, repeated on a last axis for each sample of weights."""
     state = optimizer(lambda t: rates[t]).init(jax.device_put(_as_model(weights[..., 0])))
     return jax.tree.map(lambda a: np.repeat(np.asarray(a)[..., None], weights.shape[-1], -1), state)
@@ -235,7 +214,7 @@ def _check_treats_weights_alone(optimizer: Any, shape: tuple[int, ...]) -> None:
     scales = 10 ** rng.uniform(-6, 6, shape[-1])
     rates, weights = np.full(MOST_SLICES, 0.01, np.float32), np.zeros(shape, np.float32)
     try:
-        state = _start(optimizer, rates, weights)
+        state = _start_optimizer(optimizer, rates, weights)
     except TypeError as error:  # as when its state holds a random key
         raise theory.NoPrediction(
             f"Theory cannot run this optimizer on samples: {error}"

@@ -1,4 +1,4 @@
-"""Argument checks whose messages say what was given and what was expected."""
+"""The errors for a user's mistakes, and checks that say what was given and what was expected."""
 
 import math
 import sys
@@ -6,6 +6,8 @@ from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+SKIPPED = "Skipped, since the prediction takes over about two seconds; slow=True asks for it."
 
 
 class Mistake(ValueError):

@@ -1,22 +1,93 @@
-"""The table P[group, true, predicted] of a classifier whose scores are normal in each component."""
+"""A classifier's table P[group, true, predicted], and the bias and accuracy that follow from it."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, owens_t
 
-from theory._mixture import Floats, Mixture
-from theory._quadrature import normal_points
+from theory._checks import Mistake
+from theory._distribution import Gaussians, as_mixture, by_feature
+from theory._mixture import Mixture
+from theory._numerics import Floats, normal_points
 
 PRECISE = 65521  # lattice points for a single table, which is then right to about 0.02 points
 _ENTRIES_AT_ONCE = 200_000
 _FAR = 40.0  # deviations beyond which a normal has no mass in float64
 
 
+class _BiasAndAccuracy(NamedTuple):
+    bias: Any
+    accuracy: Any
+
+
+class Performance(_BiasAndAccuracy):
+    """Bias amplification E[h(x) - y] and accuracy, as fractions. It unpacks as that pair.
+
+    With over two classes, `bias` has a last axis for the classes: each one's predicted share less
+    its true share. `confusion` is the table P[group, true, predicted] that both come from. It sums
+    to 1, with groups and classes in sorted order.
+    """
+
+    confusion: Any = None
+
+    def __new__(cls, bias: Any, accuracy: Any, *, confusion: Any = None) -> Self:
+        self = super().__new__(cls, bias, accuracy)
+        self.confusion = confusion
+        return self
+
+
+def from_confusion(table: Floats) -> Performance:
+    """Compute the bias and accuracy of P[..., group, true, predicted].
+
+    Working from the errors alone keeps very small ones accurate.
+    """
+    errors = table.sum(axis=-3) * (1 - np.eye(table.shape[-1]))
+    bias, accuracy = errors.sum(axis=-2) - errors.sum(axis=-1), 1 - errors.sum(axis=(-2, -1))
+    measures = bias[..., 1] if table.shape[-1] == 2 else bias, accuracy
+    return Performance(*(a if a.ndim else float(a) for a in measures), confusion=table)
+
+
+def performance(
+    distribution: Gaussians | Mixture, coef: ArrayLike, intercept: ArrayLike
+) -> Performance:
+    """The bias, accuracy and confusion table of a linear classifier, with no test set.
+
+    For two classes it is h(x) = [w.x + b > 0]. For more, `coef` has a row for each class and the
+    highest score wins. In each component the scores are N(W mu + b, W Sigma W'), so the table is a
+    normal integral. Leading axes of `coef` and `intercept` hold several classifiers.
+
+    >>> from theory import synthetic
+    >>> performance(synthetic(weak=0, prior=0.25), coef=[0, 0], intercept=1)
+    Performance(bias=0.75, accuracy=0.25)
+    """
+    mixture = as_mixture(distribution)
+    weights, offset = np.asarray(coef, float), np.asarray(intercept, float)
+    if weights.shape[-1:] != (mixture.features,):
+        raise Mistake(
+            f"coef must end in an axis of {mixture.features} features; got shape {weights.shape}."
+        )
+    if (outputs := mixture._outputs) == 1:
+        weights, offset = weights[..., None, :], offset[..., None]
+    elif weights.shape[-2:-1] != (outputs,) or offset.shape[-1:] not in ((), (outputs,)):
+        raise Mistake(
+            f"coef must have a row, and intercept a number, for each of {outputs} classes; got "
+            f"shapes {weights.shape} and {offset.shape}."
+        )
+    # Only the direction matters, and squaring very large or small weights would lose it.
+    size = np.abs(weights).max(axis=(-2, -1))[..., None]
+    size = np.where(size == 0, 1.0, size)
+    weights, offset = weights / size[..., None], offset / size
+    _, means, variances = by_feature(mixture)
+    covariances = np.stack([(weights * variance) @ weights.mT for variance in variances], axis=-3)
+    scores = means @ weights.mT + offset[..., None, :]
+    return from_confusion(from_scores(mixture, scores, covariances))
+
+
 def from_scores(
-    mixture: Mixture, means: Floats, covariances: Floats, points: int = 4093, count: Any = None
+    mixture: Mixture, means: Floats, covariances: Floats, points: int = PRECISE, count: Any = None
 ) -> Floats:
-    """The confusion table P[group, true, predicted] of a classifier with normal scores.
+    """Compute the table P[group, true, predicted] of a classifier with normal scores.
 
     The scores have `means[..., component, output]` and `covariances`. One output means two classes,
     of which a positive score predicts the second. Otherwise the highest score wins, and the first
@@ -24,7 +95,19 @@ def from_scores(
     lattice `points`. Scores that are not finite give NaN, except that a mean of minus infinity is a
     class that is never predicted. `count` replaces `count_wins`.
     """
-    return from_rates(mixture, prediction_rates(means, covariances, points, count))
+    means, covariances = np.asarray(means, float), np.asarray(covariances, float)
+    if means.shape[-1] == 1:
+        z = _standardize(means[..., 0], covariances[..., 0, 0], wins_ties=False)
+        return from_rates(mixture, ndtr(np.stack([-z, z], axis=-1)))
+    finite = np.asarray(np.isfinite(covariances).all(axis=(-2, -1)))
+    covariances = np.where(finite[..., None, None], covariances, 0)
+    finite = np.expand_dims(finite & np.isfinite(means.max(axis=-1)), -1)
+    means = np.where(finite, np.maximum(means, -1e300), 0)
+    if means.shape[-1] == 3:
+        rates = _rates_of_three(means, covariances)
+    else:
+        rates = _rates_of_many(means, covariances, points, count or count_wins)
+    return from_rates(mixture, np.where(finite, rates, np.nan))
 
 
 def from_rates(mixture: Mixture, rates: Floats) -> Floats:
@@ -37,22 +120,6 @@ def from_rates(mixture: Mixture, rates: Floats) -> Floats:
     return cells @ rates[..., None, :, :]
 
 
-def prediction_rates(means: Floats, covariances: Floats, points: int, count: Any = None) -> Floats:
-    """The chance that each class is predicted, for normal scores on the last axis."""
-    means, covariances = np.asarray(means, float), np.asarray(covariances, float)
-    outputs = means.shape[-1]
-    if outputs == 1:
-        z = _standardize(means[..., 0], covariances[..., 0, 0], wins_ties=False)
-        return ndtr(np.stack([-z, z], axis=-1))
-    finite = np.asarray(np.isfinite(covariances).all(axis=(-2, -1)))
-    covariances = np.where(finite[..., None, None], covariances, 0)
-    finite = np.expand_dims(finite & np.isfinite(means.max(axis=-1)), -1)
-    means = np.where(finite, np.maximum(means, -1e300), 0)
-    if outputs == 3:
-        return np.where(finite, _of_three(means, covariances), np.nan)
-    return np.where(finite, _of_many(means, covariances, points, count or count_wins), np.nan)
-
-
 def _standardize(mean: Floats, variance: Floats, *, wins_ties: np.ndarray | bool) -> Floats:
     """A normal's mean in units of its deviation. For a constant, only its sign is kept."""
     with np.errstate(all="ignore"):
@@ -60,7 +127,7 @@ def _standardize(mean: Floats, variance: Floats, *, wins_ties: np.ndarray | bool
     return np.where((mean == 0) & (variance <= 0), np.where(wins_ties, _FAR, -_FAR), z)
 
 
-def _of_three(means: Floats, covariances: Floats) -> Floats:
+def _rates_of_three(means: Floats, covariances: Floats) -> Floats:
     """The probability that each of three normal scores is the highest, by Owen's T function."""
     own, rivals = np.arange(3)[:, None], np.array([[1, 2], [0, 2], [0, 1]])
     leads = np.eye(3)[own] - np.eye(3)[rivals]
@@ -75,7 +142,7 @@ def _of_three(means: Floats, covariances: Floats) -> Floats:
     return np.clip(halves.sum(axis=-1) - (z.prod(axis=-1) < 0) / 2, 0, 1)
 
 
-def _of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Floats:
+def _rates_of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Floats:
     """The probability that each of many normal scores is the highest, counted at lattice points."""
     outputs = means.shape[-1]
     centering = np.eye(outputs) - 1 / outputs  # what all scores share decides nothing
@@ -83,18 +150,18 @@ def _of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Flo
     deviations = np.sqrt(np.maximum(variances[..., :0:-1], 0))
     scale = np.maximum(deviations[..., :1], 1e-150)
     with np.errstate(over="ignore"):
-        behind = np.maximum((means - means.max(axis=-1, keepdims=True)) / scale, -_FAR)
-    behind -= 1e-5 * np.arange(outputs)  # ties go to the first
+        gaps = np.maximum((means - means.max(axis=-1, keepdims=True)) / scale, -_FAR)
+    gaps -= 1e-5 * np.arange(outputs)  # ties go to the first
     factors = axes[..., :0:-1] * (deviations / scale)[..., None, :]
-    wins = count(factors, behind, normal_points(points, outputs - 1))
+    wins = count(factors, gaps, normal_points(points, outputs - 1))
     return wins / wins.sum(axis=-1, keepdims=True)
 
 
-def count_wins(factors: Floats, behind: Floats, normals: Floats) -> Floats:
-    """For how many columns of `normals` each entry of `factors @ normals + behind` is highest."""
-    outputs, points = behind.shape[-1], normals.shape[1]
-    factors = np.broadcast_to(factors, (*behind.shape, outputs - 1))
-    affine = np.concatenate([factors, behind[..., None]], axis=-1, dtype=np.float32)
+def count_wins(factors: Floats, means: Floats, normals: Floats) -> Floats:
+    """Count the columns of `normals` where each entry of `factors @ normals + means` is highest."""
+    outputs, points = means.shape[-1], normals.shape[1]
+    factors = np.broadcast_to(factors, (*means.shape, outputs - 1))
+    affine = np.concatenate([factors, means[..., None]], axis=-1, dtype=np.float32)
     affine = affine.reshape(-1, outputs, outputs)
     normals = np.vstack([normals, np.ones(points)], dtype=np.float32)
     wins, at_once = np.empty(affine.shape[:2]), max(1, _ENTRIES_AT_ONCE // (outputs * points))
@@ -102,4 +169,4 @@ def count_wins(factors: Floats, behind: Floats, normals: Floats) -> Floats:
         scores = affine[first : first + at_once] @ normals
         highest = np.packbits(scores == scores.max(axis=1, keepdims=True), axis=-1)
         wins[first : first + at_once] = np.bitwise_count(highest).sum(axis=-1)
-    return wins.reshape(behind.shape)
+    return wins.reshape(means.shape)

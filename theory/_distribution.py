@@ -9,15 +9,12 @@ from numpy.typing import NDArray
 
 from theory._checks import (
     Mistake,
-    NoPrediction,
     check_count,
     check_finite,
     check_positive,
     check_share,
 )
-from theory._mixture import Floats, Mixture, Moments
-
-SIGNS = np.array([-1.0, 1.0])  # of classes 0 and 1; a score times its sign is a margin
+from theory._mixture import Mixture, Moments
 
 
 @dataclass(frozen=True)
@@ -86,8 +83,8 @@ class Gaussians:
     @property
     def distance(self) -> float:
         """The Mahalanobis distance D between the class means. It needs equal variances."""
-        counts, means, _ = self._moments
-        variance = self._moments.shared_variance("The Mahalanobis distance")
+        counts, means, _ = moments = by_block(self)
+        variance = moments.shared_variance("The Mahalanobis distance")
         return float(np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variance)))
 
     def shifted(self, origin: float) -> "Gaussians":
@@ -101,17 +98,14 @@ class Gaussians:
         return np.repeat(named, [group.count for group in self.groups])
 
     @cached_property
-    def _moments(self) -> Moments:
-        rows = [
-            (g.count, g.mean0, g.mean1, g.variance, g.variance1 or g.variance) for g in self.groups
-        ]
-        table = np.array(rows, float).T
-        return Moments(table[0], table[1:3], table[3:])
-
-    @cached_property
     def _mixture(self) -> Mixture:
-        counts, means, variances = self._moments
-        return Mixture(class_shares(self), counts.astype(int), means, variances)
+        blocks = [
+            (g.count, (g.mean0, g.mean1), (g.variance, g.variance1 or g.variance))
+            for g in self.groups
+        ]
+        counts, means, variances = zip(*blocks, strict=True)
+        shares = [1 - self.prior, self.prior]
+        return Mixture(shares, counts, np.transpose(means), np.transpose(variances))
 
 
 def _shifted(group: Group, origin: float) -> Group:
@@ -120,54 +114,24 @@ def _shifted(group: Group, origin: float) -> Group:
 
 
 def as_mixture(distribution: Gaussians | Mixture) -> Mixture:
-    """Convert two-class `Gaussians` to the equivalent `Mixture`; return a `Mixture` unchanged."""
-    _check_kind(distribution)
-    return distribution if isinstance(distribution, Mixture) else distribution._mixture
-
-
-def as_gaussians(distribution: Gaussians | Mixture) -> Gaussians | None:
-    """The same data as `Gaussians`, if it is two classes of one component each, with no groups."""
-    _check_kind(distribution)
+    """Convert a distribution to a `Mixture`, which is what all of the theory works on."""
     if isinstance(distribution, Gaussians):
-        return distribution
-    if len(distribution.shares) > 2 or len(distribution.group_names) > 1:
-        return None
-    order = distribution._labels.argsort()
-    means, variances = (part[order].T for part in distribution._moments[1:])
-    blocks = zip(distribution.counts, means, variances, strict=True)
-    groups = [Group(k, m0, m1, v0, variance1=v1) for k, (m0, m1), (v0, v1) in blocks]
-    return Gaussians(groups, float(distribution.prior[1]))
-
-
-def two_classes(distribution: Gaussians | Mixture, needed_by: str) -> Gaussians:
-    """The distribution as `Gaussians`; any other mixture raises an error that names `needed_by`."""
-    if (gaussians := as_gaussians(distribution)) is None:
-        raise NoPrediction(f"{needed_by} covers two classes of one component each, with no groups.")
-    return gaussians
-
-
-def _check_kind(distribution: object) -> None:
-    if not isinstance(distribution, Gaussians | Mixture):
+        return distribution._mixture
+    if not isinstance(distribution, Mixture):
         raise Mistake(f"Theory takes one theory.Gaussians or Mixture; got {distribution!r:.60}.")
+    return distribution
 
 
 def by_block(distribution: Gaussians | Mixture) -> Moments:
-    _check_kind(distribution)
-    return distribution._moments
+    """List a distribution's means and variances, with a column for each block of features."""
+    return as_mixture(distribution)._moments
 
 
 def by_feature(distribution: Gaussians | Mixture) -> Moments:
-    count, means, variances = by_block(distribution)
-    repeats = count.astype(int)
+    """List a distribution's means and variances, with a column for each feature."""
+    counts, means, variances = by_block(distribution)
+    repeats = counts.astype(int)
     return Moments(np.ones(repeats.sum()), *(a.repeat(repeats, axis=1) for a in (means, variances)))
-
-
-def class_shares(distribution: Gaussians) -> Floats:
-    return np.array([1 - distribution.prior, distribution.prior])
-
-
-def has_one_variance(distribution: Gaussians) -> bool:
-    return all(group.variance1 is None for group in distribution.groups)
 
 
 def synthetic(

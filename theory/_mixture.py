@@ -2,13 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from theory._checks import Mistake, NoPrediction, check_count, check_finite
-from theory._matrices import Floats, mix
+from theory._numerics import Floats, mix
+
+_MOST_BLOCKS = 200  # beyond which the solvers take seconds
 
 
 class Moments(NamedTuple):
@@ -62,19 +63,13 @@ class Mixture:
         expected = f"a row for each of {shape[0]} components and a column for each of {shape[1]}"
         if means.shape != shape:
             raise Mistake(f"means must have {expected} blocks; got shape {means.shape}.")
-        if variances.shape not in (
-            (),
-            (1,),
-            (1, 1),
-            shape[1:],
-            (1, shape[1]),
-            (shape[0], 1),
-            shape,
-        ):
+        try:
+            variances = np.broadcast_to(variances, shape)
+        except ValueError:
             raise Mistake(
                 f"variances must be one number, one for each block, or have {expected} blocks; "
                 f"got shape {variances.shape}."
-            )
+            ) from None
         if not (variances > 0).all():
             raise Mistake(f"variances must be above 0; got {variances.min():g}.")
         labels = range(len(shares)) if self.labels is None else self.labels
@@ -83,7 +78,7 @@ class Mixture:
             "shares": tuple(shares.tolist()),
             "counts": tuple(counts[kept].tolist()),
             "means": tuple(map(tuple, means[:, kept].tolist())),
-            "variances": tuple(map(tuple, np.broadcast_to(variances, shape)[:, kept].tolist())),
+            "variances": tuple(map(tuple, variances[:, kept].tolist())),
             "labels": _names("labels", labels, len(shares)),
             "groups": None if self.groups is None else _names("groups", self.groups, len(shares)),
         }
@@ -131,17 +126,23 @@ class Mixture:
     def _moments(self) -> Moments:
         return Moments(*(np.array(a, float) for a in (self.counts, self.means, self.variances)))
 
+    @property
+    def _class_moments(self) -> Moments:
+        """The moments with the components in the order of their classes."""
+        (counts, means, variances), order = self._moments, self._labels.argsort()
+        return Moments(counts, means[order], variances[order])
+
     @cached_property
     def _shares(self) -> Floats:
         return np.divide(self.shares, sum(self.shares))
 
     @cached_property
-    def _labels(self) -> NDArray[np.intp]:
+    def _labels(self) -> np.ndarray:
         """Each mixture component's class, as an index into `classes`."""
         return np.unique(self.labels, return_inverse=True)[1]
 
     @cached_property
-    def _groups(self) -> NDArray[np.intp]:
+    def _groups(self) -> np.ndarray:
         """Each mixture component's protected group, as an index into `group_names`."""
         return np.unique(self.groups or [0] * len(self.shares), return_inverse=True)[1]
 
@@ -152,29 +153,64 @@ class Mixture:
 
 
 class Blocks(NamedTuple):
-    """A mixture's distinct blocks of identical features; the intercept is a last block."""
+    """A mixture's distinct blocks of identical features, as the solvers take them.
+
+    The intercept is a last block: one feature that is always 1.
+    """
 
     counts: Floats
     means: Floats  # by block and component
     variances: Floats  # by block and component
 
     @classmethod
-    def of(cls, mixture: Mixture) -> "Blocks":
+    def of(cls, mixture: Mixture, *, rotate: bool) -> Self:
+        """Find the blocks. With `rotate`, for a rule that commutes with rotations, find fewer."""
         counts, means, variances = mixture._moments
         distinct, block = np.unique(np.vstack([means, variances]).T, axis=0, return_inverse=True)
-        means, variances = np.hsplit(np.vstack([distinct, np.repeat([1, 0], len(means))]), 2)
-        return cls(np.append(np.bincount(block, counts), 1), means, variances)
+        counts = np.bincount(block, counts).astype(float)
+        if rotate and len(counts) > _MOST_BLOCKS:
+            counts, distinct = _rotate_blocks(counts, distinct)
+        with_intercept = np.vstack([distinct, np.repeat([1, 0], len(means))])
+        return cls(np.append(counts, 1), *np.hsplit(with_intercept, 2))
 
     @staticmethod
     def couple(means: Floats, by_component: Floats, by_block: Floats) -> Floats:
-        """Assemble a Hessian or covariance over all feature blocks and classifier outputs.
+        """Assemble a Hessian over all blocks and all outputs of the classifier.
 
         It is sum_c kron(mu_c mu_c', by_component[c]), plus `by_block` on the diagonal.
         """
-        count, size, _ = by_block.shape
-        pairs = mix((means[:, None] * means).reshape(count**2, -1), by_component)
-        pairs[:: count + 1] += by_block
-        return pairs.reshape(count, count, size, size).swapaxes(1, 2).reshape(count * size, -1)
+        *lead, count, size, _ = by_block.shape
+        products = means[..., None, :] * means[..., None, :, :]
+        pairs = mix(products.reshape(*lead, count**2, -1), by_component)
+        pairs[..., :: count + 1, :, :] += by_block
+        pairs = pairs.reshape(*lead, count, count, size, size).swapaxes(-3, -2)
+        return pairs.reshape(*lead, count * size, -1)
+
+
+def _rotate_blocks(counts: Floats, moments: Floats) -> tuple[Floats, Floats]:
+    """Replace many blocks, whose `moments` are their means and then variances, by a few like them.
+
+    Features of equal variances matter only through their number and the dot products of their
+    components' means, so one block for each component can stand for them all. If that leaves too
+    many, variances within 5%, 10% or at most 20% of each other are taken as equal.
+    """
+    means, variances = np.hsplit(moments, 2)
+    for width in (1e-9, 0.05, 0.1, 0.2):
+        bins, kind = np.unique(np.log(variances) // width, axis=0, return_inverse=True)
+        if len(bins) * means.shape[1] <= _MOST_BLOCKS:
+            break
+    else:
+        return counts, moments
+    blocks = []
+    for own in kind == np.arange(len(bins))[:, None]:
+        factor = np.linalg.qr(np.sqrt(counts[own, None]) * means[own], mode="r")
+        count, variance = (
+            counts[own].sum() / len(factor),
+            np.average(variances[own], 0, counts[own]),
+        )
+        blocks += [[count, *row, *variance] for row in factor / np.sqrt(count)]
+    table = np.array(blocks)
+    return table[:, 0], table[:, 1:]
 
 
 def _numbers(name: str, values: Any) -> Floats:
@@ -197,7 +233,7 @@ def _checked_shares(given: Any) -> Floats:
     return shares
 
 
-def _checked_counts(given: Any) -> NDArray[np.int64]:
+def _checked_counts(given: Any) -> np.ndarray:
     if _numbers("counts", given).ndim != 1:
         raise Mistake(f"counts must list the number of features in each block; got {given!r:.60}.")
     for count in given:

@@ -1,18 +1,32 @@
 """Predictions of the bias and accuracy of SGD, at any step of its training."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from theory._checks import Mistake, NoPrediction, check_count, check_positive
-from theory._distribution import Gaussians, Mixture, as_mixture
-from theory._dynamics.paths import predict_paths
-from theory._dynamics.training import Training
-from theory._dynamics.trajectory import Trajectory
-from theory._linear import Performance
+from theory._confusion import Performance, from_confusion
+from theory._distribution import Gaussians, as_mixture
+from theory._dynamics import predict_paths
+from theory._dynamics.discretization import Training
+from theory._mixture import Mixture
 
 _ONE_PASS_FEATURES, _ONE_PASS_RATE, _ONE_PASS_STEPS = 16, 0.3, 100_000
+
+
+class Trajectory(NamedTuple):
+    """The mean bias, accuracy and intercept after each number of steps.
+
+    `confusion` is the table P[step, group, true, predicted]. With over two classes, `bias` and
+    `intercept` have a last axis for the classes.
+    """
+
+    step: Any
+    bias: Any
+    accuracy: Any
+    intercept: Any
+    confusion: Any = None
 
 
 def predict_sgd(
@@ -53,7 +67,7 @@ def predict_sgd(
     >>> from theory import synthetic
     >>> path = predict_sgd(synthetic(weak=256), n=1000)
     >>> path.step.tolist(), path.bias.round(2).tolist()
-    ([1000, 2000, 3000, 4000, 5000], [0.16, 0.13, 0.1, 0.08, 0.06])
+    ([1000, 2000, 3000, 4000, 5000], [0.17, 0.13, 0.1, 0.08, 0.06])
     """
     check_count("n", n, least=1)
     check_count("epochs", epochs, least=1, most=10**6)
@@ -79,7 +93,12 @@ def predict_sgd(
         raise Mistake("save_at is empty; give at least one number of steps.")
     for step in steps:
         check_count("A step to save at", step, most=training.steps)
-    return predict_paths([distribution], training, steps)[0].trajectory()
+    mixture = as_mixture(distribution)
+    tables, intercepts, why_not = predict_paths([mixture], training, steps)[mixture]
+    if reason := why_not[np.argmax(steps)]:
+        raise NoPrediction(reason)
+    intercepts = intercepts[:, 0] if mixture._outputs == 1 else intercepts
+    return Trajectory(np.array(steps), *from_confusion(tables), intercepts, tables)
 
 
 def predict_one_pass(
@@ -104,9 +123,10 @@ def predict_one_pass(
             f"The one-pass prediction needs at least {_ONE_PASS_FEATURES} features, a step of at "
             f"most {_ONE_PASS_RATE} and n of at most {_ONE_PASS_STEPS:,}. See predict_sgd."
         )
-    training = Training(n, 1, "logistic", learning_rate, 0, 1)
-    path = predict_paths([distribution], training, range(n + 1))[0].trajectory()
-    return Performance(path.bias, path.accuracy, confusion=path.confusion)
+    path = predict_sgd(
+        distribution, n, learning_rate=learning_rate, alpha=0, epochs=1, save_at=range(n + 1)
+    )
+    return from_confusion(path.confusion)
 
 
 def _papers_schedule(t: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The general solver: mixtures, batches, averaging and optimizers."""
+"""The theory of gradient descent on mixtures, and with batches, averaging and optimizers."""
 
 from dataclasses import replace
 
@@ -13,8 +13,7 @@ from fwba_jax.losses import hinge, perceptron
 from fwba_jax.rules import RULES, Descent
 from tests.theory.test_mixture import kitchen
 from theory import Mixture, synthetic
-from theory._dynamics import paths
-from theory._dynamics.two_class import paths as two_class
+from theory._dynamics import validity
 
 THREE = Mixture([1 / 3] * 3, [1, 1, 1, 200, 50, 10], np.tile(np.eye(3), 2), [1] * 3 + [10] * 3)
 ADAM = Descent(optimizer=optax.adam, learning_rate=0.01, batch_size=32, epochs=5)
@@ -68,15 +67,14 @@ def test_an_optimizer_that_takes_plain_steps_predicts_as_plain_steps_do():
     np.testing.assert_allclose(sampled.confusion, plain.predict(THREE, 110).confusion, atol=0.002)
 
 
-@pytest.mark.parametrize(
-    ("data", "n"), [(synthetic(weak=256), 1000), (synthetic(weak=64, weak_variance1=25), 100)]
-)
-def test_the_two_solvers_of_sgd_agree(data, n, monkeypatch):
-    fast = theory.predict_sgd(data, n, epochs=3)
-    monkeypatch.setattr(two_class, "covers", lambda training: False)
-    general = theory.predict_sgd(data, n, epochs=3)
-    assert 0 < np.abs(fast.confusion - general.confusion).max() < 0.003
-    np.testing.assert_allclose(fast.intercept, general.intercept, rtol=0.05)
+@pytest.mark.parametrize("rule", ["sgd", "lbfgs"])
+def test_a_thousand_different_features_are_predicted_as_the_few_that_they_rotate_into(rule):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(1000, 3)))[0]
+    few = Mixture([0.5, 0.3, 0.2], [1, 1, 1, 997], np.eye(3, 4) * [25, 12, 6, 0], 10)
+    many = replace(few, counts=[1] * 1000, means=(rotation * [25, 12, 6]).T, variances=10)
+    found, expected = (RULES[rule].predict(each, 100) for each in (many, few))
+    np.testing.assert_allclose(found.confusion, expected.confusion, atol=0.002)
+    assert np.abs(expected.bias).max() > 0.02
 
 
 @pytest.mark.parametrize("lam_b", [0, 1])
@@ -137,7 +135,7 @@ def test_steps_between_those_solved_for_are_interpolated():
 
 
 def test_solutions_that_disagree_are_refused(monkeypatch):
-    monkeypatch.setattr(paths, "_BIAS_AGREEMENT", 1e-9)
+    monkeypatch.setattr(validity, "_AGREEMENT", 1e-9)
     with pytest.raises(theory.NoPrediction, match="could not be solved"):
         batches(None, 3, 0.01).predict(synthetic(weak=64), 100)
 

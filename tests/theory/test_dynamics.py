@@ -9,7 +9,7 @@ import theory
 from fwba_jax import Cell, losses, predict, simulate
 from fwba_jax.rules import RULES, Descent
 from theory import Gaussians, Group, synthetic
-from theory._dynamics.two_class import paths
+from theory._dynamics import discretization, mean_field, validity
 
 DATA = synthetic(weak=64)
 
@@ -82,15 +82,17 @@ def test_many_rows_on_few_features():
 
 def test_finer_slices_change_little(monkeypatch):
     cells = [Cell(synthetic(weak=weak), 1000) for weak in (16, 64, 256)]
-    usual, cut = predict(cells).predicted_bias, paths.cut
+    usual, cut = predict(cells).predicted_bias, discretization._cut_into_slices
     monkeypatch.setattr(
-        paths, "cut", lambda training, count, stops: cut(training, 4 * count, stops)
+        discretization,
+        "_cut_into_slices",
+        lambda training, count, stops: cut(training, 4 * count, stops),
     )
     assert 0 < (predict(cells).predicted_bias - usual).abs().max() < 0.002
 
 
 def test_slices_that_disagree_are_refused(monkeypatch):
-    monkeypatch.setattr(paths, "_AGREEMENT", 1e-9)
+    monkeypatch.setattr(validity, "_AGREEMENT", 1e-9)
     with pytest.raises(theory.NoPrediction, match="could not be solved"):
         theory.predict_sgd(DATA, 100, epochs=2)
 
@@ -104,6 +106,25 @@ def test_a_prediction_does_not_depend_on_those_beside_it():
     assert np.isnan(together.predicted_bias[0])
 
 
+def test_a_failure_of_linear_algebra_refuses_only_its_own_cell(monkeypatch):
+    solve, bad = mean_field.MeanField.__init__, synthetic(weak=65)
+
+    def fail_on_one(self, mixtures, *others):
+        if any(mixture.features == bad.features for mixture in mixtures):
+            raise np.linalg.LinAlgError
+        solve(self, mixtures, *others)
+
+    monkeypatch.setattr(mean_field.MeanField, "__init__", fail_on_one)
+    found = predict([Cell(data, 100) for data in (bad, DATA)])
+    assert "could not be solved" in found.why_not[0]
+    assert 100 * found.predicted_bias[1] == pytest.approx(13.42, abs=0.4)
+
+
+def test_runs_may_differ_where_no_prediction_depends_on_it():
+    wide = synthetic(weak=26_000, weak_variance=5, origin=1)
+    assert RULES["sgd"].predict(wide, 80) == pytest.approx((0, 1), abs=0.002)
+
+
 @pytest.mark.parametrize(
     ("rule", "data", "n", "message"),
     [
@@ -111,6 +132,8 @@ def test_a_prediction_does_not_depend_on_those_beside_it():
         (RULES["sgd"], synthetic(weak=256, origin=12), 100, "follow the mean run"),
         (Descent(intercept_rate=1e4), synthetic(weak=256), 100, "follow the mean run"),
         (RULES["sgd"], synthetic(weak=60_000, weak_variance=4, origin=0.2), 70, "follow the mean"),
+        (RULES["sgd"], synthetic(weak=17_000, weak_variance=6, origin=2.7), 80, "follow the mean"),
+        (Descent(loss=lambda margin: jnp.maximum(-5 - margin, 0)), DATA, 100, "never starts"),
         (RULES["sgd"], synthetic(weak=4), 100, "12 features"),
         (RULES["sgd"], synthetic(strong_variance=1e4), 100, "share the noise"),
         (RULES["sgd"], synthetic(prior=0.95), 100, "rows of each class"),

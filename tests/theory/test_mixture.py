@@ -86,6 +86,15 @@ def test_the_optimal_table_matches_the_posterior_on_a_test_set(classes, componen
     assert_counted(theory.bayes_performance(mixture).confusion, mixture, likeliest)
 
 
+def test_the_optimal_classifier_of_a_hundred_classes_meets_quadrature():
+    """A row is right if its own class's feature, of mean 3, beats 99 standard normals."""
+    found = theory.bayes_performance(Mixture([0.01] * 100, [1] * 100, 3 * np.eye(100), 1))
+    assert found.accuracy == pytest.approx(
+        stats.norm(3).expect(lambda x: special.ndtr(x) ** 99), abs=0.002
+    )
+    assert np.abs(found.bias).max() < 0.002
+
+
 @pytest.mark.parametrize("distance", [0.5, 0.762, 3])
 def test_within_a_scene_that_is_plain_to_see_proposition_1_holds(distance):
     table = theory.bayes_performance(kitchen(1000, distance)).confusion[0]

@@ -11,8 +11,7 @@ import fwba_jax
 import theory
 from fwba_jax.rules import RULES
 from tests.helpers import PenalizedIntercept
-from theory._quadrature import margins
-from theory._ridge import two_class
+from theory import _ridge
 
 SETTINGS = [
     {"weak": 16, "prior": 0.8},
@@ -82,7 +81,9 @@ def test_quadrature_at_narrow_and_wide_spreads(mean, spread, response):
         e = optimize.brentq(lambda e: e - h - response * special.expit(-e), h - 1, h + response + 1)
         return special.expit(-e) * stats.norm.pdf(z)
 
-    nodes, weights = margins(*(np.array([value]) for value in (mean, spread, response)))
+    nodes, weights = _ridge._margin_quadrature(
+        *(np.array([value]) for value in (mean, spread, response))
+    )
     expected = integrate.quad(slope, -9, 9, limit=200)[0]
     assert np.sum(weights * special.expit(-nodes)) == pytest.approx(expected, rel=1e-4)
 
@@ -141,8 +142,49 @@ def test_requests_out_of_range_are_refused():
         theory.predict_one_pass(theory.synthetic(), 100, learning_rate=10)
 
 
+FAINT = theory.Gaussians([theory.Group(64, 0, 0.003, 1e-4)], prior=0.55)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FAINT,
+        theory.Mixture([0.45, 0.3, 0.25], [64], [[0], [0.003], [0.003]], 1e-4, labels=[0, 1, 1]),
+    ],
+)
+def test_both_solvers_of_ridge_refuse_where_runs_differ(data):
+    """The mean run always predicts class 1, for a bias of 45 points, but runs average 28."""
+    with pytest.raises(theory.NoPrediction, match="runs differ"):
+        theory.predict_ridge(data, 100)
+
+
+def test_runs_that_differ_far_from_the_boundary_are_predicted():
+    assert theory.predict_ridge(replace(FAINT, prior=0.8), 200) == pytest.approx((0.2, 0.8))
+    wide = theory.synthetic(weak=10**6)
+    assert theory.predict_ridge(wide, 50, lam_b=1).bias == pytest.approx(0.25, abs=0.002)
+
+
+def test_samples_needed_counts_only_sizes_that_theory_covers():
+    data = replace(FAINT, prior=0.5)
+    n = theory.samples_needed(data, 0.01)
+    assert theory.predict_ridge(data, n).bias == pytest.approx(0, abs=1e-6)
+    with pytest.raises(theory.NoPrediction, match="runs differ"):
+        theory.predict_ridge(data, n - 1)
+
+
+@pytest.mark.parametrize(
+    ("rows_a_feature", "error"), [(0.324737, 0.202898), (0.954211, 0.154687), (1.583684, 0.142025)]
+)
+def test_ridge_has_the_test_errors_that_loureiro_et_al_publish(rows_a_feature, error):
+    """The values are from arXiv 2106.03791."""
+    d = 10**6
+    data = theory.Gaussians([theory.Group(d, -1 / d, 1 / d, 0.5 / d)])
+    found = theory.predict_ridge(data, round(rows_a_feature * d), lam=0.01)
+    assert 1 - found.accuracy == pytest.approx(error, abs=1e-5)
+
+
 def test_a_solver_that_fails_says_so(monkeypatch):
-    monkeypatch.setattr(two_class, "_residuals", lambda states, **_: np.cosh(states))
+    monkeypatch.setattr(_ridge, "_two_class_errors", lambda *given: np.cosh(given[-1]))
     with pytest.raises(theory.NoPrediction, match="could not be solved"):
         theory.predict_ridge(theory.synthetic(), 100)
 

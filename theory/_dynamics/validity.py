@@ -1,34 +1,41 @@
-"""The conditions under which the theory holds. docs/dynamics.md has the evidence for the limits."""
+"""The conditions under which the theory holds. docs/dynamics.md has the evidence for the limits.
+
+Each check returns the reason why there is no prediction, or "" if it finds none.
+"""
 
 import numpy as np
 from scipy.special import ndtr
 
-from theory._checks import NoPrediction
-from theory._dynamics.losses import Loss
-from theory._dynamics.resolution import MOST_SLICES
-from theory._dynamics.solve import History
-from theory._dynamics.training import Training, cut
+from theory._dynamics.discretization import Steps, Training
+from theory._dynamics.mean_field import History
+from theory._dynamics.row_process import MarginLoss
 from theory._mixture import Mixture
+from theory._numerics import Floats, trace
 
-FEWEST_FEATURES, FEWEST_CLASS_ROWS, FEWEST_ROWS_AMONG_MANY = 12, 10, 3
+_FEWEST_FEATURES, _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 12, 10, 3
 # The share of a score's variance that is between runs: near the boundary, and in every component.
 _MOST_SHARE_AT_BOUNDARY, _MOST_SHARE_THROUGHOUT = 0.12, 0.15
+# In the paper's case: that share in a class whose departures move the bias this far; and in both
+# classes, over the square of the `separation` of their means.
+_MOST_SHARE, _MOST_BIAS_MOVED, _MOST_FAR_SHARE = 0.25, 0.0035, 5
 # How much the predicted rate differs between runs. Under the first, it is insensitive to errors.
 _STEADY_RATE, _MOST_RATE_SPREAD, _MOST_WITH_GROUPS = 0.0015, 0.045, 0.06
 _MOST_SWING, _MOST_UNEVENNESS, _SHORT_RATIO = 0.03, 0.12**2, 10
 # An optimizer's saturation, over the number of rows that have a gradient in a batch or an epoch.
 _MOST_PER_BATCH, _MOST_PER_EPOCH, _MOST_IF_STEADY = 0.3, 0.05, 1.5
+# Between two solutions, of which the finer has under half the error.
+_AGREEMENT, _MIXTURE_AGREEMENT, _ACCURACY_AGREEMENT = 0.005, 0.008, 0.012
 
-RUNS_DIFFER = (
+_RUNS_DIFFER = (
     "Single steps move the scores too far for a run to follow the mean run, as when the classes "
     "are far from the origin, or very few rows decide the weights."
 )
-SWINGS = "The predictions swing back and forth from step to step, and runs fall out of phase."
-SHORT_BATCH = (
+_SWINGS = "The predictions swing back and forth from step to step, and runs fall out of phase."
+_SHORT_BATCH = (
     "Each epoch's last batch has so few rows that they decide the size of the weights. Choose a "
     "batch size that leaves a longer one."
 )
-SATURATES = (
+_SATURATES = (
     "This optimizer rescales each gradient, and too few rows have a gradient for that to "
     "average out, as in a small batch or once the training rows are fitted."
 )
@@ -37,66 +44,90 @@ UNSOLVED = (
 )
 
 
-def largest_step(training: Training) -> float:
-    """The largest learning rate in training; 0 with an optimizer, which sets its own step sizes."""
-    if training.optimizer:
-        return 0.0
-    return cut(training._replace(epochs=min(training.epochs, MOST_SLICES)), 8).rates.max()
-
-
-def check(mixture: Mixture, training: Training, loss: Loss, largest: float) -> None:
-    """Raise `NoPrediction` for too few features or rows, or an unstable `largest` learning rate."""
+def check_before(mixture: Mixture, training: Training, loss: MarginLoss) -> str:
+    """Look for a flat loss, too few features or rows, or steps at which the weights explode."""
+    if not loss.residual(np.linspace(-3, 3, 601)).any():
+        return "This loss is flat near a margin of 0, so training never starts."
     counts, means, variances = mixture._moments
     noise = variances @ counts
-    if (noise**2 / (variances**2 @ counts)).min() < FEWEST_FEATURES:
-        raise NoPrediction(
-            f"The theory of SGD needs at least {FEWEST_FEATURES} features that share the noise."
-        )
-    fewest = FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else FEWEST_ROWS_AMONG_MANY
+    if (noise**2 / (variances**2 @ counts)).min() < _FEWEST_FEATURES:
+        return f"The theory of SGD needs at least {_FEWEST_FEATURES} features that share the noise."
+    fewest = _FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else _FEWEST_ROWS_AMONG_MANY
     if training.epochs > 1 and training.n * mixture.prior.min() < fewest - 1e-9:
-        raise NoPrediction(f"Theory needs about {fewest} rows of each class for SGD.")
+        return f"Theory needs about {fewest} rows of each class for SGD."
+    rates = training.rates(np.geomspace(1, training.steps, 256).astype(int) - 1)
     squared_length = (noise + means**2 @ counts).max() + training.intercept_rate
-    if largest * (loss.stiffness * squared_length + training.alpha) > 1:
-        raise NoPrediction(
+    overshoots = rates.max() * (loss.curvature * squared_length + training.alpha) > 1
+    if overshoots and not training.optimizer:  # which sets the size of its own steps
+        return (
             "These steps overshoot, since the loss's slope has no bound or the penalty is too "
             "strong. Theory does not cover that."
         )
+    return ""
 
 
-def doubt(mixture: Mixture, training: Training, history: History, step: int) -> str:
-    """The reason why the theory's prediction after `step` training steps is unreliable, or "".
+def check_after(
+    mixture: Mixture, training: Training, history: History, ends: Steps, step: int
+) -> str:
+    """Look for signs that runs stray from a solution, whose slices have `ends`, up to `step`.
 
     Trouble early in training is forgotten, so most checks look at the second half of those steps.
     """
     if not step:
         return ""
-    so_far = History(*(part[history.step <= step] for part in history))
-    recent = History(*(part[so_far.step >= step // 2] for part in so_far))
+    recent = History(*(part[(step // 2 <= ends) & (ends <= step)] for part in history))
     z = np.nan_to_num(recent.means / np.sqrt(recent.variances))
     share, near = np.nan_to_num(recent.between_runs / recent.variances), np.exp(-z * z / 2)
-    rate_spread = (mixture._shares @ (near * np.sqrt(share / (2 * np.pi)))[-1]).max()
+    # How far each component's predicted rate moves when its mean score departs by one deviation.
+    sensitivity = (near * np.sqrt(share / (2 * np.pi)))[-1]
+    rate_spread = (mixture._shares @ sensitivity).max()
     most_spread = _MOST_RATE_SPREAD if len(mixture.group_names) == 1 else _MOST_WITH_GROUPS
-    one_row = training.batch_size == 1 and not training.optimizer
-    if (
+    if _is_papers_case(mixture, training):
+        deviations = np.sqrt(recent.between_runs[-1])
+        correlations = recent.together[-1] / (deviations * deviations.T + 1e-300)
+        bias_moved = np.abs(correlations * mixture._shares @ sensitivity)
+        # Far from the origin the classes' means are nearly parallel, and their steps nearly cancel.
+        counts, means, _ = mixture._moments
+        (first, cross), (_, second) = means * counts @ means.T + training.intercept_rate
+        separation = 1 - max(cross, 0) ** 2 / (first * second + 1e-300)
+        decisive = (share[-1] > _MOST_SHARE) & (bias_moved > _MOST_BIAS_MOVED)
+        if decisive.any() or share[-1].min() > _MOST_FAR_SHARE * separation**2:
+            return _RUNS_DIFFER
+    elif (
         (mixture._shares @ (near * share)).mean(axis=1).max() > _MOST_SHARE_AT_BOUNDARY
         or share.mean(axis=(0, 2)).min() > _MOST_SHARE_THROUGHOUT
-        or (rate_spread > most_spread and mixture._outputs == 1 and not one_row)
+        or (rate_spread > most_spread and mixture._outputs == 1 and not training.is_plain_sgd)
     ):
-        return RUNS_DIFFER
+        return _RUNS_DIFFER
 
     rates = mixture._shares @ ndtr(z)
     rise, fall = rates - np.minimum.accumulate(rates), np.maximum.accumulate(rates) - rates
     if np.minimum(rise.max(axis=0), fall.max(axis=0)).max() > _MOST_SWING:
-        return SWINGS
+        return _SWINGS
 
     # With under one active row, the optimizer sees a batch that is empty or has one.
     per_batch, per_epoch = (
-        np.mean(so_far.saturation / (so_far.active * batches + 0.3))
+        np.mean(history.saturation / (history.active * batches + 0.3), where=ends <= step)
         for batches in (1, training.n / training.batch_size)
     )
     if rate_spread < _STEADY_RATE:
-        return SATURATES if per_batch > _MOST_IF_STEADY else ""
+        return _SATURATES if per_batch > _MOST_IF_STEADY else ""
     if per_batch > _MOST_PER_BATCH or per_epoch > _MOST_PER_EPOCH:
-        return SATURATES
+        return _SATURATES
     short = 0 < training.n % training.batch_size <= training.batch_size / _SHORT_RATIO
-    return SHORT_BATCH if short and recent.unevenness[-1] > _MOST_UNEVENNESS else ""
+    return _SHORT_BATCH if short and recent.unevenness[-1] > _MOST_UNEVENNESS else ""
+
+
+def agree(mixture: Mixture, training: Training, tables: Floats, others: Floats) -> np.ndarray:
+    """Say at which steps two solutions' tables agree, in every group's biases and in accuracy."""
+    gaps = tables - others
+    biases = (gaps.sum(axis=2) - gaps.sum(axis=3)) / tables.sum(axis=(2, 3))[..., None]
+    in_bias = _AGREEMENT if biases[0].size == 2 else _MIXTURE_AGREEMENT
+    in_accuracy = _AGREEMENT if _is_papers_case(mixture, training) else _ACCURACY_AGREEMENT
+    return (abs(biases).max(axis=(1, 2)) <= in_bias) & (abs(trace(gaps).sum(axis=1)) <= in_accuracy)
+
+
+def _is_papers_case(mixture: Mixture, training: Training) -> bool:
+    """Whether it is plain SGD on two classes, whose limits were set on simulations of their own."""
+    usual = training.is_plain_sgd and not training.averaged and training.epochs <= 25
+    return usual and len(mixture.shares) == 2
