@@ -92,8 +92,7 @@ def redraw(
         out = [folder / "figure.png", folder / "figure.pdf"] if out is None else out
     else:
         tables = [_summary_of(folder)]
-    names = {name for table in tables if labels for name in _names_in(table)}
-    if unused := [name for name in labels or () if name not in names]:
+    if unused := labels and [name for name in labels if name not in _names_in(tables[0])]:
         logging.getLogger(__name__).warning(
             "warning: no column or value is called %s.", ", ".join(map(repr, unused))
         )
@@ -121,9 +120,8 @@ def redraw(
 
 
 def _names_in(table: pd.DataFrame) -> set[str]:
-    """List what a user may label: a table's columns, and its parameters' values."""
-    axes = axes_of(table) if "seeds" in table else []
-    return {*table, *(name for axis in axes for name in value_names(table[axis], {}))}
+    """List what a user may label: a summary's columns, and its parameters' values."""
+    return {*table, *(name for axis in axes_of(table) for name in value_names(table[axis], {}))}
 
 
 def _kind_of(file: Location) -> str:

@@ -38,14 +38,10 @@ _HELD_EQUAL = {"weak": "percent", "percent": "weak"}
 
 def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
     """Plot how often models say "woman" in kitchens, the fixes, and amplification on images."""
-    kitchens = summary[summary["group"] == "kitchen"]
+    kitchens = summary[summary["group"] == "kitchen"].copy()
     share = kitchens["share"].mean()
-    kitchens = kitchens.assign(
-        women=share + kitchens["bias"],
-        women_se=kitchens["bias_se"],
-        predicted_women=share + kitchens["predicted_bias"],
-        optimal=share + kitchens["bayes_bias"],
-    )
+    # The share of women that a model predicts is the true share plus its bias.
+    kitchens[["bias", "predicted_bias", "bayes_bias"]] += share
     fixes, rules = kitchens[kitchens["part"] == "fixes"], Hues(kitchens["rule"])
     usual = fixes.iloc[0]
     title = f"Women are {share:.0%} of the people in kitchens. What do models say?"
@@ -53,13 +49,13 @@ def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
     context.sharey(distance)
     for ax, x in ((distance, "distance"), (context, "context")):
         table = kitchens[kitchens["part"] == x].sort_values(x)
-        rules.curves(ax, table, x, "women")
-        ax.plot(table[x], 100 * table["optimal"], **DASHED)
+        rules.curves(ax, table, x, "bias")
+        ax.plot(table[x], 100 * table["bayes_bias"], **DASHED)
         ax.axhline(100 * share, **_TRUTH)
         ax.set_ylabel(_WOMEN)
     distance.annotate(
-        f"even the optimal classifier says {usual['optimal']:.0%}",
-        (usual["distance"], 100 * usual["optimal"]),
+        f"even the optimal classifier says {usual['bayes_bias']:.0%}",
+        (usual["distance"], 100 * usual["bayes_bias"]),
         (24, 18),
         textcoords="offset points",
         arrowprops=GUIDE | {"arrowstyle": "-", "relpos": (0, 0.5)},
@@ -74,9 +70,9 @@ def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
         xlabel="context features",
     )
 
-    heights = dots(fixed, fixes, fixes["mitigation"], "women", markersize=5)
+    heights = dots(fixed, fixes, fixes["mitigation"], "bias", markersize=5)
     fixed.axvline(100 * share, **_TRUTH)
-    fixed.axvline(100 * usual["optimal"], **DASHED)
+    fixed.axvline(100 * usual["bayes_bias"], **DASHED)
     accuracies = fixed.secondary_yaxis("right")
     accuracies.set_ticks(heights, fixes["accuracy"].map("{:.1%}".format), color=GRAY)
     fixed.set(

@@ -15,21 +15,29 @@ import scipy
 
 import theory
 from sims._data.reported import PAPERS_MITIGATIONS
+from sims._runner.experiment import Point
 
-POINT = 0.01
+_PERCENT = 0.01
 # select(measure, **axes): the measure in each run, averaged over the settings that match `axes`.
 Select = Callable[..., pd.Series]
 
 BAYES_CASES = ((0.7, 1), (0.9, 2), (0.3, 1), (0.5, 1))  # prior and distance
-WIDE: dict[str, Any] = {"n": 100, "weak": 1000, "weak_opposed": 0, "origin": 0.0, "rule": "sgd"}
-WIDE |= {"learning_rate": None}
-CONVERGING: dict[str, Any] = {"n": 20_000, "weak": 16, "prior": 0.7}
+# The paper's own setting. Most checks try it, and then change one or two of its parameters.
+WIDE: Point = {
+    "n": 100,
+    "weak": 1000,
+    "weak_opposed": 0,
+    "origin": 0.0,
+    "rule": "sgd",
+    "learning_rate": None,
+}
+CONVERGING: Point = {"n": 20_000, "weak": 16, "prior": 0.7}
 OTHER_LOSSES = ("sgd-hinge", "sgd-squared-hinge", "sgd-modified-huber", "sgd-perceptron")
 # At WIDE the bias is near its ceiling of 25 points, so all biased rules look alike there.
-NARROW: dict[str, Any] = {"weak": 64}
+NARROW: Point = {"weak": 64}
 SMALL_STEP = NARROW | {"learning_rate": 0.001}
 _SOLVERS = ("lbfgs", "svm", "lbfgs-penalized-intercept")
-CHANGES: list[dict[str, Any]] = [
+CHANGES: list[Point] = [
     {},
     {"n": 1000},
     {"weak": 16},
@@ -58,7 +66,7 @@ class Check:
     test: str
     per_run: pd.Series
     condition: str = ""
-    least: float = POINT
+    least: float = _PERCENT
     most: float = np.inf
 
     @property
@@ -80,9 +88,8 @@ class Check:
         return "fails" if high < self.least or self.most < low else "undecided"
 
 
-_above = Check
-_below = partial(Check, least=-np.inf, most=-POINT)
-_near_zero = partial(Check, least=-POINT, most=POINT)
+_below = partial(Check, least=-np.inf, most=-_PERCENT)
+_near_zero = partial(Check, least=-_PERCENT, most=_PERCENT)
 
 
 def verdict(checks: Sequence[Check]) -> str:
@@ -95,14 +102,6 @@ def verdict(checks: Sequence[Check]) -> str:
     if limits := [check.condition for check in checks if check.outcome == "fails"]:
         return "holds only when " + " and ".join(dict.fromkeys(limits))
     return "holds" if all(check.outcome == "passes" for check in checks) else "inconclusive"
-
-
-def _bias_near_wide(select: Select) -> Callable[..., pd.Series]:
-    """Return a function that gives each run's bias at the setting `WIDE`, with given changes.
-
-    `WIDE` is SGD on 100 rows of 1,000 weak (high-variance) features. Changes are keyword arguments.
-    """
-    return lambda **change: select("bias", study="wide", **WIDE | change)
 
 
 def proposition(select: Select) -> list[Check]:
@@ -133,12 +132,12 @@ def convergence(select: Select) -> list[Check]:
 
 
 def systematic_bias(select: Select) -> list[Check]:
-    bias = _bias_near_wide(select)
+    bias = partial(select, "bias", study="wide", **WIDE)
     return [
-        _above("Bias of sgd at p = 1/2, n = 100, 1,000 weak features", bias()),
-        _above("The same at n = 1,000", bias(n=1000), "n is small"),
-        _above("The same with 64 weak features", bias(**NARROW), _AT_THE_CEILING),
-        _above("The same, centered", bias(origin=1.0), _UNCENTERED),
+        Check("Bias of sgd at p = 1/2, n = 100, 1,000 weak features", bias()),
+        Check("The same at n = 1,000", bias(n=1000), "n is small"),
+        Check("The same with 64 weak features", bias(**NARROW), _AT_THE_CEILING),
+        Check("The same, centered", bias(origin=1.0), _UNCENTERED),
     ]
 
 
@@ -149,21 +148,21 @@ def overestimation(select: Select) -> list[Check]:
 
     test = "Weak less strong weights, as multiples of their optima, over their total"
     return [
-        _above(f"{test} (n = 100)", excess(100, 0.0)),
-        _above("The same at n = 1,000", excess(1000, 0.0), "n is small"),
-        _above("The same, centered", excess(100, 1.0), _UNCENTERED),
+        Check(f"{test} (n = 100)", excess(100, 0.0)),
+        Check("The same at n = 1,000", excess(1000, 0.0), "n is small"),
+        Check("The same, centered", excess(100, 1.0), _UNCENTERED),
     ]
 
 
 def direction(select: Select) -> list[Check]:
-    bias = _bias_near_wide(select)
+    bias = partial(select, "bias", study="wide", **WIDE)
     growth = bias(weak=64) - bias(weak=16)
     return [
-        _above("Bias with 1,000 weak features less that with 64", bias() - bias(weak=64)),
+        Check("Bias with 1,000 weak features less that with 64", bias() - bias(weak=64)),
         _below("Bias when the 1,000 support class 0", bias(weak=0, weak_opposed=1000)),
-        _above("Bias with 64 weak features less that with 16", growth, _AT_THE_CEILING),
+        Check("Bias with 64 weak features less that with 16", growth, _AT_THE_CEILING),
         _below("Bias when the 64 support class 0", bias(weak=0, weak_opposed=64), _AT_THE_CEILING),
-        _above(
+        Check(
             "Bias when the 1,000 support class 1 but are zero in it (origin 2)",
             bias(origin=2.0),
             "the features are near zero in the class that they do not support",
@@ -172,7 +171,7 @@ def direction(select: Select) -> list[Check]:
 
 
 def blame(select: Select) -> list[Check]:
-    bias = _bias_near_wide(select)
+    bias = partial(select, "bias", study="wide", **WIDE)
 
     def losses(where: str, condition: str, **cell: Any) -> list[Check]:
         gaps = {rule: bias(rule=rule, **cell) - bias(**cell) for rule in OTHER_LOSSES}
@@ -198,11 +197,11 @@ def penalties(select: Select) -> list[Check]:
     cosine, excess = measure("cosine"), measure("overlap") - measure("kept")
     gap = measure("bias", l1_strength=None) - measure("ridge_bias")
     return [
-        _above(
+        Check(
             "Cosine of unpenalized sgd's weights with the nearest ridge fit's", cosine, least=0.8
         ),
-        Check("Its bias less that fit's", gap, least=-3 * POINT, most=3 * POINT),
-        _above("Share of L1's features that an equally sparse expert keeps, above chance", excess),
+        Check("Its bias less that fit's", gap, least=-3 * _PERCENT, most=3 * _PERCENT),
+        Check("Share of L1's features that an equally sparse expert keeps, above chance", excess),
     ]
 
 
@@ -213,14 +212,12 @@ def mitigations(select: Select) -> list[Check]:
             for measure in ("abs_bias", "accuracy")
         )
         criteria = [
-            ("|B| removed by experts", size["none"] - size["experts"], POINT),
-            ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -POINT),
+            ("|B| removed by experts", size["none"] - size["experts"], _PERCENT),
+            ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -_PERCENT),
             ("|B| left by parity, beyond half", size["parity"] - size["none"] / 2, 0),
-            ("|B| left by L1, beyond experts", size["l1"] - size["experts"], POINT),
+            ("|B| left by L1, beyond experts", size["l1"] - size["experts"], _PERCENT),
         ]
-        return [
-            _above(f"{test}, {where}", runs, condition, least) for test, runs, least in criteria
-        ]
+        return [Check(f"{test}, {where}", runs, condition, least) for test, runs, least in criteria]
 
     synthetic = "the data is real, not synthetic"
     return [
@@ -245,10 +242,10 @@ def context(select: Select) -> list[Check]:
     amplification = partial(_amplification, select)
     gain = amplification() - amplification(mitigation="no-context")
     return [
-        _above("Amplification by sgd-small-step", amplification()),
-        _above("The part that context features add", gain),
-        _above("Amplification by sgd", amplification(rule="sgd"), "the rule is not plain sgd"),
-        _above(
+        Check("Amplification by sgd-small-step", amplification()),
+        Check("The part that context features add", gain),
+        Check("Amplification by sgd", amplification(rule="sgd"), "the rule is not plain sgd"),
+        Check(
             f"Amplification at a distance of {EASY_TO_SEE}",
             amplification(distance=EASY_TO_SEE),
             "the person is hard to see",

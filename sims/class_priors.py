@@ -66,22 +66,20 @@ class ClassPriors(ImageExperiment):
                 columns[f"reported {model}"] = [*map(str, reported), "", str(accuracy), ""]
         return pd.DataFrame(columns)
 
-    def counts(self, prior: str) -> tuple[np.ndarray, np.ndarray]:
-        """Count the training and test images to draw per class, to get the named class prior."""
-        train, test = self.images.y_train, self.images.y_test
-        return self._counts(prior, train, self.train_rows), self._counts(prior, test, len(test))
-
-    def _counts(self, prior: str, labels: np.ndarray, most: int) -> np.ndarray:
-        """Count the images to draw per class to match the class `prior`, up to `most` in all."""
-        available = np.bincount(labels, minlength=len(self.images.classes))
-        weights = class_weights(prior, self.shares, available > 0)
-        used = weights > 0
-        if used.sum() < 2 or not available[used].all():
-            raise Mistake(
-                f"Give a share to two or more classes that have images: {available.tolist()}."
-            )
-        size = min(most / weights.sum(), *available[used] / weights[used])
-        return np.floor(size * weights + 1e-9).astype(int)
+    def counts(self, prior: str) -> list[np.ndarray]:
+        """Count the training and the test images to draw per class, to get the named prior."""
+        counts = []
+        for labels, most in (self.images.y_train, self.train_rows), (self.images.y_test, np.inf):
+            available = np.bincount(labels, minlength=len(self.images.classes))
+            weights = class_weights(prior, self.shares, available > 0)
+            used = weights > 0
+            if used.sum() < 2 or not available[used].all():
+                raise Mistake(
+                    f"Give a share to two or more classes that have images: {available.tolist()}."
+                )
+            size = min(most / weights.sum(), *available[used] / weights[used])
+            counts.append(np.floor(size * weights + 1e-9).astype(int))
+        return counts
 
     def trained(
         self, data: Images, prior: str, seed: int, run: int

@@ -57,7 +57,6 @@ class ImplicitL2(Sweep):
         from fwba_jax.mitigations import MITIGATIONS
         from fwba_jax.rules import Ridge
 
-        super().jobs(points)  # for its checks
         # The unpenalized fits at all the epochs are checkpoints of one training run.
         data, longest = theory.synthetic(weak=self.weak), max(self.epochs)
         rule = self.rule_at({"epochs": longest, "l1_strength": None})

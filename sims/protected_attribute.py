@@ -96,7 +96,7 @@ class ProtectedAttribute(Sweep, DataFlags):
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         table = readable(summary.drop(columns="n"), self.shown)
-        for metric in (metric for metric in ("zhao", "a_to_t", "t_to_a") if metric in summary):
+        for metric in summary.filter(["zhao", "a_to_t", "t_to_a"]):
             values = summary[[metric, f"{metric}_low", f"{metric}_high"]].map(
                 estimate, error=None, style=".1%"
             )
@@ -149,7 +149,7 @@ class _AdultIncome:
                 measures[f"bias_{name}"] = bias_and_accuracy(predicted[rows], truth[rows])["bias"]
                 measures[f"recall_{name}"] = predicted[rows & truth].mean()
             for metric, (value, low, high) in metrics.iterrows():
-                measures |= {f"{metric}": value, f"{metric}_low": low, f"{metric}_high": high}
+                measures |= {metric: value, f"{metric}_low": low, f"{metric}_high": high}
             yield measures
 
     @cached_property
