@@ -96,7 +96,7 @@ def audit_by_training(
     )
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
         fits = _CrossValidation(given, features, model)
-        data = prepare(given, LabeledLogits(fits.logits, fits.classes.tolist()))
+        data = prepare(given, LabeledLogits([fits.logits], fits.classes.tolist()))
         audit = run_audit(data, [method, *features.notes, *notes], model=fits.facts())
         coefficients = fits.list_coefficients(audit) if saves else None
     unlabeled = int((~keep).sum())

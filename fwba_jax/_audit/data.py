@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -90,10 +90,11 @@ class AuditInput:
 class LabeledLogits(NamedTuple):
     """A model's logits, with a column for each of `classes`, and how its scores were read.
 
-    With several labels a row there are two columns for each label: `values` is [label, row, 2].
+    `values` holds a [row, class] matrix for each problem: one, or with several labels a row, one of
+    two columns for each label.
     """
 
-    values: np.ndarray
+    values: Any
     classes: list[Any]
     kind: Kind = "logits"
     lone_class: Any = None  # whose score it was, if the user gave one column
@@ -166,11 +167,8 @@ class AuditData(NamedTuple):
     notes: list[str]
 
 
-class _Encoded(NamedTuple):
-    predictions: Predictions
-    reading: LabeledLogits | None
-    logits: Any  # for each problem, a matrix with a column for each class, or None
-    missing: dict[str, int]
+# The coded rows; their logits, in the order of the classes; and masks of what the rows lack.
+_Encoded = tuple[Predictions, LabeledLogits | None, dict[str, np.ndarray]]
 
 
 def prepare(
@@ -182,11 +180,12 @@ def prepare(
     """
     given.check_rows()
     weight, notes = aligned_weights(given.sample_weight, given.y_true), list[str]()
-    rows, reading, each_logits, missing = (
+    rows, reading, absent = (
         _encode_several_labels(given, weight, notes)
         if is_matrix(given.y_true)
         else _encode_classes(given, weight, logits or _read_logits(given, notes), known, notes)
     )
+    missing = {name: int(mask.sum(axis=0).min()) for name, mask in absent.items()}
     counted: Any = rows.counted.reshape(len(weight), -1)  # a column for each problem
     keep, has_rows = counted.any(axis=1), counted.any(axis=0)
     if not has_rows.all():
@@ -194,6 +193,7 @@ def prepare(
         counts = "".join(f" {n:,} have no {name}." for name, n in missing.items() if n)
         raise Mistake(f"No row has a label, a prediction and a weight above zero{scope}.{counts}")
     rows = replace(rows, weight=weight / weight[keep].mean(), units=unit_codes(given.units))
+    each_logits = reading.values if reading else repeat(None)
     problems = list(map(_keep_complete_rows, rows.split(), each_logits))
     if rows.units is not None:
         notes += _check_units(unit_sums(weight * keep, rows.units))
@@ -259,10 +259,8 @@ def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits | None:
     role, labels = ("truth", given.y_true) if y_pred is None else ("predicted", y_pred)
     read = read_scores(values, given.kind, **{role: codes_in(labels, classes)})  # type: ignore[arg-type]
     notes += [*read.notes, f"The scores were read as {read.kind}."]
-    logits = as_logits(read.values, read.kind)
-    return LabeledLogits(
-        logits, classes, read.kind, classes[1] if is_lone else None, read.top_label
-    )
+    logits, lone_class = as_logits(read.values, read.kind), classes[1] if is_lone else None
+    return LabeledLogits([logits], classes, read.kind, lone_class, read.top_label)
 
 
 def sort_like_columns(classes: list[Any]) -> list[Any]:
@@ -284,9 +282,10 @@ def _encode_classes(
     if given.train_labels is not None:
         known = [*known, *encode("train_labels", given.train_labels).names]
     if reading:
-        known, unscored = [*known, *reading.classes], ~np.isfinite(reading.values.max(axis=1))
+        (logits,) = reading.values
+        known, unscored = [*known, *reading.classes], ~np.isfinite(logits.max(axis=1))
         if y_pred is None:
-            best = np.array(reading.classes, object)[reading.values.argmax(axis=1)]
+            best = np.array(reading.classes, object)[logits.argmax(axis=1)]
             y_pred = np.where(unscored, None, best)
     answers = encode(given.names[1], y_pred)
     classes = _list_classes(true.names, answers.names, known)
@@ -299,9 +298,8 @@ def _encode_classes(
     # One answer that keeps coming, while a class never does, is that class under another name.
     is_renamed = len(true.names) == 2 and times.max() > 2 and set(true.names) - set(answers.names)
     if is_renamed or strays.sum() > _MOST_STRAYS * answered.sum():
-        raise foreign_labels(
-            given.names, true.names, [a for a in answers.names if a not in classes]
-        )
+        strangers = [answer for answer in answers.names if answer not in classes]
+        raise foreign_labels(given.names, true.names, strangers)
     if strays.any():
         which = listing((answers.names[code] for code in np.flatnonzero(times)), 8)
         accuracy = np.average(rows.correct, weights=weight * answered)
@@ -314,8 +312,7 @@ def _encode_classes(
     absent = {"label": truth < 0, "prediction": (answers.codes < 0) | strays}
     if (unscored & (answers.codes >= 0)).any():
         absent["score"] = unscored
-    missing = {name: int(mask.sum()) for name, mask in absent.items()}
-    return _Encoded(rows, reading, [reading and _in_order_of_classes(reading, rows)], missing)
+    return rows, reading and _in_order_of_classes(reading, rows), absent
 
 
 def _list_classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
@@ -337,7 +334,7 @@ def _list_classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -
     return sorted(dict.fromkeys([*true, *known, *likely]), key=sort_key) if overlap else true
 
 
-def _in_order_of_classes(reading: LabeledLogits, rows: Predictions) -> Scores:
+def _in_order_of_classes(reading: LabeledLogits, rows: Predictions) -> LabeledLogits:
     """The logits with a column for each class of `rows`; -inf for a class that has no scores."""
     places = codes_in(rows.classes, reading.classes)
     present = np.unique(rows.truth[rows.counted])
@@ -347,10 +344,10 @@ def _in_order_of_classes(reading: LabeledLogits, rows: Predictions) -> Scores:
             f"{listing(reading.classes, 10)}."
         )
     if rows.classes == reading.classes:
-        return reading.values
-    logits = reading.values.take(places, axis=1)
+        return reading
+    logits = reading.values[0].take(places, axis=1)
     logits[:, places < 0] = -np.inf
-    return logits
+    return reading._replace(values=[logits], classes=rows.classes)
 
 
 # Several labels a row.
@@ -394,9 +391,7 @@ def _encode_several_labels(given: AuditInput, weight: ByRow, notes: list[str]) -
                 "classes that exclude each other, give one column of classes."
             )
         )
-    missing = {name: int(mask.sum(axis=0).min()) for name, mask in absent.items()}
-    each = reading.values if reading else [None] * len(names)
-    return _Encoded(Predictions(names, truth, predicted, weight), reading, each, missing)
+    return Predictions(names, truth, predicted, weight), reading, absent
 
 
 # Protected groups.

@@ -144,17 +144,18 @@ class CalibrationCheck(NamedTuple):
 def check_calibration(rows: AuditedRows, scores: Scores) -> CalibrationCheck:
     present, codes = np.unique(rows.truth, return_inverse=True)
     scores = scores if rows.prior.all() else scores[:, present]
-    # A sample of the common classes, weighted back up, fits as well and far sooner.
-    rng = np.random.default_rng(0)
+    # A sample of the common classes, weighted back up, fits as well and far sooner. It is taken by
+    # rank, since uniform draws could be the very ones from which a simulation made its labels.
+    rng, count = np.random.default_rng(0), len(codes)
     kept = np.minimum(_ROWS_OF_A_CLASS / np.bincount(codes), 1)[codes]
-    some = rng.random(len(codes)) < kept if kept.min() < 1 else slice(None)
+    some = rng.permutation(count) < kept * count if kept.min() < 1 else slice(None)
     # With a sample size of a million, any intercept counts as significant, and so is fitted.
     fitted = calibrate(scores[some], codes[some], (rows.weight / kept)[some], 1e6)
     chances = fitted.probabilities(scores)
     best = chances.argmax(axis=1)
 
     # Compare the spread of the margin between each row's two likeliest classes, raw and calibrated.
-    sample = rng.permutation(len(scores))[:_ROWS_TO_COMPARE, None]
+    sample = rng.permutation(count)[:_ROWS_TO_COMPARE, None]
     pair = np.sort(np.argpartition(chances[sample[:, 0]], -2)[:, -2:])
     calibrated = np.log(chances[sample, pair].astype(float) + 1e-300) - fitted.intercepts[pair]
     margins = np.diff([scores[sample, pair], calibrated])[..., 0]

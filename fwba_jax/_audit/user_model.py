@@ -82,7 +82,7 @@ class UnwrappedModel:
         ):
             return None, ""
         call = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
-        return LabeledLogits(logits, self.classes, _KINDS.get(method, "logits")), call
+        return LabeledLogits([logits], self.classes, _KINDS.get(method, "logits")), call
 
     def facts(self, X: Any, features: Any) -> ModelFacts:
         """Gather what the classifier shows of itself and its training, without training it."""

@@ -98,16 +98,16 @@ def _choose_positive(data: AuditData, overall: Tally) -> tuple[int, int | None, 
 
 def _shares(tally: Tally, group: int, code: int, z: float) -> tuple[Any, Any, Any, Any]:
     """A class's true and predicted share of a group, their difference, and its interval."""
-    total = tally.total[group, code]
-    true, predicted = (float(each[group, code] / total) for each in (tally.true, tally.predicted))
+    true, predicted = tally.share.item(group, code), tally.predicted_share.item(group, code)
     return true, predicted, *tally.estimate_bias(group, code, z)
 
 
 def _rates(
     tally: Tally, group: int, code: int, z: float, name: Any, rows: float, by: str | None = None
 ) -> Rates:
-    recall = ratio(tally.correct[group, code], tally.true[group, code])
-    return Rates(name, int(rows), *_shares(tally, group, code, z), by, defined(recall))
+    return Rates(
+        name, int(rows), *_shares(tally, group, code, z), by, defined(tally.recall[group, code])
+    )
 
 
 # Tests of significance.

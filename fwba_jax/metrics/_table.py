@@ -5,7 +5,8 @@ we count its margins, a `Tally`.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,8 @@ def check_pairs(groups: int, classes: int) -> None:
         )
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally:
     """The margins and the diagonal of the table, counted from rows, as [group, class] arrays.
 
     The whole table would be too large for thousands of classes. With several labels a row, each
@@ -104,21 +106,21 @@ class Tally(NamedTuple):
     def is_binary(self) -> bool:
         return len(self.classes) == 2 and not self.multilabel
 
-    @property
+    @cached_property
     def share(self) -> Margin:
         return ratio(self.true, self.total)
 
-    @property
+    @cached_property
     def predicted_share(self) -> Margin:
         return ratio(self.predicted, self.total)
 
-    @property
+    @cached_property
     def bias(self) -> Margin:
         """The predicted share less the true share; 0 in a group with no rows."""
         false_positives, false_negatives, size = self.errors
         return ratio(false_positives - false_negatives, size, 0)
 
-    @property
+    @cached_property
     def recall(self) -> Margin:
         """The recall. Like precision and F1, it is NaN for a class with no rows."""
         return ratio(self.correct, self.true)
