@@ -278,14 +278,9 @@ def _describe_recall(before: Rates | Outcome | Fix, after: Outcome | Fix) -> str
 
 
 def _describe_effect_on_groups(audit: Findings, fix: Fix) -> str:
-    """Give the caveats of the fix for each group, or say what another does to the groups."""
-    none = audit.fixes[0]
+    """Give the caveats of the fix for each group, or say that another does not aim at them."""
     if fix.mitigation != "match-groups":
-        text = "The groups' biases differ, which this fix does not aim at."
-        if fix.group_bias is not None:
-            before, after = points(none.group_bias or 0), f"{100 * fix.group_bias:.1f}"
-            text += f" It takes their mean bias from {before} to {after}."
-        return text if audit.groups_differ else ""
+        return "The groups' biases differ, which this fix does not aim at." * audit.groups_differ
     text = (
         "This fix predicts each group at its own rates, though a small group keeps part of its "
         "bias. It removes what the model adds, and keeps the data's own gaps between groups, so it "
@@ -293,8 +288,9 @@ def _describe_effect_on_groups(audit: Findings, fix: Fix) -> str:
         "uses, such as credit and hiring: check before you use it."
     )
     large = {rates.label for rates in audit.groups if rates.rows >= _ROWS_FOR_RECALL}
-    pairs = [pair for pair in zip(none.groups, fix.groups, strict=True) if pair[0].label in large]
-    worst = max(pairs, key=lambda pair: _fall_in_recall(*pair), default=None)
+    pairs = zip(audit.fixes[0].groups, fix.groups, strict=True)
+    sizable = [pair for pair in pairs if pair[0].label in large]
+    worst = max(sizable, key=lambda pair: _fall_in_recall(*pair), default=None)
     if worst and _fall_in_recall(*worst) >= _NOTABLE_RECALL:
         return f"Among {quoted(worst[0].label)}, recall {_describe_recall(*worst)}. {text}"
     return text

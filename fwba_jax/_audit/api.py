@@ -128,10 +128,8 @@ def audit(
     try each fix. Add the training rows' groups as a third item, unless `groups` are columns of X.
     The model is not changed. The other arguments are those of `audit_predictions`.
     """
-    from fwba_jax._audit.user_model import (
-        UnwrappedModel,
-        score_labels,
-    )  # scikit-learn is slow to import
+    # scikit-learn is slow to import.
+    from fwba_jax._audit.user_model import UnwrappedModel, score_labels
 
     if not hasattr(model, "predict"):
         raise Mistake(
@@ -217,10 +215,6 @@ def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:
 def _same_rows(first: Any, second: Any) -> bool:
     if hasattr(first, "nnz") and hasattr(second, "nnz"):
         return first.shape == second.shape and not (first != second).nnz
-    return first is second or np.array_equal(_unpadded(first), _unpadded(second))
-
-
-def _unpadded(rows: Any) -> Any:
-    """Turn a list of texts into an object array; NumPy's padded strings could take gigabytes."""
-    is_text = isinstance(rows, list | tuple) and all(isinstance(row, str) for row in rows)
-    return np.array(rows, object) if is_text else rows
+    # A list becomes an array of objects, since NumPy's padded strings could take gigabytes.
+    arrays = (np.array(x, object) if isinstance(x, list | tuple) else x for x in (first, second))
+    return first is second or np.array_equal(*arrays)

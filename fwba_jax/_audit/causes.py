@@ -1,6 +1,6 @@
 """Why a model is biased. A cause is named only if undoing it takes a good part of the bias away."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,29 +23,21 @@ _FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001
 _GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, whatever else is wrong
 
 
-class Retrained(NamedTuple):
-    """The labels that retrained versions of a model predict for the given rows, by version.
-
-    Some versions are fixes. The others test for a cause: "refit" is trained again as it was,
-    "centered" on centered features, and "unweighted" without class weights.
-    """
-
-    predictions: Mapping[str, Any] = {}
-    notes: Sequence[str] = ()
-
-
 class ModelFacts(NamedTuple):
     """What is known of the model and its training. Any of it may be absent.
 
     Attributes:
-        retrain: Trains the model again, given whether it is biased and any class shares to aim at.
+        retrain: Trains versions of the model, and returns the labels that each predicts for the
+            given rows. It takes whether the model is biased, any class shares to aim at, and a list
+            for its notes. Some versions are fixes. The others probe for a cause: "refit" is trained
+            as it was, "centered" on centered features, and "unweighted" without class weights.
         weighting: The name and the value of a setting that weighs the classes.
         train_counts: The number of training rows of each label, if the model recorded them.
         has_probabilities: Whether the scores' scale means anything; an SVM's does not.
     """
 
     linear: evidence.Linear | None = None
-    retrain: Callable[[bool, Mapping[Any, float] | None], Retrained] | None = None
+    retrain: Callable[..., Mapping[str, Any]] = lambda *_: {}
     weighting: tuple[str, Any] | None = None
     train_counts: Mapping[Any, float] = {}
     has_probabilities: bool = True
@@ -71,15 +63,14 @@ def explain(
     skill, counts = evidence.measure_skill(rows), _count_training_rows(data, model)
     diagnosis = _diagnose_broken_model(rows, skill)
     is_biased = not diagnosis and bool(audit.overall_flags)
-    has_shifted = is_biased and counts is not None and _shares_differ(rows, counts)
 
-    fields: dict[str, Any] = {}
     aim = recalibrated = None
-    if has_shifted:
+    if is_biased and counts is not None and _shares_differ(rows, counts):
         shares = np.maximum(rows.prior, 0.5 / len(rows.truth))
-        fields["target_prior"] = (shares / shares.sum()).tolist()
-        aim = dict(zip(rows.classes, fields["target_prior"], strict=True))
-    versions, notes = model.retrain(is_biased, aim) if model.retrain else Retrained()
+        aim = dict(zip(rows.classes, (shares / shares.sum()).tolist(), strict=True))
+    fields: dict[str, Any] = {"target_prior": aim and list(aim.values())}
+    notes: list[str] = []
+    versions = model.retrain(is_biased, aim, notes)
     retrained = {name: codes_in(labels, rows.classes) for name, labels in versions.items()}
     if linear := model.linear:
         linear = linear if rows.keep.all() else linear._replace(X=linear.X[rows.keep])
@@ -93,11 +84,11 @@ def explain(
         fields |= evidence.measure_bayes_bias(rows, scores, positive)
     if is_biased:
         probes = {name: codes[rows.keep] for name, codes in retrained.items()}
-        clues = Clues(rows, positive, model, skill, counts, has_shifted, probes, recalibrated)
+        clues = Clues(rows, positive, model, skill, counts, bool(aim), probes, recalibrated)
         diagnosis = clues.diagnose()
     if diagnosis:
         fields["cause"], fields["evidence"], _ = diagnosis
-    return replace(audit, notes=[*audit.notes, *notes], **fields), retrained
+    return replace(audit, notes=[*audit.notes, *dict.fromkeys(notes)], **fields), retrained
 
 
 def explain_labels(audit: Findings, data: AuditData) -> Findings:

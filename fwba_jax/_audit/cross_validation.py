@@ -15,7 +15,7 @@ from sklearn.preprocessing import MaxAbsScaler, add_dummy_feature
 from threadpoolctl import threadpool_limits
 
 from fwba_jax._audit.api import run_audit
-from fwba_jax._audit.causes import ModelFacts, Retrained
+from fwba_jax._audit.causes import ModelFacts
 from fwba_jax._audit.data import AuditInput, LabeledLogits, columns_of, prepare
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.user_model import UnwrappedModel, fit_fix, without_warnings
@@ -154,22 +154,17 @@ class _CrossValidation:
         names = {"classes": self.classes.tolist(), "feature_names": self.feature_names}
         return ModelFacts(linear and linear._replace(**names), self._retrain)
 
-    def _retrain(self, is_biased: bool, _: object) -> Retrained:
+    def _retrain(self, is_biased: bool, _: object, notes: list[str]) -> dict[str, Any]:
         """Fit each fix and probe in every fold, and keep those that every fold could fit."""
-        parts, notes, units = [], list[str](), self.given.units
+        X, units, parts = self.X, self.given.units, []
         for number, (held_out, each) in enumerate(zip(self.folds, self.fits, strict=True), 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
-            train, rows = (
-                (self.X[~held_out], self.codes[~held_out]),
-                each.features(self.X[held_out]),
-            )
+            train, rows = (X[~held_out], self.codes[~held_out]), each.features(X[held_out])
             own = None if units is None else units[~held_out]
-            found = each.retrain(train, rows, is_biased, None, own)
-            parts.append(pd.DataFrame(found.predictions, np.flatnonzero(held_out)))
-            notes += found.notes
+            found = each.retrain(train, rows, is_biased, None, notes, own)
+            parts.append(pd.DataFrame(found, np.flatnonzero(held_out)))
         joined = pd.concat(parts, join="inner").sort_index()
-        predictions = {name: self.classes[joined[name]] for name in joined}
-        return Retrained(predictions, list(dict.fromkeys(notes)))
+        return {name: self.classes[joined[name]] for name in joined}
 
     def list_coefficients(self, audit: Audit) -> pd.DataFrame:
         """Fit the model with the recommended fix to all rows; list its unscaled coefficients."""

@@ -74,7 +74,7 @@ class Amplification:
     """
 
     by: str
-    p_value: float | None = None
+    p_value: float
     a_to_t: float | None = None
     a_to_t_interval: Interval | None = None
     t_to_a: float | None = None
@@ -200,8 +200,8 @@ class Findings:
     @property
     def groups_differ(self) -> bool:
         """Whether there is a significant bias, and it is clearly not the same in every group."""
-        chances = [each.p_value for each in self.amplification if each.p_value is not None]
-        return bool(self.flags) and any(p * len(chances) < LEVEL for p in chances)
+        level = LEVEL / max(len(self.amplification), 1)
+        return bool(self.flags) and any(each.p_value < level for each in self.amplification)
 
     @property
     def is_blind(self) -> bool:

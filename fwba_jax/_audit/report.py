@@ -235,22 +235,15 @@ def _groups(audit: Findings) -> Section:
 
 def _compare_groups(audit: Findings, each: Amplification) -> Iterator[str]:
     """Yield sentences on whether a column's groups differ in bias, and on bias amplification."""
-    own = [r for r in audit.groups if r.by == each.by and r.bias is not None]
-    if each.p_value is not None and len(own) > 1:
-        groups = f"By {shown(each.by)}, the" if len(audit.amplification) > 1 else "The"
-        differ = each.p_value * len(audit.amplification) < LEVEL
-        chance = _chance(min(each.p_value * len(audit.amplification), 1))
-        yield f"{groups} groups' biases {'do not clearly ' * (not differ)}differ ({chance})."
-        if not differ:
+    count = len(audit.amplification)
+    if sum(rates.by == each.by and rates.bias is not None for rates in audit.groups) > 1:
+        groups = f"By {shown(each.by)}, the" if count > 1 else "The"
+        chance = min(each.p_value * count, 1)
+        if chance < LEVEL:
+            yield f"{groups} groups' biases differ ({_chance(chance)})."
+        else:
+            yield f"{groups} groups' biases do not clearly differ ({_chance(chance)})."
             yield "So no gap between groups is shown to have grown."
-        elif len(own) == 2 and audit.is_binary:
-            low, high = sorted(own, key=lambda rates: rates.prior or 0)
-            was, now = (high.prior or 0) - (low.prior or 0), (high.bias or 0) - (low.bias or 0)
-            yield (
-                f"The rate of {quoted(audit.positive)} for {quoted(high.label)}, less that for "
-                f"{quoted(low.label)}, is {signed(was)} points in the data and {signed(was + now)} "
-                "in the predictions."
-            )
     if each.a_to_t is not None:
         yield f"The published metric A to T is {signed(each.a_to_t, each.a_to_t_interval)} points."
     if each.t_to_a is not None:

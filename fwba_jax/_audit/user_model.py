@@ -19,7 +19,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from fwba_jax._audit.causes import ModelFacts, Retrained
+from fwba_jax._audit.causes import ModelFacts
 from fwba_jax._audit.data import LabeledLogits
 from fwba_jax._audit.evidence import Linear
 from fwba_jax._inputs.checks import Mistake
@@ -77,12 +77,11 @@ class UnwrappedModel:
             method = score_method(model, features) if self.classes else None
         except Mistake:  # its predictions may only have overruled its probabilities
             method = "predict_proba" if hasattr(model, "predict_proba") else None
-        if not method or (logits := raw_scores(model, features, method)).shape[1] != len(
-            self.classes
-        ):
+        logits = raw_scores(model, features, method) if method else None
+        if logits is None or logits.shape[1] != len(self.classes):
             return None, ""
         call = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
-        return LabeledLogits([logits], self.classes, _KINDS.get(method, "logits")), call
+        return LabeledLogits([logits], self.classes, _KINDS.get(str(method), "logits")), call
 
     def facts(self, X: Any, features: Any) -> ModelFacts:
         """Gather what the classifier shows of itself and its training, without training it."""
@@ -130,14 +129,16 @@ class UnwrappedModel:
         features: Any,
         is_biased: bool,
         aim: Mapping[Any, float] | None,
+        notes: list[str],
         units: Any = None,
-    ) -> Retrained:
+    ) -> dict[str, Any]:
         """Fit each fix to `train`, and if biased each probe of a cause; predict `features`."""
         model = self.classifier
         if not isinstance(model, BaseEstimator) or not self.classes:
-            return Retrained(notes=["It was not trained again, which needs a scikit-learn model."])
+            notes.append("It was not trained again, which needs a scikit-learn model.")
+            return {}
         if not (is_biased or is_linear(model)):  # others may take long to train
-            return Retrained()
+            return {}
         fits = {name: partial(fit_fix, fix, units=units) for name, fix in self.fixes(aim).items()}
         if is_biased and (weighted := self._weightings()):
             neutral = {name: _WEIGHTINGS[name.rpartition("__")[2]] for name in weighted}
@@ -149,14 +150,14 @@ class UnwrappedModel:
                     fit_recentered, self._unfitted(), weight=None, even=False
                 )
 
-        X, y, predictions, notes = self.features(train[0]), np.ravel(train[1]), {}, []
+        X, y, predictions = self.features(train[0]), np.ravel(train[1]), {}
         for name, fit in fits.items():
             try:
                 with without_warnings():
                     predictions[name] = fit(X, y).predict(features)
             except ValueError as error:  # the measurements stand without it
                 notes.append(f"{name} could not be tried: {error}")
-        return Retrained(predictions, notes)
+        return predictions
 
     def _weighting(self) -> tuple[str, Any] | None:
         """The name and value of a setting by which the classifier weighs its classes, if any."""

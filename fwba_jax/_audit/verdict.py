@@ -98,16 +98,16 @@ def _choose_positive(data: AuditData, overall: Tally) -> tuple[int, int | None, 
 
 def _shares(tally: Tally, group: int, code: int, z: float) -> tuple[Any, Any, Any, Any]:
     """A class's true and predicted share of a group, their difference, and its interval."""
-    true, predicted = tally.share.item(group, code), tally.predicted_share.item(group, code)
+    total = tally.total[group, code]
+    true, predicted = (float(each[group, code] / total) for each in (tally.true, tally.predicted))
     return true, predicted, *tally.estimate_bias(group, code, z)
 
 
 def _rates(
     tally: Tally, group: int, code: int, z: float, name: Any, rows: float, by: str | None = None
 ) -> Rates:
-    return Rates(
-        name, int(rows), *_shares(tally, group, code, z), by, defined(tally.recall[group, code])
-    )
+    recall = ratio(tally.correct[group, code], tally.true[group, code])
+    return Rates(name, int(rows), *_shares(tally, group, code, z), by, defined(recall))
 
 
 # Tests of significance.
@@ -190,13 +190,13 @@ def add_amplification(audit: Findings, data: AuditData) -> Findings:
 
 
 def _amplification_fields(data: AuditData, grouping: Grouping) -> dict[str, Any]:
+    train = grouping.in_training and (data.given.train_labels, grouping.in_training)
     columns = [each for each in (grouping.actual, grouping.predicted) if each]
     keep = np.all([data.keep, *(each.codes >= 0 for each in columns)], axis=0)
     if not keep.any():
         return {}
     rows = replace(data.predictions, weight=data.predictions.weight * keep).complete()
     groups = [each.subset(keep) for each in columns]
-    train = grouping.in_training and (data.given.train_labels, grouping.in_training)
     fields: dict[str, Any] = {}
     for name, value, low, high in bootstrap_amplification(rows, *groups, train=train).itertuples():
         fields |= {name: defined(value), f"{name}_interval": None if np.isnan(low) else (low, high)}

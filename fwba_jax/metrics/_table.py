@@ -5,8 +5,7 @@ we count its margins, a `Tally`.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -72,8 +71,7 @@ def check_pairs(groups: int, classes: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(NamedTuple):
     """The margins and the diagonal of the table, counted from rows, as [group, class] arrays.
 
     The whole table would be too large for thousands of classes. With several labels a row, each
@@ -102,25 +100,31 @@ class Tally:
     unseen: Margin
     all_unseen: Margin
 
+    @classmethod
+    def join(cls, labels: list[Any], tallies: list["Tally"]) -> "Tally":
+        """Join the tallies of several labels' problems of two classes, as a column for each."""
+        groups, _, _, *margins = zip(*tallies, strict=True)
+        return cls(groups[0], labels, True, *(np.stack(each, -1)[..., 1, :] for each in margins))
+
     @property
     def is_binary(self) -> bool:
         return len(self.classes) == 2 and not self.multilabel
 
-    @cached_property
+    @property
     def share(self) -> Margin:
         return ratio(self.true, self.total)
 
-    @cached_property
+    @property
     def predicted_share(self) -> Margin:
         return ratio(self.predicted, self.total)
 
-    @cached_property
+    @property
     def bias(self) -> Margin:
         """The predicted share less the true share; 0 in a group with no rows."""
         false_positives, false_negatives, size = self.errors
         return ratio(false_positives - false_negatives, size, 0)
 
-    @cached_property
+    @property
     def recall(self) -> Margin:
         """The recall. Like precision and F1, it is NaN for a class with no rows."""
         return ratio(self.correct, self.true)
@@ -211,13 +215,9 @@ class Predictions:
 
     def tally(self, groups: Coded | None = None) -> Tally:
         """Count the table by `groups`, leaving out rows with none; or over all rows, as group 0."""
+        if self.multilabel:
+            return Tally.join(self.classes, [problem.tally(groups) for problem in self.split()])
         groups = groups or Coded(np.zeros(len(self.weight), int), [None])
-        parts = np.array([problem._count(groups) for problem in self.split()])
-        arrays = parts[..., 1].transpose(1, 2, 0) if self.multilabel else parts[0]
-        return Tally(groups.names, self.classes, self.multilabel, arrays[:3], *arrays[3:])
-
-    def _count(self, groups: Coded) -> list[Margin]:
-        """Count the arrays of a `Tally`, in their order, for a problem of one class a row."""
         shape = len(groups.names), len(self.classes)
         check_pairs(*shape)
         labelled = self.weight * ((self.truth >= 0) & (groups.codes >= 0))
@@ -254,9 +254,19 @@ class Predictions:
         all_squares = over_classes(margin(places, sizes**2))
         errs = squares > 1e-24 * all_squares
         row_weight = np.where(errs, ratio(squares, gained + lost), ratio(all_squares, total))
-        errors = ratio(np.array([gained, lost, total]), row_weight, 0)
-        weights = total, actual, margin(predicted, weight), margin(true, weight * ~wrong)
-        return [*errors, margin(true, weight > 0), *weights, unseen, over_classes(unseen)]
+        return Tally(
+            groups.names,
+            self.classes,
+            multilabel=False,
+            errors=ratio(np.array([gained, lost, total]), row_weight, 0),
+            rows=margin(true, weight > 0),
+            total=total,
+            true=actual,
+            predicted=margin(predicted, weight),
+            correct=margin(true, weight * ~wrong),
+            unseen=unseen,
+            all_unseen=over_classes(unseen),
+        )
 
 
 def paired_change(

@@ -337,10 +337,11 @@ def test_a_fix_that_cannot_be_fitted_to_these_rows_gets_no_command():
 
 
 def test_the_advice_names_the_recommended_fix_even_if_the_bias_is_not_significant():
-    y = np.arange(400) % 2
-    train, held_out = np.random.default_rng(0).normal(size=(2, 400, 2)) + 4 * (y[:, None] - 0.5)
-    model = LogisticRegression().fit(train, y)
-    model.coef_[:] = [[1, -0.6]]  # it errs as often one way as the other
-    result = audit(model, held_out, y, train=(train, y))
+    y, X = np.arange(400) % 2, np.random.default_rng(0).normal(size=(400, 2))
+    X[1::2] = -X[::2]  # mirrored classes, so that errors go both ways equally
+    X += 4 * (y[:, None] - 0.5)
+    model = LogisticRegression().fit(X, y)
+    model.coef_[:], model.intercept_[:] = [[1, -0.6]], 0.05
+    result = audit(model, X[::-1], y[::-1], train=(X, y))
     assert (result.significant, result.recommendation) == (False, "debiased")
     assert "use the fix debiased" in words(result)
