@@ -216,5 +216,5 @@ def _same_rows(first: Any, second: Any) -> bool:
     if hasattr(first, "nnz") and hasattr(second, "nnz"):
         return first.shape == second.shape and not (first != second).nnz
     # A list becomes an array of objects, since NumPy's padded strings could take gigabytes.
-    arrays = (np.array(x, object) if isinstance(x, list | tuple) else x for x in (first, second))
-    return first is second or np.array_equal(*arrays)
+    a, b = (np.array(x, object) if isinstance(x, list | tuple) else x for x in (first, second))
+    return first is second or np.array_equal(a, b)
