@@ -51,10 +51,8 @@ class Family:
 
         Two-class cells that have a `step` get their `intercept` too.
         """
-        parts, count = (
-            [self._run_batch(seed, own) for own in cut(runs, self.batch)],
-            len(self.cells),
-        )
+        parts = [self._run_batch(seed, own) for own in cut(runs, self.batch)]
+        count = len(self.cells)
         return pd.DataFrame(
             {
                 "cell": np.tile(list(self.cells), len(runs)),

@@ -135,8 +135,8 @@ class Distribution(ABC):
     def _in_parts(self, keys: Keys, n: int, at_once: int, make: Any) -> Iterator[WeightedRows]:
         parts = -(-self.test_size(n) // _ROWS_A_PART)
         own = spawned_keys(keys.test, parts)
-        for first in range(0, parts, at_once):
-            yield self._weighted(make(own.of(slice(first, first + at_once))), parts * _ROWS_A_PART)
+        for some in cut(np.arange(parts), at_once):
+            yield self._weighted(make(own.of(some)), parts * _ROWS_A_PART)
 
     def _weighted(self, drawn: Samples, total: int) -> WeightedRows:
         """Turn sampled rows into test rows of weight 1 / `total`, under their class and group."""

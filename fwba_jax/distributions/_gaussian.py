@@ -191,7 +191,7 @@ def _is_resolved(data: Any, scale: float, reach: float) -> Bool[np.ndarray, " bl
 
 @lru_cache(maxsize=8)
 def _recipe(source: Gaussian) -> NormalColumns:
-    """Spread a source's blocks over its columns, rotating any block that has fewer than features.
+    """Spread a source's blocks over its columns, rotating any block that is reduced.
 
     Rotate a block so that its means lie along one axis. The rest is isotropic noise, whose n rows
     span n dimensions; in the basis that Gram-Schmidt finds for them, they are lower triangular
@@ -251,7 +251,7 @@ def linear_table(
     flat = models.coef.reshape(-1, mixture._outputs, models.coef.shape[-1])
     at_once = max(1, _ENTRIES_IN_CACHE // (width * mixture._outputs))
     with np.errstate(all="ignore"):
-        parts = [moments(flat[first : first + at_once]) for first in range(0, len(flat), at_once)]
+        parts = map(moments, cut(flat, at_once))
         size, centers, spreads = (np.concatenate(p, dtype=float) for p in zip(*parts, strict=True))
         intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
         tables = from_scores(mixture, centers + intercept / size, spreads, points, _count_wins)

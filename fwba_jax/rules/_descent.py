@@ -115,8 +115,6 @@ class Descent(Rule):
     def steps(self, n: int) -> int:
         return self.epochs * -(-n // (self.batch_size or n))
 
-    _steps = steps
-
     def cost(self, *, nested: bool) -> float:
         shares_rows = nested and self._draws_inside and not self.averaged and self.penalty != "l1"
         return (0.13 if shares_rows else 0.6) * self.epochs

@@ -195,7 +195,7 @@ def test_samples_of_one_class_count(n):
     runs = simulate(
         theory.synthetic(weak=2, prior=0.99),
         n,
-        rule=["sgd", *(name for name, rule in RULES.items() if not isinstance(rule, Descent))],
+        rule=["sgd", *(name for name, rule in RULES.items() if rule.steps(n) is None)],
         seeds=8,
     )
     assert len(runs) == 8 * runs.rule.nunique() > 8

@@ -169,7 +169,7 @@ def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
 @pytest.mark.parametrize("name", [*RULES, "l1"])
 def test_rules_declare_truly_whether_they_commute_with_rotations(name):
     rule = RULES.get(name) or Descent(penalty="l1", alpha=0.1)
-    rule = replace(rule, learning_rate=0.003) if isinstance(rule, Descent) else rule
+    rule = rule.with_options(learning_rate=0.003)
     rotation = linalg.block_diag(stats.ortho_group.rvs(8, random_state=0), np.eye(994))
     straight, turned = fit(X, y, rule=rule).coef, fit(X @ rotation, y, rule=rule).coef
     same = np.allclose(straight @ rotation, turned, atol=1e-3 * np.abs(turned).max())
