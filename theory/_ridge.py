@@ -104,9 +104,10 @@ def predict_ridge(
         return from_confusion(from_scores(mixture, means @ basis.T, basis @ covariances @ basis.T))
 
     predicted = measure(covariances)
-    if mixture._shares @ (trace(between_runs) / trace(covariances)) > _MOST_BETWEEN_RUNS and not (
-        # Far from the boundary, as on very wide data, it does not matter that runs differ. Few rows
-        # have a residual there, so only quadrature can be trusted.
+    share = mixture._shares @ (trace(between_runs) / trace(covariances))
+    # Far from the boundary, as on very wide data, it does not matter that runs differ. Few rows
+    # have a residual there, so only the two-class solver's quadrature can be trusted.
+    if share > _MOST_BETWEEN_RUNS and not (
         two_classes and np.allclose(measure(covariances + between_runs), predicted, 0, _MOST_MOVED)
     ):
         raise _TooFewRows("So few rows decide this fit that runs differ too much for the theory.")

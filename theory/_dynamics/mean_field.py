@@ -26,7 +26,7 @@ class History(NamedTuple):
     means: Floats  # of a new row's scores, by component and output
     variances: Floats  # of those scores
     between_runs: Floats  # the part of `variances` that is the variance of `means` between runs
-    together: Floats  # the covariance between runs of the components' first mean scores
+    cross: Floats  # the covariance between runs of the first two components' mean scores
     active: Any  # the effective number of rows of a batch that have a gradient
     saturation: Any  # how far the optimizer's step is from linear
     unevenness: Any  # the relative variance of `variances` between runs
@@ -92,16 +92,15 @@ class MeanField:
         self._covariance = mix(noise, products) + between_runs
         self._response = mix(noise, moments.response)
         # Only an averaged model needs C between different times.
-        self._covariances.append(
-            self._covariance[..., width * (not self._training.averaged) :].copy()
-        )
+        first_kept = 0 if self._training.averaged else width
+        self._covariances.append(self._covariance[..., first_kept:].copy())
         variances = self._covariance.diagonal(width, -2, -1).copy()
         unevenness = self._estimate_unevenness(now, averages, moments.response)
         return History(
             scores[:, :, width:, 0],
             variances,
             between_runs.diagonal(width, -2, -1).copy(),
-            departures[:, :, width] @ departures[:, :, width].mT / departures.shape[-1],
+            (departures[:, 0, width] * departures[:, 1, width]).mean(axis=-1),
             averages.active,
             np.full(len(means), self._weights.saturation),
             unevenness / np.vecdot(self._shares, variances.sum(axis=-1)) ** 2,

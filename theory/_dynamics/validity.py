@@ -78,14 +78,13 @@ def check_after(
     recent = History(*(part[(step // 2 <= ends) & (ends <= step)] for part in history))
     z = np.nan_to_num(recent.means / np.sqrt(recent.variances))
     share, near = np.nan_to_num(recent.between_runs / recent.variances), np.exp(-z * z / 2)
-    # How far each component's predicted rate moves when its mean score departs by one deviation.
-    sensitivity = (near * np.sqrt(share / (2 * np.pi)))[-1]
-    rate_spread = (mixture._shares @ sensitivity).max()
+    # How far the predicted rate moves when each component's mean score departs by one deviation.
+    moved = mixture._shares[:, None] * (near * np.sqrt(share / (2 * np.pi)))[-1]
+    rate_spread = moved.sum(axis=0).max()
     most_spread = _MOST_RATE_SPREAD if len(mixture.group_names) == 1 else _MOST_WITH_GROUPS
     if _is_papers_case(mixture, training):
-        deviations = np.sqrt(recent.between_runs[-1])
-        correlations = recent.together[-1] / (deviations * deviations.T + 1e-300)
-        bias_moved = np.abs(correlations * mixture._shares @ sensitivity)
+        correlation = recent.cross[-1] / np.sqrt(recent.between_runs[-1].prod() + 1e-300)
+        bias_moved = np.abs(moved + correlation * moved[::-1])
         # Far from the origin the classes' means are nearly parallel, and their steps nearly cancel.
         counts, means, _ = mixture._moments
         (first, cross), (_, second) = means * counts @ means.T + training.intercept_rate
