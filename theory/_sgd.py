@@ -1,7 +1,7 @@
 """Predictions of the bias and accuracy of SGD, at any step of its training."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,18 +15,28 @@ from theory._mixture import Mixture
 _ONE_PASS_FEATURES, _ONE_PASS_RATE, _ONE_PASS_STEPS = 16, 0.3, 100_000
 
 
-class Trajectory(NamedTuple):
-    """The mean bias, accuracy and intercept after each number of steps.
+class _TrajectoryColumns(NamedTuple):
+    step: Any
+    bias: Any
+    accuracy: Any
+    intercept: Any
+
+
+class Trajectory(_TrajectoryColumns):
+    """The mean bias, accuracy and intercept after each number of steps. It unpacks as those four.
 
     `confusion` is the table P[step, group, true, predicted]. With over two classes, `bias` and
     `intercept` have a last axis for the classes.
     """
 
-    step: Any
-    bias: Any
-    accuracy: Any
-    intercept: Any
     confusion: Any = None
+
+    def __new__(
+        cls, step: Any, bias: Any, accuracy: Any, intercept: Any, *, confusion: Any = None
+    ) -> Self:
+        self = super().__new__(cls, step, bias, accuracy, intercept)
+        self.confusion = confusion
+        return self
 
 
 def predict_sgd(
@@ -98,7 +108,7 @@ def predict_sgd(
     if reason := why_not[np.argmax(steps)]:
         raise NoPrediction(reason)
     intercepts = intercepts[:, 0] if mixture._outputs == 1 else intercepts
-    return Trajectory(np.array(steps), *from_confusion(tables), intercepts, tables)
+    return Trajectory(np.array(steps), *from_confusion(tables), intercepts, confusion=tables)
 
 
 def predict_one_pass(
