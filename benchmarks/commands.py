@@ -21,8 +21,7 @@ from benchmarks import _released
 from benchmarks._measure import Usage, best_of, in_new_process
 from fwba_jax._correction.pruning import expert_mask
 
-_ROOT, _RELEASE, _TURNS = Path(__file__).parents[1], "ad95c48", 7
-_IMPORTS = "import jax, pandas, pyarrow, matplotlib, scipy.special"
+_ROOT, _RELEASE, _TURNS = Path(__file__).parents[1], "340de30", 7
 _python = partial(in_new_process, PYTHONDONTWRITEBYTECODE="")
 
 
@@ -51,18 +50,16 @@ def default_sweep(scratch: Path) -> None:
         f"Default sweep, cold: {now:.1f} s and {cold[0][0].gigabytes:.2f} GB; "
         f"{then:.1f} s at {_RELEASE}; ratio {now / then:.2f}"
     )
-    turns = [[*map(sweep, sources), _python("-c", _IMPORTS)] for _ in range(_TURNS)]
-    warm, before, imports = _medians(turns)
-    print(
-        f"Warm: {warm:.1f} s, {warm / imports:.2f} times the {imports:.1f} s of `{_IMPORTS}`; "
-        f"{before:.1f} s and {before / imports:.2f} times at {_RELEASE}"
-    )
+    now, then = _medians([[*map(sweep, sources)] for _ in range(_TURNS)])
+    print(f"Warm: {now:.1f} s; {then:.1f} s at {_RELEASE}; ratio {now / then:.2f}")
     ours, theirs = (pd.read_csv(scratch / source / "summary.csv") for source in sources)
     gaps = (ours.select_dtypes("number") - theirs.select_dtypes("number")).abs().max()
-    print(f"The two summaries differ by at most {gaps.max():.1g}, in {gaps.idxmax()}")
-    turns = [[sweep("now", "--seed", 1 + i), _python("-c", _IMPORTS)] for i in range(_TURNS)]
-    warm, imports = _medians(turns)
-    print(f"With a new seed, and so a new figure: {warm:.1f} s, {warm / imports:.2f} times")
+    predicted = gaps.index.str.startswith("predicted_")
+    print(
+        f"The simulated columns differ by at most {gaps[~predicted].max():.1g}, and the predictions "
+        f"by {100 * gaps[predicted].max():.2f} points; {ours['predicted_bias'].count()} cells have "
+        f"one, and {theirs['predicted_bias'].count()} had."
+    )
     usage = sweep("now", "--seeds", 2560)
     print(f"With ten times the seeds: {usage.seconds:.1f} s and {usage.gigabytes:.2f} GB")
 

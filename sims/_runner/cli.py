@@ -97,7 +97,7 @@ def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
 
 def _convert(key: str, value: Any, hint: Any) -> Any:
     """Convert a TOML value to the type `hint`. A single value is accepted in place of a list."""
-    takes_several = tuple in map(get_origin, (hint, *get_args(hint)))
+    takes_several = any(get_origin(each) is tuple for each in (hint, *get_args(hint)))
     value = [value] if takes_several and not isinstance(value, list) else value
     try:  # not strictly, so that 1e6 is a whole number
         return msgspec.convert(value, hint, strict=False, dec_hook=lambda kind, text: kind(text))

@@ -15,7 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from figures._summary import axes_of, is_share
-from figures._typeset import estimate
+from figures._typeset import estimates
+from fwba_jax._inputs.names import listing
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +62,7 @@ def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) ->
         shown = {name: ".2%" if is_share(name) else ".4g" for name in shown}
     for name, style in (_MEASURES | dict(shown)).items():
         if name in summary and summary[name].notna().any():
-            errors = summary.get(f"{name}_se", [None] * len(summary))
-            table[name + " %" * style.endswith("%")] = [
-                estimate(value, error, style)
-                for value, error in zip(summary[name], errors, strict=True)
-            ]
+            table[name + " %" * style.endswith("%")] = estimates(summary, name, style)
     return table.rename(columns=lambda name: name.replace("_", " "))
 
 
@@ -115,11 +112,7 @@ def name_failures(grid: pd.DataFrame, runs: pd.DataFrame) -> list[str]:
     }
     names = _describe_cells(grid, runs["cell"][runs["failed"] | stalled].unique())
     return [
-        f"{what}: {names[cell]}: runs {_first_few(rows.tolist())}."
+        f"{what}: {names[cell]}: runs {listing(rows.tolist(), 8)}."
         for what, chosen in kinds.items()
         for cell, rows in runs[chosen].groupby("cell")["run"]
     ]
-
-
-def _first_few(runs: list[int]) -> str:
-    return ", ".join(map(str, runs[:8])) + f" and {len(runs) - 8:,} more" * (len(runs) > 8)

@@ -101,7 +101,7 @@ def test_slow_predictions_are_skipped_until_they_are_asked_for(
         def points(self):
             return sims.grid(n=128, weak=64, rule="momentum", epochs=4, save_at=(4, 16))
 
-    monkeypatch.setattr("theory._dynamics.resolution._QUICK_SECONDS", 0)
+    monkeypatch.setattr("theory._dynamics.discretization._QUICK_SECONDS", 0)
     monkeypatch.setattr("sims._runner.compilation.source_digest", lambda: "patched")
     assert run(Own, "--seeds 128", tmp_path).predicted_bias.isna().all()
     assert capsys.readouterr().out.count("--slow-theory") == 1
