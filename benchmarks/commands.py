@@ -21,13 +21,13 @@ from benchmarks import _released
 from benchmarks._measure import Usage, best_of, in_new_process
 from fwba_jax._correction.pruning import expert_mask
 
-_ROOT, _RELEASE, _TURNS = Path(__file__).parents[1], "340de30", 7
+_ROOT, _TURNS = Path(__file__).parents[1], 7
 _python = partial(in_new_process, PYTHONDONTWRITEBYTECODE="")
 
 
 def default_sweep(scratch: Path) -> None:
     """This source and the release take turns, cold and then warm; times are medians."""
-    sources = {"now": _ROOT, "then": _released.unpack(scratch / "released", _RELEASE)}
+    sources = {"now": _ROOT, "then": _released.unpack(scratch / "released")}
 
     def sweep(source: str, *flags: object) -> Usage:
         return _python(
@@ -48,17 +48,17 @@ def default_sweep(scratch: Path) -> None:
     now, then = _medians(cold)
     print(
         f"Default sweep, cold: {now:.1f} s and {cold[0][0].gigabytes:.2f} GB; "
-        f"{then:.1f} s at {_RELEASE}; ratio {now / then:.2f}"
+        f"{then:.1f} s at {_released.COMMIT}; ratio {now / then:.2f}"
     )
     now, then = _medians([[*map(sweep, sources)] for _ in range(_TURNS)])
-    print(f"Warm: {now:.1f} s; {then:.1f} s at {_RELEASE}; ratio {now / then:.2f}")
+    print(f"Warm: {now:.1f} s; {then:.1f} s at {_released.COMMIT}; ratio {now / then:.2f}")
     ours, theirs = (pd.read_csv(scratch / source / "summary.csv") for source in sources)
     gaps = (ours.select_dtypes("number") - theirs.select_dtypes("number")).abs().max()
     predicted = gaps.index.str.startswith("predicted_")
     print(
-        f"The simulated columns differ by at most {gaps[~predicted].max():.1g}, and the predictions "
-        f"by {100 * gaps[predicted].max():.2f} points; {ours['predicted_bias'].count()} cells have "
-        f"one, and {theirs['predicted_bias'].count()} had."
+        f"The simulated columns differ by at most {gaps[~predicted].max():.1g}, and the "
+        f"predictions by {100 * gaps[predicted].max():.2f} points; "
+        f"{ours['predicted_bias'].count()} cells have one, and {theirs['predicted_bias'].count()} had."
     )
     usage = sweep("now", "--seeds", 2560)
     print(f"With ten times the seeds: {usage.seconds:.1f} s and {usage.gigabytes:.2f} GB")
@@ -84,9 +84,9 @@ def real_data(scratch: Path) -> None:
             PYTHONPATH=str(source),
             JAX_ENABLE_COMPILATION_CACHE="false",
         ).seconds
-        for source in (_ROOT, _released.unpack(scratch / "released", _RELEASE))
+        for source in (_ROOT, _released.unpack(scratch / "released"))
     )
-    print(f"sims.real_data: {now:.0f} s, {then / now:.1f} times as fast as at {_RELEASE}")
+    print(f"sims.real_data: {now:.0f} s, {then / now:.1f} times as fast as at {_released.COMMIT}")
 
 
 def checkpoints() -> None:

@@ -71,17 +71,17 @@ class Tables(NamedTuple):
     runs: pd.DataFrame
 
 
-class _Folder(NamedTuple):
+class _SavedFolder(NamedTuple):
     path: Path
     record: Record
     summary: pd.DataFrame
     runs: pd.DataFrame
 
 
-class _Cell(NamedTuple):
+class _SavedCell(NamedTuple):
     """One cell of a results folder: its `row` of the summary, and its value on each axis."""
 
-    folder: _Folder
+    folder: _SavedFolder
     row: int
     point: dict[str, Any]
 
@@ -130,17 +130,17 @@ def load(*folders: str | Path) -> Tables:
     return Tables(summary, grid.loc[runs["cell"]].reset_index(drop=True).join(runs))
 
 
-def _read(path: Path) -> _Folder:
+def _read(path: Path) -> _SavedFolder:
     record = required_record(path)
     if record.get("seeds") is None:
         raise Unusable(f"{path} is unfinished; run its experiment again to finish it.")
     summary, runs = read_table(path / "summary.csv"), read_table(path / "runs.parquet")
     # The column `seed` is the base seed's, so a user's axis of that name steps aside.
     summary, runs = (table.rename(columns={"seed": "seed_axis"}) for table in (summary, runs))
-    return _Folder(path, record, summary, runs.assign(seed=record["config"]["seed"]))
+    return _SavedFolder(path, record, summary, runs.assign(seed=record["config"]["seed"]))
 
 
-def _check_same_data(saved: list[_Folder]) -> None:
+def _check_same_data(saved: list[_SavedFolder]) -> None:
     for one, other in combinations(saved, 2):
         for name, digest in one.record["inputs"].items():
             same_experiment = one.record["experiment"] == other.record["experiment"]
@@ -151,7 +151,7 @@ def _check_same_data(saved: list[_Folder]) -> None:
                 )
 
 
-def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
+def _cells(saved: list[_SavedFolder]) -> Iterator[_SavedCell]:
     """Yield the parameter settings of all the results folders, over one common set of parameters.
 
     A flag in which the folders differ counts as one more parameter.
@@ -164,10 +164,10 @@ def _cells(saved: list[_Folder]) -> Iterator[_Cell]:
         for first in folder.runs.drop_duplicates("cell").to_dict("records"):
             point = {axis: _plain(first.get(axis, own.get(axis))) for axis in axes}
             point |= {name: own.get(name) for name in differing}
-            yield _Cell(folder, first["cell"], point)
+            yield _SavedCell(folder, first["cell"], point)
 
 
-def _settings(folder: _Folder) -> dict[str, Any]:
+def _settings(folder: _SavedFolder) -> dict[str, Any]:
     """Return a results folder's experiment name and flags, except seeding and swept parameters."""
     grid = folder.summary[axes_of(folder.summary)]
     found = {"experiment": folder.record["experiment"]}
@@ -184,7 +184,7 @@ def _plain(value: Any) -> Any:
     return None if pd.isna(value) else value
 
 
-def _can_pool(cells: list[_Cell]) -> bool:
+def _can_pool(cells: list[_SavedCell]) -> bool:
     """Whether cells at the same point of different folders are known to come from the same code.
 
     Raise `Unusable` if the code is known to differ; warn and return False if that cannot be told.
