@@ -58,7 +58,8 @@ def default_sweep(scratch: Path) -> None:
     print(
         f"The simulated columns differ by at most {gaps[~predicted].max():.1g}, and the "
         f"predictions by {100 * gaps[predicted].max():.2f} points; "
-        f"{ours['predicted_bias'].count()} cells have one, and {theirs['predicted_bias'].count()} had."
+        f"{ours['predicted_bias'].count()} cells have one, "
+        f"and {theirs['predicted_bias'].count()} had."
     )
     usage = sweep("now", "--seeds", 2560)
     print(f"With ten times the seeds: {usage.seconds:.1f} s and {usage.gigabytes:.2f} GB")
