@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Mapping
+from csv import QUOTE_NONE
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -206,9 +207,8 @@ def _draw_synthetic() -> tuple[Any, ...]:
 
 def _fashion_pair(text: str) -> tuple[int, ...]:
     """Parse two classes, named or numbered as in "shirt,coat" or "6,4", into their numbers."""
-    numbers = {name: number for number, name in enumerate(_FASHION_CLASSES)}
-    by_digit = dict(zip("0123456789", numbers, strict=True))
-    names = [by_digit.get(name.strip()) or respelled(name, numbers) for name in text.split(",")]
+    numbers = {key: k for k, name in enumerate(_FASHION_CLASSES) for key in (name, str(k))}
+    names = [respelled(name, numbers) for name in text.split(",")]
     pair = tuple(look_up("Fashion-MNIST class", name, numbers) for name in names)
     if len(pair) != 2 or pair[0] == pair[1]:
         raise Mistake(
@@ -248,16 +248,12 @@ def _read_sms(path: Path) -> tuple[Any, np.ndarray, np.ndarray]:
     from sklearn.feature_extraction.text import CountVectorizer
 
     with reading(path):
-        labels, texts = [], []
-        for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
-            label, _, text = line.strip().partition("\t")
-            if label and label.strip().lower() not in ("ham", "spam"):
-                raise Mistake(f"line {number} must be ham or spam, a tab and the message.")
-            if label:
-                labels.append(label.strip().lower() == "spam")
-                texts.append(text)
+        rows = pd.read_csv(path, sep="\t", header=None, quoting=QUOTE_NONE, na_filter=False)
+        labels, texts = rows[0], rows[1].str.rstrip()
+        if not labels.isin(["ham", "spam"]).all():
+            raise Mistake("each line must be ham or spam, a tab and the message.")
         counts = sparse.csr_array(CountVectorizer(dtype=np.float32).fit_transform(texts))
-    return counts, np.array(labels), pd.factorize(np.array(texts, object))[0]
+    return counts, np.array(labels == "spam"), texts.factorize()[0]
 
 
 GITHUB = "https://raw.githubusercontent.com"

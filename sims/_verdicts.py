@@ -59,8 +59,9 @@ _AT_THE_CEILING = "the bias is near its ceiling"
 class Check:
     """One statistical test of a claim: the mean of `per_run` must lie between `least` and `most`.
 
-    By default it must be above one point. A check with a `condition` tries the claim outside the
-    paper's own setting. If it fails, the claim holds only under that condition.
+    The bounds are opposite, or one is infinite; by default the mean must be above one point.
+    A check with a `condition` tries the claim outside the paper's own setting. If it fails, the
+    claim holds only under that condition.
     """
 
     test: str

@@ -15,7 +15,6 @@ from sims._runner.experiment import INCIDENTAL, Mistake, Point, flag
 from sims._sweep import axes as data_axes
 from sims._sweep.axes import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, unused_options
 
-_ALPHA_REMEDY = "Add --penalty l2 to a gradient rule, or drop it."
 _WIDTHS = (0, 8, 16, 32, 64, 96, 128, 192, 256, 320, 384, 500, 625, 750, 875, 1000)
 _BEYOND_THE_PAPER = (
     *("features", "weak_mean0", "weak_mean1", "correlation", "factors", "covariance"),
@@ -127,10 +126,7 @@ class AsymmetrySweep(Sweep, DataFlags):
             point |= dict.fromkeys(unused & point.keys())
         for axis in [axis for axis in points[0] if all(point[axis] is None for point in points)]:
             if getattr(self, axis) != getattr(AsymmetrySweep, axis):
-                rules = ", ".join(map(repr, self.rule)) + " with these settings"
-                remedy = _ALPHA_REMEDY if axis == "alpha" else "Drop it."
-                subject = rules if axis in RULE_OPTIONS else "this data"
-                raise Mistake(f"{flag(axis)} has no effect on {subject}. {remedy}")
+                raise Mistake(f"{flag(axis)} has no effect with this data, rule and penalty.")
             for point in points if axis not in RULE_OPTIONS else ():
                 del point[axis]
         return list({tuple(point.values()): point for point in points}.values())

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import fwba_jax
@@ -45,6 +46,7 @@ only when the whole interval is on one side of its criterion.
 
 With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64. Claims 9 and
 10 use `sims.kitchen`'s defaults."""
+_CLAIM = ["claim", "statement", "verdict"]
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
 
@@ -109,33 +111,25 @@ class Claims(Experiment, DataFlags):
         return dict(self._studies)["real"].inputs()
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
-        claims, details = [], []
+        checks = self._checks(runs)
         page = [
             "# Verdicts on the paper's claims",
             _PREAMBLE.format(runs=summary["seeds"].max()),
             escape_markdown(self.remarks(summary)[-1]),
         ]
-        for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1):
-            claim, first, outcome = {"claim": number}, checks[0], verdict(checks)
-            words = {"verdict": outcome, "statement": statement, "test": first.test}
-            claims.append(claim | first.effect | words)
-            for check in checks:
-                result = {"least": check.least, "most": check.most, "outcome": check.outcome}
-                details.append({**claim, "test": check.test, **check.effect, **result})
-            table = markdown(pd.DataFrame(map(_describe, checks))).strip()
+        for (number, statement, outcome), own in checks.groupby(_CLAIM):
+            table = markdown(pd.DataFrame(map(_describe, own.itertuples()))).strip()
             page += [f"## {number}. {statement}", f"**Verdict: {outcome}.**", table]
         return {
-            "claims.csv": pd.DataFrame(claims),
-            "checks.csv": pd.DataFrame(details),
+            "claims.csv": checks.drop_duplicates("claim"),
+            "checks.csv": checks,
             "claims.md": "\n\n".join(page) + "\n",
         }
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        rows = [
-            (f"{number}. {statement}", _describe(checks[0])["effect"], verdict(checks))
-            for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1)
-        ]
-        return pd.DataFrame(rows, columns=["claim", "effect %", "verdict"])
+        claims = self._checks(runs).drop_duplicates("claim")
+        effects = [_describe(check)["effect"] for check in claims.itertuples()]
+        return claims[_CLAIM].astype(str).assign(**{"effect %": effects})
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [
@@ -143,12 +137,27 @@ class Claims(Experiment, DataFlags):
             f"The real data of claim 8 is {', '.join(self.datasets)}.",
         ]
 
+    def _checks(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Tabulate every check beside its claim's verdict. A claim's headline check comes first."""
+        return pd.DataFrame(
+            {
+                "claim": number,
+                **check.effect,
+                "verdict": verdict(checks),
+                "statement": statement,
+                "test": check.test,
+                "least": check.least,
+                "most": check.most,
+                "outcome": check.outcome,
+            }
+            for number, (statement, checks) in enumerate(judge(self.points(), runs).items(), 1)
+            for check in checks
+        )
+
     @cached_property
     def _studies(self) -> list[tuple[str, Experiment]]:
         """List the experiments to run to test the paper's claims, as (name, experiment) pairs."""
-        mitigated = self.read(
-            partial(RealData, datasets=self.datasets, mitigation=PAPERS_MITIGATIONS)
-        )
+        mitigated = RealData(mitigation=PAPERS_MITIGATIONS, **self.flags_for(RealData))
         kitchen = Kitchen(
             distance=(HARD_TO_SEE, EASY_TO_SEE),
             context=Kitchen.context[:1],
@@ -184,16 +193,15 @@ def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
     return {statement: checks(select) for statement, checks in CLAIMS.items()}
 
 
-def _describe(check: Check) -> dict[str, str]:
-    """Format a check as a table row: test, effect and interval in percent, criterion, outcome."""
-    effect, low, high = (f"{100 * value:z.2f}" for value in check.effect.values())
-    bounds = {"above": check.least, "below": check.most}
-    criterion = " and ".join(
-        f"{side} {100 * bound:g}" for side, bound in bounds.items() if abs(bound) <= 1
-    )
+def _describe(check: Any) -> dict[str, str]:
+    """Format a row of the table of checks as text, with its effect and criterion in percent."""
     if check.least == -check.most:
         criterion = f"within {100 * check.most:g}"
-    effect = f"{effect} ({low}, {high})"
+    elif check.most == np.inf:
+        criterion = f"above {100 * check.least:g}"
+    else:
+        criterion = f"below {100 * check.most:g}"
+    effect = f"{100 * check.effect:z.2f} ({100 * check.low:z.2f}, {100 * check.high:z.2f})"
     return {"test": check.test, "effect": effect, "criterion": criterion, "outcome": check.outcome}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures._typeset import estimate, estimates, markdown
+from figures._typeset import estimates, markdown
 from sims import Job, grid, main
 from sims._data.images import Images
 from sims._data.reported import TEN_CLASSES, class_weights
@@ -16,13 +16,15 @@ from sims._runner.experiment import Mistake, Point, Positive
 from sims._trials import Measures, draw_by_class, group_by, job_of, variation_and_accuracy
 from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
 
+_SHARES = {"data %": "share", "predicted %": "predicted_share", "reported %": "reported_share"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassPriors(ImageExperiment):
     """Compare an image network's predicted and true class shares, before and after pruning.
 
     The pruning, called experts, keeps each class's most influential units. The bias here is the
-    total variation between the predicted and the true class shares.
+    total variation between the predicted and the true class shares; table.md has each class's.
     """
 
     name = figure = "class_priors"
@@ -46,25 +48,11 @@ class ClassPriors(ImageExperiment):
         ]
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, Any]:
-        classes = pd.concat(self._class_table(cell) for _, cell in summary.iterrows())
-        page = markdown(self.table(summary, runs), self.remarks(summary))
-        return {"classes.csv": classes, "table.md": page}
-
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Tabulate each class's true and predicted share, a column per model, then the totals."""
-        columns = {"class": [*self.images.classes, "total variation", "accuracy", "weights kept"]}
-        for _, cell in summary.iterrows():
-            classes, model = self._class_table(cell), f"{cell['prior']} {cell['mitigation']} %"
-            shares = estimates(classes, "share").where(classes["rows"] > 0, "undefined (0 rows)")
-            totals = [
-                estimate(cell[n], cell[f"{n}_se"], ".1%") for n in ("bias", "accuracy", "kept")
-            ]
-            columns[f"{cell['prior']} data %"] = [*shares, "", "", ""]
-            columns[model] = [*estimates(classes, "predicted_share"), *totals]
-            if classes["reported_share"].notna().any():
-                reported, accuracy = TEN_CLASSES[cell["prior"], cell["mitigation"]]
-                columns[f"reported {model}"] = [*map(str, reported), "", str(accuracy), ""]
-        return pd.DataFrame(columns)
+        tables = [self._class_table(cell) for _, cell in summary.iterrows()]
+        classes = pd.concat(tables, ignore_index=True)
+        shares = {title: estimates(classes, column) for title, column in _SHARES.items()}
+        page = classes[["prior", "mitigation", "class"]].assign(**shares)
+        return {"classes.csv": classes, "table.md": markdown(page, self.remarks(summary))}
 
     def counts(self, prior: str) -> list[np.ndarray]:
         """Count the training and the test images to draw per class, to get the named prior."""
@@ -107,9 +95,10 @@ class ClassPriors(ImageExperiment):
             yield measures | {f"predicted_share_{i}": s for i, s in enumerate(shares)}
 
     def _class_table(self, cell: pd.Series) -> pd.DataFrame:
+        """Tabulate each class's true, predicted and reported share, for a row of the summary."""
         _, rows = self.counts(cell["prior"])
         names = [f"predicted_share_{label}" for label in range(len(rows))]
-        reported = TEN_CLASSES.get((cell["prior"], cell["mitigation"])) if len(rows) == 10 else None
+        reported = TEN_CLASSES.get((cell["prior"], cell["mitigation"]), np.nan)
         predicted = cell[names].to_numpy(float)
         return pd.DataFrame(
             {
@@ -120,7 +109,7 @@ class ClassPriors(ImageExperiment):
                 "predicted_share": predicted,
                 "predicted_share_se": cell[[f"{name}_se" for name in names]].to_numpy(float),
                 "bias": np.where(rows > 0, predicted - rows / rows.sum(), np.nan),
-                "reported_share": np.divide(reported[0], 100) if reported else np.nan,
+                "reported_share": np.divide(reported, 100) if len(rows) == 10 else np.nan,
             }
         )
 

@@ -1,6 +1,5 @@
 """Reduce a convolutional network's bias by pruning its hidden units, and by other mitigations."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,8 +17,6 @@ from sims._runner.experiment import Mistake, OneOf, Point
 from sims._trials import Measures, bias_and_accuracy, job_of
 from sims._vision import LAYERS
 from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
-
-log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
@@ -83,11 +80,9 @@ class DeepExperts(ImageExperiment):
 
     def load(self) -> Images:
         folder = Path(str(self.data))
-        if bool(self.attribute) != folder.is_dir():
-            raise Mistake("For CelebA give both --data, its folder, and --attribute.")
+        if bool(self.attribute) != folder.is_dir() or (self.attribute and self.classes):
+            raise Mistake("For CelebA give --data, its folder, and --attribute, but no --classes.")
         if self.attribute:
-            if self.classes:
-                log.warning("warning: --classes is ignored, since --attribute sets the classes.")
             return load_celeba(folder, self.attribute, self.train_rows)
         data = super().load()
         usual = ("3", "8") if self.data == "digits" else ("bird", "frog")
@@ -135,16 +130,15 @@ class DeepExperts(ImageExperiment):
         for point in points:
             cut, mitigation = cut_at(point["layer"]), point["mitigation"]
             if mitigation == "none":
-                asymmetry = fwba_jax.metrics.asymmetry(np.diff(cut.influence(x), axis=0)).item()
-                predicted, more = cut.predict(data.x_test), {"kept": 1.0, "asymmetry": asymmetry}
+                predicted, kept = cut.predict(data.x_test), 1.0
             elif mitigation in ("parity", "experts"):
                 mask = cut.parity(x) if mitigation == "parity" else cut.experts(x, y)
-                predicted, more = cut.predict(data.x_test, mask), {"kept": mask.mean()}
+                predicted, kept = cut.predict(data.x_test, mask), mask.mean()
             else:
                 coef, intercept = last_layer(mitigation)
                 predicted = cut_at("dense").activations(data.x_test) @ coef + intercept > 0
-                more = {"kept": np.mean(coef != 0)}
-            yield bias_and_accuracy(predicted, data.y_test) | more
+                kept = np.mean(coef != 0)
+            yield bias_and_accuracy(predicted, data.y_test) | {"kept": kept}
 
 
 def _small_head_rule() -> "fwba_jax.rules.Descent":

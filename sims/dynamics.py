@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
-import pandas as pd
 
 from sims import Sweep, grid, main
 from sims._runner.experiment import Count, Mistake, Point
@@ -53,10 +52,6 @@ class Dynamics(Sweep):
             raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))
-
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Tabulate the results at the last training step only; summary.csv has every checkpoint."""
-        return super().table(summary[summary["step"] == summary["step"].max()], runs)
 
 
 if __name__ == "__main__":

@@ -53,25 +53,21 @@ class ImplicitL2(Sweep):
         return super().rule_at(point | {"learning_rate": self.learning_rate, "penalty": penalty})
 
     def jobs(self, points: Mapping[int, Point]) -> list[Job]:
-        from fwba_jax import Cell, plan
-        from fwba_jax.mitigations import MITIGATIONS
-        from fwba_jax.rules import Ridge
-
+        l1 = fwba_jax.mitigations.MITIGATIONS["l1"]
         # The unpenalized fits at all the epochs are checkpoints of one training run.
         data, longest = theory.synthetic(weak=self.weak), max(self.epochs)
         rule = self.rule_at({"epochs": longest, "l1_strength": None})
-        cells = {_DENSE: Cell(data, self.n, rule, step=longest * self.n)}
+        cells = {_DENSE: fwba_jax.Cell(data, self.n, rule, step=longest * self.n)}
         for cell, point in points.items():
             if point["l1_strength"]:
-                l1 = replace(MITIGATIONS["l1"], strengths=(point["l1_strength"],))  # type: ignore[type-var]
-                cells[cell] = Cell(data, self.n, self.rule_at(point), l1)
+                at_strength = replace(l1, strengths=(point["l1_strength"],))  # type: ignore[type-var]
+                cells[cell] = fwba_jax.Cell(data, self.n, self.rule_at(point), at_strength)
             else:
                 cells[cell] = replace(cells[_DENSE], step=point["epochs"] * self.n)
-        (family,) = plan(cells, weights=True)
+        (family,) = fwba_jax.plan(cells, weights=True)
 
         def made_by(cell: int) -> tuple[Any, ...]:
-            point = points[cell]
-            return self.name, point, self.rule_at(point), Ridge(), MITIGATIONS["l1"]
+            return self.name, points[cell], self.rule_at(points[cell]), fwba_jax.rules.Ridge(), l1
 
         work = Described(partial(self._compare, family, points), made_by)
         return [Job(list(points), work, family.batch, family.memory)]
@@ -90,10 +86,10 @@ class ImplicitL2(Sweep):
             path = np.array([_parameters(task.train(Ridge(lam=lam, lam_b=lam))) for lam in _LAMS])
             for cell, point in points.items():
                 if point["l1_strength"]:
-                    measures = _against_expert(data, theta[cell], theta[_DENSE])
+                    measures = _against_expert(theta[cell], theta[_DENSE])
                 else:
                     measures = _against_ridge(data, theta[cell], path, self.learning_rate is None)
-                rows.append({"cell": cell, "run": run, **measures})
+                rows.append({"cell": cell, "run": run} | _performance(data, theta[cell]) | measures)
         return pd.DataFrame(rows)
 
 
@@ -101,15 +97,14 @@ def _parameters(model: Any) -> np.ndarray:
     return np.append(model.coef, model.intercept).astype(float)
 
 
-def _performance(data: theory.Gaussians, theta: np.ndarray, prefix: str = "") -> dict[str, float]:
-    measures = theory.performance(data, theta[:-1], theta[-1])._asdict()
-    return {prefix + name: value for name, value in measures.items()}
+def _performance(data: theory.Gaussians, theta: np.ndarray) -> dict[str, float]:
+    return theory.performance(data, theta[:-1], theta[-1])._asdict()
 
 
 def _against_ridge(
     data: theory.Gaussians, theta: np.ndarray, path: np.ndarray, direction_only: bool
 ) -> dict[str, float]:
-    """Compare the weights `theta` with the nearest ridge fit, by bias, accuracy and cosine.
+    """Compare the weights `theta` with the nearest ridge fit, by bias and cosine.
 
     `path` has a ridge fit for each penalty strength; the nearest is interpolated between them.
     """
@@ -121,31 +116,17 @@ def _against_ridge(
     best = np.linalg.norm(candidates - theta, axis=1).argmin()
     nearest = candidates[best]
     return {
-        **_performance(data, theta),
-        **_performance(data, nearest, "ridge_"),
+        "ridge_bias": _performance(data, nearest)["bias"],
         "ridge_lam": _LAMS[best] * (_LAMS[1] / _LAMS[0]) ** along[best],
         "cosine": nearest @ theta / np.linalg.norm(nearest) / np.linalg.norm(theta),
     }
 
 
-def _against_expert(
-    data: theory.Gaussians, sparse: np.ndarray, dense: np.ndarray
-) -> dict[str, float]:
-    """Compare the L1 fit `sparse` with the unpenalized fit `dense` pruned to as many weights.
-
-    Returns the bias and accuracy of both, and how far the features that they keep overlap.
-    """
-    by_l1, strongest = sparse[:-1] != 0, np.argsort(-np.abs(dense[:-1]))
-    by_expert = np.isin(np.arange(len(by_l1)), strongest[: by_l1.sum()])
-    strong = data.columns("strong")
-    return {
-        **_performance(data, sparse),
-        **_performance(data, dense * np.append(by_expert, True), "expert_"),
-        "kept": by_l1.mean(),
-        "overlap": by_expert[by_l1].mean() if by_l1.any() else np.nan,
-        "strong_kept_by_l1": by_l1[strong].mean(),
-        "strong_kept_by_expert": by_expert[strong].mean(),
-    }
+def _against_expert(sparse: np.ndarray, dense: np.ndarray) -> dict[str, float]:
+    """Compare the features that the L1 fit `sparse` keeps with as many of `dense`'s largest."""
+    by_l1 = sparse[:-1] != 0
+    by_expert = np.argsort(-np.abs(dense[:-1]))[: by_l1.sum()]
+    return {"kept": by_l1.mean(), "overlap": by_l1[by_expert].mean() if by_l1.any() else np.nan}
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
 import theory
-from figures._typeset import estimate
 from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
 from sims._data import Available, DataFlags
@@ -48,14 +47,14 @@ class Kitchen(Sweep, DataFlags):
     """Simulate how models over-predict "woman" in kitchen scenes, and compare mitigations.
 
     The class is woman or man, and the group is the scene. Features of the person depend only on the
-    class, and context features only on the scene. The bias is split into the Bayes-optimal
-    classifier's part and the part that learning adds. The same is then tried on real images.
+    class, and context features only on the scene. The bias is set beside the Bayes-optimal
+    classifier's; the rest is what learning adds. The same is then tried on real images.
     """
 
     name = figure = "kitchen"
     default_seeds = 96
     baseline = ("mitigation", "none")
-    shown: ClassVar = dict.fromkeys(("bayes_bias", "learner_bias", "predicted_bias"), ".2%")
+    shown = ("bayes_bias", "predicted_bias")
     _slow_theory = True
 
     distance: Annotated[tuple[float, ...], Positive()] = (0.762, 0.25, 0.5, 1, 1.5, 2, 3)
@@ -116,7 +115,7 @@ class Kitchen(Sweep, DataFlags):
         return {name: (a.X, a.y, b.X, b.y) for name, (a, b) in self._images.items()}
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        summary = with_learner_bias(super().annotate(summary, runs))
+        summary = super().annotate(summary, runs)
         # Amplification (A to T) is half the gap between the groups' biases; a common bias cancels.
         bias = runs.pivot(index="run", columns="cell", values="bias")
         linked = summary.index[summary["group"].isin(["kitchen", "marked"])]
@@ -128,25 +127,20 @@ class Kitchen(Sweep, DataFlags):
         return readable(kitchens.drop(columns="abs_bias"), self.shown)
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-        return {"images.csv": _image_table(summary)}
+        """Tabulate amplification on the images, and how well their class and group can be seen."""
+        marked = summary[summary["group"].isin(["marked"])]
+        table = marked[["blend", "amplification", "amplification_se", "seeds", "failed"]]
+        for target in ("class", "group"):
+            alone = summary[summary["part"] == f"{target} alone"]
+            table = table.assign(**{f"{target}_accuracy": alone["accuracy"].to_numpy()})
+        return {"images.csv": table}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        notes = [
-            f"The bias is the share of kitchens where a model says woman, less {self.share:.0%}. "
-            "The learner's is what it has beyond the Bayes-optimal classifier's, and the accuracy "
-            "is within kitchens. summary.csv has the other scenes too.",
-            *self._images.notes,
-        ]
-        images = _image_table(summary).dropna(subset="amplification")
-        easier = images["group_accuracy"] > images["class_accuracy"]
-        for is_easier, rows in images.groupby(easier):
-            peak = rows.loc[rows["amplification"].idxmax()]
-            notes.append(
-                f"On images whose group is {'easier' if is_easier else 'harder'} to see than their "
-                f"class, amplification is at most "
-                f"{estimate(peak['amplification'], peak['amplification_se'], '.1%')} points."
-            )
-        return notes + super().remarks(summary)
+        note = (
+            f"The bias is the share of kitchens where a model says woman, less {self.share:.0%}, "
+            "and the accuracy is within kitchens. summary.csv has the other scenes too."
+        )
+        return [note, *self._images.notes, *super().remarks(summary)]
 
     def _cell(self, point: Point) -> Any:
         own = {"mitigation": NoContext()} if point["mitigation"] == NoContext.name else {}
@@ -179,28 +173,6 @@ class Kitchen(Sweep, DataFlags):
             found["class alone", blend] = Resampled(X, y)
             found["group alone", blend] = Resampled(X, in_group)
         return found
-
-
-def with_learner_bias(summary: pd.DataFrame) -> pd.DataFrame:
-    """Add the column `learner_bias`: the bias beyond the Bayes-optimal classifier's."""
-    learner = summary["bias"] - summary["bayes_bias"]
-    return summary.assign(
-        learner_bias=learner, learner_bias_se=summary["bias_se"].where(learner.notna())
-    )
-
-
-def _image_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """Tabulate bias amplification and accuracy by how visible the group's mark is in the images.
-
-    `blend` is the mark's weight. The accuracies are of predicting the class, and the group.
-    """
-    marked = summary[summary["group"].isin(["marked"])]
-    table = marked[["blend", "amplification", "amplification_se"]].astype(float)
-    for target in ("class", "group"):
-        alone = summary[summary["part"] == f"{target} alone"]
-        for suffix in ("", "_se"):
-            table[f"{target}_accuracy{suffix}"] = alone[f"accuracy{suffix}"].to_numpy()
-    return table.join(marked[["seeds", "failed"]])
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class LearningCurve(Sweep, BackboneFlags):
 
     name = figure = "learning_curve"
     baseline = ("mitigation", "none")
-    shown: ClassVar = {"bias_sd": ".2%"}
+    shown = ("bias_sd",)
 
     datasets: tuple[str, ...] = ()
     """Names, files that hold X and Y, fashion-mnist:A,B, or fashion-mnist:all for its 45 pairs. By
@@ -69,50 +69,30 @@ class LearningCurve(Sweep, BackboneFlags):
         gaps = {name: self._ink[b] - self._ink[a] for name, (a, b) in _PAIRS.items()}
         return summary.assign(ink_gap=summary["dataset"].map(gaps))
 
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        """Tabulate the results, hiding Fashion-MNIST's 45 class pairs unless the user named them.
-
-        summary.csv always has them.
-        """
-        unasked = summary["dataset"].isin(_PAIRS) & (not self.datasets)
-        return super().table(summary[~unasked], runs)
-
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-        tests = self._ink_tests(summary)
-        return {"ink.csv": tests} if len(tests) else {}
-
-    def remarks(self, summary: pd.DataFrame) -> list[str]:
-        ink = [
-            f"Over the 45 pairs at n = {test.n}, by {test.rule} with {test.mitigation}, a point "
-            f"more ink gives {test.slope:.2f} ± {test.slope_se:.2f} points of bias: correlation "
-            f"{test.correlation:.2f}, p = {test.p_value:.2g}. In {test.toward_more_ink} pairs the "
-            "bias is toward the class with more."
-            for test in self._ink_tests(summary).itertuples()
-        ]
-        return [
-            "bias sd is how much the bias varies from run to run. Standard errors are over draws "
-            "from one data set; another of its size would differ by more.",
-            *ink,
-            *self._families.notes,
-        ]
-
-    def _precompute(self) -> None:
-        """Skip the theoretical predictions of bias, since there are none for real data."""
-
-    def _ink_tests(self, summary: pd.DataFrame) -> pd.DataFrame:
         """Regress the bias of Fashion-MNIST's class pairs on their gap in ink (mean pixel value).
 
         There is a row for each training size, rule and mitigation that was run with equal classes.
         """
         if self._ink is None:
-            return pd.DataFrame()
+            return {}
         pairs = summary[summary["dataset"].isin(_PAIRS) & (summary["prior"] == 0.5)]
         tests = []
         for setting, table in pairs.dropna(subset="bias").groupby(_SETTING, sort=False):
             classes = np.array([_PAIRS[name] for name in table["dataset"]])
             test = ink_test(self._ink, classes, table["bias"].to_numpy())
             tests.append(dict(zip(_SETTING, setting, strict=True)) | test)
-        return pd.DataFrame(tests)
+        return {"ink.csv": pd.DataFrame(tests)} if tests else {}
+
+    def remarks(self, summary: pd.DataFrame) -> list[str]:
+        return [
+            "bias sd is how much the bias varies from run to run. Standard errors are over draws "
+            "from one data set; another of its size would differ by more.",
+            *self._families.notes,
+        ]
+
+    def _precompute(self) -> None:
+        """Skip the theoretical predictions of bias, since there are none for real data."""
 
     @cached_property
     def _ink(self) -> np.ndarray | None:
@@ -155,7 +135,7 @@ class LearningCurve(Sweep, BackboneFlags):
     def _units(self) -> Dataset:
         """Compute the pretrained ResNet's features for CIFAR-10's test birds and frogs."""
         name = "cifar10-jpeg" if best_at_hand(self.data_dir) == "cifar10-jpeg" else "cifar10"
-        images = self.read(load_images, name)
+        images = load_images(name, self)
         bird, frog = (images.y_test == images.classes.index(kind) for kind in ("bird", "frog"))
         return Dataset(self.pretrained.units(images.x_test[bird | frog]), frog[bird | frog])
 

@@ -1,7 +1,6 @@
 """Compare losses and optimizers, to find which of them causes bias amplification."""
 
 from dataclasses import asdict, dataclass
-from typing import ClassVar
 
 from sims import Sweep, grid, main
 from sims._runner.experiment import Point
@@ -20,7 +19,7 @@ class LearningRules(Sweep):
     name = figure = "learning_rules"
     default_seeds = 64
     baseline = ("rule", "sgd")
-    shown: ClassVar = {"bias_change": ".2%", "predicted_bias": ".2%"}
+    shown = ("bias_change", "predicted_bias")
     _slow_theory = True  # momentum and Adam take seconds to predict at n = 1,000
 
     n: tuple[int, ...] = (100, 1000)

@@ -9,7 +9,6 @@ import pandas as pd
 import theory
 from sims import Sweep, grid, main
 from sims._data.reported import class_weights
-from sims._runner.display import readable
 from sims._runner.experiment import Count, Mistake, Point, Positive
 from sims._sweep.axes import method_at
 
@@ -27,7 +26,7 @@ class ManyClasses(Sweep):
     name = figure = "many_classes"
     default_seeds = 80
     baseline = ("mitigation", "none")
-    shown: ClassVar = dict.fromkeys(("bayes_bias", "predicted_bias"), ".2%")
+    shown: ClassVar = {"weak": ".0f", "share": ".1%", "bayes_bias": ".2%", "predicted_bias": ".2%"}
     _slow_theory = True
 
     weak: Annotated[tuple[int, ...], Count()] = (40, 40, 40, 0, 10, 20, 40, 60, 90, 120)
@@ -76,13 +75,6 @@ class ManyClasses(Sweep):
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         weak = summary["label"].map(dict(enumerate(self.weak)))
         return super().annotate(summary, runs).assign(weak=weak)
-
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        overall = summary["label"].isna()
-        rows = summary.drop(columns=["abs_bias", "share_se"])
-        rows.loc[~overall, ["accuracy", "accuracy_se"]] = np.nan  # it is the same for every class
-        table = readable(rows, {"weak": ".0f", "share": ".1%"} | self.shown)
-        return table.assign(label=table["label"].mask(overall, "all"))
 
 
 if __name__ == "__main__":

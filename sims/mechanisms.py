@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import pandas as pd
 
 import fwba_jax
-from figures._typeset import estimates
 from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
 from sims._data import Available, DataFlags
@@ -56,6 +55,7 @@ class Mechanisms(Sweep, DataFlags):
 
     name = figure = "mechanisms"
     default_seeds = 48
+    shown = ()
 
     data: Annotated[tuple[str, ...], OneOf("kind of data", [*_SYNTHETIC, _REAL])] = ()
     """normal, correlated, noisy-labels, unequal-variances, rectified, poisson, bernoulli,
@@ -87,14 +87,8 @@ class Mechanisms(Sweep, DataFlags):
     def inputs(self) -> dict[str, Any]:
         return {name: (data.X, data.y) for name, data in self._real.items()}
 
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        cells = summary.assign(text=estimates(summary, "bias"))
-        table = cells.pivot(index="data", columns="method", values="text")
-        return table.loc[summary["data"].unique(), summary["method"].unique()].reset_index()
-
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        missing = [f"{_REAL}: Not run. Pass --download."] * (self.data == tuple(_SYNTHETIC))
-        return ["Each entry is the systematic bias, in points; summary.csv has more.", *missing]
+        return [f"{_REAL}: Not run. Pass --download."] if self.data == tuple(_SYNTHETIC) else []
 
     @cached_property
     def _real(self) -> Available[Dataset]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -75,14 +75,14 @@ class Paper(Options, DataFlags):
 
         out = self.out or Path("results", "paper-quick" if self.quick else "paper")
         kinds = [_class_of(name) for name in dict.fromkeys(self.only or EXPERIMENTS)]
-        shared = Options(**self._flags_for(Options))
+        shared = Options(**self.flags_for(Options))
         if not self.dry_run:
             make_folder(out)
         done, not_run = [], []
         for number, kind in enumerate(kinds, 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)
             seeds, settings = EXPERIMENTS[kind.name] if self.quick else (None, {})
-            experiment = kind(**settings, **_SETTINGS.get(kind.name, {}), **self._flags_for(kind))
+            experiment = kind(**settings, **_SETTINGS.get(kind.name, {}), **self.flags_for(kind))
             options = replace(shared, out=out / kind.name, seeds=self.seeds or seeds)
             try:
                 if results := run(experiment, options):
@@ -93,10 +93,6 @@ class Paper(Options, DataFlags):
         if (done or not_run) and not self.dry_run:
             write_atomically(out / "index.html", self._page(done, not_run))
             print(f"Wrote {out / 'index.html'}.")
-
-    def _flags_for(self, kind: Any) -> dict[str, Any]:
-        """Return this command's flag values for the fields that the dataclass `kind` also has."""
-        return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
 
     def _page(self, done: list[tuple[Experiment, Any]], not_run: list[str]) -> str:
         remarks = [remark for _, results in done for remark in results.remarks]

@@ -1,13 +1,13 @@
 """Map the predicted bias over the number of training rows and of weak (high-variance) features."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
-from sims import Sweep, main
+from sims import Sweep, grid, main
 from sims._runner.experiment import Count, OneOf, Point
 
 _RULES = (
@@ -42,20 +42,20 @@ class PhaseDiagram(Sweep):
     hinge."""
 
     def points(self) -> list[Point]:
-        return [self._point(n, weak) for n, counts in _SPOT_CHECKS.items() for weak in counts]
+        return [point for n, counts in _SPOT_CHECKS.items() for point in self._grid(n, counts)]
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
         sizes, counts = (
             np.unique(np.geomspace(least, 1e6, self.resolution).round().astype(int))
             for least in (50, 1)
         )
-        points = [self._point(n, weak) for n in sizes.tolist() for weak in counts.tolist()]
+        points = self._grid(sizes, counts)
         found = fwba_jax.predict([self._cell(point) for point in points])
         found = found.rename(columns=lambda name: name.removeprefix("predicted_"))
         return {"predicted.csv": pd.DataFrame(points).join(found[["bias", "accuracy", "why_not"]])}
 
-    def _point(self, n: int, weak: int) -> Point:
-        return {"n": n, "weak": weak, "prior": self.prior, "rule": self.rule}
+    def _grid(self, n: Any, weak: Any) -> list[Point]:
+        return grid(n=n, weak=weak, prior=self.prior, rule=self.rule)
 
 
 if __name__ == "__main__":

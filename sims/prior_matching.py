@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
-from figures._typeset import estimates, markdown
 from sims import Experiment, Job, grid, main
 from sims._data import Available, DataFlags
 from sims._runner.experiment import Count, Mistake, OneOf, Point, digest_inputs
@@ -32,12 +31,6 @@ _METHODS = {
     "goemotions": ("none", "tuned-f1", "match-prior"),
 }
 CASES = tuple(_METHODS)
-_COLUMNS = {
-    "total variation %": "bias",
-    "accuracy %": "accuracy",
-    "its change": "accuracy_change",
-    "macro F1 %": "macro_f1",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +46,7 @@ class PriorMatching(Experiment, DataFlags):
     name = figure = "prior_matching"
     default_seeds = 5
     baseline = ("method", "none")
+    shown: ClassVar = {"accuracy_change": ".2%", "macro_f1": ".2%"}
 
     cases: Annotated[tuple[str, ...], OneOf("case", _METHODS)] = CASES[:5]
     """The data and models to run. Those whose data is missing are skipped. There are also
@@ -87,14 +81,6 @@ class PriorMatching(Experiment, DataFlags):
             for case, data in self._data.items()
         }
 
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        summary = summary.dropna(subset="bias")
-        texts = {title: estimates(summary, c) for title, c in _COLUMNS.items() if c in summary}
-        return summary[["case", "method"]].assign(**texts)
-
-    def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
-        return {"table.md": markdown(self.table(summary, runs), self.remarks(summary))}
-
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         notes = self._data.notes
         if _IMAGES in self._data:
@@ -110,9 +96,8 @@ class PriorMatching(Experiment, DataFlags):
 
         def read(case: str) -> Any:
             if case != _IMAGES:
-                return self.read(TABULAR[case][0])
-            images = partial(ClassPriors, epochs=self.epochs, train_rows=self.train_rows)
-            return self.read(images).resolved()
+                return TABULAR[case][0](self)
+            return ClassPriors(**self.flags_for(ClassPriors)).resolved()
 
         return Available(read, self.cases)
 

@@ -10,18 +10,14 @@ import pandas as pd
 
 import fwba_jax
 import theory
-from figures._typeset import estimate
 from sims import Job, Sweep, grid, main
 from sims._data import Available, DataFlags
 from sims._data.tables import load_adult
-from sims._runner.display import readable
 from sims._runner.experiment import OneOf, Point
 from sims._sweep.axes import method_at
 from sims._trials import Measures, bias_and_accuracy, group_by, job_of
-from sims.kitchen import with_learner_bias
 
 _DATA = ("kitchen", "adult")
-_BY_SEX = ("bias_women", "bias_men", "recall_women", "recall_men")
 _RESAMPLES = 500
 
 
@@ -38,7 +34,7 @@ class ProtectedAttribute(Sweep, DataFlags):
     needs_weights = True
     baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys(
-        ("bayes_bias", "learner_bias", "context_dropped", "person_dropped", *_BY_SEX), ".1%"
+        ("bayes_bias", "bias_women", "bias_men", "a_to_t", "a_to_t_low", "a_to_t_high"), ".1%"
     )
 
     data: Annotated[tuple[str, ...], OneOf("kind of data", _DATA)] = _DATA
@@ -89,31 +85,15 @@ class ProtectedAttribute(Sweep, DataFlags):
     def _simulated_points(self) -> list[Point]:
         return [point for point in self.points() if point["data"] == "kitchen"]
 
-    def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        if "kitchen" not in self.data:
-            return summary
-        return with_learner_bias(super().annotate(summary, runs))
-
-    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        table = readable(summary.drop(columns="n"), self.shown)
-        for metric in summary.filter(["zhao", "a_to_t", "t_to_a"]):
-            values = summary[[metric, f"{metric}_low", f"{metric}_high"]].map(
-                estimate, error=None, style=".1%"
-            )
-            table[f"{metric.replace('_', ' ')} %"] = [
-                value and f"{value} ({low} to {high})" for value, low, high in values.to_numpy()
-            ]
-        return table
-
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        note = "Ranges are 95% bootstrap intervals over Adult's test rows, averaged over the runs."
+        note = "Low and high bound the mean 95% bootstrap interval over Adult's test rows."
         return [note] if self._tables else self._tables.notes
 
     @cached_property
     def _tables(self) -> Available[list[pd.DataFrame]]:
         """Adult's training and test tables. They may be missing if there is other data to run."""
         names, alone = {"adult"} & {*self.data}, "kitchen" not in self.data
-        return Available(lambda _: self.read(load_adult), names, required=alone)
+        return Available(lambda _: load_adult(self), names, required=alone)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +127,6 @@ class _AdultIncome:
             measures = bias_and_accuracy(predicted, truth)
             for name, rows in (("women", ~is_male), ("men", is_male)):
                 measures[f"bias_{name}"] = bias_and_accuracy(predicted[rows], truth[rows])["bias"]
-                measures[f"recall_{name}"] = predicted[rows & truth].mean()
             for metric, (value, low, high) in metrics.iterrows():
                 measures |= {metric: value, f"{metric}_low": low, f"{metric}_high": high}
             yield measures

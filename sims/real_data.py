@@ -34,6 +34,7 @@ _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
     "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
     "Reported columns are those of Leino et al. (ICLR 2019) for SGD, whose bias has no sign.",
+    "On the synthetic data each run draws 100 new rows, and a linear model is measured exactly.",
 ]
 
 
@@ -105,10 +106,7 @@ class RealData(Experiment, DataFlags):
         return {"table.md": markdown(table, notes), "table.tex": latex(table, notes)}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        notes = _NOTES + self._sets.notes
-        if "synthetic" in {*summary["dataset"]}:
-            notes += ["Each synthetic run draws 100 new rows; a linear model is measured exactly."]
-        return notes
+        return _NOTES + self._sets.notes
 
     @cached_property
     def _sets(self) -> Available[Dataset]:

@@ -1,9 +1,9 @@
 """The experiments' data: the flags that say where it is, and what happens when it is missing."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import fwba_jax
 from sims._runner.experiment import INCIDENTAL
@@ -20,13 +20,17 @@ class DataFlags:
     download: bool = field(default=False, metadata=INCIDENTAL)
     """Fetch the named data sets, and any backbone, that are missing."""
 
-    def read(self, load: Callable[..., T], *names: str) -> T:
-        """Call the function `load` with these flags."""
-        return load(*names, data_dir=self.data_dir, download=self.download)
+    def flags_for(self, kind: Any) -> dict[str, Any]:
+        """Return the values of the flags that this command shares with the dataclass `kind`."""
+        return {f.name: getattr(self, f.name) for f in fields(kind) if hasattr(self, f.name)}
+
+    def locate(self, file: "fwba_jax.datasets.File") -> Path:
+        """Return a published file's local path, after fetching it if these flags allow."""
+        return fwba_jax.datasets.locate(file, self.data_dir, download=self.download)
 
     def read_set(self, name: str) -> "fwba_jax.datasets.Dataset":
         """Load one of the two-class data sets of `fwba_jax.datasets`, or a user's file."""
-        return self.read(fwba_jax.datasets.load, name)
+        return fwba_jax.datasets.load(name, data_dir=self.data_dir, download=self.download)
 
 
 class Available(dict[str, T]):

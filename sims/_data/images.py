@@ -1,17 +1,18 @@
 """Image data: CIFAR-10, files of its layout, a user's copy of CelebA, and scikit-learn's digits."""
 
-import re
 import tarfile
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int, UInt8
 from PIL import Image, ImageOps
 
 from fwba_jax._io.arrays import contents, find, read_arrays
 from fwba_jax._io.files import reading
-from fwba_jax.datasets import File, data_folder, locate
+from fwba_jax.datasets import File, data_folder
+from sims._data import DataFlags
 from sims._runner.experiment import Mistake, OneOf
 
 _CIFAR_ARCHIVE = File(
@@ -53,15 +54,15 @@ def best_at_hand(data_dir: Path | None) -> str:
     return "cifar10-jpeg" if (data_folder(data_dir) / _CIFAR_JPEG).exists() else "digits"
 
 
-def load_images(name: str, data_dir: Path | None = None, *, download: bool = False) -> Images:
+def load_images(name: str, flags: DataFlags) -> Images:
     """Read cifar10, cifar10-jpeg or digits by name, or a CIFAR archive or an `.npz` by path."""
     match name.lower():
         case "digits":
             return _digits()
         case "cifar10":
-            return _read_archive(locate(_CIFAR_ARCHIVE, data_dir, download=download))
+            return _read_archive(flags.locate(_CIFAR_ARCHIVE))
         case "cifar10-jpeg":
-            return _read_npz(data_folder(data_dir) / _CIFAR_JPEG)
+            return _read_npz(data_folder(flags.data_dir) / _CIFAR_JPEG)
     path = Path(name).expanduser()
     return _read_npz(path) if path.suffix.lower() == ".npz" else _read_archive(path)
 
@@ -121,44 +122,20 @@ def load_celeba(folder: Path, attribute: str, most_rows: int) -> Images:
 
     Only the first `most_rows` training images and the first `most_rows` test images are read.
     """
-    listings = [folder / f"list_attr_celeba.{kind}" for kind in ("txt", "csv")]
-    listing = next(filter(Path.exists, listings), listings[0])
-    attributes, rows = _read_celeba_listing(listing)
-    known = OneOf("CelebA attribute", attributes)
-    spelled = known.pick(known.respell(attribute))
-    column = attributes.index(spelled) + 1
+    listing = folder / "list_attr_celeba.txt"
+    with reading(listing), listing.open() as file:
+        count = int(file.readline())
+        table = pd.read_csv(file, sep=r"\s+")  # the images' names become its index
+        if len(table) != count or not table.isin([1, -1]).all(axis=None):
+            raise Mistake(f"it should list {count} images, with 1 or -1 for each attribute.")
+    known = OneOf("CelebA attribute", table.columns)
+    labels = table[known.pick(known.respell(attribute))]
 
-    pictures = folder / "img_align_celeba"
-    pictures = pictures / pictures.name if (pictures / pictures.name).is_dir() else pictures
-    first_test = len(rows) - max(1, round(_CELEBA_TEST_SHARE * len(rows)))
-    parts = []
-    for split in (rows[:first_test][:most_rows], rows[first_test:][:most_rows]):
-        x = np.array([_thumbnail(pictures / Path(row[0]).name) for row in split])
-        parts += [x, np.array([row[column] == "1" for row in split], int)]
-    return Images(f"CelebA ({spelled})", (f"not {spelled}", spelled), *parts)
-
-
-def _read_celeba_listing(path: Path) -> tuple[list[str], list[list[str]]]:
-    """Parse CelebA's attribute file into the attributes' names and a row for each image.
-
-    A row is the image's file name, then "1" or "-1" for each attribute.
-    """
-    with reading(path):
-        text = path.read_text(encoding="utf-8-sig")
-        lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]
-        if len(lines) < 2:
-            raise Mistake("it lists no images.")
-        promised = int(lines.pop(0)[0]) if lines[0][0].isdigit() else len(lines) - 1
-        if len(lines) < 2 or len(lines) - 1 != promised:
-            raise Mistake(f"it should list {promised} images, and lists {len(lines[1:])}.")
-        header, *rows = lines
-        attributes = header[header[0].lower() == "image_id" :]
-        for row in rows:
-            if len(row) != len(attributes) + 1 or not {"1", "-1"}.issuperset(row[1:]):
-                raise Mistake(
-                    f"the line of {row[0]} must have {len(attributes)} values of 1 or -1."
-                )
-    return attributes, rows
+    parts, first_test = [], count - max(1, round(_CELEBA_TEST_SHARE * count))
+    for split in (labels[:first_test][:most_rows], labels[first_test:][:most_rows]):
+        x = [_thumbnail(folder / "img_align_celeba" / Path(name).name) for name in split.index]
+        parts += [np.array(x), split.eq(1).to_numpy(int)]
+    return Images(f"CelebA ({labels.name})", (f"not {labels.name}", labels.name), *parts)
 
 
 def _thumbnail(path: Path) -> np.ndarray:

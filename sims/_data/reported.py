@@ -25,12 +25,13 @@ _TABLE = {
     "synthetic": (50.0, 99.9, (24.1, 17.2, 23.6, 5.7), (74.9, 77.9, 74.8, 71.4)),
 }
 
-# In percent, for an unnamed ten-class data set: each class's predicted share, and the accuracy.
+# In percent, each class's predicted share in an unnamed ten-class data set. The accuracies of these
+# four models are 79.6, 79.8, 76.9 and 77.6.
 TEN_CLASSES = {
-    ("skewed", "none"): ((19.6, 4.0, 3.3, 10.5, 10.2, 9.2, 11.1, 10.2, 11.2, 10.8), 79.6),
-    ("skewed", "experts"): ((20.0, 4.6, 5.0, 10.1, 10.1, 10.0, 9.9, 9.9, 10.3, 10.2), 79.8),
-    ("uniform", "none"): ((11.6, 7.8, 5.9, 10.8, 10.5, 9.4, 11.6, 10.2, 10.8, 11.3), 76.9),
-    ("uniform", "experts"): ((11.9, 8.6, 7.9, 10.4, 10.5, 10.2, 10.1, 9.8, 10.1, 10.5), 77.6),
+    ("skewed", "none"): (19.6, 4.0, 3.3, 10.5, 10.2, 9.2, 11.1, 10.2, 11.2, 10.8),
+    ("skewed", "experts"): (20.0, 4.6, 5.0, 10.1, 10.1, 10.0, 9.9, 9.9, 10.3, 10.2),
+    ("uniform", "none"): (11.6, 7.8, 5.9, 10.8, 10.5, 9.4, 11.6, 10.2, 10.8, 11.3),
+    ("uniform", "experts"): (11.9, 8.6, 7.9, 10.4, 10.5, 10.2, 10.1, 9.8, 10.1, 10.5),
 }
 
 

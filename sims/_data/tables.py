@@ -6,15 +6,16 @@ Research), under Apache 2.0.
 """
 
 from csv import QUOTE_NONE
-from pathlib import Path
 
 import pandas as pd
 import scipy
 
 from fwba_jax._io.files import reading
-from fwba_jax.datasets import GITHUB, MissingData, data_folder, locate, published
+from fwba_jax.datasets import GITHUB, MissingData, data_folder, published
+from sims._data import DataFlags
 from sims._runner.experiment import Mistake
 
+_NO_FLAGS = DataFlags()
 _ADULT = published(
     "adult",
     "https://archive.ics.uci.edu/ml/machine-learning-databases/adult",
@@ -49,11 +50,11 @@ _EMOTIONS = published(
 )
 
 
-def load_adult(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
+def load_adult(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:
     """Load Adult's training and test tables. `income` is True above 50K; "?" stays a category."""
     tables = []
-    for file in _ADULT:
-        with reading(path := locate(file, data_dir, download=download)):
+    for path in map(flags.locate, _ADULT):
+        with reading(path):
             table = pd.read_csv(path, names=_ADULT_COLUMNS, skipinitialspace=True, comment="|")
             income = table["income"].astype(str).str.rstrip(".")
             if table.empty or not income.isin(["<=50K", ">50K"]).all():
@@ -62,18 +63,18 @@ def load_adult(data_dir: Path | None = None, *, download: bool = False) -> list[
     return tables
 
 
-def load_banking(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
+def load_banking(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:
     """Load Banking77's official training and test tables, with columns `text` and `category`."""
     tables = []
-    for file in _BANKING:
-        with reading(path := locate(file, data_dir, download=download)):
+    for path in map(flags.locate, _BANKING):
+        with reading(path):
             tables.append(pd.read_csv(path, keep_default_na=False)[["text", "category"]])
     return tables
 
 
-def load_goemotions(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
+def load_goemotions(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:
     """Load GoEmotions' training, dev and test tables: `text`, and a 0/1 column per emotion."""
-    labels, *splits = (locate(file, data_dir, download=download) for file in _EMOTIONS)
+    labels, *splits = map(flags.locate, _EMOTIONS)
     with reading(labels):
         names = labels.read_text(encoding="utf-8-sig").split()
     tables = []
@@ -87,12 +88,12 @@ def load_goemotions(data_dir: Path | None = None, *, download: bool = False) -> 
     return tables
 
 
-def load_scores(data_dir: Path | None = None, *, download: bool = False) -> list[pd.DataFrame]:
+def load_scores(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:
     """Load a zero-shot model's saved scores, as a list of one table. They cannot be downloaded.
 
     The table has the true class in `label`, and a column of logits for each class.
     """
-    path = data_folder(data_dir) / "scores" / "news_zero_shot.csv"
+    path = data_folder(flags.data_dir) / "scores" / "news_zero_shot.csv"
     if not path.is_file():
         raise MissingData(
             f"There is no {path}, and --download cannot fetch it. Save a model's logits there: a "
@@ -105,14 +106,12 @@ def load_scores(data_dir: Path | None = None, *, download: bool = False) -> list
         return [table.astype(dict.fromkeys(table.columns.drop("label"), float))]
 
 
-def load_balanced_scores(
-    data_dir: Path | None = None, *, download: bool = False
-) -> list[pd.DataFrame]:
+def load_balanced_scores(flags: DataFlags) -> list[pd.DataFrame]:
     """Load a zero-shot model's saved scores, refusing them if the classes are clearly unequal.
 
     That is, over 5% of the rows would have to change class to even them, and chance is not why.
     """
-    (table,) = load_scores(data_dir, download=download)
+    (table,) = load_scores(flags)
     counts = table["label"].value_counts().reindex(table.columns.drop("label"), fill_value=0)
     excess = (counts - counts.mean()).clip(lower=0).sum()
     if excess > 0.05 * len(table) and scipy.stats.chisquare(counts).pvalue < 0.01:

@@ -19,18 +19,16 @@ log = logging.getLogger(__name__)
 LAYERS = {"conv1": 1, "conv2": 2, "conv3": 3, "dense": 4}
 
 
-def cache_folder(chosen: Path | None) -> Path:
-    """Create and return the writable folder for weights: `chosen`, or else the user's cache."""
-    folder = chosen or platformdirs.user_cache_path("fwba-jax") / "networks"
-    make_folder(folder, flag="--weights-dir")
-    return folder
-
-
 def cached(
     folder: Path | None, name: str, keys: Sequence[str], compute: Callable[[], Sequence[np.ndarray]]
 ) -> Sequence[np.ndarray]:
-    """Read the arrays `keys` from the file `name`, or else compute them and save them there."""
-    path = cache_folder(folder) / f"{name}.safetensors"
+    """Read the arrays `keys` from the file `name`, or else compute them and save them there.
+
+    The file is in `folder`, or by default in the user's cache.
+    """
+    folder = folder or platformdirs.user_cache_path("fwba-jax") / "networks"
+    make_folder(folder, flag="--weights-dir")
+    path = folder / f"{name}.safetensors"
     if path.exists():
         try:
             saved = safetensors.numpy.load_file(path)

@@ -5,7 +5,6 @@ The features are called units. The network is read as Hugging Face's `ResNetMode
 
 import json
 import logging
-import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -122,11 +121,6 @@ def load_backbone(name: str, pixels: int | None, *, download: bool) -> Backbone:
 
 
 def _from_the_hub(name: str, download: bool) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise Mistake(
-            "--backbone takes a folder, or a Hugging Face name such as microsoft/resnet-50; "
-            f"there is no folder {name}."
-        )
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:

@@ -1,7 +1,5 @@
 """The small convolutional network of the experiments: its layers, training and saved weights."""
 
-import logging
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,12 +17,9 @@ from sims._data.images import Images
 from sims._runner.experiment import digest
 from sims._vision import LAYERS, cached
 
-log = logging.getLogger(__name__)
-
 VERSION = 1  # part of the name of saved weights: raise it when the layers or the training change
 _CHANNELS, _UNITS = (3, 16, 32, 64), 256
 _BATCH, _PEAK_RATE, _DECAY = 64, 0.05, 5e-4
-_SECONDS_BETWEEN_LINES = 15
 
 
 class ConvNet(eqx.Module):
@@ -98,7 +93,7 @@ def load_or_train(
     keys = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
 
     def weights() -> list[np.ndarray]:
-        return jax.device_get(jax.tree.leaves(_train(network, x, y, epochs, mirror, rng, name)))
+        return jax.device_get(jax.tree.leaves(_train(network, x, y, epochs, mirror, rng)))
 
     return jax.tree.unflatten(structure, map(jnp.asarray, cached(folder, name, keys, weights)))
 
@@ -110,25 +105,18 @@ def _train(
     epochs: int,
     mirror: bool,
     rng: np.random.Generator,
-    name: str,
 ) -> ConvNet:
     """Train by SGD with a triangular schedule. `mirror` flips a random half of each batch."""
     batch = min(_BATCH, len(x))
     steps = len(x) // batch
     progress = np.linspace(0, 1, epochs * steps + 2)[1:]
     rates = iter(np.interp(progress, [0, 0.2, 1], [0, _PEAK_RATE, 0]))
-    state, last_line = _optimizer(0.0).init(network), time.monotonic()
-    for epoch in range(epochs):
-        losses = []
+    state = _optimizer(0.0).init(network)
+    for _ in range(epochs):
         for rows in rng.permutation(len(x))[: steps * batch].reshape(steps, batch):
             flipped = (mirror & (rng.random(batch) < 0.5))[:, None, None, None]
             images = np.where(flipped, x[rows, :, ::-1], x[rows])
-            network, state, loss = _step(network, state, images, y[rows], next(rates))
-            losses.append(loss)
-        loss = np.mean(jax.device_get(losses))
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            log.info("%s: epoch %d of %d, training loss %.3f", name, epoch + 1, epochs, loss)
-            last_line = time.monotonic()
+            network, state = _step(network, state, images, y[rows], next(rates))
     return network
 
 
@@ -143,10 +131,9 @@ def _optimizer(rate: float | Array) -> optax.GradientTransformation:
 @jax.jit
 def _step(
     network: ConvNet, state: optax.OptState, x: Array, y: Array, rate: Array
-) -> tuple[ConvNet, optax.OptState, Array]:
+) -> tuple[ConvNet, optax.OptState]:
     def loss(network: ConvNet) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(network)(x), y).mean()
 
-    value, gradient = jax.value_and_grad(loss)(network)
-    updates, state = _optimizer(rate).update(gradient, state, network)
-    return eqx.apply_updates(network, updates), state, value
+    updates, state = _optimizer(rate).update(jax.grad(loss)(network), state, network)
+    return eqx.apply_updates(network, updates), state

@@ -13,7 +13,6 @@ from sims import Experiment
 from sims._data import DataFlags
 from sims._data.images import Images, best_at_hand, load_images
 from sims._runner.experiment import INCIDENTAL, Count, Mistake, digest
-from sims._vision import cache_folder
 
 JOB_BYTES = 1.2e9
 
@@ -61,8 +60,6 @@ class ImageExperiment(Experiment, BackboneFlags):
         return 20 if self.backbone else 5
 
     def resolved(self) -> Self:
-        if self.weights_dir:
-            cache_folder(self.weights_dir)
         at_hand = best_at_hand(self.data_dir)
         if self.download and (not self.backbone or at_hand == "digits"):
             at_hand = "cifar10"  # with a backbone, --download may be meant for the backbone alone
@@ -74,7 +71,7 @@ class ImageExperiment(Experiment, BackboneFlags):
 
     def load(self) -> Images:
         """Read the images. A subclass may choose among them."""
-        return self.read(load_images, str(self.data))
+        return load_images(str(self.data), self)
 
     def inputs(self) -> dict[str, str]:
         data = self.images
@@ -92,7 +89,7 @@ class ImageExperiment(Experiment, BackboneFlags):
             )
         if self.data == "digits":
             notes.append("The paper used CIFAR-10; pass --download to run on that.")
-        return [" ".join(notes)]
+        return notes
 
     def identity(self, *methods: Any) -> tuple[Any, ...]:
         """Return the part of an image experiment's cache key that all its parameter settings share.

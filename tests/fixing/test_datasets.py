@@ -8,6 +8,7 @@ import pytest
 from scipy import io, sparse
 
 from fwba_jax.datasets import DATASETS, File, MissingData, load, locate
+from sims._data import DataFlags
 from sims._data.tables import load_adult
 
 CONTENT = b"some data " * 100
@@ -82,7 +83,7 @@ def test_the_real_sets(data_dir, caplog, name, shape, larger):
 
 
 def test_adult(data_dir):
-    train, test = load_adult(data_dir)
+    train, test = load_adult(DataFlags(data_dir=data_dir))
     assert (len(train), train.income.sum(), len(test), test.income.sum()) == (
         32561,
         7841,
@@ -166,12 +167,12 @@ def test_fashion_and_sms(data_dir, caplog):
         ("fashion-mnist:6,shirt", "two different classes"),
         ("fashion-mnist:shirt,cot", "Did you mean 'coat'"),
         ("fashion-mnist", "not an IDX file"),
-        ("sms-spam", "line 3 must be ham or spam"),
+        ("sms-spam", "each line must be ham or spam"),
     ],
 )
 def test_faults_in_fashion_and_sms(tmp_path, name, message):
     for file in (*DATASETS["fashion-mnist"].files, *DATASETS["sms-spam"].files):
-        content = b"Ham\thello there\r\n\r\nspam,buy now"
+        content = b"ham\thello there\r\n\r\nspam,buy now"
         (tmp_path / file.path).parent.mkdir(exist_ok=True)
         (tmp_path / file.path).write_bytes(
             gzip.compress(content) if ".gz" in file.path else content

@@ -6,6 +6,7 @@ import pytest
 
 import theory
 from fwba_jax.datasets import Dataset
+from sims._data import DataFlags
 from sims._data.derived import mark_images
 from sims._data.tables import load_goemotions
 from sims._trials import bias_and_accuracy, rivals, variation_and_accuracy
@@ -89,7 +90,7 @@ def test_mistakes(kind, flags, message, capsys, tmp_path):
 def test_the_stand_in_for_the_kitchen(tmp_path, capsys):
     summary = run(ProtectedAttribute, "--context 0 256 --mitigation none --seeds 16", tmp_path)
     assert summary.bayes_bias[0] > 0.04 > 0.002 > summary.bayes_bias[1]
-    assert summary.learner_bias[1] > 0.05
+    assert summary.bias[1] - summary.bayes_bias[1] > 0.05
     assert summary.seeds[2] == 0
     assert "adult: Not run" in capsys.readouterr().out
 
@@ -113,7 +114,7 @@ def test_adapting_beats_saved_offsets_when_the_prior_moves(data_dir, tmp_path):
 
 
 def test_several_labels_a_row(data_dir):
-    train, dev, test = load_goemotions(data_dir)
+    train, dev, test = load_goemotions(DataFlags(data_dir=data_dir))
     assert (len(train), len(dev), test.shape) == (43_410, 5426, (5427, 29))
     assert test.drop(columns="text").sum(axis=1).mean() == pytest.approx(1.17, abs=0.005)
     tables = [table[["text", "anger", "joy", "love"]][:4000] for table in (train, dev, test)]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from sims._data import DataFlags
 from sims._data.images import load_celeba, load_images
 from sims.deep_experts import DeepExperts
 from tests.helpers import refusal, run
@@ -39,7 +40,7 @@ def write_celeba(folder, count):
 
 def test_the_binary_archive(tmp_path):
     write_archive(tmp_path / "cifar.tar.gz")
-    data = load_images(str(tmp_path / "cifar.tar.gz"))
+    data = load_images(str(tmp_path / "cifar.tar.gz"), DataFlags())
     assert (data.x_train.shape, data.x_test.shape) == ((10, 32, 32, 3), (2, 32, 32, 3))
     assert (data.x_train == [10, 20, 30]).all()
     assert [data.classes[label] for label in data.y_test] == ["bird", "frog"]
@@ -48,31 +49,24 @@ def test_the_binary_archive(tmp_path):
 def test_a_bad_archive_is_named(tmp_path):
     path = tmp_path / "cifar.tar.gz"
     with pytest.raises(ValueError, match=r"no file .*cifar\.tar\.gz"):
-        load_images(str(path))
+        load_images(str(path), DataFlags())
     write_archive(path, ["data_batch_1"])
     with pytest.raises(ValueError, match="holds pickles"):
-        load_images(str(path))
+        load_images(str(path), DataFlags())
     write_archive(path)
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(ValueError, match=r"cifar\.tar\.gz cannot be read"):
-        load_images(str(path))
+        load_images(str(path), DataFlags())
 
 
 def test_the_jpeg_subset_says_that_it_is_one(data_dir):
-    data = load_images("cifar10-jpeg", data_dir)
+    data = load_images("cifar10-jpeg", DataFlags(data_dir=data_dir))
     assert "JPEG" in data.source
     assert np.sum(data.y_test == data.classes.index("frog")) == 1000
 
 
-@pytest.mark.parametrize("as_csv", [False, True])
-def test_celeba(tmp_path, as_csv):
-    listing = write_celeba(tmp_path, 20)
-    if as_csv:
-        _, *lines = listing.read_text().splitlines()
-        listing.with_suffix(".csv").write_text(
-            "image_id," + "\r\n".join(",".join(line.split()) for line in lines)
-        )
-        listing.unlink()
+def test_celeba(tmp_path):
+    write_celeba(tmp_path, 20)
     data = load_celeba(tmp_path, "smiling", most_rows=15)
     assert (data.source, data.x_train.shape, len(data.x_test)) == (
         "CelebA (Smiling)",
@@ -82,13 +76,14 @@ def test_celeba(tmp_path, as_csv):
     np.testing.assert_array_equal(data.x_train.mean(axis=(1, 2, 3)) > 128, data.y_train)
 
 
-def test_deep_experts_takes_a_celeba_folder(tmp_path, capsys, caplog):
+def test_deep_experts_takes_a_celeba_folder(tmp_path, capsys):
     write_celeba(tmp_path, 20)
     assert "--attribute" in refusal(capsys, run, DeepExperts, f"--data {tmp_path}", tmp_path / "o")
-    experiment = DeepExperts(data=str(tmp_path), attribute="Smiling", classes=("a", "b")).resolved()
+    experiment = DeepExperts(data=str(tmp_path), attribute="Smiling").resolved()
     cells = experiment.annotate(pd.DataFrame(experiment.points()), None)
     assert (cells.data[0], cells.reported_bias[0]) == ("CelebA (Smiling)", 0.077)
-    assert "--classes is ignored" in caplog.text + capsys.readouterr().err
+    flags = f"--data {tmp_path} --attribute Smiling --classes a b"
+    assert "no --classes" in refusal(capsys, run, DeepExperts, flags, tmp_path / "o")
 
 
 @pytest.mark.slow
@@ -108,9 +103,11 @@ def test_faults_in_celeba_are_named(tmp_path):
     image.unlink()
     with pytest.raises(ValueError, match=r"no file .*000003\.jpg"):
         load_celeba(tmp_path, "Smiling", 20)
-    listing.write_text("\n".join(listing.read_text().splitlines()[:-1]))
-    with pytest.raises(ValueError, match="should list 20 images"):
-        load_celeba(tmp_path, "Smiling", 20)
+    whole = listing.read_text()
+    for damaged in (whole.rpartition("000020")[0], whole[:-4], whole.replace("-1", "0")):
+        listing.write_text(damaged)
+        with pytest.raises(ValueError, match="should list 20 images"):
+            load_celeba(tmp_path, "Smiling", 20)
     listing.write_text("")
-    with pytest.raises(ValueError, match="lists no images"):
+    with pytest.raises(ValueError, match=r"list_attr_celeba\.txt cannot be read"):
         load_celeba(tmp_path, "Smiling", 20)

@@ -84,6 +84,9 @@ def test_class_priors_draws_test_rows_to_the_prior(tmp_path):
     assert classes.share.tolist() == pytest.approx([0.2, 0.05, 0.05] + [0.1] * 7, abs=0.003)
     assert classes.predicted_share.sum() == pytest.approx(1)
     assert classes.reported_share.iloc[0] == pytest.approx(0.196)
+    line = (tmp_path / "table.md").read_text(encoding="utf-8").splitlines()[2]
+    assert line.startswith("| skewed | none | 0 | 20.")
+    assert line.endswith("| 19.6 |")
 
 
 def test_prior_matching(tmp_path, capsys):
@@ -111,13 +114,12 @@ def test_units_are_computed_once_and_every_mitigation_is_paired(tmp_path, monkey
 
 
 @pytest.mark.usefixtures("_no_figures")
-def test_many_classes_of_which_one_has_no_rows(tmp_path, capsys):
+def test_many_classes_of_which_one_has_no_rows(tmp_path):
     summary = run(ClassPriors, f"{FLAGS} --shares 0 {'1 ' * 9}", tmp_path)
     assert summary.mitigation.tolist() == ["none", "experts"]
     assert summary.kept[1] <= summary.kept[0] == 1
     first = pd.read_csv(tmp_path / "classes.csv").iloc[0]
     assert (first.rows, np.isnan(first.bias)) == (0, True)
-    assert "undefined (0 rows)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
