@@ -75,9 +75,10 @@ def test_points_may_choose_their_class_and_mix_kinds_of_labels(tmp_path):
 def test_two_classes_are_split_only_if_asked(tmp_path):
     points = grid(n=30, weak=4, prior=0.7, rule="naive-bayes")
     split = run(sweep_of(points, by="class"), "--seeds 2", tmp_path / "split")
-    labelled = run(sweep_of([points[0] | {"label": "mine"}]), "--seeds 2", tmp_path / "own")
-    assert split.bias.tolist() == pytest.approx([-labelled.bias[0], labelled.bias[0]])
-    optimal = labelled.bayes_bias[0]
+    whole = run(sweep_of(points), "--seeds 2", tmp_path / "whole")
+    assert "label" not in whole
+    assert split.bias.tolist() == pytest.approx([-whole.bias[0], whole.bias[0]])
+    optimal = whole.bayes_bias[0]
     assert split.bayes_bias.tolist() == pytest.approx([-optimal, optimal])
 
 
@@ -85,6 +86,7 @@ def test_two_classes_are_split_only_if_asked(tmp_path):
     ("kind", "message"),
     [
         (sweep_of(grid(distribution=TREES, n=30, label="fir")), "no label 'fir'"),
+        (sweep_of(grid(n=30, label="mine")), "no label 'mine'"),
         (sweep_of(grid(distribution=TREES, n=30), by="classes"), "Did you mean 'class'"),
     ],
 )
