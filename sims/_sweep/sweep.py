@@ -1,7 +1,7 @@
 """Experiments that simulate training over a parameter grid, beside theory's predictions."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -46,7 +46,7 @@ class Sweep(Experiment):
     more than two classes. `by = "class"` or `"group"` splits any data, in that way.
     """
 
-    shown: ClassVar[Mapping[str, str]] = PREDICTED
+    shown: ClassVar[Mapping[str, str] | Sequence[str]] = PREDICTED
     by: ClassVar[str | None] = None
     needs_weights: ClassVar[bool] = False
     _step_axis = "save_at"  # the axis that says after how many steps a model is measured
