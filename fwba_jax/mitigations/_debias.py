@@ -28,7 +28,7 @@ class Debiased(LinearMitigation):
     """Cross-fit on centered features, and match predicted class shares to the true ones."""
 
     name = "debiased"
-    fits = 25
+    fits = 16  # twenty, each to four fifths of the rows
     version = 2
 
     def apply(self, task: Task) -> LinearModel:
@@ -42,9 +42,8 @@ class Debiased(LinearMitigation):
         """
         (runs, n, d), y = task.X.shape, task.y
         held_out = task.held_out(_FOLDS, repeats(n))
-        anchor = task.X[:, :1]  # a nearby point, so that large offsets do not swamp the rounding
-        X, times = task.X - anchor, held_out.sum(axis=1)
-        midway, variance = _fold_moments(X, y, ~held_out)
+        anchor, X, midway, variance = task._per_feature(_fold_moments, y, ~held_out)
+        times = held_out.sum(axis=1)
         frame = Frame(anchor + midway, evening_stretch(variance))
         fits = self._linear(task, task._train(task.rule, ~held_out, frames=frame))
 
@@ -100,15 +99,17 @@ class DebiasedByGroup(Debiased):
 
 def _fold_moments(
     X: Float[np.ndarray, "runs n d"], y: np.ndarray, trained_on: Bool[np.ndarray, "runs fits n"]
-) -> tuple[Float[np.ndarray, "runs fits d"], Float[np.ndarray, "runs fits d"]]:
-    """Compute the center and the features' variances of each cross-validation fold's training rows.
+) -> tuple[np.ndarray, ...]:
+    """Return an anchor, the rows around it, and each fold's center and variances in those rows.
 
-    The center is the midpoint of the class means. On wide data even a mean that includes the
-    held-out rows leaks enough to misplace the threshold.
+    The anchor is a nearby point, so that large offsets do not swamp the rounding. The center is the
+    midpoint of the training rows' class means. On wide data even a mean that includes the held-out
+    rows leaks enough to misplace the threshold.
     """
+    anchor, X = X[:, :1], X - X[:, :1]
     shares = (trained_on / np.maximum(trained_on.sum(axis=-1, keepdims=True), 1)).astype(X.dtype)
     midway = class_midpoint_weights(y[:, None], trained_on).astype(X.dtype)
-    return midway @ X, np.maximum(shares @ X**2 - (shares @ X) ** 2, 0)
+    return anchor, X, midway @ X, np.maximum(shares @ X**2 - (shares @ X) ** 2, 0)
 
 
 def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs fits outputs d"]:

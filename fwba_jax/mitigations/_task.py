@@ -125,7 +125,8 @@ class Task:
         self._baseline: Models | None = None
         # The simulator may already have trained the baseline, together with other widths.
         self._shared_baseline: Callable[[], Models | None] = lambda: None
-        self._folds: dict[tuple[int, int], np.ndarray] = {}
+        # What a task shares with its narrower copies: all the features, and work done on them.
+        self._all_features, self._shared = self.X, dict[Any, Any]()
         self._once = False
 
     def baseline(self) -> Any:
@@ -164,11 +165,11 @@ class Task:
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
         """Mark each fold's held-out rows, for `repeats` stratified splits of each training set."""
-        if (folds, repeats) not in self._folds:
-            self._folds[folds, repeats] = np.stack(
+        if (folds, repeats) not in self._shared:
+            self._shared[folds, repeats] = np.stack(
                 [self._held_out_of(run, folds, repeats) for run in range(len(self.y))]
             )
-        return self._folds[folds, repeats].copy()
+        return self._shared[folds, repeats].copy()
 
     def apply(self, mitigation: Mitigation) -> Any:
         """Apply a mitigation, check what it returns, and give its models as one batch."""
@@ -195,10 +196,19 @@ class Task:
         return rule.train(fits)
 
     def _narrowed(self, width: int, baseline: Callable[[], Models | None]) -> "Task":
-        """Copy this task for its first `width` features. The copies share their folds."""
+        """Copy this task for its first `width` features. The copies share their work."""
         task = copy(self)
         task.X, task._baseline, task._shared_baseline = self.X[..., :width], None, baseline
         return task
+
+    def _per_feature(self, compute: Callable[..., Any], *given: Any) -> list[np.ndarray]:
+        """Return `compute(X, *given)`, which is arrays whose last axis goes over the features.
+
+        It is called once for all the copies of this task, so they must give it the same arguments.
+        """
+        if compute not in self._shared:
+            self._shared[compute] = compute(self._all_features, *given)
+        return [array[..., : self.X.shape[-1]] for array in self._shared[compute]]
 
     def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
         y, groups = self.y[run], None if self._groups is None else self._groups[run]
