@@ -50,6 +50,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
+def pad_to(array: Any, *shape: int) -> np.ndarray:
+    """Copy `array` into the corner of aligned zeros, whose last axes have the lengths `shape`."""
+    padded = aligned_zeros(array.shape[: -len(shape)] + shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
 def runs_per_call(runs: int, entries_each: int) -> int:
     """Choose how many training runs to batch in a compiled call: a power of two.
 
@@ -59,23 +66,11 @@ def runs_per_call(runs: int, entries_each: int) -> int:
     return 1 << (most.bit_length() - 1 if on_cpu() else (runs - 1).bit_length())
 
 
-def map_batch(function: Callable[..., Any], *batched: Any, first: Any = None) -> Any:
-    """Apply `function` along the leading axis of its arguments.
-
-    Only the `first` results are needed, if that is given. A CPU skips the rest, which are padding.
-    """
-    if not on_cpu():
-        return jax.vmap(function)(*batched)
-    if first is None:
+def map_batch(function: Callable[..., Any], *batched: Any) -> Any:
+    """Apply `function` along the leading axis of its arguments."""
+    if on_cpu():
         return jax.lax.map(lambda arguments: function(*arguments), batched)
-
-    # With a loop of length `first`, XLA would pass `one_kernel` constants, on which it aborts.
-    def if_wanted(place: Any, *arguments: Any) -> Any:
-        shapes = jax.eval_shape(function, *arguments)
-        zeros = partial(jax.tree.map, jnp.zeros_like, shapes)
-        return jax.lax.cond(place < first, partial(function, *arguments), zeros)
-
-    return map_batch(if_wanted, jnp.arange(len(jax.tree.leaves(batched)[0])), *batched)
+    return jax.vmap(function)(*batched)
 
 
 def unsigned(index: jax.Array) -> jax.Array:
@@ -90,19 +85,39 @@ def vector_sums(vectors: list[jax.Array]) -> jax.Array:
 
 
 class Program:
-    """A jitted function whose first argument is static, and whose loops are fused if possible.
+    """Compiles `function(kind, shared, *problem)`, which solves one problem, for batches of them.
 
-    The function receives the keyword `kernel`, and calls its loop as `kernel(loop, *arguments)`.
-    On a CPU that is `one_kernel`; elsewhere, or if XLA refuses, it is an ordinary call.
+    `kind` is static, so each value of it is compiled on its own. `shared` is any pytree that all
+    the problems use. On a CPU the function is fused into `one_kernel`, unless XLA refuses.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        fused, unfused = partial(function, kernel=one_kernel), partial(function, kernel=call)
-        self._fused = jax.jit(fused, static_argnums=0, compiler_options=_FUSING_OPTIONS)
-        self._unfused = jax.jit(unfused, static_argnums=0)
+        def solve(kernel: Any, kind: Hashable, shared: Any, is_real: Any, *batch: Any) -> Any:
+            one = partial(kernel, partial(function, kind, shared))
+            return map_batch(partial(_unless_padding, one), is_real, *batch)
+
+        jit = partial(jax.jit, static_argnums=0)
+        self._fused = jit(partial(solve, one_kernel), compiler_options=_FUSING_OPTIONS)
+        self._unfused = jit(partial(solve, call))
         self._unfusable: set[Hashable] = set()
 
-    def __call__(self, kind: Hashable, *arguments: Any, fuse: bool) -> Any:
+    def __call__(
+        self, kind: Hashable, shared: Any, *batch: Any, size: int, dtype: Any, fuse: bool = True
+    ) -> Any:
+        """Solve the problems on the leading axis of the arrays in `batch`; return NumPy arrays.
+
+        Each call takes `size` problems, and the last is padded, so that one program serves any
+        number. `dtype` is the precision to compute in.
+        """
+        count, parts = len(jax.tree.leaves(batch)[0]), []
+        for first in range(0, count, size):
+            part = jax.tree.map(partial(_take_padded, first, size), batch)
+            with jax.enable_x64(dtype == np.float64):
+                parts.append(self._run(fuse, kind, shared, np.arange(size) < count - first, *part))
+        found = jax.tree.map(lambda *each: np.concatenate(each), *parts) if parts[1:] else parts[0]
+        return jax.tree.map(lambda array: array[:count], found)
+
+    def _run(self, fuse: bool, kind: Hashable, *arguments: Any) -> Any:
         if fuse and on_cpu() and kind not in self._unfusable:
             try:
                 return jax.device_get(self._fused(kind, *arguments))
@@ -111,6 +126,20 @@ class Program:
                 log.warning("Running more slowly, since XLA cannot fuse this loop: %.80s", error)
                 self._unfusable.add(kind)
         return jax.device_get(self._unfused(kind, *arguments))
+
+
+def _take_padded(first: int, size: int, batch: np.ndarray) -> np.ndarray:
+    part, shape = batch[first : first + size], (size, *batch.shape[1:])
+    if len(part) == size:
+        return part
+    # An accelerator solves the padding too, and would never converge on a problem of zeros.
+    return pad_to(part, *shape) if on_cpu() else np.resize(part, shape)
+
+
+def _unless_padding(function: Callable[..., Any], is_real: Any, *arguments: Any) -> Any:
+    # With a loop over the real problems alone, XLA would pass `one_kernel` constants and abort.
+    zeros = partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(function, *arguments))
+    return jax.lax.cond(is_real, partial(function, *arguments), zeros)
 
 
 def one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:

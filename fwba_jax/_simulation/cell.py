@@ -90,7 +90,9 @@ class Cell:
     @cached_property
     def _place(self) -> tuple[int | None, int | None]:
         """The indices of `group` and `label` in a confusion table P[group, true, predicted]."""
-        return self._index("group", self.group), self._index("label", self.label)
+        return _index("group", self.group, self.group_names), _index(
+            "label", self.label, self.labels
+        )
 
     @property
     def _training(self) -> Hashable:
@@ -101,13 +103,13 @@ class Cell:
             mitigation = id(self.mitigation)
         return self._source, self.n, self.rule, mitigation, self.step
 
-    def _index(self, axis: str, name: Any) -> int | None:
-        if name is None:
-            return None
-        indices = self._source.indices[axis]
-        if not isinstance(name, Hashable) or name not in indices:
-            raise Mistake(f"The distribution has no {axis} {name!r}; it has {listing(indices)}.")
-        return indices[name]
+
+def _index(axis: str, name: Any, names: tuple[Any, ...]) -> int | None:
+    if name is None:
+        return None
+    if not isinstance(name, Hashable) or name not in names:
+        raise Mistake(f"The distribution has no {axis} {name!r}; it has {listing(names)}.")
+    return names.index(name)
 
 
 def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:

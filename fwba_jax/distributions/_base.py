@@ -8,14 +8,13 @@ from functools import cached_property, partial
 from math import isqrt
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
 from fwba_jax._inputs.labels import as_array
-from fwba_jax._jax.device import VECTOR, Program, cut, dot, map_batch, on_cpu, runs_per_call
+from fwba_jax._jax.device import VECTOR, Program, cut, dot, map_batch, on_cpu, pad_to, runs_per_call
 from fwba_jax._jax.random import Keys, run_keys, spawned_keys, uniform
 from fwba_jax.metrics._table import Table
 
@@ -75,21 +74,11 @@ class Distribution(ABC):
         """The labels that `sample` returns, or None if it returns booleans."""
         return as_array(self.labels)
 
-    @cached_property
-    def indices(self) -> dict[str, dict[Any, int]]:
-        """The index in a confusion table of each "group" and each "label", by its name."""
-        axes = {"group": self.group_names, "label": self.labels}
-        return {axis: {name: i for i, name in enumerate(names)} for axis, names in axes.items()}
-
     def draw(self, keys: Keys, n: int) -> Samples:
         """Draw a training set of `n` rows for each run."""
-        recipe, runs, parts = self.recipe(), len(keys.noise), []
-        size = runs_per_call(runs, n * self.features)
-        with jax.enable_x64(self.dtype == np.float64):
-            for own in cut(np.arange(runs), size):
-                X, *rest = _draw(n, recipe, keys.of(np.resize(own, size)), len(own), fuse=n > 1)
-                parts.append(_first(len(own), Samples(X[..., : self.features], *rest)))
-        return jax.tree.map(lambda *each: np.concatenate(each), *parts) if parts[1:] else parts[0]
+        size = runs_per_call(len(keys.noise), n * self.features)
+        X, *rest = _draw(n, self.recipe(), keys, size=size, dtype=self.dtype, fuse=n > 1)
+        return Samples(X[..., : self.features], *rest)
 
     def check(self, n: int) -> None:  # noqa: B027
         """Raise a `Mistake` if a training set of `n` rows cannot be drawn."""
@@ -117,18 +106,15 @@ class Distribution(ABC):
         """
         if not self.recipe:
             return (WeightedRows(X @ coef.T, shares) for X, shares in self.test_rows(keys, n))
-        recipe, count = self.recipe(), len(coef)
-        padded = np.zeros((1 << (count - 1).bit_length(), self.features), self.dtype)
-        padded[:count] = coef
+        count = len(coef)
+        padded = pad_to(coef.astype(self.dtype), 1 << (count - 1).bit_length(), self.features)
         fitting = _PARTS_SCORED_AT_ONCE if on_cpu() else 2**28 // (_ROWS_A_PART * self.features)
         at_once = int(np.clip(fitting, 1, _PARTS_SCORED_AT_ONCE))
 
-        def score(own: Keys) -> Any:
-            wanted = len(own.noise)
-            own = own.of(np.arange(at_once) % wanted)
-            with jax.enable_x64(self.dtype == np.float64):
-                products, *rest = _score(_ROWS_A_PART, recipe, own, padded, wanted, fuse=True)
-            return _first(wanted, Samples(products[:, :count].swapaxes(1, 2), *rest))
+        def score(own: Keys) -> Samples:
+            shared = self.recipe(), padded
+            products, *rest = _score(_ROWS_A_PART, shared, own, size=at_once, dtype=self.dtype)
+            return Samples(products[:, :count].swapaxes(1, 2), *rest)
 
         return self._in_parts(keys, n, at_once, score)
 
@@ -206,7 +192,7 @@ class Derived(Distribution):
 class Batch:
     """The training sets of a range of simulation runs, drawn only when `samples` is read.
 
-    `keys` is padded to `size` runs, so that every batch uses the same compiled program.
+    There are at most `size` runs. Compiled calls are padded to it, so that they share a program.
     """
 
     source: Distribution
@@ -217,13 +203,13 @@ class Batch:
 
     @cached_property
     def keys(self) -> Keys:
-        return run_keys(self.seed, range(self.runs.start, self.runs.start + self.size))
+        return run_keys(self.seed, self.runs)
 
     @property
     def samples(self) -> Samples:
         # Python 3.11's `cached_property` would let only one thread draw at a time.
         if "drawn" not in vars(self):
-            vars(self)["drawn"] = self.source.draw(self.keys.of(slice(len(self.runs))), self.n)
+            vars(self)["drawn"] = self.source.draw(self.keys, self.n)
         return vars(self)["drawn"]
 
 
@@ -275,21 +261,15 @@ def block_prefixes(start: Any, blocks: Iterable[tuple[int, Any]]) -> list[tuple[
     return prefixes
 
 
-def _first(runs: int, samples: Samples) -> Samples:
-    return jax.tree.map(lambda part: part[:runs], samples)
+def _draw_run(n: int, recipe: Recipe, keys: Keys) -> Any:
+    return recipe(keys, n)
 
 
-def _draw_each(n: int, recipe: Recipe, keys: Keys, wanted: Any, *, kernel: Any) -> Any:
-    return map_batch(partial(kernel, lambda own: recipe(own, n)), keys, first=wanted)
+def _score_rows(n: int, shared: tuple[Recipe, Array], keys: Keys) -> Any:
+    recipe, coef = shared
+    X, *rest = recipe(keys, n)
+    padded = jnp.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
+    return map_batch(partial(dot, X), padded), *rest
 
 
-def _score_each(n: int, recipe: Recipe, keys: Keys, coef: Any, wanted: Any, *, kernel: Any) -> Any:
-    def part(own: Keys) -> Any:
-        X, *rest = recipe(own, n)
-        padded = jnp.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
-        return map_batch(partial(dot, X), padded), *rest
-
-    return map_batch(partial(kernel, part), keys, first=wanted)
-
-
-_draw, _score = Program(_draw_each), Program(_score_each)
+_draw, _score = Program(_draw_run), Program(_score_rows)

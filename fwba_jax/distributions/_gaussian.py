@@ -279,22 +279,17 @@ def _count_wins(factors: np.ndarray, means: np.ndarray, normals: np.ndarray) -> 
     """
     if factors.shape[1] > 1 or means.shape[-1] > _MOST_CLASSES_COMPILED:
         return count_wins(factors, means, normals)
-    wins, points = [], normals.astype(np.float32)
-    for models in cut(np.arange(len(means)), _MODELS_A_CALL):
-        own = np.resize(models, _MODELS_A_CALL)
-        noise, shifts = factors[own, 0].astype(np.float32) @ points, means[own].astype(np.float32)
-        wins.append(_count(means.shape[-1], noise, shifts, len(models), fuse=True))
-    return np.concatenate(wins)[: len(means)]
+    noise, points, shifts = (a.astype(np.float32) for a in (factors[:, 0], normals, means))
+    count = partial(_count, means.shape[-1], None, size=_MODELS_A_CALL, dtype=np.float32)
+    parts = cut(np.arange(len(means)), _MODELS_A_CALL)
+    return np.concatenate([count(noise[own] @ points, shifts[own]) for own in parts])
 
 
 @Program
-def _count(classes: int, noise: Array, means: Array, wanted: Any, *, kernel: Any) -> Array:
-    def of_component(noise: Array, mean: Array) -> Array:
+def _count(classes: int, _: None, noise: Array, means: Array) -> Array:
+    def of_component(mean: Array) -> Array:
         scores = [noise[label] + mean[label] for label in range(classes)]
         best = reduce(lambda a, b: jnp.where(a > b, a, b), scores)
         return vector_sums([(score == best).astype(jnp.int32) for score in scores])
 
-    def of_model(noise: Array, means: Array) -> Array:
-        return map_batch(partial(of_component, noise), means)
-
-    return map_batch(partial(kernel, of_model), noise, means, first=wanted)
+    return map_batch(of_component, means)

@@ -27,7 +27,6 @@ from fwba_jax._jax.device import (
     aligned_zeros,
     cut,
     dot,
-    map_batch,
     on_cpu,
     unsigned,
     vector_sums,
@@ -133,11 +132,10 @@ def solve_compiled(rule: Convex, fits: Fits, widths: Widths) -> LinearModel:
         # A free intercept makes the origin ours to choose, and the mean keeps the products small.
         center = frame.origin.astype(float) if rule.lam_b else rows.mean(axis=1, dtype=float)
         products, to_weights = prepare(rows, center, frame.stretch.astype(float) / root, widths)
-        problems = jax.tree.map(partial(_repeat_to, size), (products, signs))
-        settings = np.array(widths), float(rule.lam_b), len(runs)
-        with jax.enable_x64(True):
-            found = _program(rule._solver, *problems, *settings, fuse=True)
-        weights, _, intercept, converged = (part[: len(runs)] for part in found)
+        shared = np.array(widths), float(rule.lam_b)
+        weights, _, intercept, converged = _program(
+            rule._solver, shared, products, signs, size=size, dtype=np.float64
+        )
         coef = to_weights(weights) / root * (np.arange(d) < np.array(widths)[:, None])
         shift = (center - frame.origin) * frame.stretch
         models.coef[at], models.converged[at] = coef, converged
@@ -145,35 +143,19 @@ def solve_compiled(rule: Convex, fits: Fits, widths: Widths) -> LinearModel:
     return models
 
 
-def _repeat_to(size: int, batch: np.ndarray) -> np.ndarray:
-    return batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:]))
+def _solve_along_widths(solver: Any, shared: Any, products: "Products", sign: ByRow) -> Iterate:
+    """Solve one problem at each width, starting from the solution at the width before."""
+    widths, lam_b = shared
+    zero = Iterate(jnp.zeros(products.size), 0 * sign, jnp.zeros(()), jnp.array(False))
+
+    def at_width(start: Iterate, lane: Array) -> tuple[Iterate, Iterate]:
+        found = solver(products.at_width(lane, widths[lane]), sign, lam_b, start)
+        return jax.tree.map(partial(jnp.where, found.converged), found, zero), found
+
+    return lax.scan(at_width, zero, jnp.arange(len(widths)))[1]
 
 
-def _solve_all(
-    solver: Any,
-    products: Any,
-    signs: Array,
-    widths: Array,
-    lam_b: Array,
-    wanted: Any,
-    *,
-    kernel: Any,
-) -> Iterate:
-    """Solve the first `wanted` problems at each width. This is the function that is compiled."""
-
-    def along_widths(products: "Products", sign: ByRow) -> Iterate:
-        zero = Iterate(jnp.zeros(products.size), 0 * sign, jnp.zeros(()), jnp.array(False))
-
-        def at_width(start: Iterate, lane: Array) -> tuple[Iterate, Iterate]:
-            found = solver(products.at_width(lane, widths[lane]), sign, lam_b, start)
-            return jax.tree.map(partial(jnp.where, found.converged), found, zero), found
-
-        return lax.scan(at_width, zero, jnp.arange(len(widths)))[1]
-
-    return map_batch(partial(kernel, along_widths), products, signs, first=wanted)
-
-
-_program = Program(_solve_all)
+_program = Program(_solve_along_widths)
 
 
 class GramMatrix(NamedTuple):

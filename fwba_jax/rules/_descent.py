@@ -1,8 +1,8 @@
 """Gradient descent as a learning rule, compiled over runs and over each run's subsets of rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import jax
@@ -16,13 +16,13 @@ import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import Mistake, check_count, check_positive
 from fwba_jax._inputs.names import look_up
-from fwba_jax._jax.device import Program, map_batch
+from fwba_jax._jax.device import Program, map_batch, pad_to, runs_per_call
 from fwba_jax._jax.random import Key
 from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes
 from fwba_jax._prediction import predict_descent_cells
 from fwba_jax.distributions._base import Batch
 from fwba_jax.rules import _lockstep, _plain
-from fwba_jax.rules._fits import Fits, all_rows, round_up, train_padded
+from fwba_jax.rules._fits import Fits, all_rows, round_up
 from fwba_jax.rules._plain import Method, Parameters, Problem
 from fwba_jax.rules._rule import Rule, Widths
 
@@ -123,25 +123,33 @@ class Descent(Rule):
         return 12 * self.steps(n)  # the learning rates
 
     def train(self, fits: Fits) -> LinearModel:
-        def train(part: Fits, wanted: int) -> LinearModel:
-            widths = part.X.shape[-1:] if self._draws_inside else None
-            return descend(self, part, wanted, part.X.dtype, widths)
-
-        return train_padded(train, fits)
+        # Standard shapes reuse compiled programs. Unused rows and zero columns change no result.
+        (runs, n, d), dtype = fits.X.shape, fits.X.dtype
+        n, width = round_up(n), round_up(d)
+        padded = fits._replace(
+            X=pad_to(fits.X, n, width),
+            y=pad_to(fits.y, n),
+            use=pad_to(fits.use, n),
+            weights=None if fits.weights is None else pad_to(fits.weights.astype(dtype), n),
+            frames=jax.tree.map(lambda a: pad_to(a.astype(dtype, copy=False), width), fits.frames),
+        )
+        widths = (width,) if self._draws_inside else None
+        models = descend(self, padded, runs_per_call(runs, n * width), dtype, widths)
+        return replace(models, coef=models.coef[..., :d])
 
     def _train_nested(self, batch: Batch, widths: Widths, stops: Any) -> LinearModel | None:
         source, keys = batch.source, batch.keys
         if not (self._draws_inside and source.recipe):
             return None
-        use = all_rows(batch.size, batch.n)
+        use = all_rows(len(batch.runs), batch.n)
         fits = Fits(source.recipe(), keys, keys.order, use, len(source.labels), stops=stops)
-        return descend(self, fits, len(batch.runs), source.dtype, widths)
+        return descend(self, fits, batch.size, source.dtype, widths)
 
 
 def descend(
-    rule: Descent, fits: Fits, wanted: int, dtype: np.dtype, widths: Widths | None
+    rule: Descent, fits: Fits, size: int, dtype: np.dtype, widths: Widths | None
 ) -> LinearModel:
-    """Train linear models by gradient descent, for the first `wanted` runs of a padded batch.
+    """Train linear models by gradient descent, in compiled calls of `size` runs.
 
     The models' second axis goes over row subsets, saved steps and `widths` (feature counts). With
     `widths` it uses the lockstep loop, and without them the plain one. `fits.X` may be a `Recipe`
@@ -150,32 +158,39 @@ def descend(
     marks = stops = None if fits.stops is None else np.array(fits.stops, np.int32)
     if stops is not None and rule.averaged:
         marks = np.union1d(stops // 2, stops)
-    n, alpha = fits.use.shape[-1], 0 if rule.penalty == "none" else rule.alpha
+    (runs, count, n), alpha = fits.use.shape, 0 if rule.penalty == "none" else rule.alpha
     batch_size = min(rule.batch_size or n, n)
     l1, many = rule.penalty == "l1", fits.classes > 2
     outputs = (fits.classes, rule.multiclass == "softmax") if many else (1, False)
     method = Method(rule.loss, l1, rule.optimizer, batch_size, rule.averaged, *outputs, widths)
-    problems = Problem(
-        rows=_used_rows_first(fits.use),
-        count=fits.use.sum(axis=-1, dtype=np.int32),
-        alpha=np.full(fits.use.shape[:2], alpha if fits.alphas is None else fits.alphas, dtype),
-        key=fits.key,
-        shuffle=np.bool(fits.shuffle and batch_size < n),
-        epochs=np.int32(rule.epochs),
-        rates=_rates(rule.learning_rate, rule.steps(n), dtype),
-        intercept_rate=dtype.type(rule.intercept_rate),
-        stops=marks,
-        weights=None if fits.weights is None else fits.weights.astype(dtype),
+    settings = {
+        "shuffle": np.bool(fits.shuffle and batch_size < n),
+        "epochs": np.int32(rule.epochs),
+        "rates": _rates(rule.learning_rate, rule.steps(n), dtype),
+        "intercept_rate": dtype.type(rule.intercept_rate),
+        "stops": marks,
+    }
+    recipe, X = (fits.X, None) if callable(fits.X) else (None, fits.X)
+    found = _program(
+        method,
+        (recipe, settings),
+        X,
+        fits.y,
+        fits.key,
+        fits.weights,
+        _used_rows_first(fits.use),
+        fits.use.sum(axis=-1, dtype=np.int32),
+        np.full((runs, count), alpha if fits.alphas is None else fits.alphas, dtype),
+        fits.frames,
+        size=size,
+        dtype=dtype,
+        # With a single row, XLA aborts the process while it compiles the fused loop.
+        fuse=n > 1 and batch_size == 1 and not rule.optimizer,
     )
-    # With a single row, XLA aborts the process while it compiles the fused loop.
-    fuse = n > 1 and batch_size == 1 and not rule.optimizer
-    with jax.enable_x64(dtype == np.float64):
-        found = _program(method, fits.X, fits.y, problems, fits.frames, wanted, fuse=fuse)
     if stops is not None and rule.averaged:
         found = [np.einsum("sm,rfm...->rfs...", _second_halves(marks, stops), a) for a in found]
-    intercept = found[1][:wanted].reshape(wanted, -1, *[fits.classes] * many)
-    coef = found[0][:wanted].reshape(*intercept.shape, -1)
-    converged = np.ones(intercept.shape[:2], bool)
+    intercept = found[1].reshape(runs, -1, *[fits.classes] * many)
+    coef, converged = found[0].reshape(*intercept.shape, -1), np.ones(intercept.shape[:2], bool)
     return LinearModel(coef, intercept, converged, classes=coded_classes(fits.classes))
 
 
@@ -211,26 +226,21 @@ def _without_absent(w: Array, b: Array, y: Array, count: Array) -> Parameters:
     return jnp.where(present[..., None], w, 0), jnp.where(present, b, NEVER)
 
 
-def _descend_all(
-    method: Method, X: Any, y: Any, problems: Problem, frames: Any, wanted: Any, *, kernel: Any
+def _train_run(
+    method: Method, shared: Any, X: Any, y: Any, key: Key, weights: Any, *fits: Any
 ) -> Parameters:
-    """Train every fit of the first `wanted` runs. This is the function that is compiled."""
+    """Train a model on each of one run's subsets of rows. This is the function that is compiled."""
+    recipe, settings = shared
     trainer = _lockstep.descend if method.widths else _plain.descend
-    recipe = X if callable(X) else None
+    if recipe:
+        X, y, _ = recipe(y, fits[0].shape[-1])
 
-    def run(data: Any, key: Key, weights: Any, *fits: Any) -> Parameters:
-        X, y, *_ = recipe(data, problems.rows.shape[-1]) if recipe else data
+    def fit(rows: Array, count: Array, alpha: Array, frame: Frame | None) -> Parameters:
+        problem = Problem(rows, count, alpha, key, weights=weights, **settings)
+        w, b = trainer(method, frame.transform(X) if frame else X, y, problem)
+        return (w, b) if method.outputs == 1 else _without_absent(w, b, y[rows], count)
 
-        def fit(rows: Array, count: Array, alpha: Array, frame: Frame | None) -> Parameters:
-            own = problems._replace(rows=rows, count=count, alpha=alpha, key=key, weights=weights)
-            w, b = trainer(method, frame.transform(X) if frame else X, y, own)
-            return (w, b) if method.outputs == 1 else _without_absent(w, b, y[rows], count)
-
-        return map_batch(fit, *fits)
-
-    rows, count, alpha, key = problems[:4]
-    runs = y if recipe else (X, y), key, problems.weights, rows, count, alpha, frames
-    return map_batch(partial(kernel, run), *runs, first=wanted)
+    return map_batch(fit, *fits)
 
 
-_program = Program(_descend_all)
+_program = Program(_train_run)

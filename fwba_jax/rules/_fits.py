@@ -7,9 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._jax.device import aligned_zeros, cut, runs_per_call
 from fwba_jax._jax.random import Key
-from fwba_jax._model import Frame, LinearModel, coded_classes
+from fwba_jax._model import Frame, LinearModel
 
 jax.tree_util.register_dataclass(Frame)
 
@@ -79,45 +78,6 @@ def linear_model(coef: Any, intercept: Any, *, converged: bool = True) -> Linear
 
 def all_rows(runs: int, n: int) -> Bool[np.ndarray, "runs 1 n"]:
     return np.ones((runs, 1, n), bool)
-
-
-def train_padded(train: Callable[[Fits, int], LinearModel], fits: Fits) -> LinearModel:
-    """Train in batches padded to standard shapes, so that compiled programs are reused.
-
-    It calls `train(batch, number of real runs)` on each, and joins the models. The padding (unused
-    rows, and columns of zeros) changes no result.
-    """
-    runs, n, d = fits.X.shape
-    n, width, count = round_up(n), round_up(d), fits.use.shape[1]
-    size, dtype = runs_per_call(runs, n * width), fits.X.dtype
-
-    def train_part(own: range) -> tuple[np.ndarray, ...]:
-        def pad(array: Any, *shape: int, dtype: Any = None) -> Any:
-            if array is None:
-                return None
-            array, padded = (
-                array[own.start : own.stop],
-                aligned_zeros((size, *shape), dtype or array.dtype),
-            )
-            padded[tuple(map(slice, array.shape))] = array
-            return padded
-
-        part = fits._replace(
-            X=pad(fits.X, n, width),
-            y=pad(fits.y, n),
-            key=pad(fits.key, 2),
-            use=pad(fits.use, count, n),
-            weights=pad(fits.weights, n),
-            alphas=pad(fits.alphas, count),
-            frames=jax.tree.map(lambda a: pad(a, *a.shape[1:-1], width, dtype=dtype), fits.frames),
-        )
-        models = train(part, len(own))
-        return models.coef[..., :d], models.intercept, models.converged
-
-    parts = map(train_part, cut(range(runs), size))
-    return LinearModel(
-        *map(np.concatenate, zip(*parts, strict=True)), classes=coded_classes(fits.classes)
-    )
 
 
 def round_up(size: int) -> int:

@@ -303,9 +303,9 @@ def test_the_accelerator_layout_gives_the_same_runs(monkeypatch, weak, rule, mit
     monkeypatch.setattr(device, "jax", SimpleNamespace(**vars(jax) | {"default_backend": str}))
     monkeypatch.setattr(plan, "_ACCELERATOR_BYTES", 2e5)
     monkeypatch.setattr(_convex, "_ACCELERATOR_ENTRIES", 2**14)
-    monkeypatch.setattr(_descent, "_program", device.Program(_descent._descend_all))
-    monkeypatch.setattr(_convex, "_program", device.Program(_convex._solve_all))
-    monkeypatch.setattr(_base, "_draw", device.Program(_base._draw_each))
+    monkeypatch.setattr(_descent, "_program", device.Program(_descent._train_run))
+    monkeypatch.setattr(_convex, "_program", device.Program(_convex._solve_along_widths))
+    monkeypatch.setattr(_base, "_draw", device.Program(_base._draw_run))
     assert not _lockstep.on_cpu()
     np.testing.assert_allclose(bias(), expected, atol=1e-3)
 
@@ -356,7 +356,7 @@ def test_without_the_experimental_options_everything_still_runs(monkeypatch, cap
 
     expected = runs()
     monkeypatch.setattr(device, "_FUSING_OPTIONS", {"xla_no_such_option": 1})
-    monkeypatch.setattr(_descent, "_program", device.Program(_descent._descend_all))
+    monkeypatch.setattr(_descent, "_program", device.Program(_descent._train_run))
     np.testing.assert_allclose(runs(), expected, atol=1e-6)
     assert "cannot fuse" in caplog.text
 
