@@ -29,6 +29,9 @@ class _Labeled:
         """The labels that `predict` gives, in order, under scikit-learn's name for them."""
         return np.array([False, True]) if self.classes is None else self.classes
 
+    def _labels_of(self, codes: np.ndarray) -> np.ndarray:
+        return self.classes_[codes.astype(int)]
+
 
 @dataclass(frozen=True, eq=False)
 class LinearModel(_Labeled):
@@ -81,7 +84,7 @@ class LinearModel(_Labeled):
             check_rows(in_column_order(X, self.columns))
             if self.failed.all():
                 raise Mistake("This model's training diverged, so it predicts nothing.")
-        return _labeled(scores.argmax(axis=-1) if self._many else scores > 0, self.classes)
+        return self._labels_of(scores.argmax(axis=-1) if self._many else scores > 0)
 
     def __getitem__(self, index: Any) -> Self:
         """Select models from the batch, by a NumPy index on its leading axes."""
@@ -107,24 +110,20 @@ class GroupedLinearModel(LinearModel):
         """
         scores = super().decision_function(X)
         rows = scores.shape[: scores.ndim - self._many]
-        shape, axis = np.shape(sensitive_features), len(rows) - 1
-        stacked = axis > 0 and shape[: len(rows)] == rows
-        if stacked:
-            sensitive_features = np.reshape(sensitive_features, (-1, *shape[len(rows) :]))
-        elif shape[:1] != rows[-1:]:
+        if np.shape(sensitive_features) not in (rows, rows[-1:], (rows[-1], 1)):
             raise Mistake(
                 "This model has offsets for each protected group; pass sensitive_features, with "
-                f"one group for each of the {scores.shape[axis]:,} rows."
+                f"one group for each of the {rows[-1]:,} rows."
             )
-        codes = codes_in(sensitive_features, self.groups)
+        codes = codes_in(np.asarray(sensitive_features, object).ravel(), self.groups)
         if (codes < 0).any():
             raise Mistake(
                 f"{np.sum(codes < 0):,} rows have a group that is missing, or was not fitted. The "
                 f"groups are {listing(self.groups, 10)}."
             )
-        codes = codes.reshape(rows) if stacked else np.broadcast_to(codes, rows)
-        offsets = self.group_offsets[(None,) * (scores.ndim - self.group_offsets.ndim)]
-        return scores + np.take_along_axis(offsets, codes[..., None] if self._many else codes, axis)
+        codes = np.resize(codes, rows + (1,) * self._many)
+        offsets = np.array(self.group_offsets, ndmin=codes.ndim)
+        return scores + np.take_along_axis(offsets, codes, len(rows) - 1)
 
     def _for_group(self, group: int) -> LinearModel:
         intercept = self.intercept + self.group_offsets.take(group, np.ndim(self.converged))
@@ -175,15 +174,14 @@ class Classifier(_Labeled):
         check_rows(X)
         rows = self.frame.transform(X) if self.frame else X.copy()
         predicted = np.asarray(self.estimator.predict(rows))
-        if predicted.shape not in ((X.shape[0],), (X.shape[0], 1)) or not are_codes(
-            predicted, count
-        ):
+        n = X.shape[0]
+        if predicted.shape not in ((n,), (n, 1)) or not are_codes(predicted, count):
             raise Mistake(
                 f"{type(self.estimator).__name__}.predict must give {code_range(count)} for each "
-                f"of {X.shape[0]:,} rows; got shape {predicted.shape}, starting "
+                f"of {n:,} rows; got shape {predicted.shape}, starting "
                 f"{predicted.ravel()[:3].tolist()}."
             )
-        return _labeled(as_codes(predicted.ravel(), count), self.classes)
+        return self._labels_of(predicted.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,10 +204,10 @@ class Classifiers(_Labeled):
         """Predict each row's label from `classes_`. Protected groups make no difference to it."""
         X = in_column_order(X, self.columns)
         X = np.broadcast_to(X, self.each.shape + X.shape[-2:])
-        predicted = np.zeros(X.shape[:-1], bool if self.classes is None else int)
+        predicted = np.zeros(X.shape[:-1], int)
         for index in zip(*np.nonzero(~self.failed), strict=True):
             predicted[index] = self.each[index].predict(X[index])
-        return _labeled(predicted, self.classes)
+        return self._labels_of(predicted)
 
     def __getitem__(self, index: Any) -> Any:
         chosen = self.each[index]
@@ -249,16 +247,20 @@ def column_names(X: Any) -> Any:
 
 
 def as_rows(X: Any) -> np.ndarray:
-    """Check that `X` is dense and finite, and convert it to float64 unless it is float32."""
+    """Check that `X` is dense and finite, and convert it to floats."""
     if sparse.issparse(X):
         raise Mistake("X must be dense rows; fwba_jax.estimators keeps sparse ones sparse.")
     try:
-        X = np.asarray(X)
-        X = X if X.dtype == np.float32 else X.astype(float, copy=False)
+        X = as_floats(np.asarray(X))
     except (ValueError, TypeError) as error:
         raise Mistake(f"X must be an array of numbers: {error}") from error
     check_rows(X)
     return X
+
+
+def as_floats(X: np.ndarray) -> np.ndarray:
+    """Convert `X` to float64, unless it is float32."""
+    return X if X.dtype == np.float32 else X.astype(float, copy=False)
 
 
 def check_rows(X: Any) -> None:
@@ -285,10 +287,6 @@ def code_range(count: int) -> str:
 def coded_classes(count: int) -> np.ndarray | None:
     """Return `LinearModel.classes` for the labels 0 to `count` - 1: None for two, else a range."""
     return None if count == 2 else np.arange(count)
-
-
-def _labeled(codes: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    return codes if classes is None else classes[codes.astype(int)]
 
 
 def asymmetry(coef: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch"]:

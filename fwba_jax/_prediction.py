@@ -5,7 +5,7 @@ optimizer on its samples of weights.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +15,9 @@ import numpy as np
 import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import check_count
-from theory._checks import SKIPPED
-from theory._confusion import from_confusion
 from theory._distribution import as_mixture
 from theory._dynamics import predict_paths
 from theory._dynamics.discretization import MOST_SLICES, Optimizer, Training
-from theory._ridge import is_slow
 
 _TRIAL_STEPS = 64
 # A distribution, and the number of training steps after which to predict; None is after the last.
@@ -34,16 +31,10 @@ class Prediction(NamedTuple):
     intercepts: Any = None  # one for each output, from gradient rules only
     why_not: str = ""
 
-    def performance(self) -> theory.Performance:
-        """The bias and accuracy. Raises `NoPrediction` if there are none."""
-        if self.why_not:
-            raise theory.NoPrediction(self.why_not)
-        return from_confusion(self.confusion)
 
-
-_NOT_NORMAL = Prediction(
-    why_not="Theory covers only independent normal features: theory.Gaussians and theory.Mixture, "
-    "with or without LabelNoise."
+_NOT_NORMAL = (
+    "Theory covers only independent normal features: theory.Gaussians and theory.Mixture, with or "
+    "without LabelNoise."
 )
 
 
@@ -66,27 +57,14 @@ def predict_descent_cells(
         for mixture, path in paths.items()
         for step, table, intercepts, why_not in zip(steps, *path, strict=True)
     }
-    return [found[mixture, step] if mixture else _NOT_NORMAL for mixture, step in cells]
+    return [found.get(cell, Prediction(why_not=_NOT_NORMAL)) for cell in cells]
 
 
-def predict_ridge_cells(
-    rule: Any, n: int, requests: Sequence[Request], *, slow: bool = True
-) -> list[Prediction]:
-    """Predict the converged ridge `rule` on `n` rows for many requests, whose steps are ignored."""
-
-    @cache
-    def predict(mixture: theory.Mixture | None) -> Prediction:
-        if not mixture:
-            return _NOT_NORMAL
-        if not slow and is_slow(mixture):
-            return Prediction(why_not=SKIPPED)
-        try:
-            found = theory.predict_ridge(mixture, n, lam=rule.lam, lam_b=rule.lam_b)
-            return Prediction(found.confusion)
-        except theory.NoPrediction as error:
-            return Prediction(why_not=str(error))
-
-    return [predict(_to_mixture(distribution)) for distribution, _ in requests]
+def normal_mixture(distribution: Any) -> theory.Mixture:
+    """Convert a distribution to the `Mixture` that theory works on, or raise `NoPrediction`."""
+    if mixture := _to_mixture(distribution):
+        return mixture
+    raise theory.NoPrediction(_NOT_NORMAL)
 
 
 def predict_optimum(distribution: Any) -> Any:
@@ -130,8 +108,8 @@ def _describe_training(rule: Any, n: int) -> Training:
     training = Training(
         n,
         rule.epochs,
-        rule.loss.__name__ if named else partial(_in_float64, jax.vmap(rule.loss)),
-        partial(_in_float64, schedule) if callable(schedule) else schedule,
+        rule.loss.__name__ if named else partial(in_float64, jax.vmap(rule.loss)),
+        partial(in_float64, schedule) if callable(schedule) else schedule,
         rule.alpha if rule.penalty == "l2" else 0,
         rule.intercept_rate,
         min(rule.batch_size or n, n),
@@ -143,7 +121,8 @@ def _describe_training(rule: Any, n: int) -> Training:
     return training
 
 
-def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
+def in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
+    """Call a JAX function, such as a schedule, in double precision, and return a NumPy array."""
     with jax.enable_x64(True):
         return np.asarray(function(values))
 

@@ -22,7 +22,6 @@ from fwba_jax._model import GroupedLinearModel, as_rows, column_names, stack
 from fwba_jax._simulation.cell import Cell
 from fwba_jax._simulation.plan import plan
 from fwba_jax.distributions._base import Data
-from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.mitigations._named import as_mitigation
 from fwba_jax.mitigations._task import Task
 from fwba_jax.rules import as_rule
@@ -131,11 +130,9 @@ def sample(
     >>> X.shape
     (100, 10)
     """
-    check_count("n", n, least=1, most=10**9)
     check_count("seed", seed, most=2**63)
     check_count("run", run, most=2**63)
-    source = source_of(distribution)
-    source.check(n)
+    source = Cell(distribution, n)._source
     needed = 2 * source.dtype.itemsize * n * source.features
     check_fits(needed, "This sample", "Use fewer rows or features.")
     X, y, codes = source.draw(run_keys(seed, [run]), n)
@@ -163,7 +160,7 @@ def fit(
         y: Any labels. Of two, class 1 is the one that sorts last.
         rule, mitigation: One value each, as for `simulate`. They see the labels as 0, 1, 2 and so
             on, in sorted order, and the columns by position. A `class_weight` is keyed by your
-            labels, and a `ColumnTransformer` may name your columns.
+            labels.
         groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
         sensitive_features: Each row's protected group. After "debiased-by-group", `predict` needs
             them too.
@@ -178,7 +175,6 @@ def fit(
     ['ham', 'spam']
     """
     rule, mitigation = as_rule(rule), as_mitigation(mitigation)
-    mitigation._check(rule)
     check_count("seed", seed, most=2**63)
     X, columns = as_rows(X), column_names(X)
     if X.ndim < 2 or not X.size:
@@ -187,7 +183,7 @@ def fit(
     if units is not None and (warning := few_units(units.reshape(-1, X.shape[-2])[0])):
         warnings.warn(warning, stacklevel=2)
     classes = as_array(labels)
-    rule, batch = rule._for_labels(classes, columns), X.shape[:-2]
+    rule, batch = rule._for_labels(classes), X.shape[:-2]
     working = COPIES * X.nbytes / math.prod(batch)
     check_fits(working, f"Training on {X.shape[-2]:,} rows", "Use fewer rows, or float32.")
 

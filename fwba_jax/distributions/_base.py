@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import isqrt
 from typing import Any, NamedTuple
@@ -151,11 +151,11 @@ class Distribution(ABC):
         return None
 
 
+@dataclass(frozen=True)
 class Derived(Distribution):
-    """A distribution that transforms the samples of `inner`; `change` identifies the transform."""
+    """A distribution that transforms the samples of `inner`."""
 
     inner: Distribution
-    change: Any
 
     @property
     def features(self) -> int:
@@ -185,7 +185,8 @@ class Derived(Distribution):
     def alter_recipe(self, recipe: Any) -> Recipe: ...
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
-        return [((self.change, key), width) for key, width in self.inner.prefixes()]
+        transform = replace(self, inner=None)  # type: ignore[arg-type]
+        return [((transform, key), width) for key, width in self.inner.prefixes()]
 
 
 @dataclass(frozen=True)

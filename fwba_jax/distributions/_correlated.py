@@ -1,6 +1,5 @@
 """Correlated normal features: through shared factors, or by a given covariance matrix."""
 
-from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -85,10 +84,6 @@ class Factored(Derived):
     inner: Gaussian
     correlation: float
     factors: int
-
-    @property
-    def change(self) -> Hashable:
-        return self.correlation, self.factors
 
     def alter_recipe(self, recipe: NormalColumns) -> Recipe:
         own, shared = np.sqrt([1 - self.correlation, self.correlation], dtype=np.float32)

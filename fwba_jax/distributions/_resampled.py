@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fwba_jax._correction.cross_fitting import few_units
 from fwba_jax._correction.offsets import class_shares
-from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import read_row_labels
 from fwba_jax._jax.random import Key, Keys
 from fwba_jax._model import as_codes, as_rows, check_rows
@@ -29,8 +29,7 @@ class Resampled(Data):
     Args:
         X: Dense or sparse rows. Those that are drawn are made dense.
         y: Any labels. Of two, class 1 is the one that sorts last. A scikit-learn rule's
-            `class_weight` is keyed by these labels; keys 0 and 1 that are not all labels mean
-            class 0 and class 1.
+            `class_weight` is keyed by these labels.
         prior: The classes' shares in each sample, up to rounding: that of class 1, a list in the
             labels' order, or a mapping. By default the data's. The other rows are weighted to it.
         groups: Each row's unit, such as a patient. Units with a drawn row are not measured on.
@@ -70,12 +69,8 @@ class Resampled(Data):
         )
         if y.min() == y.max():
             raise Mistake("y must hold both classes; it has one.")
-        if self.prior is None:
-            shares = np.bincount(y) / len(y)
-        elif len(labels) == 2 and np.isscalar(self.prior):
-            check_share("prior", self.prior)
-            shares = np.array([np.nan, self.prior])
-        else:
+        shares = np.bincount(y) / len(y)
+        if self.prior is not None:
             shares = class_shares(self.prior, labels, "prior")
         share = float(shares[1]) if len(labels) == 2 else tuple(shares.tolist())
         units = np.arange(len(y)) if units is None else units

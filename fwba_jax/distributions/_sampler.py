@@ -13,7 +13,7 @@ from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import class_codes, codes_in, complete_codes
 from fwba_jax._inputs.names import listing, name_of
 from fwba_jax._jax.random import Keys, run_keys
-from fwba_jax._model import are_codes, as_codes
+from fwba_jax._model import as_codes, as_floats
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
 
 _TRIAL_ROWS, _MOST_TRIALS, _ENTRIES_AT_ONCE = 100, 50, 1 << 22
@@ -132,8 +132,6 @@ class Sampled(Distribution):
 
     def _codes(self, kind: str, drawn: Sequence[np.ndarray], names: tuple[Any, ...]) -> np.ndarray:
         values = np.stack(drawn)
-        if names == tuple(range(len(names))) and are_codes(values, len(names)):
-            return values.astype(int)
         codes = codes_in(values.ravel(), names).reshape(values.shape)
         if (codes < 0).any():
             raise self._mistake(
@@ -152,7 +150,7 @@ class Sampled(Distribution):
             raise self._mistake(f"X of shape (n, d) and y of shape (n,); for n = {n} got {shapes}")
         if X.dtype.kind not in "biuf" or not np.isfinite(X).all():
             raise self._mistake("an X of finite numbers, with none missing")
-        return [X if X.dtype == np.float32 else X.astype(float, copy=False), *rest]
+        return [as_floats(X), *rest]
 
     def _mistake(self, expected: str) -> Mistake:
         return Mistake(f"The sampler {self.sampler.name} must return {expected}.")

@@ -1,6 +1,6 @@
 """Distributions made from another, by flipping some labels or by rectifying the features."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from fwba_jax._jax.random import Keys, uniform
 from fwba_jax.distributions._base import (
     Data,
     Derived,
-    Distribution,
     Recipe,
     Samples,
     Table,
@@ -70,12 +69,7 @@ class Flipped(Derived):
     A test row counts under both labels, weighted by their probabilities.
     """
 
-    inner: Distribution
     flips: tuple[float, float]
-
-    @property
-    def change(self) -> Hashable:
-        return "flipped", self.flips
 
     def alter_recipe(self, recipe: Recipe) -> Recipe:
         return Partial(_draw_flipped, recipe, np.array(self.flips, np.float32))
@@ -150,12 +144,8 @@ class Rectified(Data):
         return Clipped(source_of(self.normals))
 
 
-@dataclass(frozen=True)
 class Clipped(Derived):
     """Draws from `inner`, and sets negative feature values to zero."""
-
-    inner: Distribution
-    change = "rectified"
 
     def alter_recipe(self, recipe: Recipe) -> Recipe:
         return Partial(_draw_rectified, recipe)

@@ -93,13 +93,13 @@ class L1(Mitigation):
         zeroing = np.abs(gradient).max(axis=(1, 2))[:, None] / task.y.shape[1]
         alphas = zeroing * np.array(self.strengths)
         best = _cross_validate(task, rule, alphas) if alphas.shape[1] > 1 else alphas
-        return task.train(rule, _alphas=best)
+        return task._train(rule, alphas=best)[:, 0]
 
 
 def _cross_validate(task: Task, rule: Rule, alphas: np.ndarray) -> Float[np.ndarray, "runs 1"]:
     """Choose each run's L1 strength among `alphas`, by its table of out-of-fold counts."""
     held_out = np.tile(task.held_out(_L1_FOLDS), (1, alphas.shape[1], 1))
-    fits = task.train(rule, subsets=~held_out, _alphas=alphas.repeat(_L1_FOLDS, axis=1))
+    fits = task._train(rule, ~held_out, alphas=alphas.repeat(_L1_FOLDS, axis=1))
     with np.errstate(invalid="ignore", over="ignore"):
         X = task.X[:, None].mT if fits._many else task.X.mT
         scores = fits.coef @ X + fits.intercept[..., None]
@@ -122,8 +122,7 @@ class Centered(Mitigation):
     commutes_with_rotations = True
 
     def apply(self, task: Task) -> Models:
-        mean = task.X.mean(axis=1, keepdims=True, dtype=float)
-        return task.train(_frames=Frame(mean, np.ones_like(mean)))
+        return _train_centered(task, task.rule, np.ones(task.X[:, :1].shape))
 
 
 @dataclass(frozen=True)
@@ -133,13 +132,16 @@ class StandardizedLbfgs(Mitigation):
     name = "standardized-lbfgs"
     fits = 20
 
-    def apply(self, task: Task) -> LinearModel:
-        mean = task.X.mean(axis=1, keepdims=True, dtype=float)
-        varies = np.ptp(task.X, axis=1, keepdims=True) > 0
-        around = task.X - mean
-        variance = np.einsum("rnd,rnd->rd", around, around)[:, None] / task.X.shape[1]
-        deviation = np.where(varies, np.sqrt(variance), 1)
-        return task.train(Ridge(), _frames=Frame(mean, 1 / deviation))
+    def apply(self, task: Task) -> Models:
+        deviation = np.where(np.ptp(task.X, axis=1) > 0, task.X.std(axis=1, dtype=float), 1)
+        return _train_centered(task, Ridge(), 1 / deviation[:, None])
+
+
+def _train_centered(task: Task, rule: Rule, stretch: Float[np.ndarray, "runs 1 d"]) -> Models:
+    """Train on each run's features less their mean, times `stretch`; return models of raw rows."""
+    frame = Frame(task.X.mean(axis=1, keepdims=True, dtype=float), stretch)
+    models = task._train(rule, frames=frame)
+    return (frame.restore(models) if isinstance(models, LinearModel) else models)[:, 0]
 
 
 MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(

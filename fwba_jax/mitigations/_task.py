@@ -19,11 +19,11 @@ from fwba_jax._jax.random import run_keys
 from fwba_jax._model import (
     Classifier,
     Classifiers,
-    Frame,
     LinearModel,
     Models,
     are_codes,
     as_codes,
+    as_floats,
     as_rows,
     code_range,
     coded_classes,
@@ -111,13 +111,8 @@ class Task:
     ) -> None:
         check_count("classes", classes, least=2)
         X, y = np.asarray(X), np.asarray(y)
-        if X.ndim != 3 or y.shape != X.shape[:2] or not are_codes(y, classes):
-            raise Mistake(
-                f"A Task of {classes} classes takes X of shape (runs, n, d), and y of shape (runs, "
-                f"n) with {code_range(classes)} for each row; got {X.shape} and {y.shape}."
-            )
-        self.rule, self.y = as_rule(rule), as_codes(y, classes)
-        self.X = X if X.dtype == np.float32 else X.astype(float, copy=False)
+        _check_shapes("A Task", X, y, classes, ["runs", "n"])
+        self.rule, self.X, self.y = as_rule(rule), as_floats(X), as_codes(y, classes)
         self.classes, self.sensitive_features = classes, _group_codes(sensitive_features, y.shape)
         self._group_count = 1 if sensitive_features is None else self.sensitive_features.max() + 1
         self._seed, self._runs = seed, range(len(X)) if runs is None else runs
@@ -140,9 +135,7 @@ class Task:
         rule: Any = None,
         *,
         subsets: Bool[np.ndarray, "runs fits n"] | None = None,
-        sample_weight: Float[np.ndarray, "runs n"] | None = None,
-        _alphas: Float[np.ndarray, "runs fits"] | None = None,
-        _frames: Frame | None = None,
+        sample_weight: Float[Any, "runs n"] | None = None,
     ) -> Any:
         """Train a classifier on each run's training set, or on each of its row `subsets`.
 
@@ -151,13 +144,12 @@ class Task:
         """
         rule = self.rule if rule is None else as_rule(rule)
         weights = None if sample_weight is None else _row_weights(sample_weight, self.y.shape)
-        use = all_rows(*self.y.shape) if subsets is None else np.asarray(subsets)
+        if subsets is None:
+            return self._train(rule, weights=weights)[:, 0]
+        use = np.asarray(subsets)
         if use.dtype != bool or use.ndim != 3 or use.shape[::2] != self.y.shape:
             raise Mistake(f"subsets must be booleans of shape (runs, fits, n); got {use.shape}.")
-        models = self._train(rule, use, weights=weights, alphas=_alphas, frames=_frames)
-        if _frames and isinstance(models, LinearModel):
-            models = _frames.restore(models)
-        return models[:, 0] if subsets is None else models
+        return self._train(rule, use, weights=weights)
 
     def rng(self, run: int) -> np.random.Generator:
         """Return a new random generator for the `run`-th run, always with the same stream."""
@@ -219,13 +211,6 @@ class Task:
             usable_folds(codes, ~held_out, held_out, present.tolist())  # for its error
         return held_out
 
-    def _with_rows(self, run: int, X: np.ndarray, y: np.ndarray) -> "Task":
-        """Copy this training task for one run, keeping its rule and seed, with data `X`, `y`."""
-        runs, classes = self._runs[run : run + 1], 2 if y.dtype == bool else self.classes
-        task = Task(self.rule, X[None], y[None], classes=classes, seed=self._seed, runs=runs)
-        task._shuffle, task._once = self._shuffle, True  # a function may ask for any shapes
-        return task
-
 
 @dataclass(frozen=True)
 class Function(Mitigation):
@@ -249,12 +234,11 @@ class Function(Mitigation):
         if "sensitive_features" in required and task.sensitive_features is None:
             raise Mistake(f"The mitigation {self.name} needs protected groups; the data has none.")
         wanted = required | {each.name for each in parameters if each.default is None}
-        extras: dict[str, Callable[[int], Any]] = {"rng": task.rng}
-        if task.sensitive_features is not None:
-            extras["sensitive_features"] = lambda run: task.sensitive_features[run].copy()
 
         def one(run: int) -> Any:
-            given = {name: of(run) for name, of in extras.items() if name in wanted}
+            given: dict[str, Any] = {"rng": task.rng(run)} if "rng" in wanted else {}
+            if "sensitive_features" in wanted and task.sensitive_features is not None:
+                given["sensitive_features"] = task.sensitive_features[run].copy()
             # Copies, since the other mitigations are to see the same rows.
             X, y = task.X[run].copy(), task.y[run].copy()
             return self.function(partial(_train_for_function, task, run), X, y, **given)
@@ -268,27 +252,35 @@ def _train_for_function(task: Task, run: int, X: Any, y: Any, sample_weight: Any
     That function receives this one as `train`. It returns a `LinearModel`, or the fitted estimator.
     """
     X, y = as_rows(X), np.asarray(y)
-    if X.ndim != 2 or not X.size or y.shape != (len(X),) or not are_codes(y, task.classes):
-        raise Mistake(
-            f"train takes X of shape (n, d), and y of shape (n,) with {code_range(task.classes)} "
-            f"for each row; got {X.shape} and {y.shape}."
-        )
+    _check_shapes("train", X, y, task.classes, ["n"])
+    classes = 2 if y.dtype == bool else task.classes
     unchanged = np.array_equal(X, task.X[run]) and np.array_equal(y, task.y[run])
-    if unchanged and sample_weight is None and (task.classes == 2 or y.dtype != bool):
+    if unchanged and sample_weight is None and classes == task.classes:
         model = deepcopy(task.baseline()[run])  # the very model that "none" measures
     else:
-        weights = None if sample_weight is None else np.asarray(sample_weight)[None]
-        model = task._with_rows(run, X, y).train(sample_weight=weights)[0]
+        runs = [task._runs[run]]
+        own = Task(task.rule, X[None], y[None], classes=classes, seed=task._seed, runs=runs)
+        own._shuffle, own._once = task._shuffle, True  # a function may ask for any shapes
+        model = own.train(sample_weight=None if sample_weight is None else [sample_weight])[0]
     return model.estimator if isinstance(model, Classifier) else model
 
 
+def _check_shapes(taker: str, X: np.ndarray, y: np.ndarray, classes: int, axes: list[str]) -> None:
+    """Refuse labels `y` that are not class codes on the named `axes`, or rows that do not match."""
+    if y.ndim != len(axes) or y.shape != X.shape[:-1] or not X.size or not are_codes(y, classes):
+        raise Mistake(
+            f"{taker} takes X of shape ({', '.join(axes)}, d), and y with {code_range(classes)} "
+            f"for each row; got the shapes {X.shape} and {y.shape}."
+        )
+
+
 def _group_codes(given: Any, shape: tuple[int, ...]) -> Any:
-    codes = None if given is None else np.asarray(given)
-    if codes is not None and (
-        codes.shape != shape or codes.dtype.kind not in "biu" or codes.min() < 0
-    ):
+    if given is None:
+        return None
+    codes = np.asarray(given)
+    if codes.shape != shape or codes.dtype.kind not in "biu" or codes.min() < 0:
         raise Mistake(f"sensitive_features must be whole numbers from 0 up, of shape {shape}.")
-    return None if codes is None else codes.astype(int, copy=False)
+    return codes.astype(int, copy=False)
 
 
 def _row_weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:

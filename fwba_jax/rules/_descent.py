@@ -19,12 +19,13 @@ from fwba_jax._inputs.names import look_up
 from fwba_jax._jax.device import Program, map_batch, pad_to, runs_per_call
 from fwba_jax._jax.random import Key
 from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes
-from fwba_jax._prediction import predict_descent_cells
+from fwba_jax._prediction import in_float64, predict_descent_cells
 from fwba_jax.distributions._base import Batch
 from fwba_jax.rules import _lockstep, _plain
 from fwba_jax.rules._fits import Fits, all_rows, round_up
 from fwba_jax.rules._plain import Method, Parameters, Problem
 from fwba_jax.rules._rule import Rule, Widths
+from theory._confusion import from_confusion
 
 
 def _sklearn_steps(t: Any) -> Any:
@@ -110,7 +111,10 @@ class Descent(Rule):
         return one_row and not (self.averaged and self.penalty == "l1")
 
     def predict(self, distribution: Any, n: int) -> theory.Performance:
-        return self._predict_cells(n, [(distribution, None)])[0].performance()
+        table, _, why_not = self._predict_cells(n, [(distribution, None)])[0]
+        if why_not:
+            raise theory.NoPrediction(why_not)
+        return from_confusion(table)
 
     def steps(self, n: int) -> int:
         return self.epochs * -(-n // (self.batch_size or n))
@@ -213,8 +217,7 @@ def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops ma
 @lru_cache(maxsize=16)
 def _rates(learning_rate: Any, steps: int, dtype: np.dtype) -> np.ndarray:
     if callable(learning_rate):
-        with jax.enable_x64(True):
-            learning_rate = np.asarray(learning_rate(np.arange(steps)))
+        learning_rate = in_float64(learning_rate, np.arange(steps))
     # With a standard length, rules that differ in their epochs share a program.
     return np.pad(np.full(steps, learning_rate, dtype), (0, round_up(max(steps, 4096)) - steps))
 

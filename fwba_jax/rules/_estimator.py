@@ -5,12 +5,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import weight_keyword
@@ -56,9 +54,7 @@ class _Estimator(Rule):
         return 5000  # unknown, and it may be a forest; too high a guess only shrinks batches
 
     def fit(self, data: TrainingSet) -> Any:
-        from sklearn.base import clone
-
-        model, rng = clone(self.estimator), np.random.default_rng(data.seed)
+        model, rng = self._clone(), np.random.default_rng(data.seed)
         for part in _parts(model):
             if getattr(part, "random_state", 0) is None:
                 part.random_state = int(rng.integers(2**31))
@@ -74,38 +70,23 @@ class _Estimator(Rule):
             raise Mistake(f"{self} cannot be fitted to {len(data.X):,} rows: {error}") from error
         return model
 
-    def _for_labels(self, labels: np.ndarray | None, columns: Any = None, **how: bool) -> Rule:
-        estimator = self.estimator
-        if labels is not None:
-            estimator = _with_coded_class_weights(estimator, labels, **how)
-        # A ColumnTransformer lists (name, transformer, columns).
-        selectors = [t[-1] for part in _parts(estimator) for t in getattr(part, "transformers", ())]
-        if columns and any(
-            np.asarray(s).dtype.kind in "UO" and not isinstance(s, slice) for s in selectors
-        ):
-            from sklearn.pipeline import make_pipeline
-            from sklearn.preprocessing import FunctionTransformer
+    def _for_labels(self, labels: np.ndarray | None) -> Rule:
+        """Rekey each `class_weight` in the estimator from the user's `labels` to their indices."""
+        if labels is None:
+            return self
+        codes = {label: code for code, label in enumerate(labels.tolist())}
+        # A key that is no label becomes text, so that scikit-learn cannot take it for an index.
+        weights = {
+            name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
+            for name, value in self.estimator.get_params().items()
+            if name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
+        }
+        return _Estimator(self._clone().set_params(**weights)) if weights else self
 
-            as_frame = FunctionTransformer(partial(pd.DataFrame, columns=columns))
-            estimator = make_pipeline(as_frame, estimator)
-        return _Estimator(estimator)
+    def _clone(self) -> Any:
+        from sklearn.base import clone  # slow to import, and most sweeps do without
 
-
-def _with_coded_class_weights(estimator: Any, labels: np.ndarray, or_indices: bool = False) -> Any:
-    """Rekey each `class_weight` in an estimator from the user's `labels` to their indices.
-
-    With `or_indices`, one that is keyed by 0 and 1 is left alone unless its keys are labels.
-    """
-    from sklearn.base import clone
-
-    codes = {label: code for code, label in enumerate(labels.tolist())}
-    weights = {
-        name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
-        for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
-        if not (or_indices and value.keys() <= {0, 1} and value.keys() - codes.keys())
-    }
-    return clone(estimator).set_params(**weights) if weights else estimator
+        return clone(self.estimator)
 
 
 def _parts(part: Any) -> Iterator[Any]:

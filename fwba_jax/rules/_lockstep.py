@@ -29,10 +29,6 @@ class _LazyL2(NamedTuple):
     w: Float[Array, "lanes d"]
     owed: Array
 
-    @classmethod
-    def start(cls, zeros: Array) -> Any:
-        return cls(zeros, jnp.ones((), zeros.dtype))
-
     def current(self) -> Array:
         return self.w * self.owed
 
@@ -53,10 +49,6 @@ class _LazyL1(NamedTuple):
     owed: Array
     paid: Float[Array, "lanes d"]
     total: Array
-
-    @classmethod
-    def start(cls, zeros: Array) -> Any:
-        return cls(zeros, jnp.zeros((), zeros.dtype), zeros, jnp.zeros((), zeros.dtype))
 
     def current(self) -> Array:
         return self.w - lax.clamp(-self.owed, self.w, self.owed)
@@ -134,9 +126,10 @@ def _train_band(method: Method, widths: Any, X: Array, y: Array, problem: Proble
         owed = sums.owed + after.weights.owed
         return after._replace(average=_RunningSums(sums.w, sums.b + after.b, owed, sums.steps + 1))
 
-    zeros = jnp.zeros((len(widths), span), X.dtype)
-    sums = _RunningSums(zeros, zeros[:, 0], zeros[0, 0], jnp.int32(0)) if method.averaged else None
-    start = _Band((_LazyL1 if method.l1 else _LazyL2).start(zeros), zeros[:, 0], sums)
+    zeros, zero = jnp.zeros((len(widths), span), X.dtype), jnp.zeros((), X.dtype)
+    weights = _LazyL1(zeros, zero, zeros, zero) if method.l1 else _LazyL2(zeros, zero + 1)
+    sums = _RunningSums(zeros, zeros[:, 0], zero, jnp.int32(0)) if method.averaged else None
+    start = _Band(weights, zeros[:, 0], sums)
     w, b = plain.run_epochs(method, problem, step, start, _Band.parameters)
     return jnp.pad(w, [(0, 0)] * (w.ndim - 1) + [(0, X.shape[1] - span)]), b
 

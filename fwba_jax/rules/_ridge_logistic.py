@@ -16,9 +16,10 @@ from scipy.special import expit, log_expit, log_softmax
 import theory
 from fwba_jax._inputs.checks import check_positive
 from fwba_jax._model import LinearModel
-from fwba_jax._prediction import predict_ridge_cells
+from fwba_jax._prediction import normal_mixture
 from fwba_jax.rules._convex import ByRow, Convex, Coordinates, Iterate, Products
 from fwba_jax.rules._fits import TrainingSet
+from theory._ridge import is_slow
 
 Scores = Float[np.ndarray, "outputs n"]
 Vector = Float[np.ndarray, " size"]
@@ -41,7 +42,6 @@ class Ridge(Convex):
     lam_b: float = 0.0
 
     _option_fields = MappingProxyType({"alpha": "lam", "intercept_penalty": "lam_b"})
-    _predict_cells = predict_ridge_cells
 
     def __post_init__(self) -> None:
         check_positive("The ridge strength lam", self.lam)
@@ -57,7 +57,10 @@ class Ridge(Convex):
         return super().with_options(**options)
 
     def predict(self, distribution: Any, n: int) -> theory.Performance:
-        return self._predict_cells(n, [(distribution, None)])[0].performance()
+        return theory.predict_ridge(normal_mixture(distribution), n, lam=self.lam, lam_b=self.lam_b)
+
+    def _is_slow(self, distribution: Any) -> bool:
+        return is_slow(normal_mixture(distribution))
 
     def fit(self, data: TrainingSet) -> LinearModel:
         return data.solve(partial(_fit_scipy, self.lam, self.lam_b))

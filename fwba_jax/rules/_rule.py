@@ -14,6 +14,7 @@ from fwba_jax._model import NEVER, Classifier, LinearModel, Models, are_codes, c
 from fwba_jax._prediction import Prediction, Request
 from fwba_jax.distributions._base import Batch
 from fwba_jax.rules._fits import Fits, TrainingSet, linear_model
+from theory._checks import SKIPPED
 
 Widths = tuple[int, ...]  # ascending numbers of features
 
@@ -133,12 +134,13 @@ class Rule:
         """
         return None
 
-    def _for_labels(self, labels: np.ndarray | None, columns: Any = None, **how: bool) -> "Rule":
-        """Adapt any settings that name the user's `labels` or `columns` to codes and arrays.
-
-        `labels` is None if they are 0 and 1 already.
-        """
+    def _for_labels(self, labels: np.ndarray | None) -> "Rule":
+        """Adapt any settings that name the user's `labels` to their codes. None means 0 and 1."""
         return self
+
+    def _is_slow(self, distribution: Any) -> bool:
+        """Whether `predict` would take over about two seconds."""
+        return False
 
     def _predict_cells(
         self, n: int, requests: Sequence[Request], *, slow: bool = True
@@ -150,6 +152,8 @@ class Rule:
             if step is not None:
                 return Prediction(why_not=f"Theory does not cover the steps of {self}.")
             try:
+                if not slow and self._is_slow(distribution):
+                    return Prediction(why_not=SKIPPED)
                 return Prediction(self.predict(distribution, n).confusion)
             except theory.NoPrediction as error:
                 return Prediction(why_not=str(error))

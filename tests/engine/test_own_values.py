@@ -100,7 +100,8 @@ def test_class_weights_follow_the_labels_of_a_distribution():
     letters = np.array(["a", "b"])[y]
     for labels, weights in [(y + 1, {1: 100}), (letters, {"a": 100})]:
         assert bias(Resampled(X, labels), weights) == toward_first
-        assert bias(Resampled(X, labels), {0: 100, 1: 1}) == toward_first
+        with pytest.raises(ValueError, match="not in class_weight"):  # never taken for indices
+            bias(Resampled(X, labels), {0: 100, 1: 1})
     sampler = Sampler(lambda rng, n: (rng.normal(size=(n, 1)), 1 + np.arange(n) % 2), test_rows=200)
     assert bias(sampler, {1: 100}) < -0.1
 
