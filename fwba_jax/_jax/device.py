@@ -57,6 +57,13 @@ def pad_to(array: Any, *shape: int) -> np.ndarray:
     return padded
 
 
+def round_up(size: int) -> int:
+    """Round an array length up to 8, 12, 16, 24, 32, 48, 64, and then eight sizes a doubling."""
+    bits = (size - 1).bit_length()
+    unit = max(4, 1 << bits >> 2) if size <= 64 else max(16, 1 << bits >> 4)
+    return max(8, -(-size // unit) * unit)
+
+
 def runs_per_call(runs: int, entries_each: int) -> int:
     """Choose how many training runs to batch in a compiled call: a power of two.
 

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from fwba_jax._inputs.labels import as_array
-from fwba_jax._jax.device import cut
+from fwba_jax._jax.device import cut, pad_to
 from fwba_jax._model import GroupedLinearModel, LinearModel, Models
 from fwba_jax._simulation.cell import Cell
 from fwba_jax.distributions._base import Batch, Distribution
@@ -85,7 +85,9 @@ class Family:
         (cells, training_of), places = self._trainings, self._places
         widths = [(self.source if self.reduced else cell._source).features for cell in cells]
         batch = Batch(self.source, cells[0].n, seed, runs, self.batch)
-        tables, kept = _measure(batch, _train(batch, cells, widths), widths, weights=self.weights)
+        trained, clean = _train(batch, cells, widths), replace(batch, source=self.source.noiseless)
+        tables, kept = _measure(clean, trained, widths, weights=self.weights)
+        tables = self.source.add_noise(tables)
         names = ["bias", "accuracy", *["share", "recall"] * (set(places) != {(None, None)})]
         found = {name: np.empty((len(runs), len(self.cells))) for name in names}
         for place, own in places.items():
@@ -216,18 +218,16 @@ def _count(predicted: np.ndarray, shares: np.ndarray) -> Table:
 
 def _by_scores(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:
     """Predict a run's test rows by linear models, each with its width, from their scores."""
-    outputs = np.size(models[0][0].intercept)
-    coef = np.zeros((len(models), outputs, batch.source.features))
+    own = [np.atleast_2d(model.coef)[:, :width] for model, width in models]
+    coef = np.array([pad_to(each, batch.source.features) for each in own], float)
     intercept = np.array([np.ravel(model.intercept) for model, _ in models], float)
-    for own, (model, width) in zip(coef, models, strict=True):
-        own[:, :width] = model.coef[..., :width]
     # Scaling by a power of two keeps the scores in range, and ties as they are.
     exponent = -np.frexp(np.abs(coef).max(axis=(1, 2)))[1][:, None]
     coef, intercept = np.ldexp(coef, exponent[..., None]), np.ldexp(intercept, exponent)
     flat = coef.reshape(-1, coef.shape[-1])
     for scores, shares in batch.source.test_scores(batch.keys.of(run), batch.n, flat):
         scores = scores.reshape(-1, *intercept.shape) + intercept
-        yield scores[..., 0] > 0 if outputs == 1 else scores.argmax(axis=-1), shares
+        yield scores[..., 0] > 0 if coef.shape[1] == 1 else scores.argmax(axis=-1), shares
 
 
 def _by_rows(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:

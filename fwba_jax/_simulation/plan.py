@@ -150,7 +150,7 @@ def _bytes_a_run(nest: Nest, cells: Collection[Cell], outputs: int) -> float:
 
 def _nanoseconds(nest: Nest, outputs: int) -> float:
     """Estimate the CPU time of one run: to draw its rows, train every cell, and measure them."""
-    source, n, _ = nest[0]
+    source, n = nest[0].source.noiseless, nest[0].n
     rows = n if source.exact else n + source.test_size(n)
     drawing = rows * source.features * (_DRAW if source.recipe else _DRAW_IN_PYTHON)
     a_row = sum(each.cost(nested=len(nest) > 1) * (each.source.features + 100) for each in nest)

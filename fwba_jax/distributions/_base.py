@@ -19,6 +19,7 @@ from fwba_jax._jax.random import Keys, run_keys, spawned_keys, uniform
 from fwba_jax.metrics._table import Table
 
 # A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
+# Their rows end in the columns of `padding`.
 Recipe = Callable[[Keys, int], Any]
 
 # Test rows come in parts of a fixed size, so that they do not depend on what else is simulated.
@@ -87,6 +88,15 @@ class Distribution(ABC):
         """The Bayes classifier's confusion table, with its log odds shifted; None if unknown."""
         return None
 
+    @property
+    def noiseless(self) -> "Distribution":
+        """This distribution without its label noise. Models are measured on that one."""
+        return self
+
+    def add_noise(self, table: Table) -> Table:
+        """Convert a confusion table on the `noiseless` distribution into the one on this."""
+        return table
+
     def test_size(self, n: int) -> int:
         """Choose a test set size whose sampling error is small beside the variation between runs.
 
@@ -106,8 +116,8 @@ class Distribution(ABC):
         """
         if not self.recipe:
             return (WeightedRows(X @ coef.T, shares) for X, shares in self.test_rows(keys, n))
-        count = len(coef)
-        padded = pad_to(coef.astype(self.dtype), 1 << (count - 1).bit_length(), self.features)
+        count, width = len(coef), self.features + padding(self.features)
+        padded = pad_to(coef.astype(self.dtype), 1 << (count - 1).bit_length(), width)
         fitting = _PARTS_SCORED_AT_ONCE if on_cpu() else 2**28 // (_ROWS_A_PART * self.features)
         at_once = int(np.clip(fitting, 1, _PARTS_SCORED_AT_ONCE))
 
@@ -269,8 +279,7 @@ def _draw_run(n: int, recipe: Recipe, keys: Keys) -> Any:
 def _score_rows(n: int, shared: tuple[Recipe, Array], keys: Keys) -> Any:
     recipe, coef = shared
     X, *rest = recipe(keys, n)
-    padded = jnp.pad(coef, ((0, 0), (0, X.shape[1] - coef.shape[1])))
-    return map_batch(partial(dot, X), padded), *rest
+    return map_batch(partial(dot, X), coef), *rest
 
 
 _draw, _score = Program(_draw_run), Program(_score_rows)

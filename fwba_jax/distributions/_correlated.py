@@ -10,16 +10,15 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_finite
+from fwba_jax._jax.device import pad_to
 from fwba_jax._jax.random import Keys, normals
-from fwba_jax._model import LinearModel
-from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
+from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples
 from fwba_jax.distributions._gaussian import (
     Covariances,
     Gaussian,
+    Normal,
     NormalColumns,
     Weights,
-    bayes_table,
-    linear_table,
 )
 from theory import Gaussians, Group
 from theory._distribution import by_feature
@@ -78,7 +77,7 @@ class Correlated(Data):
 
 
 @dataclass(frozen=True)
-class Factored(Derived):
+class Factored(Derived, Normal):
     """A distribution of normal features that are correlated through shared latent factors."""
 
     inner: Gaussian
@@ -89,30 +88,29 @@ class Factored(Derived):
         own, shared = np.sqrt([1 - self.correlation, self.correlation], dtype=np.float32)
         return Partial(_draw_factored, recipe, np.asarray(own), np.full(self.factors, shared))
 
-    def exact(self, models: LinearModel, n: int) -> Table:
-        _, means, variances = by_feature(self.inner.data)
+    @cached_property
+    def data(self) -> Gaussians:
+        return self.inner.data
 
-        def score_variances(coef: Weights) -> Covariances:
-            loads = coef * variances**0.5
-            own, shared = np.vecdot(loads, loads), (self._by_factor(loads) ** 2).sum(axis=-1)
-            return ((1 - self.correlation) * own + self.correlation * shared)[..., None, None]
+    def covariances(self, coef: Weights) -> Covariances:
+        loads = coef * by_feature(self.data).variances ** 0.5
+        own, shared = np.vecdot(loads, loads), (self._by_factor(loads) ** 2).sum(axis=-1)
+        return ((1 - self.correlation) * own + self.correlation * shared)[..., None, None]
 
-        return linear_table(models, n, self.inner.data, means, score_variances)
-
-    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+    def distance(self) -> float | None:
         if not self.inner.shares_variances:
             return None
-        _, means, variances = by_feature(self.inner.data)
+        _, means, variances = by_feature(self.data)
         gaps, rho = (means[1] - means[0]) / variances[0] ** 0.5, self.correlation
         # Each factor's block of the covariance is inverted by the Sherman-Morrison formula.
         sizes = self._by_factor(np.ones_like(gaps))
         lost = rho * self._by_factor(gaps) ** 2 / (1 - rho + rho * sizes)
-        distance = ((gaps @ gaps - lost.sum()) / (1 - rho)) ** 0.5
-        return bayes_table(self.inner.data, distance, log_odds_shift)
+        return ((gaps @ gaps - lost.sum()) / (1 - rho)) ** 0.5
 
     def _by_factor(self, values: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch k"]:
-        extra = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % self.factors)]
-        return np.pad(values, extra).reshape(*values.shape[:-1], -1, self.factors).sum(axis=-2)
+        *batch, width = values.shape
+        padded = pad_to(values, width + -width % self.factors)
+        return padded.reshape(*batch, -1, self.factors).sum(axis=-2)
 
 
 def _draw_factored(columns: NormalColumns, own: Any, shared: Any, keys: Keys, n: int) -> Any:
@@ -124,7 +122,7 @@ def _draw_factored(columns: NormalColumns, own: Any, shared: Any, keys: Keys, n:
 
 
 @dataclass(frozen=True, eq=False)
-class Covarying(Distribution):
+class Covarying(Normal):
     """A distribution of two multivariate normal classes that share a `covariance` matrix."""
 
     data: Gaussians
@@ -137,20 +135,16 @@ class Covarying(Distribution):
     def draw(self, keys: Keys, n: int) -> Samples:
         standard = replace(self.data, groups=[Group(self.features, 0, 0, 1)])
         noise, y, _ = Gaussian(standard).draw(keys, n)
-        return Samples(noise @ self._root.T + by_feature(self.data).means[y.astype(int)], y)
+        return Samples(noise @ self._root.T + self.means[y.astype(int)], y)
 
-    def exact(self, models: LinearModel, n: int) -> Table:
-        def score_variances(coef: Weights) -> Covariances:
-            # A product for each model, since one for all would round by how many there are.
-            return ((coef[:, :1] @ self._root) ** 2).sum(axis=-1).reshape(-1, 1, 1, 1)
+    def covariances(self, coef: Weights) -> Covariances:
+        # A product for each model, since one for all would round by how many there are.
+        return ((coef @ self._root) ** 2).sum(axis=-1)[..., None, None]
 
-        return linear_table(models, n, self.data, by_feature(self.data).means, score_variances)
-
-    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+    def distance(self) -> float | None:
         if np.linalg.cond(_correlations(self.covariance)) > 1e12:
             return None
-        gap = np.linalg.solve(self._root, np.diff(by_feature(self.data).means, axis=0)[0])
-        return bayes_table(self.data, float(np.linalg.norm(gap)), log_odds_shift)
+        return float(np.linalg.norm(np.linalg.solve(self._root, self.means[1] - self.means[0])))
 
     @cached_property
     def _root(self) -> Float[np.ndarray, "d d"]:

@@ -1,6 +1,7 @@
 """Draw independent normal features, and measure linear classifiers on them with no test set."""
 
-from collections.abc import Callable, Hashable
+from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from scipy.special import logit
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.names import listing
-from fwba_jax._jax.device import Program, cut, map_batch, vector_sums
+from fwba_jax._jax.device import Program, cut, map_batch, pad_to, vector_sums
 from fwba_jax._jax.random import Keys, chi, normals
 from fwba_jax._model import LinearModel, as_codes
 from fwba_jax.distributions._base import (
@@ -28,7 +29,7 @@ from fwba_jax.distributions._base import (
 )
 from theory import Gaussians, Mixture
 from theory._confusion import PRECISE, count_wins, from_scores
-from theory._distribution import as_mixture, by_block
+from theory._distribution import as_mixture, by_block, by_feature
 
 Weights = Float[np.ndarray, "models outputs d"]
 # The components axis has one entry if they share their covariance.
@@ -83,9 +84,73 @@ class NormalColumns(NamedTuple):
         return by_row(self.means, component) + by_row(self.deviations, component) * noise, y, groups
 
 
+class Normal(Distribution):
+    """A distribution of normal features, on which linear classifiers need no test set.
+
+    `data` gives its components' shares, classes and groups. A subclass describes the noise.
+    """
+
+    data: Any
+
+    @property
+    def means(self) -> Float[np.ndarray, "components d"]:
+        return by_feature(self.data).means
+
+    @abstractmethod
+    def covariances(self, coef: Weights) -> Covariances:
+        """Compute the covariances of linear models' scores within each component."""
+
+    @abstractmethod
+    def distance(self) -> float | None:
+        """The Mahalanobis distance of two classes that share a covariance; otherwise None."""
+
+    def exact(self, models: LinearModel, n: int) -> Table:
+        """Compute each linear model's confusion table; NaN if it diverged.
+
+        `n` is the training size. It is in NumPy because compiling it for each shape would take
+        longer than running it.
+        """
+        mixture, means = as_mixture(self.data), self.means
+        outputs, width = mixture._outputs, means.shape[1]
+
+        def moments(coef: Weights) -> tuple[np.ndarray, ...]:
+            coef = coef[..., :width].astype(means.dtype, copy=False)
+            coef = coef if coef.shape[-1] == width else pad_to(coef, width)
+            size = np.maximum(coef.max(axis=(1, 2)), -coef.min(axis=(1, 2)))[:, None, None]
+            size[size == 0] = 1
+            coef = coef / size  # 1e20 would overflow when squared
+            # Unlike one large product, these round a model alike wherever it stands in the batch.
+            return size, np.vecdot(means[:, None], coef[:, None]), self.covariances(coef)
+
+        # Past three classes the table is counted on a lattice. Runs on more rows vary less, so they
+        # get more points, unless the classes are so many that those would take seconds.
+        points = 4093 if n <= 500 or outputs > 32 else 16381 if n <= 4000 else PRECISE
+        flat = models.coef.reshape(-1, outputs, models.coef.shape[-1])
+        at_once = max(1, _ENTRIES_IN_CACHE // (width * outputs))
+        with np.errstate(all="ignore"):
+            parts = zip(*map(moments, cut(flat, at_once)), strict=True)
+            size, centers, spreads = (np.concatenate(each, dtype=float) for each in parts)
+            intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
+            tables = from_scores(mixture, centers + intercept / size, spreads, points, _count_wins)
+        tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
+        return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
+
+    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+        """Compute the Bayes classifier's confusion table, if the classes have a `distance` D.
+
+        Its score, the log odds, is normal: of mean logit(prior) ± D^2 / 2, and of variance D^2.
+        """
+        if (distance := self.distance()) is None:
+            return None
+        mixture = as_mixture(self.data)
+        sides = mixture._labels[:, None] - 0.5
+        means = logit(mixture.prior[1]) + log_odds_shift + sides * distance**2
+        return from_scores(mixture, means, np.full((1, 1, 1), distance**2))
+
+
 @dataclass(frozen=True)
-class Gaussian(Distribution):
-    """Samples normal features, and computes linear classifiers' exact confusion tables on them.
+class Gaussian(Normal):
+    """Samples independent normal features.
 
     `data` gives their means and variances. With `rows`, they are rotated into fewer columns that
     suffice for a sample of that many rows.
@@ -138,24 +203,22 @@ class Gaussian(Distribution):
     def recipe(self) -> NormalColumns:
         return _recipe(self)
 
-    def optimum(self, log_odds_shift: float = 0) -> Table | None:
+    @property
+    def means(self) -> Float[np.ndarray, "components d"]:
+        return self.recipe().means
+
+    def covariances(self, coef: Weights) -> Covariances:
+        variances = self.recipe().deviations[:, None] ** 2
+        if coef.shape[1] == 1:
+            return np.vecdot(variances, coef[:, None] ** 2)[..., None]
+        weights = coef[:, None].astype(float)  # what the outputs share must cancel
+        return (weights * variances) @ weights.mT
+
+    def distance(self) -> float | None:
         counts, means, variances = by_block(self.data)
         if len(means) > 2 or len(self.group_names) > 1 or not self.shares_variances:
             return None
-        distance = np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variances[0]))
-        return bayes_table(self.data, distance, log_odds_shift)
-
-    def exact(self, models: LinearModel, n: int) -> Table:
-        columns = self.recipe()
-        variances = columns.deviations[:, None] ** 2
-
-        def covariances(coef: Weights) -> Covariances:
-            if coef.shape[1] == 1:
-                return np.vecdot(variances, coef[:, None] ** 2)[..., None]
-            weights = coef[:, None].astype(float)  # what the outputs share must cancel
-            return (weights * variances) @ weights.mT
-
-        return linear_table(models, n, self.data, columns.means, covariances)
+        return np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variances[0]))
 
     def prefixes(self) -> list[tuple[Hashable, int]]:
         if len(self.labels) > 2:  # the lockstep loop vectorizes over classes, so not over widths
@@ -197,7 +260,7 @@ def _recipe(source: Gaussian) -> NormalColumns:
     span n dimensions; in the basis that Gram-Schmidt finds for them, they are lower triangular
     (Bartlett's decomposition). A rule that commutes with rotations cannot tell the difference.
     """
-    mixture, sizes, extra = as_mixture(source.data), source._sizes, (0, padding(source.features))
+    mixture, sizes, extra = as_mixture(source.data), source._sizes, padding(source.features)
     counts, means, variances = by_block(source.data)
     components = Components(
         mixture._shares[::-1].cumsum()[-2::-1].astype(source.dtype),
@@ -216,59 +279,9 @@ def _recipe(source: Gaussian) -> NormalColumns:
         bartlett = [pivot.astype(np.int32), freedom.astype(np.float32)]
     return NormalColumns(
         components,
-        *(np.pad(each, ((0, 0), extra)) for each in by_column),
-        *(np.pad(each, extra, "edge") for each in bartlett),
+        *(pad_to(each, source.features + extra) for each in by_column),
+        *(np.pad(each, (0, extra), "edge") for each in bartlett),
     )
-
-
-def linear_table(
-    models: LinearModel,
-    n: int,
-    data: Gaussians | Mixture,
-    means: Float[np.ndarray, "components d"],
-    covariances: Callable[[Weights], Covariances],
-) -> Table:
-    """Compute each linear model's confusion table on normal features; NaN if it diverged.
-
-    `covariances(coef)` gives the covariances of the models' scores, and `n` is the training size.
-    It is in NumPy because compiling it for each shape would take longer than running it.
-    """
-    mixture, width = as_mixture(data), means.shape[1]
-
-    def moments(coef: Weights) -> tuple[np.ndarray, ...]:
-        coef = coef[..., :width].astype(means.dtype, copy=False)
-        if missing := width - coef.shape[-1]:
-            coef = np.pad(coef, ((0, 0), (0, 0), (0, missing)))
-        size = np.maximum(coef.max(axis=(1, 2)), -coef.min(axis=(1, 2)))[:, None, None]
-        size[size == 0] = 1
-        coef = coef / size  # 1e20 would overflow when squared
-        # Unlike one large product, these round a model alike wherever it stands in the batch.
-        return size, np.vecdot(means[:, None], coef[:, None]), covariances(coef)
-
-    # Past three classes the table is counted on a lattice. Runs on more rows vary less, so they
-    # get more points, unless the classes are so many that those would take seconds.
-    points = 4093 if n <= 500 or mixture._outputs > 32 else 16381 if n <= 4000 else PRECISE
-    flat = models.coef.reshape(-1, mixture._outputs, models.coef.shape[-1])
-    at_once = max(1, _ENTRIES_IN_CACHE // (width * mixture._outputs))
-    with np.errstate(all="ignore"):
-        parts = map(moments, cut(flat, at_once))
-        size, centers, spreads = (np.concatenate(p, dtype=float) for p in zip(*parts, strict=True))
-        intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
-        tables = from_scores(mixture, centers + intercept / size, spreads, points, _count_wins)
-    tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
-    return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
-
-
-def bayes_table(data: Gaussians | Mixture, distance: float, log_odds_shift: float) -> Table:
-    """The Bayes classifier's confusion table, for two class means `distance` deviations apart.
-
-    Its score, the log odds, is normal: of mean logit(prior) ± distance^2 / 2, and of variance
-    distance^2.
-    """
-    mixture = as_mixture(data)
-    sides = mixture._labels[:, None] - 0.5
-    means = logit(mixture.prior[1]) + log_odds_shift + sides * distance**2
-    return from_scores(mixture, means, np.full((1, 1, 1), distance**2))
 
 
 def _count_wins(factors: np.ndarray, means: np.ndarray, normals: np.ndarray) -> np.ndarray:

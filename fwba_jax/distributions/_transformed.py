@@ -1,6 +1,5 @@
 """Distributions made from another, by flipping some labels or by rectifying the features."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +13,10 @@ from fwba_jax._jax.random import Keys, uniform
 from fwba_jax.distributions._base import (
     Data,
     Derived,
+    Distribution,
     Recipe,
     Samples,
     Table,
-    WeightedRows,
 )
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of
@@ -64,10 +63,7 @@ class LabelNoise(Data):
 
 @dataclass(frozen=True)
 class Flipped(Derived):
-    """Draws from `inner` with labels flipped at random, at the probability `flips[true class]`.
-
-    A test row counts under both labels, weighted by their probabilities.
-    """
+    """Draws from `inner` with labels flipped at random, at the probability `flips[true class]`."""
 
     flips: tuple[float, float]
 
@@ -91,28 +87,17 @@ class Flipped(Derived):
         return replace(self, inner=inner) if inner else None
 
     @property
-    def exact(self) -> Any:
-        return self.inner.exact and (lambda *given: self._flip(self.inner.exact(*given)))
+    def noiseless(self) -> Distribution:
+        return self.inner
+
+    def add_noise(self, table: Table) -> Table:
+        up, down = self.flips
+        return np.array([[1 - up, down], [up, 1 - down]]) @ table
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         # The noisy label is more likely 1 where P(x, 1) (1 - 2 flip_1) > P(x, 0) (1 - 2 flip_0).
         clean = self.inner.optimum(np.log((1 - 2 * self.flips[1]) / (1 - 2 * self.flips[0])))
-        return None if clean is None else self._flip(clean)
-
-    def test_size(self, n: int) -> int:
-        return self.inner.test_size(n)
-
-    def test_rows(self, keys: Keys, n: int) -> Iterator[WeightedRows]:
-        return (WeightedRows(X, self._flip(shares)) for X, shares in self.inner.test_rows(keys, n))
-
-    def test_scores(self, keys: Keys, n: int, coef: np.ndarray) -> Iterator[WeightedRows]:
-        parts = self.inner.test_scores(keys, n, coef)
-        return (WeightedRows(scores, self._flip(shares)) for scores, shares in parts)
-
-    def _flip(self, shares: np.ndarray) -> np.ndarray:
-        """Convert probabilities indexed by true label into ones indexed by noisy label."""
-        up, down = self.flips
-        return np.array([[1 - up, down], [up, 1 - down]]) @ shares
+        return None if clean is None else self.add_noise(clean)
 
 
 def _draw_flipped(recipe: Recipe, flips: Any, keys: Keys, n: int) -> Any:

@@ -30,8 +30,7 @@ from fwba_jax._model import (
     stack,
 )
 from fwba_jax.rules import Rule, as_rule
-from fwba_jax.rules._fits import Fits, all_rows
-from fwba_jax.rules._rule import wrap_model
+from fwba_jax.rules._rule import Fits, all_rows, wrap_model
 
 
 class Mitigation(ABC):

@@ -28,13 +28,14 @@ from fwba_jax._jax.device import (
     cut,
     dot,
     on_cpu,
+    pad_to,
+    round_up,
     unsigned,
     vector_sums,
 )
 from fwba_jax._model import Frame, LinearModel, Models
 from fwba_jax.distributions._base import Batch
-from fwba_jax.rules._fits import Fits, all_rows, round_up
-from fwba_jax.rules._rule import Rule, Widths
+from fwba_jax.rules._rule import Fits, Rule, Widths, all_rows
 
 ByRow = Float[Array, " n"]
 Coordinates = Float[Array, " size"]
@@ -94,7 +95,7 @@ class Convex(Rule):
         for run, fit, lane in np.argwhere(~models.converged):
             data, width, at = fits.training_set(run, fit), widths[lane], (run, fit, lane)
             model: Any = self._fit_checked(data._replace(X=data.X[:, :width]))
-            models.coef[at] = np.pad(model.coef, (0, widths[-1] - width))
+            models.coef[at] = pad_to(model.coef, widths[-1])
             models.intercept[at], models.converged[at] = model.intercept, model.converged
         return models
 
@@ -244,7 +245,6 @@ class RowPasses:
     def of(cls, rows: Any, center: Any, stretch: Any, widths: Widths) -> tuple[Any, Callable]:
         spans, (count, n, d) = tuple(sorted({*map(_span, widths)})[-_MOST_SPANS:]), rows.shape
         X = aligned_zeros((count, n, spans[-1]), rows.dtype)
-        extra = (0, 0), (0, 0), (0, spans[-1] - d)
         around = np.subtract(rows, rows[:, :1], out=X[..., :d])
         square = np.einsum("fnd,fnd->fd", around, around) / n
         variances = (square - around.mean(axis=1) ** 2).clip(0)
@@ -252,7 +252,9 @@ class RowPasses:
         # value. Its values are within a factor of two, which makes that subtraction exact.
         moved = rows[:, 0] * (np.abs(rows[:, 0]) > 2 * np.sqrt(n * square))
         np.subtract(rows, moved[:, None], out=around)
-        origin, stretch, variances = np.pad([center - moved, stretch, variances], extra)
+        origin, stretch, variances = pad_to(
+            np.array([center - moved, stretch, variances]), spans[-1]
+        )
         return cls(X, origin, stretch, variances, spans), lambda w: w[..., :d]
 
     @property

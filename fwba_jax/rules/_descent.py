@@ -16,15 +16,14 @@ import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import Mistake, check_count, check_positive
 from fwba_jax._inputs.names import look_up
-from fwba_jax._jax.device import Program, map_batch, pad_to, runs_per_call
+from fwba_jax._jax.device import Program, map_batch, pad_to, round_up, runs_per_call
 from fwba_jax._jax.random import Key
 from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes
 from fwba_jax._prediction import in_float64, predict_descent_cells
 from fwba_jax.distributions._base import Batch
 from fwba_jax.rules import _lockstep, _plain
-from fwba_jax.rules._fits import Fits, all_rows, round_up
 from fwba_jax.rules._plain import Method, Parameters, Problem
-from fwba_jax.rules._rule import Rule, Widths
+from fwba_jax.rules._rule import Fits, Rule, Widths, all_rows
 from theory._confusion import from_confusion
 
 
@@ -182,7 +181,7 @@ def descend(
         fits.y,
         fits.key,
         fits.weights,
-        _used_rows_first(fits.use),
+        np.argsort(~fits.use, stable=True).astype(np.int32),  # the rows in use come first
         fits.use.sum(axis=-1, dtype=np.int32),
         np.full((runs, count), alpha if fits.alphas is None else fits.alphas, dtype),
         fits.frames,
@@ -196,12 +195,6 @@ def descend(
     intercept = found[1].reshape(runs, -1, *[fits.classes] * many)
     coef, converged = found[0].reshape(*intercept.shape, -1), np.ones(intercept.shape[:2], bool)
     return LinearModel(coef, intercept, converged, classes=coded_classes(fits.classes))
-
-
-def _used_rows_first(use: np.ndarray) -> np.ndarray:
-    if use.all():
-        return np.tile(np.arange(use.shape[-1], dtype=np.int32), (*use.shape[:-1], 1))
-    return np.argsort(~use, axis=-1, stable=True).astype(np.int32)
 
 
 def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops marks"]:

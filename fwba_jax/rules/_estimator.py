@@ -12,8 +12,7 @@ import numpy as np
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import weight_keyword
-from fwba_jax.rules._fits import TrainingSet
-from fwba_jax.rules._rule import Rule
+from fwba_jax.rules._rule import Rule, TrainingSet
 
 # liblinear and libsvm each keep one random generator for the whole process.
 _ONE_AT_A_TIME = threading.RLock()

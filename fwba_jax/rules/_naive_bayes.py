@@ -7,8 +7,7 @@ import numpy as np
 
 from fwba_jax._model import LinearModel, stack
 from fwba_jax.distributions._base import Batch
-from fwba_jax.rules._fits import TrainingSet
-from fwba_jax.rules._rule import Rule, Widths
+from fwba_jax.rules._rule import Rule, TrainingSet, Widths
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fwba_jax._inputs.checks import check_positive
 from fwba_jax._model import LinearModel
 from fwba_jax._prediction import normal_mixture
 from fwba_jax.rules._convex import ByRow, Convex, Coordinates, Iterate, Products
-from fwba_jax.rules._fits import TrainingSet
+from fwba_jax.rules._rule import TrainingSet
 from theory._ridge import is_slow
 
 Scores = Float[np.ndarray, "outputs n"]

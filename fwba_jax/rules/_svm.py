@@ -13,7 +13,7 @@ from fwba_jax._inputs.checks import Mistake, check_positive
 from fwba_jax._jax.device import unsigned
 from fwba_jax._model import LinearModel
 from fwba_jax.rules._convex import ByRow, Convex, Iterate, Products
-from fwba_jax.rules._fits import TrainingSet
+from fwba_jax.rules._rule import TrainingSet
 
 _TOLERANCE, _MARGIN_TOLERANCE = 1e-4, 0.05
 _MOST_LIBSVM_ITERATIONS, _MOST_SWEEPS, _RELAXATION = 20_000_000, 2000, 1.3

@@ -24,7 +24,7 @@ from fwba_jax.distributions import _base
 from fwba_jax.mitigations import Task
 from fwba_jax.rules import RULES, Descent, Ridge, Rule, _convex, _descent, _lockstep
 from fwba_jax.rules._descent import descend
-from fwba_jax.rules._fits import Fits
+from fwba_jax.rules._rule import Fits
 from tests.helpers import PenalizedIntercept
 
 CALLED = r"(?:body|to_apply|_computation)=%[\w.-]+|branch_computations={[^}]*}"
