@@ -52,7 +52,7 @@ def predict_descent_cells(
     paths = predict_paths(
         dict.fromkeys(data for data, _ in cells if data), training, steps, slow=slow
     )
-    found = {
+    found: dict[Request, Prediction] = {
         (mixture, step): Prediction(why_not=why_not) if why_not else Prediction(table, intercepts)
         for mixture, path in paths.items()
         for step, table, intercepts, why_not in zip(steps, *path, strict=True)
