@@ -11,14 +11,13 @@ import pandas as pd
 
 from fwba_jax._audit.advice import advise
 from fwba_jax._audit.causes import ModelFacts, explain, explain_labels
-from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare, sort_like_columns
+from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare
 from fwba_jax._audit.fixes import try_fixes
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.verdict import add_amplification, measure
-from fwba_jax._correction.arguments import is_matrix
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import check_aligned, encode
-from fwba_jax._inputs.scores import Kind, unpack_scores
+from fwba_jax._inputs.scores import Kind, is_matrix, unpack_scores
 
 log = logging.getLogger(__name__)
 
@@ -186,15 +185,15 @@ def _write_commands(data: AuditData, scores: str, y: str) -> dict[str, str]:
     """
     if not (reading := data.reading):
         return {}
-    own = reading.lone_class
-    if reading.is_top_label:
-        scores = f"np.where(np.asarray(y_pred) == {own!r}, scores, 1 - np.asarray(scores))"
-    # A correction takes a lone column for the class that sorts last.
-    if own not in (None, sort_like_columns(reading.classes)[-1]):
-        y = f"np.asarray({y}) == {own!r}"
+    if reading.top_label:
+        last = reading.classes[1]
+        scores = f"np.where(np.asarray(y_pred) == {last!r}, scores, 1 - np.asarray(scores))"
+    classes = (
+        f", classes={reading.classes}" if reading.top_label or len(reading.columns) == 1 else ""
+    )
     weight = "" if data.given.sample_weight is None else ", sample_weight=sample_weight"
     start = f"correction = fwba_jax.Correction.fit({scores}, y={y}"
-    end = f'{weight}, kind="{reading.kind}")'
+    end = f'{weight}, kind="{reading.kind}"{classes})'
     return {"match-prior": start + end, "match-groups": f"{start}, groups=groups{end}"}
 
 

@@ -16,12 +16,13 @@ from threadpoolctl import threadpool_limits
 
 from fwba_jax._audit.api import run_audit
 from fwba_jax._audit.causes import ModelFacts
-from fwba_jax._audit.data import AuditInput, LabeledLogits, columns_of, prepare
+from fwba_jax._audit.data import AuditInput, columns_of, prepare
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.user_model import UnwrappedModel, fit_fix, without_warnings
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import stratified_folds
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features
 from fwba_jax.estimators._linear import linear_parts

@@ -10,13 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fwba_jax._correction.arguments import (
-    aligned_weights,
-    coded_groups,
-    column_names,
-    is_matrix,
-    label_matrix,
-)
+from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import (
     ByRow,
@@ -32,17 +26,9 @@ from fwba_jax._inputs.labels import (
     sort_key,
     unit_codes,
 )
+from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, known_classes, read_logits
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._inputs.scores import (
-    Kind,
-    Scores,
-    as_columns,
-    as_logits,
-    class_of_high_scores,
-    floor_of,
-    floored,
-)
+from fwba_jax._inputs.scores import Kind, Scores, as_table, floor_of, floored, is_matrix
 from fwba_jax.metrics._intervals import unit_sums
 from fwba_jax.metrics._table import Predictions
 
@@ -56,8 +42,7 @@ _MANY_GROUPS, _FEWEST_ROWS_EACH = 20, 10
 class AuditInput:
     """The arguments of `audit_predictions`, as the user gave them.
 
-    `score_of` is the class of a lone column of scores, if it is known. `names` are what messages
-    call the true and the predicted labels.
+    `names` are what messages call the true and the predicted labels.
     """
 
     y_true: Any
@@ -71,7 +56,6 @@ class AuditInput:
     train_groups: Any = None
     units: Any = None
     kind: Kind | None = None
-    score_of: Any = None
     names: tuple[str, str] = ("y_true", "y_pred")
 
     def check_rows(self, **others: Any) -> None:
@@ -85,20 +69,6 @@ class AuditInput:
             sample_weight=self.sample_weight,
             units=self.units,
         )
-
-
-class LabeledLogits(NamedTuple):
-    """A model's logits, with a column for each of `classes`, and how its scores were read.
-
-    `values` holds a [row, class] matrix for each problem: one, or with several labels a row, one of
-    two columns for each label.
-    """
-
-    values: Any
-    classes: list[Any]
-    kind: Kind = "logits"
-    lone_class: Any = None  # whose score it was, if the user gave one column
-    is_top_label: bool = False  # whether that column was the confidence in the predicted label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,8 +137,8 @@ class AuditData(NamedTuple):
     notes: list[str]
 
 
-# The coded rows; their logits, in the order of the classes; and masks of what the rows lack.
-_Encoded = tuple[Predictions, LabeledLogits | None, dict[str, np.ndarray]]
+# The coded rows, and masks of what they lack.
+_Encoded = tuple[Predictions, dict[str, np.ndarray]]
 
 
 def prepare(
@@ -176,15 +146,17 @@ def prepare(
 ) -> AuditData:
     """Check and code an audit's input. Without `y_pred`, the best score gives the prediction.
 
-    A caller that holds the model gives its `logits` in place of scores, and its `known` classes.
+    A caller may give `logits` in place of scores, and if it holds the model, its `known` classes.
     """
     given.check_rows()
-    weight, notes = aligned_weights(given.sample_weight, given.y_true), list[str]()
-    rows, reading, absent = (
-        _encode_several_labels(given, weight, notes)
-        if is_matrix(given.y_true)
-        else _encode_classes(given, weight, logits or _read_logits(given, notes), known, notes)
-    )
+    weight, logits = aligned_weights(given.sample_weight, given.y_true), logits or _read(given)
+    notes = list(logits.notes if logits else ())
+    if is_matrix(given.y_true):
+        rows, absent = _encode_several_labels(given, weight, logits, notes)
+        each_logits: Any = logits.values if logits else repeat(None)
+    else:
+        rows, absent = _encode_classes(given, weight, logits, known, notes)
+        each_logits = [logits and _in_order_of(rows.classes, logits)]
     missing = {name: int(mask.sum(axis=0).min()) for name, mask in absent.items()}
     counted: Any = rows.counted.reshape(len(weight), -1)  # a column for each problem
     keep, has_rows = counted.any(axis=1), counted.any(axis=0)
@@ -193,18 +165,36 @@ def prepare(
         counts = "".join(f" {n:,} have no {name}." for name, n in missing.items() if n)
         raise Mistake(f"No row has a label, a prediction and a weight above zero{scope}.{counts}")
     rows = replace(rows, weight=weight / weight[keep].mean(), units=unit_codes(given.units))
-    each_logits = reading.values if reading else repeat(None)
     problems = list(map(_keep_complete_rows, rows.split(), each_logits))
     if rows.units is not None:
         notes += _check_units(unit_sums(weight * keep, rows.units))
-    if reading and not problems[0].can_correct:
+    if logits and not problems[0].can_correct:
         limit = f"With over {_MOST_CLASSES_TO_CORRECT:,} classes, the scores were not tried."
         notes.append(Caution(limit))
     groupings = _make_groupings(given, notes)
     if groupings:
         columns = {"group": groupings[-1].actual, "predicted_group": groupings[-1].predicted}
         missing |= {name: int((c.codes < 0).sum()) for name, c in columns.items() if c}
-    return AuditData(given, rows, reading, problems, keep, groupings, missing, notes)
+    return AuditData(given, rows, logits, problems, keep, groupings, missing, notes)
+
+
+def _read(given: AuditInput) -> LabeledLogits | None:
+    """Convert any scores to logits, and find the class of each column."""
+    y_true, y_pred, scores = given.y_true, given.y_pred, given.scores
+    is_several = is_matrix(y_true)
+    if is_several and not all(is_matrix(each) for each in (y_pred, scores) if each is not None):
+        raise Mistake(
+            "The true labels are a matrix, which means several labels a row, so the predictions "
+            "and scores need a column for each label too. If the rows are one-hot, give the class."
+        )
+    if scores is None:
+        return None
+    if not is_several and y_pred is not None:
+        y_pred = encode(given.names[1], y_pred)
+    table, clues = as_table(scores, "scores"), Clues(given.kind, (), y_pred, given.pos_label)
+    # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
+    truth = y_true if y_pred is None else None
+    return read_logits(table, known_classes(y_true, table), clues, truth)
 
 
 def _keep_complete_rows(rows: Predictions, logits: Scores | None) -> AuditedRows:
@@ -231,47 +221,10 @@ def _check_units(sizes: np.ndarray) -> list[str]:
 # One class a row.
 
 
-def _read_logits(given: AuditInput, notes: list[str]) -> LabeledLogits | None:
-    """Convert probabilities, logits or losses to logits, and find the class of each column.
-
-    A lone column scores the class `score_of`; else the class that is predicted where it is high;
-    else `pos_label`, or the class that sorts last.
-    """
-    if given.scores is None:
-        return None
-    values, y_pred, own = as_columns(given.scores, "scores"), given.y_pred, given.score_of
-    is_lone, classes = values.shape[1] == 1, column_names(given.scores)
-    if is_lone or not classes:
-        classes = encode("y_true", given.y_true).names
-        if len(classes) != max(values.shape[1], 2):
-            raise Mistake(
-                f"scores must have a column for each of the classes {listing(classes, 10)}, in "
-                f"sorted order; got {values.shape[1]:,}. Or pass a data frame whose columns are "
-                "the labels."
-            )
-        classes = classes if is_lone else sort_like_columns(classes)
-    if is_lone and own is None and y_pred is not None:
-        rising = -values if given.kind == "losses" else values
-        own = class_of_high_scores(rising[:, 0], codes_in(y_pred, classes), classes)
-    if is_lone and (given.pos_label if own is None else own) == classes[0]:
-        classes = classes[::-1]
-    # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
-    role, labels = ("truth", given.y_true) if y_pred is None else ("predicted", y_pred)
-    read = read_scores(values, given.kind, **{role: codes_in(labels, classes)})  # type: ignore[arg-type]
-    notes += [*read.notes, f"The scores were read as {read.kind}."]
-    logits, lone_class = as_logits(read.values, read.kind), classes[1] if is_lone else None
-    return LabeledLogits([logits], classes, read.kind, lone_class, read.top_label)
-
-
-def sort_like_columns(classes: list[Any]) -> list[Any]:
-    """Sort classes as scikit-learn and `Correction` do their columns, with capitals first."""
-    return sorted(classes, key=str if all(isinstance(c, str) for c in classes) else sort_key)
-
-
 def _encode_classes(
     given: AuditInput,
     weight: ByRow,
-    reading: LabeledLogits | None,
+    logits: LabeledLogits | None,
     known: Sequence[Any],
     notes: list[str],
 ) -> _Encoded:
@@ -281,12 +234,9 @@ def _encode_classes(
     unscored = np.zeros(len(weight), bool)
     if given.train_labels is not None:
         known = [*known, *encode("train_labels", given.train_labels).names]
-    if reading:
-        (logits,) = reading.values
-        known, unscored = [*known, *reading.classes], ~np.isfinite(logits.max(axis=1))
-        if y_pred is None:
-            best = np.array(reading.classes, object)[logits.argmax(axis=1)]
-            y_pred = np.where(unscored, None, best)
+    if logits:
+        known, unscored = [*known, *logits.classes], logits.best < 0
+        y_pred = Coded(logits.best, logits.classes) if y_pred is None else y_pred
     answers = encode(given.names[1], y_pred)
     classes = _list_classes(true.names, answers.names, known)
     truth, predicted = true.among(classes), answers.among(classes)
@@ -312,7 +262,7 @@ def _encode_classes(
     absent = {"label": truth < 0, "prediction": (answers.codes < 0) | strays}
     if (unscored & (answers.codes >= 0)).any():
         absent["score"] = unscored
-    return rows, reading and _in_order_of_classes(reading, rows), absent
+    return rows, absent
 
 
 def _list_classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -> list[Any]:
@@ -334,52 +284,28 @@ def _list_classes(true: list[Any], predicted: list[Any], known: Sequence[Any]) -
     return sorted(dict.fromkeys([*true, *known, *likely]), key=sort_key) if overlap else true
 
 
-def _in_order_of_classes(reading: LabeledLogits, rows: Predictions) -> LabeledLogits:
-    """The logits with a column for each class of `rows`; -inf for a class that has no scores."""
-    places = codes_in(rows.classes, reading.classes)
-    present = np.unique(rows.truth[rows.counted])
-    if unscored := [rows.classes[code] for code in present if places[code] < 0]:
-        raise Mistake(
-            f"There are no scores for the class {listing(unscored, 10)}; they are for "
-            f"{listing(reading.classes, 10)}."
-        )
-    if rows.classes == reading.classes:
-        return reading
-    logits = reading.values[0].take(places, axis=1)
-    logits[:, places < 0] = -np.inf
-    return reading._replace(values=[logits], classes=rows.classes)
+def _in_order_of(classes: list[Any], logits: LabeledLogits) -> Scores:
+    """The logits with a column for each of `classes`; -inf for a class that has no scores."""
+    if classes == logits.classes:
+        return logits.values[0]
+    places = codes_in(classes, logits.classes)
+    values = logits.values[0].take(places, axis=1)
+    values[:, places < 0] = -np.inf
+    return values
 
 
 # Several labels a row.
 
 
-def _encode_several_labels(given: AuditInput, weight: ByRow, notes: list[str]) -> _Encoded:
+def _encode_several_labels(
+    given: AuditInput, weight: ByRow, logits: LabeledLogits | None, notes: list[str]
+) -> _Encoded:
     """Code matrices of 0 and 1. A missing entry drops its row for that label only."""
-    y_pred, scores = given.y_pred, given.scores
-    if not all(is_matrix(each) for each in (y_pred, scores) if each is not None):
-        raise Mistake(
-            "The true labels are a matrix, which means several labels a row, so the predictions "
-            "and scores need a column for each label too. If the rows are one-hot, give the class."
-        )
-
-    def in_order_of(columns: Any, labels: Any) -> Any:
-        return label_matrix(labels, column_names(columns), np.shape(columns)[1])
-
-    names, truth = in_order_of(y_pred if scores is None else scores, given.y_true)
-    reading = None
-    predicted: Any = None
-    if y_pred is not None:
-        places = codes_in(names, in_order_of(y_pred, given.y_true)[0])
-        predicted = in_order_of(y_pred, y_pred)[1][:, places]
-    if scores is not None:
-        against = {"truth": truth} if predicted is None else {"predicted": predicted}
-        read = read_scores(as_columns(scores, "scores"), given.kind, multilabel=True, **against)
-        notes += [*read.notes, f"The scores were read as {read.kind}."]
-        logits = np.array([as_logits(column[:, None], read.kind) for column in read.values.T])
-        predicted = logits.argmax(axis=2).T if predicted is None else predicted
-        predicted = np.where(np.isfinite(logits.max(axis=2)).T, predicted, -1)
-        reading = LabeledLogits(logits, names, read.kind)
-
+    names = logits.classes if logits else known_classes(given.y_true, given.y_pred)
+    truth, predicted = code_labels(given.y_true, names), code_labels(given.y_pred, names)
+    if logits:
+        best = logits.best
+        predicted = best if predicted is None else np.where(best < 0, -1, predicted)
     absent = {"label": truth < 0, "prediction": predicted < 0}
     lacking = absent["label"] | absent["prediction"]
     if cells := lacking[~lacking.all(axis=1)].sum():
@@ -391,7 +317,7 @@ def _encode_several_labels(given: AuditInput, weight: ByRow, notes: list[str]) -
                 "classes that exclude each other, give one column of classes."
             )
         )
-    return Predictions(names, truth, predicted, weight), reading, absent
+    return Predictions(names, truth, predicted, weight), absent
 
 
 # Protected groups.

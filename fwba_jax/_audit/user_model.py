@@ -20,9 +20,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
 from fwba_jax._audit.causes import ModelFacts
-from fwba_jax._audit.data import LabeledLogits
 from fwba_jax._audit.evidence import Linear
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.scores import Kind
 from fwba_jax._model import LinearModel, in_column_order
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier

@@ -64,7 +64,6 @@ class FixFlags(ColumnFlags):
     CLASS=SHARE for each. With --offsets, estimate finds them from these rows' scores."""
     offsets: Path | None = None
     """A file of offsets from an earlier run, to apply to these rows."""
-    positive: conf.Suppress[str | None] = None
     train: conf.Suppress[Path | None] = None
 
 

@@ -14,18 +14,18 @@ import pandas as pd
 import pyarrow as pa
 
 from fwba_jax._audit.api import run_audit
-from fwba_jax._audit.data import AuditData, AuditInput, prepare
+from fwba_jax._audit.data import AuditInput, prepare
 from fwba_jax._audit.formatting import Section, quoted, section_text, shown, signed
 from fwba_jax._audit.report import FORMAT, Audit, page
 from fwba_jax._audit.verdict import gate_failures, headline, measure
 from fwba_jax._cli import AuditFlags
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import class_code
+from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.cells import column_name
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
-from fwba_jax._io.inputs import Inputs, is_own_scores, match_scores, other_reading, read_inputs
-from fwba_jax._io.spellings import match_label
+from fwba_jax._io.inputs import Inputs, is_own_scores, other_reading, read_inputs
+from fwba_jax._io.options import ColumnFlags
 from fwba_jax.metrics._intervals import Interval, z_for
 from fwba_jax.metrics._table import Predictions, paired_change
 
@@ -90,12 +90,11 @@ def run(path: Path, flags: AuditFlags) -> None:
 
 def _audit_input(inputs: Inputs) -> AuditInput:
     """Gather what the audits of a file share: everything but the predictions and the scores."""
-    positive, classes = inputs.flags.positive, inputs.classes
     return AuditInput(
         inputs.y,
         None,
         groups=inputs.groups or None,
-        pos_label=positive and classes[class_code(match_label(positive, classes), classes)],
+        pos_label=inputs.positive(inputs.classes),
         sample_weight=inputs.weight,
         units=inputs.units,
         train_labels=inputs.train_labels,
@@ -121,24 +120,19 @@ def _audit_by_training(inputs: Inputs, flags: AuditFlags) -> tuple[Audit, str | 
 
 def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[ModelPair]]:
     """Audit each column of predictions, or else the scores. A lone audit has the name ""."""
-    given, doubt, flags = _audit_input(inputs), other_reading(inputs), inputs.flags
+    given, doubt, logits, commands = _audit_input(inputs), other_reading(inputs), None, {}
     if inputs.scores:
-        values, _, classes, _ = match_scores(inputs, inputs.classes, several=bool(flags.targets))
-        is_lone = values.shape[1] < len(classes)
-        scores = pd.DataFrame(values, columns=pd.Index(classes[is_lone:], object), copy=False)
-        given = replace(
-            given, scores=scores, kind=flags.kind, score_of=classes[-1] if is_lone else None
-        )
+        # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
+        logits = inputs.read_logits(inputs.classes, None if inputs.predictions else inputs.y)
+        commands = _fix_commands(path, inputs.flags, logits)
         inputs.table.data = pa.table({})  # a wide table is as large as its scores
         pa.default_memory_pool().release_unused()
 
     audits, models = {}, {}
     for name, predicted in inputs.predictions.items() or [("", None)]:
         given = replace(given, y_pred=predicted, names=(given.names[0], f"the column {name!r}"))
-        data = prepare(given)
-        audit = run_audit(
-            data, notes=inputs.table.notes, commands=_fix_commands(path, inputs, data)
-        )
+        data = prepare(given, logits)
+        audit = run_audit(data, inputs.table.notes, commands)
         if doubt and name:
             marker, other = doubt
             reread = replace(given, y_true=other.y, y_pred=other.predictions[name])
@@ -150,21 +144,12 @@ def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[M
     return audits, _compare_in_pairs(models, audit.positive)
 
 
-def _fix_commands(path: Path, inputs: Inputs, data: AuditData) -> dict[str, str]:
+def _fix_commands(path: Path, flags: ColumnFlags, logits: LabeledLogits) -> dict[str, str]:
     """Write the `fwba fix` line of each fix of the scores, so that it reads them as we did."""
-    if not (inputs.scores and data.reading):
-        return {}
-    flags, names = (
-        inputs.flags,
-        ["target", "targets", "scores", "kind", "classes", "weights", "unit"],
-    )
-    if inputs.scores.is_lone and not flags.targets:
-        names.append("predictions")
-        if flags.positive and not (flags.predictions or flags.classes):  # fix has no --positive
-            flags = replace(flags, classes=(str(data.reading.lone_class),))
-    elif flags.predictions:  # they may be what showed the kind
-        flags = replace(flags, kind=data.reading.kind)
-    words = ["fwba", "fix", str(path), *flags.as_flags(*names)]
+    if flags.predictions:  # they may be what showed the kind
+        flags = replace(flags, kind=logits.kind)
+    names = "target", "targets", "predictions", "scores", "kind", "classes", "positive"
+    words = ["fwba", "fix", str(path), *flags.as_flags(*names, "weights", "unit")]
     out = ["--out", "fixed-again.csv" if path.name == "fixed.csv" else "fixed.csv"]
     return {
         "match-prior": shlex.join([*words, *out]),
@@ -175,7 +160,7 @@ def _fix_commands(path: Path, inputs: Inputs, data: AuditData) -> dict[str, str]
 def _unless_readings_disagree(audit: Audit, reread: AuditInput, marker: str) -> Audit:
     """Withhold an audit's verdict if it changes when a `marker` such as NA is read as a label."""
     try:
-        other = measure(prepare(replace(reread, scores=None, pos_label=None)))
+        other = measure(prepare(replace(reread, pos_label=None)))
     except Mistake:  # then there is only one way to read the file
         return audit
     also = {(flag.label, flag.group, flag.bias > 0) for flag in other.flags}

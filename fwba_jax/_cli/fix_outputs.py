@@ -28,7 +28,7 @@ from fwba_jax._audit.formatting import (
 )
 from fwba_jax._cli import FixFlags
 from fwba_jax._correction.correction import Correction
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import Coded
 from fwba_jax._io.cells import FileTable
 from fwba_jax._io.files import make_folder, reading, replacing, write_atomically
@@ -83,7 +83,7 @@ class Outputs:
         self._applies_beside = flags.offsets and _same_file(self.beside, flags.offsets)
         if self._applies_beside and flags.prior:
             raise Mistake(f"The new offsets would replace {flags.offsets}. Choose another --out.")
-        self._check_ours()
+        self._check_ours(None)
         make_folder(self.out.parent)
 
     def write(self, table: FileTable, correction: Correction, saved: SavedFlags) -> list[str]:
@@ -93,7 +93,8 @@ class Outputs:
                 warnings = write_table(file, self.out.suffix.lower(), table, self.flags)
                 file.flush()
                 os.fsync(file.fileno())
-            known = self._check_ours()  # again, since the work may have taken a while
+            # Again, since the work may have taken a while.
+            known = self._check_ours(digest := _file_digest(unfinished))
             if self._applies_beside:  # only its list of tables changes, if it has one
                 content, own = read_offsets_file(self.beside)[0], known[:1]
             else:
@@ -101,13 +102,17 @@ class Outputs:
                 own = (_json_digest(content),)
             # The offsets go first, and list the old tables too, so a killed run can be repeated.
             if own:
-                saved.digests = tuple(dict.fromkeys([*own, _file_digest(unfinished), *known[1:]]))
+                saved.digests = tuple(dict.fromkeys([*own, digest, *known[1:]]))
                 content["command"] = msgspec.to_builtins(saved)
                 write_atomically(self.beside, json.dumps(content, indent=2) + "\n")
         return warnings
 
-    def _check_ours(self) -> tuple[str, ...]:
-        """Refuse to replace a file whose checksum is not recorded; return those that are."""
+    def _check_ours(self, new_digest: str | None) -> tuple[str, ...]:
+        """Refuse to replace a file whose checksum is not recorded; return those that are.
+
+        Offsets saved from Python record none, and we leave them as they are. A table beside them is
+        known to be ours only once we have made the very same again, which has the `new_digest`.
+        """
         digests: tuple[str, ...] = ()
         if self.beside.exists():
             try:
@@ -116,7 +121,10 @@ class Outputs:
                 raise _not_ours(self.beside) from None
             if _json_digest(content) not in (digests := saved.digests) and not self._applies_beside:
                 raise _not_ours(self.beside)
-        if self.out.exists() and not (self.out.is_file() and _file_digest(self.out) in digests):
+        if self._applies_beside and not digests and not new_digest:
+            return digests
+        ours = *digests, new_digest
+        if self.out.exists() and not (self.out.is_file() and _file_digest(self.out) in ours):
             raise _not_ours(self.out)
         return digests
 
@@ -158,17 +166,18 @@ class FixReport(NamedTuple):
     after: list[Predictions]
     groups: Coded | None
 
-    def text(self, flags: FixFlags, warnings: list[str], notes: list[str], last: str) -> str:
-        """Write the warnings, the tables under the `notes`, the findings, and the `last` line."""
+    def text(self, flags: FixFlags, notes: list[str], last: str) -> str:
+        """Write the cautions, the tables under the other `notes`, the findings, and `last`."""
         wrap = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False).fill
-        blocks = [wrap(shown(f"Warning: {warning}")) for warning in dict.fromkeys(warnings)]
+        cautions = dict.fromkeys(note for note in notes if isinstance(note, Caution))
+        blocks = [wrap(shown(f"Warning: {caution}")) for caution in cautions]
+        notes = [shown(note) for note in notes if note not in cautions]
         if self.before and flags.prior and not flags.offsets:
-            notes = [
-                *notes,
+            notes.append(
                 "These are this file's rows as they are. The corrected shares equal the prior "
-                "only on rows whose classes have that prior.",
-            ]
-        blocks.append(section_text(self._shares_section(list(map(shown, notes)))))
+                "only on rows whose classes have that prior."
+            )
+        blocks.append(section_text(self._shares_section(notes)))
         if self.before and self.groups:
             blocks.append(section_text(self._groups_section(self.groups), _MOST_GROUPS))
         findings = [*self._effects(flags), *self._assumptions(flags), last]
@@ -178,13 +187,9 @@ class FixReport(NamedTuple):
         """Count the table before the correction, and after it."""
         for problems in (self.before, self.after):
             tallies = [problem.tally(groups) for problem in problems]
-            if not self.correction.per_label:
-                yield tallies[0]
-                continue
             # Each label is counted alone, since its rows are weighted to its own prior.
-            names, _, _, *margins = zip(*tallies, strict=True)
-            by_label = (np.stack(each, -1)[..., 1, :] for each in margins)
-            yield Tally(names[0], self.correction.classes, True, *by_label)
+            labels = self.correction.classes
+            yield Tally.join(labels, tallies) if self.correction.per_label else tallies[0]
 
     def _shares_section(self, paragraphs: list[str]) -> Section:
         correction, (was, now) = self.correction, self.shares
@@ -229,7 +234,6 @@ class FixReport(NamedTuple):
     def _effects(self, flags: FixFlags) -> Iterator[str]:
         """Say what the correction gains or costs on the labelled rows."""
         correction = self.correction
-        yield f"The scores were read as {flags.kind or correction.kind}."
         if not self.before:
             return
         was, now = self._tallies()

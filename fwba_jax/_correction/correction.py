@@ -4,15 +4,18 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 from fwba_jax._correction import arguments, groups, shift, storage
-from fwba_jax._correction.arguments import FittingRows, NewRows
-from fwba_jax._correction.groups import ByGroup, GroupOffsets
+from fwba_jax._correction.arguments import FittingRows
+from fwba_jax._correction.groups import ByGroup, GroupOffsets, Membership
 from fwba_jax._correction.matching import fit_classes, fit_labels
 from fwba_jax._correction.offsets import (
     best_class,
@@ -21,18 +24,19 @@ from fwba_jax._correction.offsets import (
     shortfall,
     too_few_rows,
 )
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.class_names import classes_in_names, plain, select_classes
 from fwba_jax._inputs.labels import ByRow, check_aligned, effective_rows, label_array
+from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, lone_score_classes, to_logits
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import read_scores, resemble_probabilities
+from fwba_jax._inputs.score_kinds import PERCENTAGES, resemble_probabilities
 from fwba_jax._inputs.scores import (
     ByClass,
-    Columns,
     Kind,
     Scores,
     as_columns,
-    as_logits,
-    check_complete,
+    as_table,
+    column_names,
     floored,
     unpack_scores,
 )
@@ -136,27 +140,53 @@ class Correction:
         """
         scores = unpack_scores(scores)
         check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores)
-        values, names = as_columns(scores, "scores"), arguments.column_names(scores)
-        classes, codes = arguments.read_classes(names, values.shape[1], y, prior, classes)
-        multilabel = codes is not None and codes.ndim == 2
-        reading = read_scores(values, kind, truth=codes, multilabel=multilabel)
-        family = MultiLabelCorrection if multilabel else Correction
+        clues = Clues(kind, () if classes is None else list(classes))
+        logits = arguments.fitting_logits(scores, y, prior, clues)
+        logits.check_complete()
         rows = FittingRows(
-            check_complete(family._as_logits(reading.values, reading.kind)),
-            codes,
+            logits.values[0],
+            code_labels(y, classes := logits.classes),
             arguments.aligned_weights(sample_weight, scores),
             *arguments.fitting_groups(groups, group_scores),
         )
         offsets = None if offsets is None else arguments.read_offsets(offsets, classes)
-        fitted = replace(
-            family._fit(rows, reading.kind, classes, prior, offsets),
-            columns=list(map(str, names or classes[-values.shape[1] :])),
-            group_columns=list(map(str, arguments.column_names(groups))),
-            percentages=reading.were_percentages,
+        if logits.multilabel:
+            each = fit_labels(rows, logits, prior, offsets)
+            fields = _summarize([Correction([], logits.kind, [0, 1], **f) for f in each], classes)
+        else:
+            fields = fit_classes(rows, classes, prior, offsets)
+        fitted = Correction(
+            list(logits.columns),
+            logits.kind,
+            classes,
+            **fields,
+            group_columns=list(map(str, column_names(groups))),
+            percentages=PERCENTAGES in logits.notes,
         )
-        cautions = [note for note in reading.notes if isinstance(note, Caution)]
-        _issue([*cautions, *fitted.caveats], warn)
+        _issue([*logits.cautions, *fitted.caveats], warn)
         return fitted
+
+    def read(self, scores: Any, clues: Clues) -> LabeledLogits:
+        """Match new scores to the fitted ones, and convert them. The other methods take the result.
+
+        Its notes say how the columns were matched.
+        """
+        if isinstance(scores, LabeledLogits):
+            return scores
+        table, notes = as_table(scores, "scores"), list[str]()
+        if not clues.top_label:
+            table = self._select_columns(table, clues, notes)
+        if clues.kind is None and resemble_probabilities(as_columns(table, "scores")):
+            if self.percentages:
+                raise Mistake("The offsets are for percentages, and these scores are at most 1.")
+            if self.kind == "logits" and not self.in_unit_range:
+                raise Mistake("The offsets are for logits, and these scores are probabilities.")
+        if clues.kind is None and self.percentages:
+            table = table / 100
+        clues = clues._replace(kind=clues.kind or self.kind)
+        logits = to_logits(table, self.classes, clues, bool(self.per_label))
+        # What would be a doubt about fitted scores, such as that none is low, is none in a batch.
+        return replace(logits, notes=[*notes, logits.notes[-1]])
 
     def logits(self, scores: Any, *, kind: Kind | None = None, warn: Warn = None) -> np.ndarray:
         """Convert new scores to a logit for each class, before any offset.
@@ -164,20 +194,9 @@ class Correction:
         The shape is (rows, classes), or with several labels a row, (labels, rows, 2). A row that
         lacks scores has no finite maximum.
         """
-        known = [self.columns, self.classes]
-        values, notes = arguments.fitted_columns(unpack_scores(scores), known, "scores")
-        if self.per_label and values.shape[1] != len(self.classes):
-            raise Mistake(f"scores must have a column for each of {listing(self.classes)}.")
-        if kind is None and resemble_probabilities(values):
-            if self.percentages:
-                raise Mistake("The offsets are for percentages, and these scores are at most 1.")
-            if self.kind == "logits" and not self.in_unit_range:
-                raise Mistake("The offsets are for logits, and these scores are probabilities.")
-        if kind is None and self.percentages:
-            values = values / 100
-        reading = read_scores(values, kind or self.kind, multilabel=bool(self.per_label))
-        _issue(notes, warn)
-        return self._as_logits(reading.values, reading.kind)
+        logits = self.read(scores, Clues(kind, in_order=True))
+        _issue(logits.cautions, warn)
+        return np.array(logits.values) if self.per_label else logits.values[0]
 
     def decision_function(
         self,
@@ -193,9 +212,8 @@ class Correction:
         With two classes it is one number, positive where the second class is predicted; with
         several labels a row, one such number for each label.
         """
-        rows = self._new_rows(scores, groups, group_scores, kind)
-        _issue(rows.notes, warn)
-        return self._decision_function(rows)
+        found = self._apply(Correction._decide, scores, groups, group_scores, kind, warn)
+        return np.stack(found, axis=1) if self.per_label else found[0]
 
     def predict(
         self,
@@ -210,9 +228,8 @@ class Correction:
 
         It warns of a group that it has not seen, and if the classes' shares have clearly moved.
         """
-        predicted = self._predict(rows := self._new_rows(scores, groups, group_scores, kind))
-        _issue(rows.notes, warn)
-        return predicted
+        found = self._apply(Correction._predict, scores, groups, group_scores, kind, warn)
+        return np.stack(found, axis=1) if self.per_label else found[0]
 
     def predict_proba(
         self,
@@ -228,9 +245,8 @@ class Correction:
         Their argmax would bring the bias back, so it may differ from `predict`. A correction that
         was fitted without labels has no calibration: it warns, and applies only its offsets.
         """
-        chances = self._predict_proba(rows := self._new_rows(scores, groups, group_scores, kind))
-        _issue(rows.notes, warn)
-        return chances
+        found = self._apply(Correction._predict_proba, scores, groups, group_scores, kind, warn)
+        return np.stack(found, axis=1)[..., 1] if self.per_label else found[0]
 
     def adapt(
         self,
@@ -248,9 +264,13 @@ class Correction:
         be. The estimate is in `prior`, and its 95% interval in `prior_interval`. If it is within
         chance of the old prior, the offsets stay as they were fitted.
         """
-        rows = self._new_rows(scores, groups, group_scores, kind, need_groups=False)
-        adapted = self._adapt(rows, arguments.aligned_weights(sample_weight, scores))
-        _issue([*rows.notes, *adapted.caveats], warn)
+        step = partial(Correction._adapt, weight=arguments.aligned_weights(sample_weight, scores))
+        parts = self._apply(step, scores, groups, group_scores, kind, warn, need_groups=False)
+        adapted = parts[0]
+        if self.per_label:
+            intervals = np.array([part.prior_interval[1] for part in parts])
+            adapted = replace(self, prior_interval=intervals, **_summarize(parts, self.classes))
+        _issue(adapted.caveats, warn)
         return adapted
 
     @property
@@ -262,6 +282,8 @@ class Correction:
     @property
     def group_offsets(self) -> ByGroup:
         """What is added to each class's logit in each protected group, on top of `offsets`."""
+        if self.per_label:
+            return np.column_stack([part.group_offsets[:, 1] for part in self.per_label])
         return self.by_group.known if self.by_group else np.zeros((0, len(self.classes)))
 
     @property
@@ -282,94 +304,123 @@ class Correction:
     def load(path: str | Path) -> "Correction":
         """Read a correction written by `save` or `fwba fix`, of this release or an earlier one."""
         fields, labels = storage.read_fields(Path(path), Correction)
-        parts = tuple(Correction(**label) for label in labels)
-        return (MultiLabelCorrection if parts else Correction)(**fields, per_label=parts)
+        return Correction(**fields, per_label=tuple(Correction(**label) for label in labels))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # An earlier release's pickles have underscores before some fields, and only this class.
+        # An earlier release's pickles have underscores before some fields.
         vars(self).update({name.lstrip("_"): value for name, value in state.items()})
-        if self.per_label:
-            object.__setattr__(self, "__class__", MultiLabelCorrection)
 
-    def _new_rows(
-        self, scores: Any, groups: Any, chances: Any, kind: Kind | None, need_groups: bool = True
-    ) -> NewRows:
-        """Check the scores, and the groups or group probabilities, of new rows."""
-        scores, notes = unpack_scores(scores), list[str]()
+    def _select_columns(self, table: pd.DataFrame, clues: Clues, notes: list[str]) -> pd.DataFrame:
+        """Put new scores in the fitted order, and refuse one column that is not what was fitted.
+
+        A column with a fitted name has that column's class. Others are read as in fitting.
+        """
+        classes, names, given = self.classes, column_names(table), clues.classes
+        class_of = dict(zip(map(plain, self.columns[::-1]), classes[::-1], strict=False))
+        if not given and class_of.keys() & map(plain, names):
+            given = list(map(class_of.get, map(plain, names), classes_in_names(names, classes)))
+        if table.shape[1] == 1 and not self.per_label:
+            own = lone_score_classes(table, classes, clues._replace(classes=given), notes)[1]
+            # One of two logits is not their difference.
+            if own != classes[1] or (names and self.columns[1:]):
+                raise Mistake(
+                    f"{listing(names)} is the score of {own!r} alone, and the offsets are for "
+                    f"{listing(self.columns or classes[1:], 10)}. Give the same scores, or fit the "
+                    "offsets again."
+                )
+            return table
+        in_order = clues.in_order
+        if len(self.columns) == 1 < len(classes):
+            if given and classes[0] not in given:  # the fitted column is among unrelated ones
+                classes = classes[1:]
+            # If it scored the class that sorts first, two columns' order is in doubt.
+            in_order &= classes == sorted(classes, key=str)
+        return select_classes(table, classes, "scores", notes, given, in_order)
+
+    def _apply(
+        self,
+        step: Callable[..., tuple[Any, str]],
+        scores: Any,
+        groups: Any,
+        chances: Any,
+        kind: Kind | None,
+        warn: Warn,
+        need_groups: bool = True,
+    ) -> list[Any]:
+        """Check new rows, and list the results of a `step`: for each label, or for the one target.
+
+        A step takes a correction of one class a row, its finite logits, and the rows' groups. It
+        returns its result, and a warning or "".
+        """
+        scores = unpack_scores(scores)
         check_aligned(scores=scores, groups=groups, group_scores=chances)
-        logits = check_complete(self.logits(scores, kind=kind, warn=notes.append))
+        logits = self.read(scores, Clues(kind, in_order=True))
+        logits.check_complete()
         if need_groups and self.groups and groups is None and chances is None:
             raise Mistake(
                 f"This correction has offsets for the groups {listing(self.groups, 10)}, so it "
-                f"needs each row's group{', or group_scores' * self.infers_groups}."
+                f"needs each row's group (--group){', or group_scores' * self.infers_groups}."
             )
-        if not self.groups and (groups is not None or chances is not None):
-            raise Mistake("This correction was fitted without groups; leave them out.")
-        member = None
+        notes, member = logits.cautions, None
         if groups is not None:
+            if not self.groups:
+                raise Mistake("This correction was fitted without groups; leave them out.")
             member = arguments.known_membership(groups, self.groups, self.group_columns, notes)
         elif chances is not None:
             if not self.infers_groups:
-                raise Mistake("This correction was fitted without group_scores; give the groups.")
-            values, _ = arguments.fitted_columns(chances, [self.groups], "group_scores")
-            member = arguments.group_chances(values)
-        return NewRows(logits, member, notes)
+                raise Mistake("This correction was fitted without group_scores; leave them out.")
+            member = arguments.group_chances(chances, self.groups)
+        parts = zip(self.per_label or [self], logits.values, strict=True)
+        found = [step(part, floored(values, part.floor), member) for part, values in parts]
+        if any(said := [warning for _, warning in found]):
+            labels = f"Label {listing(compress(self.classes, said), 10)}: " * bool(self.per_label)
+            notes.append(labels + next(filter(None, said)))
+        _issue(notes, warn, stacklevel=4)
+        return [result for result, _ in found]
 
-    # The arithmetic, on checked rows. `MultiLabelCorrection` repeats each step for every label.
-
-    _as_logits = staticmethod(as_logits)
-
-    @classmethod
-    def _fit(
-        cls, rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: Any
-    ) -> "Correction":
-        return cls([], kind, classes, **fit_classes(rows, classes, prior, offsets))
-
-    def _with_groups(self, rows: NewRows) -> Scores:
-        """Make the logits finite, and add each row's group's offsets, but not the common ones."""
-        logits = floored(rows.logits, self.floor)
-        if self.by_group is None or rows.member is None:
+    def _with_groups(self, logits: Scores, member: Membership) -> Scores:
+        """Add each row's group's offsets to its logits, but not the common ones."""
+        if self.by_group is None or member is None:
             return logits
-        return self.by_group.add_to(logits, rows.member)
+        return self.by_group.add_to(logits, member)
 
-    def _decision_function(self, rows: NewRows) -> np.ndarray:
-        scores = self._with_groups(rows) + self.offsets
-        return scores[:, 1] - scores[:, 0] if len(self.classes) == 2 else scores
+    def _decide(self, logits: Scores, member: Membership) -> tuple[np.ndarray, str]:
+        scores = self._with_groups(logits, member) + self.offsets
+        return scores[:, 1] - scores[:, 0] if len(self.classes) == 2 else scores, ""
 
-    def _predict(self, rows: NewRows) -> np.ndarray:
-        chosen = best_class(self._with_groups(rows), self.offsets)
+    def _predict(self, logits: Scores, member: Membership) -> tuple[np.ndarray, str]:
+        chosen = best_class(self._with_groups(logits, member), self.offsets)
         expected, size = self.prior if self.predicted is None else self.predicted, self.rows
-        if self.by_group and rows.member is not None:
-            expected, size = self.by_group.expected_shares(rows.member, expected, size)
-        if self.prior.all():
-            rows.notes.append(shift.shares_moved(chosen, expected, size))
-        return label_array(self.classes)[chosen]
+        if self.by_group:
+            expected, size = self.by_group.expected_shares(member, expected, size)
+        moved = shift.shares_moved(chosen, expected, size) if self.prior.all() else ""
+        return label_array(self.classes)[chosen], moved
 
-    def _predict_proba(self, rows: NewRows) -> Scores:
+    def _predict_proba(self, logits: Scores, member: Membership) -> tuple[Scores, str]:
         if self.calibrated is None:
-            rows.notes.append(f"These probabilities are not calibrated: {_NO_CALIBRATION}")
-            return softmax(self._with_groups(rows) + self.offsets, axis=1)
-        chances = self.calibrated.probabilities(floored(rows.logits, self.floor), self.prior)
-        return self.by_group.recalibrate(chances, rows.member) if self.by_group else chances
+            chances = softmax(self._with_groups(logits, member) + self.offsets, axis=1)
+            return chances, f"These probabilities are not calibrated: {_NO_CALIBRATION}"
+        chances = self.calibrated.probabilities(logits, self.prior)
+        return self.by_group.recalibrate(chances, member) if self.by_group else chances, ""
 
-    def _adapt(self, rows: NewRows, weight: ByRow) -> "Correction":
+    def _adapt(self, logits: Scores, member: Membership, weight: ByRow) -> tuple["Correction", str]:
         if self.reference is None and not self.prior.all():  # a label that no fitted row had
-            return replace(self, prior_interval=np.array([[0.0, 1.0]] * 2))
+            return replace(self, prior_interval=np.array([[0.0, 1.0]] * 2)), ""
         if self.calibrated is None or self.reference is None:
             raise Mistake(f"Estimating a new prior needs calibrated scores, but {_NO_CALIBRATION}")
         if few := too_few_rows(int(np.count_nonzero(weight)), len(self.classes)):
             raise Mistake(few)
         shares, interval, moved, caveats = shift.estimate_prior(
-            self.calibrated, self.reference, floored(rows.logits, self.floor), weight
+            self.calibrated, self.reference, logits, weight
         )
-        scores, offsets = self._with_groups(rows), self.calibrated.offsets
+        scores, offsets = self._with_groups(logits, member), self.calibrated.offsets
         size, by_group = effective_rows(weight), self.by_group
         if moved:  # following a move that is within chance would only add noise
             offsets = matching_offsets(scores, None, shares, weight, size)
         predicted = shares_of(chosen := best_class(scores, offsets), weight, len(shares))
-        if by_group and rows.member is not None:
-            by_group = by_group.recount(rows.member, chosen, weight, predicted)
-        return replace(
+        if by_group and member is not None:
+            by_group = by_group.recount(member, chosen, weight, predicted)
+        adapted = replace(
             self,
             prior=shares,
             prior_interval=interval,
@@ -379,55 +430,7 @@ class Correction:
             predicted=predicted,
             rows=size,
         )
-
-
-class MultiLabelCorrection(Correction):
-    """A correction of several labels a row, each of which is a problem of two classes.
-
-    The work is done by `per_label`. The other fields sum those up, with an entry for each label.
-    """
-
-    @property
-    def group_offsets(self) -> ByGroup:
-        return np.column_stack([part.group_offsets[:, 1] for part in self.per_label])
-
-    @staticmethod
-    def _as_logits(values: Columns, kind: Kind) -> np.ndarray:
-        return np.array([as_logits(column[:, None], kind) for column in values.T])
-
-    @classmethod
-    def _fit(
-        cls, rows: FittingRows, kind: Kind, classes: list[Any], prior: Any, offsets: Any
-    ) -> Correction:
-        parts = [
-            Correction([], kind, [0, 1], **own) for own in fit_labels(rows, classes, prior, offsets)
-        ]
-        return cls([], kind, classes, **_summarize(parts, classes))
-
-    def _decision_function(self, rows: NewRows) -> np.ndarray:
-        return np.stack(self._for_each_label(Correction._decision_function, rows), axis=1)
-
-    def _predict(self, rows: NewRows) -> np.ndarray:
-        return np.stack(self._for_each_label(Correction._predict, rows), axis=1)
-
-    def _predict_proba(self, rows: NewRows) -> Scores:
-        return np.stack(self._for_each_label(Correction._predict_proba, rows), axis=1)[..., 1]
-
-    def _adapt(self, rows: NewRows, weight: ByRow) -> Correction:
-        parts = self._for_each_label(Correction._adapt, rows, weight)
-        intervals = np.array([part.prior_interval[1] for part in parts])
-        return replace(self, prior_interval=intervals, **_summarize(parts, self.classes))
-
-    def _for_each_label(self, step: Callable[..., Any], rows: NewRows, *more: Any) -> list[Any]:
-        """Call `step` with each label's correction and rows, and note which labels it warns of."""
-        results, warned = [], {}
-        for label, part, logits in zip(self.classes, self.per_label, rows.logits, strict=True):
-            results.append(step(part, own := NewRows(logits, rows.member, []), *more))
-            if any(own.notes):
-                warned[label] = own.notes[0]
-        if warned:
-            rows.notes.append(f"Label {listing(warned, 10)}: {next(iter(warned.values()))}")
-        return results
+        return adapted, ""
 
 
 def _summarize(parts: list[Correction], labels: list[Any]) -> dict[str, Any]:
@@ -452,9 +455,9 @@ _NO_CALIBRATION = (
 )
 
 
-def _issue(messages: Iterable[str], warn: Warn) -> None:
-    for message in filter(None, messages):
+def _issue(messages: Iterable[str], warn: Warn, stacklevel: int = 3) -> None:
+    for message in messages:
         if warn:
             warn(message)
         else:
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=stacklevel)

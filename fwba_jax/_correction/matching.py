@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fwba_jax._correction.arguments import FittingRows, column_names, label_rates, read_classes
+from fwba_jax._correction.arguments import FittingRows, fitting_logits, label_rates
 from fwba_jax._correction.calibration import calibrate
 from fwba_jax._correction.groups import GroupOffsets, calibrate_groups, fit_groups
 from fwba_jax._correction.offsets import (
@@ -21,14 +21,14 @@ from fwba_jax._correction.offsets import (
 from fwba_jax._correction.shift import Calibrated, fit_reference
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import check_aligned, effective_rows, rows_stood_for
+from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import check_are_logits, read_scores, resemble_probabilities
+from fwba_jax._inputs.score_kinds import check_are_logits, resemble_probabilities
 from fwba_jax._inputs.scores import (
     ByClass,
     Kind,
     as_columns,
-    as_logits,
-    check_complete,
+    column_names,
     floor_of,
     floored,
     unpack_scores,
@@ -44,7 +44,9 @@ def fit_classes(
     if codes is None and (few := too_few_rows(len(logits), len(classes))):
         raise Mistake(few)
     if codes is None and groups:
-        raise Mistake("To predict each group at its own rates, give the true labels too.")
+        raise Mistake(
+            "To predict each group at its own rates, give the true labels too (--target)."
+        )
     logits, size = floored(logits, floor), rows_stood_for(weight)
     shares = None if prior is None else class_shares(prior, classes, "prior")
     weight, shares = weighted_to(shares, codes, weight, classes)
@@ -74,11 +76,11 @@ def fit_classes(
 
 
 def fit_labels(
-    rows: FittingRows, labels: list[Any], prior: Any, offsets: ByClass | None
+    rows: FittingRows, logits: LabeledLogits, prior: Any, offsets: ByClass | None
 ) -> Iterator[dict[str, Any]]:
     """With several labels a row, yield the fields of a `Correction` of two classes for each."""
-    for label, rate in enumerate(label_rates(prior, labels)):
-        own = rows._replace(logits=rows.logits[label], codes=rows.codes[:, label])
+    for label, rate in enumerate(label_rates(prior, logits.classes)):
+        own = rows._replace(logits=logits.values[label], codes=rows.codes[:, label])
         if len(found := np.unique(own.counted().codes)) == 2:
             given = None if offsets is None else np.array([0, offsets[label]])
             yield fit_classes(own, [0, 1], rate, given)
@@ -125,11 +127,16 @@ def match_prior(
     [20, 20]
     """
     values = as_columns(logits := unpack_scores(logits), "logits")
-    # The caller adds the offsets to these very scores, so a blank among them cannot be filled.
-    check_complete(as_logits(-values if kind == "losses" else values, "logits"))
     check_aligned(logits=logits, y=y)
+    # The caller adds the offsets to these very scores, so a blank among them cannot be filled.
+    if np.isnan(values).any():
+        raise Mistake("Some logits are missing. Drop their rows, or write -inf for no chance.")
+    if kind is None:
+        check_are_logits(values)
+    read = fitting_logits(logits, y, prior, Clues(kind or "logits", strict=kind is None))
+    read.check_complete()
+    scores, classes, codes = read.values[0], read.classes, code_labels(y, read.classes)
     names = column_names(logits) if values.shape[1] > 1 else []
-    classes, codes = read_classes(names, values.shape[1], y, prior)
     if not names and classes != list(range(len(classes))):
         raise Mistake(
             f"y must hold positions among the columns of logits; it has {listing(classes, 10)}. "
@@ -141,10 +148,6 @@ def match_prior(
         prior = [prior[name] for name in names]
     shares = None if prior is None else class_shares(prior, classes, "prior")
     weight, shares = weighted_to(shares, codes, np.ones(len(values)), classes)
-    if kind is None:
-        check_are_logits(values, codes)
-    reading = read_scores(values, kind or "logits")
-    scores = check_complete(as_logits(reading.values, reading.kind))
     few = too_few_rows(len(scores), len(classes)) if codes is None else ""
     if few and len(scores) < 2 * len(classes):
         raise Mistake(few)

@@ -1,6 +1,7 @@
 """Decide what a user's scores are. Guess only where the numbers leave no doubt; else refuse."""
 
-from typing import NamedTuple, get_args
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,7 @@ _ASK = (
     "Say what they are with --kind (kind= in Python): probabilities, logits, log-probabilities, "
     "or losses, where lower is better."
 )
-_TOP_LABEL = "The scores, never under 0.5, were read as the confidence in the predicted label."
-_PERCENTAGES = "The scores were read as percentages."
+PERCENTAGES = "The scores were read as percentages."
 _ROUNDING = 1e-3  # how far a printed probability may lie outside 0 to 1
 _SUM_ROUNDING = 0.05  # and how far a row of them may sum from 1
 _FEW = 0.05  # the share of rows that may be placeholders among probabilities
@@ -24,19 +24,11 @@ _ROWS_TO_RANK, _CLASSES_TO_RANK = 4000, 30
 
 
 class Reading(NamedTuple):
-    """A model's checked scores, their kind (probabilities, logits, ...), and notes of assumptions.
-
-    `top_label` says that they were the confidence in the predicted label, and have been converted.
-    """
+    """A model's checked scores, their kind, and notes of assumptions."""
 
     values: Columns
     kind: Kind
     notes: list[str]
-    top_label: bool
-
-    @property
-    def were_percentages(self) -> bool:
-        return _PERCENTAGES in self.notes
 
 
 def read_scores(
@@ -46,33 +38,54 @@ def read_scores(
     truth: Codes | None = None,
     predicted: Codes | None = None,
     multilabel: bool = False,
+    classes: Sequence[Any] = (0, 1),
+    top_label: bool = False,
+    strict: bool = False,
 ) -> Reading:
     """Check that scores are of `kind` (probabilities, logits, ...), or guess their kind.
 
-    Rounding errors are mended, and the blanks of top-k output are filled. `truth` and `predicted`
-    index the columns, with -1 for a missing label. With one column, 1 is that column's class. With
-    `multilabel` each column stands alone, and they are matrices of 0 and 1. A row that lacks scores
+    Rounding errors are mended, and the blanks of top-k output are filled. A row that lacks scores
     keeps its NaN.
+
+    Args:
+        truth, predicted: Indexes into `classes`, with -1 for a missing label. One column scores the
+            last of two classes. With `multilabel` each column stands alone, and these are matrices
+            of 0 and 1.
+        top_label: The one column is known to be the confidence in the `predicted` class. It is
+            spread into a column for each class, as is one that is found to be so.
+        strict: Refuse scores that do worse than chance, even if their kind is given.
     """
     if np.isnan(values).all():
         raise Mistake("No row has all of its scores.")
-    alone, guessed, notes = multilabel or values.shape[1] == 1, kind is None, list[str]()
+    alone, notes = multilabel or values.shape[1] == 1, list[str]()
+    kind = "probabilities" if top_label else kind
+    guessed = kind is None
     if kind is None:
         kind = _guess_kind(values, alone, predicted if alone or truth is None else truth, notes)
     kind = look_up("kind of scores", kind, {each: each for each in get_args(Kind)})
     values = _within_range(values, kind, alone, notes)
+    if alone and not multilabel and kind == "probabilities":
+        top_label = top_label or _is_confidence(values, predicted, guessed, notes)
+    if top_label and predicted is not None:
+        values, alone = _spread_confidence(values, predicted, len(classes)), False
+        notes.append("The scores were read as the confidence in the predicted label.")
     if not alone:
         values = _fill_blanks(values, kind, notes)
-    elif kind == "probabilities" and not multilabel:
-        values = _from_confidence(values, predicted, guessed, notes)
-    if doubt := ranking_doubt(values, kind, truth, predicted, multilabel):
-        if guessed:
+    if worse := worse_than_chance(values, kind, truth, multilabel):
+        worse += " Lower may be better, or the columns may be for other classes; see --classes."
+        if alone and not multilabel:
+            worse += (
+                f" This one was taken to score {classes[1]!r}. If it scores {classes[0]!r}, name "
+                f"it p_{classes[0]}, or pass --positive {classes[0]}."
+            )
+    if doubt := worse or _disagreement(values, kind, predicted, multilabel):
+        if guessed or (worse and strict):
             raise Mistake(f"{doubt} {_ASK}")
         notes.append(Caution(doubt))
-    return Reading(values, kind, notes, _TOP_LABEL in notes)
+    return Reading(values, kind, notes)
 
 
-def check_are_logits(values: Columns, truth: Codes | None) -> None:
+def check_are_logits(values: Columns) -> None:
     """Refuse scores that were passed as logits, and are plainly something else."""
     rows = values[:_ROWS_TO_RANK]
     if resemble_probabilities(values):
@@ -83,8 +96,6 @@ def check_are_logits(values: Columns, truth: Codes | None) -> None:
         )
     if len(rows) >= _EVIDENCE and rows.min() >= 0 and not _miss_sum(np.exp(-rows), 1).any():
         raise Mistake(f"These are losses, where lower is better, and not logits. {_ASK}")
-    if doubt := ranking_doubt(values, "logits", truth):
-        raise Mistake(f"{doubt} {_ASK}")
 
 
 def resemble_probabilities(values: Columns) -> bool:
@@ -96,38 +107,34 @@ def resemble_probabilities(values: Columns) -> bool:
     return len(rows) >= 50 or (rows.shape[1] > 1 and not _miss_sum(rows, 1).any())
 
 
-def ranking_doubt(
-    values: Columns,
-    kind: Kind,
-    truth: Codes | None,
-    predicted: Codes | None = None,
-    multilabel: bool = False,
+def worse_than_chance(
+    values: Columns, kind: Kind, truth: Codes | None, multilabel: bool = False
 ) -> str:
-    """A sentence, if the scores do worse than chance or contradict the predictions; else ""."""
-    if truth is not None:
-        area, error = roc_area(values, kind, truth, multilabel)
-        if area < 0.5 - max(3 * error, 0.05):
-            return (
-                f"Read as {kind}, the scores do worse than chance (ROC area {area:.2f}). Lower may "
-                "be better, or the columns may be for other classes; see --classes."
-            )
-    if predicted is not None:
-        area, error = roc_area(values, kind, predicted, multilabel)
-        if area < 0.8 - 2 * error:
-            return (
-                f"Read as {kind}, the scores disagree with the predictions beside them (ROC area "
-                f"{area:.2f}, where a model's own scores have about 1)."
-            )
-    return ""
+    """A sentence, if the scores clearly rank the true classes worse than chance does; else ""."""
+    area, error = roc_area(values, kind, truth, multilabel)
+    sentence = f"Read as {kind}, the scores do worse than chance (ROC area {area:.2f})."
+    return sentence if area < 0.5 - max(3 * error, 0.05) else ""
+
+
+def _disagreement(values: Columns, kind: Kind, predicted: Codes | None, multilabel: bool) -> str:
+    """A sentence, if the scores clearly contradict the predictions; else ""."""
+    area, error = roc_area(values, kind, predicted, multilabel)
+    sentence = (
+        f"Read as {kind}, the scores disagree with the predictions beside them (ROC area "
+        f"{area:.2f}, where a model's own scores have about 1)."
+    )
+    return sentence if area < 0.8 - 2 * error else ""
 
 
 def roc_area(
-    values: Columns, kind: Kind, labels: Codes, multilabel: bool = False
+    values: Columns, kind: Kind, labels: Codes | None, multilabel: bool = False
 ) -> tuple[float, float]:
     """The classes' mean one-against-the-rest ROC area, and its standard error under chance.
 
     It ignores offsets between the classes, so a biased model is not mistaken for a useless one.
     """
+    if labels is None:
+        return 0.5, np.inf
     step = 1 + len(values) // _ROWS_TO_RANK
     # A fixed stride could meet only one class, if the rows take turns.
     rows = np.random.default_rng(0).permutation(len(values))[::step]
@@ -176,7 +183,7 @@ def _guess_kind(values: Columns, alone: bool, labels: Codes | None, notes: list[
     if negative and not alone:
         totals = np.nansum(np.exp(values[:_ROWS_TO_RANK]), axis=1)
         return "log-probabilities" if totals.max() <= 1 + _SUM_ROUNDING else "logits"
-    if labels is not None and not alone:
+    if not alone:
         area, error = roc_area(values, "logits", labels)
         if area > 0.5 + 2 * error:
             return "logits"
@@ -267,7 +274,7 @@ def _within_range(values: Columns, kind: Kind, alone: bool, notes: list[str]) ->
         percent = np.nanmax(values) > 10 if alone else not _miss_sum(values, 100).any()
         if over.any() and percent and not _are_few(over):
             values = values / 100
-            notes.append(_PERCENTAGES)
+            notes.append(PERCENTAGES)
     if (stray := _outside(values, low, high)).any():
         _refuse_row(values, stray, kind)
     inside = np.nanmin(values) >= low and np.nanmax(values) <= high
@@ -303,31 +310,42 @@ def _fill_blanks(values: Columns, kind: Kind, notes: list[str]) -> Columns:
     return values
 
 
-def _from_confidence(
+def _is_confidence(
     values: Columns, predicted: Codes | None, guessed: bool, notes: list[str]
-) -> Columns:
-    """Convert one column of confidences in the predicted label to probabilities of class 1.
+) -> bool:
+    """Whether one column of probabilities is the confidence in the predicted one of two classes.
 
-    Only a column that is never under a half may be such confidences; others are returned unchanged.
+    It may be if it is never under a half. Without the predictions, that is a doubt to raise.
     """
     if np.nanmin(values) < 0.5 - _ROUNDING:
-        return values
-    if predicted is None:
-        doubt = (
-            "The scores are never under 0.5, so they may be the confidence in the predicted "
-            "label, and not one class's probability. If so, give that label with --predictions."
+        return False
+    if predicted is not None:
+        cut = _threshold_between(values, predicted)
+        is_threshold = cut and cut[0] < cut[1] and len(values) >= _EVIDENCE
+        return not is_threshold and 0 in predicted
+    doubt = (
+        "The scores are never under 0.5, so they may be the confidence in the predicted "
+        "label, and not one class's probability. If so, give that label with --predictions."
+    )
+    if np.isfinite(values).sum() >= _EVIDENCE:
+        if guessed:
+            raise Mistake(f"{doubt} If not, say --kind probabilities (kind= in Python).")
+        notes.append(Caution(doubt))
+    return False
+
+
+def _spread_confidence(confidence: Columns, predicted: Codes, count: int) -> Columns:
+    """Give each of `count` classes a column, from the probability of each row's predicted class.
+
+    Of more than two classes, the others' probabilities are unknown, and left as NaN.
+    """
+    if (confidence < 1 / count - 0.01).any():
+        raise Mistake(
+            f"The scores need a column for each of the {count:,} classes, or one with the "
+            f"probability of the predicted class, which is between 1/{count} and 1."
         )
-        if np.isfinite(values).sum() >= _EVIDENCE:
-            if guessed:
-                raise Mistake(f"{doubt} If not, say --kind probabilities (kind= in Python).")
-            notes.append(Caution(doubt))
-        return values
-    cut = _threshold_between(values, predicted)
-    if (cut and cut[0] < cut[1] and len(values) >= _EVIDENCE) or not (predicted == 0).any():
-        return values
-    notes.append(_TOP_LABEL)
-    # A row without a prediction, coded -1, gets NaN.
-    return np.choose(predicted[:, None] + 1, [np.nan * values, 1 - values, values])
+    rest = np.where((count == 2) & (predicted[:, None] >= 0), 1 - confidence, np.nan)
+    return np.where(predicted[:, None] == np.arange(count), confidence, rest)
 
 
 def _threshold_between(values: Columns, predicted: Codes) -> tuple[float, float] | None:

@@ -41,6 +41,28 @@ def as_columns(scores: Any, name: str) -> Columns:
     return values.reshape(len(values), -1)
 
 
+def column_names(table: Any) -> list[Any]:
+    """The names of a data frame's columns, or of a series; none if they are only positions."""
+    if isinstance(table, pd.Series):
+        return [] if table.name is None else [table.name]
+    named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
+    return table.columns.tolist() if named else []
+
+
+def is_matrix(values: Any) -> bool:
+    """Whether `values` have two columns or more."""
+    shape = values.shape if hasattr(values, "shape") else np.array(values, object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def as_table(scores: Any, name: str) -> pd.DataFrame:
+    """Convert scores in any form to a data frame, which keeps the names of their columns."""
+    if isinstance(scores := unpack_scores(scores, name), pd.DataFrame):
+        return scores
+    values = as_columns(scores.toarray() if hasattr(scores, "toarray") else scores, name)
+    return pd.DataFrame(values, columns=column_names(scores) or None, copy=False)
+
+
 def as_logits(values: Columns, kind: Kind) -> Scores:
     """Convert scores to a logit per class, -inf for probability zero. One column scores class 1."""
     if kind == "losses":
@@ -56,13 +78,6 @@ def as_logits(values: Columns, kind: Kind) -> Scores:
         total = values.sum(axis=1, keepdims=True)
         shares = values / np.where(total > 0, total, 1)
         return np.log(shares, out=shares)
-
-
-def check_complete(logits: Scores) -> Scores:
-    """Return the logits, or raise if a row lacks a score or a finite maximum."""
-    if bad := np.count_nonzero(~np.isfinite(logits.max(axis=-1))):
-        raise Mistake(f"In {bad:,} rows, scores are missing, or have no finite largest value.")
-    return logits
 
 
 def floor_of(*scores: Scores) -> float:
@@ -84,7 +99,7 @@ def unpack_scores(scores: Any, name: str = "scores") -> Any:
          a    b
     0  0.1  0.9
     """
-    if not _is_packed(scores):
+    if not is_packed(scores):
         return scores
     frame = unpack_cells(scores, name)
     return frame.set_axis(scores.index) if isinstance(scores, pd.Series) else frame
@@ -105,13 +120,7 @@ def unpack_cells(cells: Iterable[Any], name: str) -> pd.DataFrame:
     return _join_labelled(rows, name) if labelled else _join_lists(rows, name)
 
 
-def class_of_high_scores(scores: np.ndarray, predicted: np.ndarray, classes: list[Any]) -> Any:
-    """Which of two classes is predicted where a score is high; None if one is never predicted."""
-    each = [scores[(predicted == code) & ~np.isnan(scores)].clip(-1e9, 1e9) for code in (0, 1)]
-    return classes[int(each[0].mean() <= each[1].mean())] if all(map(len, each)) else None
-
-
-def _is_packed(scores: Any) -> bool:
+def is_packed(scores: Any) -> bool:
     """Whether this is a column whose cells hold several scores, and not a plain matrix."""
     is_list = isinstance(scores, list | tuple)
     if not is_list and not (isinstance(scores, np.ndarray | pd.Series) and scores.ndim == 1):

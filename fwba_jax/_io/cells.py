@@ -6,7 +6,6 @@ it was read.
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.class_names import plain
 from fwba_jax._inputs.names import UnknownName, listing, look_up
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array
@@ -46,11 +46,6 @@ class FileTable:
     headers: dict[str, str] = field(default_factory=dict)
     numeric: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
-
-
-def plain(text: object) -> str:
-    """Normalize text for comparison, so that case, spacing and Unicode form do not matter."""
-    return unicodedata.normalize("NFC", " ".join(str(text).split())).casefold()
 
 
 def column_name(given: str, names: Sequence[str]) -> str:

@@ -19,9 +19,10 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.class_names import plain
 from fwba_jax._inputs.names import listing, look_up
 from fwba_jax._io import files
-from fwba_jax._io.cells import Column, FileTable, Others, plain, select_columns
+from fwba_jax._io.cells import Column, FileTable, Others, select_columns
 from fwba_jax._io.options import Layout
 
 Line = tuple[int, list[str]]  # a row's line number and its cells

@@ -1,27 +1,23 @@
 """What the commands take from a file: labels, predictions, scores, groups, weights and units."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import (
-    ByRow,
-    Codes,
-    as_weights,
-    class_code,
-    codes_in,
-    encode,
-    unit_codes,
+from fwba_jax._inputs.class_names import (
+    label_key,
+    match_label,
+    select_classes,
+    without_common_words,
 )
+from fwba_jax._inputs.labels import ByRow, Codes, as_weights, class_code, encode, unit_codes
+from fwba_jax._inputs.logits import Clues, LabeledLogits, read_logits
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._inputs.scores import Columns, class_of_high_scores
 from fwba_jax._io.cells import (
     FileTable,
     Others,
@@ -33,16 +29,8 @@ from fwba_jax._io.cells import (
 )
 from fwba_jax._io.options import MISSING, ColumnFlags
 from fwba_jax._io.readers import read_npy, read_table
-from fwba_jax._io.score_columns import (
-    ScoreColumns,
-    check_covered,
-    class_in_name,
-    classes_in_names,
-    read_matrix,
-    read_score_columns,
-    without_common_words,
-)
-from fwba_jax._io.spellings import label_key, match_label, match_labels, parse_labels, unify_labels
+from fwba_jax._io.score_columns import ScoreColumns, read_matrix, read_score_columns
+from fwba_jax._io.spellings import parse_labels, unify_labels
 
 _FLAGS = ("target", "targets", "predictions", "group", "weights", "unit", "group_scores", "scores")
 _ANSWERS = {0: 0.0, 1: 1.0, "no": 0.0, "yes": 1.0}
@@ -56,7 +44,7 @@ class Inputs:
         chosen: For each flag, the columns that it names.
         trained: The table of --train.
         y, predictions: Labels; or with --targets, frames of 0, 1 and NaN with a column a label.
-        scores: The scores under their names in the file; `match_scores` finds their classes.
+        scores: The scores under their names in the file; `read_logits` finds their classes.
     """
 
     flags: ColumnFlags
@@ -85,17 +73,45 @@ class Inputs:
         labels = self.predicted if self.y is None else self.y
         return [] if labels is None else encode("the target", labels).names
 
+    def positive(self, classes: list[Any]) -> Any:
+        """The one of `classes` that --positive names, or None."""
+        word = self.flags.positive
+        return word and classes[class_code(match_label(word, classes), classes)]
 
-class ClassScores(NamedTuple):
-    """Scores whose classes are known. A lone column has two, and scores the last.
+    def read_logits(self, known: list[Any], truth: Any, strict: bool = False) -> LabeledLogits:
+        """Convert the scores, which must cover the `known` classes. Any `truth` checks them."""
+        assert self.scores
+        is_lone, predicted = self.scores.is_lone, self.predicted
+        given = self.flags.classes or (() if known or is_lone else self.scores.stems)
+        table, given = self.scores.completed(known, given)
+        top_label = is_lone and len(known) > 2 and predicted is not None and not self.flags.targets
+        clues = Clues(
+            self.flags.kind,
+            given,
+            predicted,
+            self.positive(known),
+            top_label=top_label,
+            strict=strict,
+        )
+        try:
+            logits = read_logits(table, known, clues, truth)
+        except Mistake as error:
+            raise Mistake(f"{error}{_name_odd_row(self.y)}") from None
+        if self.y is not None and (spare := [c for c in logits.classes if c not in known]):
+            note = f"There are scores for {listing(spare, 5)}, a class that no row has."
+            self.table.notes.append(Caution(note))
+        return logits
 
-    `top_label` says that they were spread from one column, the confidence in the predicted class.
-    """
 
-    values: Columns
-    names: list[str]
-    classes: list[Any]
-    top_label: bool = False
+def _name_odd_row(y: Any) -> str:
+    """A sentence that names the row of a one-off true label, such as "Total", if there is one."""
+    labels = pd.Series(y if np.ndim(y) == 1 else [], dtype=object).dropna()
+    if not 0 < len(once := labels.drop_duplicates(keep=False)) <= 2:
+        return ""
+    return (
+        f" The label {once.iloc[0]!r} is only in data row {once.index[0] + 1:,}. If that is a "
+        "total or a remark, remove the row."
+    )
 
 
 def read_inputs(path: Path, flags: ColumnFlags, others: Others) -> Inputs:
@@ -108,7 +124,9 @@ def read_inputs(path: Path, flags: ColumnFlags, others: Others) -> Inputs:
         inputs.scores = read_score_columns(table, chosen["scores"], flags)
         if is_npy(path) and "1" not in table.data.column_names and "0" in chosen["scores"]:
             # The only column of an array is called 0, which is not the name of its class.
-            inputs.scores = inputs.scores._replace(names={path.stem: path.stem})
+            inputs.scores = ScoreColumns(
+                inputs.scores.table.set_axis([path.stem], axis=1), [path.stem]
+            )
     if flags.targets:
         _read_several_labels(inputs)
     else:
@@ -185,7 +203,7 @@ def _read_labels(inputs: Inputs) -> None:
     if not (target or predictions):
         return
     if inputs.scores and flags.missing == MISSING:  # a class that has scores is not missing
-        flags = _reading_as_labels(flags, without_common_words([*inputs.scores.names.values()]))
+        flags = _reading_as_labels(flags, without_common_words(inputs.scores.stems))
     *found, inputs.train_labels = _parse_alike(inputs, [*target, *predictions], flags)
     inputs.y = found.pop(0) if target else None
     inputs.predictions = dict(zip(predictions, found, strict=True))
@@ -250,129 +268,9 @@ def _read_several_labels(inputs: Inputs) -> None:
         return np.array([*(_ANSWERS[label_key(label)] for label in seen), np.nan])[codes]
 
     inputs.y = pd.DataFrame(dict(zip(labels, map(indicator, targets), strict=True)))
+    if len(labels) == 1:
+        raise Mistake("--targets takes a column for each of several labels. For one, use --target.")
     if names := inputs.chosen["predictions"]:
-        columns = [list(names)[j] for j in in_label_order(inputs, "--predictions", names, labels)]
-        predicted = dict(zip(labels, map(indicator, columns), strict=True))
-        inputs.predictions = {" ".join(flags.predictions): pd.DataFrame(predicted)}
-
-
-def in_label_order(
-    inputs: Inputs, flag: str, names: Stems, labels: Sequence[Any], given: Sequence[str] = ()
-) -> list[int]:
-    """For several labels a row, find the position of each label's column among `names`.
-
-    Columns are matched by name, or by the labels `given`; by position only if no name matches.
-    """
-    if len(names) < len(labels):
-        raise Mistake(f"{flag} needs a column for each of the {len(labels):,} --targets.")
-    if len(names) == 1:
-        return [0]
-    found = classes_in_names(names, labels, given)
-    if given or set(found) & set(labels) or len(names) > len(labels):
-        check_covered(found, labels)
-        if extra := [name for name, label in zip(names, found, strict=True) if label not in labels]:
-            inputs.table.notes.append(f"Not used, since it has no target: {listing(extra, 10)}.")
-        return [found.index(label) for label in labels]
-    note = (
-        f"{flag} were matched to --targets in order: {listing(names, 5)} for {listing(labels, 5)}."
-    )
-    inputs.table.notes.append(Caution(note))
-    return list(range(len(names)))
-
-
-def match_scores(inputs: Inputs, known: list[Any], *, several: bool) -> ClassScores:
-    """Work out which class each column of scores is for. They must cover the `known` classes.
-
-    With `several` labels a row, those are the labels, and the columns are put in their order.
-    """
-    assert inputs.scores
-    (values, stems, partial), given = inputs.scores, list(inputs.flags.classes)
-    names = list(stems)
-    if several:  # --classes may name a label by its column of --targets
-        label_of = dict(zip(inputs.chosen["targets"], inputs.classes, strict=False))
-        given = [label_of.get(word, word) for word in match_labels(given, label_of)]
-        order = in_label_order(inputs, "--scores", stems, known, given)
-        return ClassScores(values[:, order], [names[place] for place in order], known)
-    with _naming_odd_rows(inputs):
-        if inputs.scores.is_lone:
-            return _match_lone_score(inputs, values, names[0], known)
-        classes = classes_in_names(stems, known, given)
-        spare = [name for name, label in zip(names, classes, strict=True) if label not in known]
-        if partial and not spare:  # a class may be in no row's top few
-            unlisted = [label for label in known if label not in classes]
-            values = np.pad(values, [(0, 0), (0, len(unlisted))], constant_values=np.nan)
-            classes, names = classes + unlisted, names + list(map(str, unlisted))
-        check_covered(classes, known)
-    if spare and inputs.y is not None and names != list(stems.values()):
-        note = f"--scores also matched {listing(spare, 5)}, whose class no row has."
-        inputs.table.notes.append(Caution(note))
-    return ClassScores(values, names, classes)
-
-
-def _match_lone_score(inputs: Inputs, values: Columns, name: str, known: list[Any]) -> ClassScores:
-    """Decide what one column of scores is: the score of which class, or the top label's.
-
-    Its class is the last of --classes; else the one in its name; else the one that is predicted
-    where it is high; else --positive; else the one that sorts last.
-    """
-    flags, predicted = inputs.flags, inputs.predicted
-    if len(known) > 2 and predicted is not None:
-        return spread_confidence(inputs, known)
-    given = match_labels(flags.classes, known)
-    if len(known) < 2 and len(given) != 1:  # nothing else shows the classes
-        known = given = given or known or [0, 1]
-    if len(set(known)) != 2:
-        raise Mistake(
-            f"One column of scores is for two classes; got {listing(known or given, 10)}. Give "
-            "--scores a column for each class."
-        )
-    own = known[class_code(given[-1], known)] if given else class_in_name(name, known)
-    if own is None and predicted is not None:
-        rising = -values if flags.kind == "losses" else values
-        own = class_of_high_scores(rising[:, 0], codes_in(predicted, known), known)
-    if own is None and flags.positive is not None:
-        own = match_label(flags.positive, known)
-    classes = known[::-1] if own == known[0] else known
-    codes = None if predicted is None else codes_in(predicted, classes)
-    if codes is not None and read_scores(values, flags.kind, predicted=codes).top_label:
-        return spread_confidence(inputs, known)
-    hint = "" if flags.classes or flags.positive else "; see --classes"
-    inputs.table.notes.append(f"{name!r} was read as the score of {classes[1]!r}{hint}.")
-    return ClassScores(values, [name], classes)
-
-
-def spread_confidence(inputs: Inputs, classes: list[Any]) -> ClassScores:
-    """Give each class a column, from one with the probability of each row's predicted class.
-
-    Of more than two classes, the others' probabilities are unknown, and left as NaN.
-    """
-    assert inputs.scores
-    (score, names, _), count = inputs.scores, len(classes)
-    score = score / 100 if (score > 49).any() and count == 2 else score
-    if (score < 1 / count - 0.01).any() or (score > 1.001).any():
-        raise Mistake(
-            f"--scores needs a column for each of the {count:,} classes, or one with the "
-            f"probability of the predicted class, which is between 1/{count} and 1."
-        )
-    inputs.table.notes.append(
-        f"{listing(names)} was read as the confidence in the predicted label."
-    )
-    predicted = codes_in(inputs.predicted, classes)[:, None]
-    rest = np.where((count == 2) & (predicted >= 0), 1 - score, np.nan)
-    values = np.where(predicted == np.arange(count), score, rest)
-    return ClassScores(values, list(map(str, classes)), classes, top_label=True)
-
-
-@contextmanager
-def _naming_odd_rows(inputs: Inputs) -> Iterator[None]:
-    """Extend an error raised in the block with the row of any one-off label, such as "Total"."""
-    try:
-        yield
-    except Mistake as error:
-        labels = pd.Series(inputs.y, dtype=object).dropna()
-        if not 0 < len(once := labels.drop_duplicates(keep=False)) <= 2:
-            raise
-        raise Mistake(
-            f"{error} The label {once.iloc[0]!r} is only in data row {once.index[0] + 1:,}. If "
-            "that is a total or a remark, remove the row."
-        ) from None
+        table = pd.DataFrame({name: indicator(name) for name in names})
+        table = select_classes(table, labels, "predictions", inputs.table.notes)
+        inputs.predictions = {" ".join(flags.predictions): table.set_axis(labels, axis=1)}

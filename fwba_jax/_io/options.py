@@ -65,7 +65,8 @@ class ColumnFlags(Layout):
     unit: str | None = None
     """A column that is the same in rows that belong together, such as one patient's."""
     positive: str | None = None
-    """The class that signed figures refer to; by default the one that sorts last."""
+    """The class that one column of scores is for, if nothing else says, and that an audit's signed
+    figures refer to. By default it is the one that sorts last."""
     train: Path | None = None
     """A file of the training rows, with the same target and group columns."""
 

@@ -1,8 +1,6 @@
 """Read labels and numbers as people write them: "Yes" beside "yes.", or "1.234,5" and "4 %"."""
 
-import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.class_names import exact_key, label_key, plain
 from fwba_jax._inputs.names import listing
-from fwba_jax._io.cells import Column, blanked, distinct, is_number, is_text, plain, to_floats
+from fwba_jax._io.cells import Column, blanked, distinct, is_number, is_text, to_floats
 from fwba_jax._io.options import MISSING, Layout
 
 _THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -32,37 +31,6 @@ _NUMBER = {
 }
 
 
-def label_key(value: Any) -> Any:
-    """Normalize a label for comparison: "Yes " and "yes." give "yes"; "1.0" and "TRUE" give 1."""
-    text = plain(value)
-    if text in ("true", "false"):
-        return text == "true"
-    if whole := re.fullmatch(r"([+-]?\d+)([.,]0*)?", text):
-        return int(whole[1])
-    is_decimal = re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", text)
-    if is_decimal and math.isfinite(number := float(text.replace(",", "."))):
-        return int(number) if number.is_integer() else number
-    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
-
-
-def _exact_key(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(value).strip())
-
-
-def match_labels(texts: Iterable[Any], classes: Iterable[Any]) -> list[Any]:
-    """Replace each text by the one class that it is a spelling of; leave any other as it is."""
-    exact, loose = {}, defaultdict(set)
-    for label in classes:
-        exact[_exact_key(label)] = label
-        loose[label_key(label)].add(label)
-    only = {key: same.pop() for key, same in loose.items() if len(same) == 1}
-    return [exact.get(_exact_key(text), only.get(label_key(text), text)) for text in texts]
-
-
-def match_label(text: Any, classes: Iterable[Any]) -> Any:
-    return match_labels([text], classes)[0]
-
-
 def unify_labels(
     *columns: Column, missing: Collection[str], exact: bool = False
 ) -> list[np.ndarray]:
@@ -70,10 +38,10 @@ def unify_labels(
     absent, unified = {"", *map(label_key, missing)}, []
     spelling: dict[Any, Any] = {}
     for codes, texts in map(distinct, columns):
-        keys = list(map(_exact_key if exact else label_key, texts))
+        keys = list(map(exact_key if exact else label_key, texts))
         for place in np.argsort(-np.bincount(codes), stable=True):
             key, text = keys[place], texts[place]
-            label = _exact_key(text) if isinstance(key, str) else key
+            label = exact_key(text) if isinstance(key, str) else key
             spelling.setdefault(key, None if label_key(text) in absent else label)
         unified.append(np.array([spelling[key] for key in keys], object)[codes])
     return unified
@@ -84,7 +52,7 @@ def parse_labels(
 ) -> list[np.ndarray]:
     """Read columns that share their labels, the true labels first. Add each guess to `notes`."""
     written = {
-        name: [] if is_number(column) else list(filter(None, map(_exact_key, distinct(column)[1])))
+        name: [] if is_number(column) else list(filter(None, map(exact_key, distinct(column)[1])))
         for name, column in columns.items()
     }
     everything = list(chain(*written.values()))

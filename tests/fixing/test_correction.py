@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit, softmax
 
-from fwba_jax import Correction, match_prior
+from fwba_jax import Correction, audit_predictions, match_prior
 from fwba_jax._correction.cross_fitting import held_out_choices, recalibrated_choices
 from fwba_jax._inputs.labels import Coded
 from fwba_jax.metrics import total_variation
@@ -88,7 +88,7 @@ def test_later_columns_go_by_name_and_must_be_of_the_same_kind():
     frame = pd.DataFrame(logits, columns=NAMES)
     fitted = Correction.fit(frame, y=NAMES[y])
     assert (fitted.predict(frame[NAMES[::-1]]) == fitted.predict(logits)).all()
-    with pytest.warns(UserWarning, match="not fitted.*'fir'"):
+    with pytest.warns(UserWarning, match="'fir' is ignored"):
         fitted.predict(frame.assign(fir=9.0))
     for later, message in (
         (frame.rename(columns={"elm": "fir"}), "a column for each"),
@@ -322,7 +322,6 @@ def test_a_pickle_with_an_earlier_releases_names_loads():
     fitted = Correction.fit(100 * scores, y=y, kind="probabilities")
     stored = pickle.dumps(fitted, protocol=0)
     for name, earlier in (
-        (b"MultiLabelCorrection", b"Correction"),
         (b"shift\nRefinement", b"likelihood\nRefinement"),
         (b"Vpercentages", b"V_percentages"),
         (b"Vreference", b"V_reference"),
@@ -374,8 +373,8 @@ def test_any_edit_by_hand_gets_one_clear_error_or_is_harmless(tmp_path):
             "another order",
         ),
         ({"y": list("ab") * 30}, "column named after each"),
-        ({"y": list("abd") * 20, "classes": list("abc")}, "no scores for the class 'd'"),
-        ({"prior": "uniform", "classes": list("aab")}, "each of the 3 columns"),
+        ({"y": list("abd") * 20, "classes": list("abc")}, "none for the label 'd'"),
+        ({"prior": "uniform", "classes": list("aab")}, "Each of the 3 columns"),
         ({"prior": "uniform", "offsets": [0, 1]}, "a finite number for each"),
         ({"y": np.full((60, 3), 2)}, "0 or 1"),
         ({"y": np.eye(3).repeat(20, axis=0), "prior": "uniform"}, "a rate for each"),
@@ -429,10 +428,37 @@ def test_later_columns_that_end_in_a_class_or_group_go_by_name(mail):
 
 def test_the_other_classs_score_is_refused(mail):
     scores, y = mail
-    with pytest.raises(ValueError, match="or one for spam alone; got 'p_ham'"):
+    with pytest.raises(ValueError, match="'p_ham' is the score of 'ham' alone"):
         Correction.fit(scores.p_spam, y=y).predict(scores.p_ham)
-    with pytest.raises(ValueError, match="order is in doubt"):
+    with pytest.raises(ValueError, match="2 unnamed columns"):
         Correction.fit(scores.p_ham, y=y).predict(scores.to_numpy())
+
+
+@pytest.mark.parametrize("name", ["ham_score", "p_not_spam", "P(Ham)"])
+def test_python_reads_a_columns_name_as_the_commands_do(mail, name):
+    scores, y = mail
+    ham = scores.p_ham.rename(name)
+    assert Correction.fit(ham, y=y).classes == ["spam", "ham"]
+    right = np.mean((ham > 0.5) == (y == "ham"))
+    assert audit_predictions(y, None, scores=ham).accuracy == right
+    assert audit_predictions(y, None, scores=scores.iloc[:, ::-1]).accuracy == right
+
+
+def test_a_group_is_the_same_however_its_values_are_typed():
+    logits, y, groups, _ = grouped(1500, 2, 0)
+    flags = pd.DataFrame({"site": groups, "old": np.arange(1500) % 2 == 0})
+    fitted = Correction.fit(logits, y=y, groups=flags)
+    expected = fitted.predict(logits, groups=flags)
+    assert (fitted.predict(logits, groups=flags.astype(float)) == expected).all()
+
+
+def test_one_column_of_group_scores_is_for_the_group_in_its_name():
+    logits, y, groups, chances = grouped(3000, 2, 0, (0.5, 0.5))
+    named = pd.DataFrame(chances, columns=["p_f", "p_m"])
+    fitted = Correction.fit(logits, y=y, groups=np.take(["f", "m"], groups), group_scores=named.p_f)
+    first, *others = (fitted.predict(logits, group_scores=s) for s in (named, named.p_f, named.p_m))
+    assert worst_group(first, y, groups) < 0.03
+    assert all((each == first).all() for each in others)
 
 
 def test_a_loss_may_be_infinite(mail):

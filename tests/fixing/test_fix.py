@@ -94,7 +94,7 @@ def test_text_stays_text_and_no_column_is_replaced(fix, capsys):
         ("--scores cat label --prior uniform", "out.csv", "must hold numbers"),
         ("--scores cat --target label", "out.csv", "for two classes"),
         (f"{SCORES} --prior estimate", "out.csv", "needs --offsets"),
-        (f"{SCORES} --prior uniform --group code", "out.csv", "--group needs --target"),
+        (f"{SCORES} --prior uniform --group code", "out.csv", "true labels too (--target)"),
         (f"{SCORES} --targets label", "out.csv", "must hold 0 and 1"),
         ("--offsets mine.csv", "out.csv", "mine.csv cannot be read"),
     ],
@@ -137,6 +137,19 @@ def test_later_columns_go_by_name_and_by_order_only_if_they_have_other_names(fix
     for names in ("c a b", "eel dog cat", "x1 x2 x3", "lists"):
         assert fix(later, f"{applying} {names}", "b.csv").corrected.equals(expected)
     assert "--classes" in refusal(capsys, fix, later, f"{applying} x*", "b.csv")
+
+
+def test_scores_that_do_worse_than_chance_or_never_vary_are_refused(fix, capsys):
+    table = pd.DataFrame(
+        {"label": np.where(Y == 1, "fraud", "legit"), "s": expit(LOGITS[:, 1] - 4)}
+    )
+    flags = "--scores s --target label --kind probabilities"
+    said = refusal(capsys, fix, table, flags)
+    assert ("taken to score 'legit'" in said, "--positive fraud" in said) == (True, True)
+    assert accuracy(fix(table, f"{flags} --positive fraud")) > 0.8
+    constant = TABLE.assign(cat=0.5, dog=0.3, eel=0.2)
+    for flags in ("--target label", "--prior uniform"):
+        assert "tell no rows apart" in refusal(capsys, fix, constant, f"{SCORES} {flags}")
 
 
 def test_a_prior_is_not_forced_on_one_row(fix, capsys):
@@ -254,7 +267,7 @@ def test_a_new_class_or_score_column_is_named(fix, capsys, flag):
     fix(later, "--offsets out.offsets.json --target label", "b.csv")
     said = printed(capsys)
     assert "never seen the class 'fox'" in said
-    assert f"never seen '{prefix}fox', which is ignored" in said
+    assert f"'{prefix}fox' is ignored" in said
 
 
 def test_offsets_for_percentages_remember_the_scale(fix, capsys):

@@ -49,10 +49,13 @@ def test_offsets_saved_from_python_are_applied_and_never_replaced(fix, capsys):
     fitted.save("out.offsets.json")
     saved = Path("out.offsets.json").read_bytes()
     assert "out.offsets.json exists" in refusal(capsys, fix, TABLE, FIT)
-    for rows, out in ((TABLE, "out.csv"), (TABLE, "b.csv"), (TABLE[300:], "b.csv")):
+    for rows, out in [(TABLE, "out.csv")] * 2 + [(TABLE, "b.csv"), (TABLE[300:], "b.csv")]:
         found = fix(rows, "--offsets out.offsets.json", out).corrected
         assert found.tolist() == fitted.predict(rows[NAMES]).tolist()
     assert Path("out.offsets.json").read_bytes() == saved
+    Path("out.csv").write_text("mine")
+    assert "out.csv exists" in refusal(capsys, fix, TABLE, "--offsets out.offsets.json")
+    assert (Path("out.csv").read_text(), list(Path().glob("*.unfinished"))) == ("mine", [])
 
 
 def test_its_own_outputs_are_replaced_in_any_order(fix):

@@ -13,7 +13,7 @@ from scipy.special import expit, log_softmax, softmax
 
 from fwba_jax import Correction, _cli, audit_predictions
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._io.score_columns import class_in_name
+from fwba_jax._inputs.class_names import class_in_name
 from tests.helpers import refusal
 
 RNG = np.random.default_rng(1)
