@@ -16,8 +16,8 @@ from fwba_jax._audit.fixes import try_fixes
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.verdict import add_amplification, measure
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import check_aligned, encode
-from fwba_jax._inputs.scores import Kind, is_matrix, unpack_scores
+from fwba_jax._inputs.labels import check_aligned, encode, is_matrix
+from fwba_jax._inputs.scores import Kind, unpack_scores
 
 log = logging.getLogger(__name__)
 

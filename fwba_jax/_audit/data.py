@@ -10,25 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.labels import (
     ByRow,
     Coded,
     Codes,
+    aligned_weights,
     check_aligned,
     check_class_count,
+    coded_groups,
     codes_in,
     effective_rows,
     encode,
     encode_pair,
     foreign_labels,
+    is_matrix,
     sort_key,
     unit_codes,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, known_classes, read_logits
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.scores import Kind, Scores, as_table, floor_of, floored, is_matrix
+from fwba_jax._inputs.scores import Kind, Scores, as_table, floor_of, floored
 from fwba_jax.metrics._intervals import unit_sums
 from fwba_jax.metrics._table import Predictions
 
@@ -371,18 +373,14 @@ def _is_a_measurement(grouping: Grouping) -> bool:
 def _cut_into_quartiles(grouping: Grouping) -> Grouping:
     """Replace numeric groups by the audited rows' quartiles, in the training rows too."""
 
-    def numbers(column: Coded) -> np.ndarray:
-        return np.array([*column.names, np.nan], float)[column.codes]
-
     def cut(column: Coded) -> Coded:
-        values = numbers(column)
-        return Coded(np.where(np.isnan(values), -1, np.searchsorted(cuts, values)), names)
+        return Coded(np.append(np.searchsorted(cuts, column.names), -1)[column.codes], names)
 
-    cuts = np.unique(np.nanquantile(numbers(grouping.actual), [0.25, 0.5, 0.75]))
+    codes, numbers = grouping.actual
+    cuts = np.unique(np.quantile(np.take(numbers, codes[codes >= 0]), [0.25, 0.5, 0.75]))
     ends = [f"{each:.6g}" for each in cuts]
-    ends = (
-        ends if len(set(ends)) == len(cuts) else cuts.tolist()
-    )  # times differ only in late digits
+    if len(set(ends)) < len(cuts):  # times differ only in their late digits
+        ends = cuts.tolist()
     names = [f"up to {ends[0]}", *(f"{a} to {b}" for a, b in pairwise(ends)), f"over {ends[-1]}"]
     training = grouping.in_training and cut(grouping.in_training)
     return Grouping(grouping.by, cut(grouping.actual), training, is_binned=True)

@@ -1,8 +1,6 @@
 """`fwba fix`: read a table, fit a `Correction` or apply a saved one, and write its predictions."""
 
-import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,24 +12,18 @@ import pyarrow as pa
 
 from fwba_jax._cli import FixFlags
 from fwba_jax._cli.fix_outputs import FixReport, Outputs, SavedFlags, read_offsets_file
-from fwba_jax._correction.arguments import FittingRows, coded_groups, fitting_groups
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import held_out_choices
+from fwba_jax._correction.matching import FittingRows, fitting_groups
 from fwba_jax._correction.offsets import weighted_to
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.class_names import label_key, match_label, match_labels, plain
-from fwba_jax._inputs.labels import Codes, as_weights, encode
+from fwba_jax._inputs.labels import Codes, as_weights, coded_groups, encode
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.cells import from_values
-from fwba_jax._io.inputs import Inputs, read_inputs
-from fwba_jax._io.score_columns import ScoreColumns, read_score_columns
-from fwba_jax._io.spellings import parse_numbers
+from fwba_jax._io.inputs import Inputs, ScoreColumns, read_inputs, read_score_columns
 from fwba_jax.metrics._table import Predictions
-
-log = logging.getLogger(__name__)
-
-_CELLS_WORTH_PROGRESS = 2_000_000
 
 
 def run(path: Path, flags: FixFlags) -> None:
@@ -63,7 +55,8 @@ def run(path: Path, flags: FixFlags) -> None:
         rows = _ScoredRows(inputs, _read_first_scores(inputs, scores, flags.prior))
         correction, saved_flags = rows.fit(flags.prior), _flags_to_save(inputs, rows.logits)
     # Rows that were just fitted to another prior would only be said to have moved.
-    labels = correction.predict(rows.logits, **rows.given, warn=rows.warn if saved else _ignore)
+    warn = rows.warn if saved else lambda _: None
+    labels = correction.predict(rows.logits, **rows.given, warn=warn)
     corrected = labels if correction.per_label else code_labels(labels, correction.classes)
     report = rows.report(correction, corrected, flags)
     added = rows.append_to_table(corrected)
@@ -72,10 +65,6 @@ def run(path: Path, flags: FixFlags) -> None:
     columns = f"column{'s' * (len(added) > 1)} {listing(added, 3)}"
     wrote = f"Wrote {outputs.out}, with the {columns}, and {outputs.beside}."
     print(report.text(flags, table.notes, wrote))
-
-
-def _ignore(warning: str) -> None:
-    pass
 
 
 class _ScoredRows:
@@ -112,7 +101,9 @@ class _ScoredRows:
         predicted = np.where(predicted >= 0, predicted, logits.best)[keep]
         weight = as_weights(weight, len(predicted))
         self.own = Predictions(logits.classes, truth[keep], predicted, weight, units)
-        self.given = {"group_scores": self.chances} if names else {"groups": self.groups}
+        self.given: dict[str, Any] = (
+            {"group_scores": self.chances} if names else {"groups": self.groups}
+        )
 
     def warn(self, warning: str) -> None:
         self.table.notes.append(Caution(warning))
@@ -122,7 +113,7 @@ class _ScoredRows:
         logits = self.logits
         if all((each == each[0]).all() for each in logits.values):
             raise Mistake("These scores tell no rows apart: they are the same in every row.")
-        if self.groups is not None and (ungrouped := self.groups.isna().any(axis=1).sum()):
+        if self.groups is not None and (ungrouped := pd.isna(self.groups).any(axis=1).sum()):
             self.table.notes.append(f"Rows with no group get the common offsets: {ungrouped:,}.")
         return Correction.fit(
             logits,
@@ -169,7 +160,6 @@ class _ScoredRows:
             group_scores=labelled.group_scores,
             units=None if rows.units is None else rows.units[known],
             start=fitted.offsets,
-            progress=log.info if logits.size > _CELLS_WORTH_PROGRESS else None,
         )
         weight[known] = weighted_to(shares, labelled.codes, labelled.weight, fitted.classes)[0]
         return replace(rows, predicted=predicted, weight=weight)
@@ -266,13 +256,13 @@ def _read_later_scores(
                 "it, and its rows are left out of the figures. Fit them again."
             )
             notes.append(Caution(warning))
-    # A pattern would have matched a new class's column itself.
-    if len(saved_flags.scores) > 1 and (new := _new_fractional_columns(inputs, saved_flags)):
-        warning = (
-            f"The column {listing(new, 10)} is ignored, since the offsets have never seen it. If "
-            "it scores a new class, fit them again."
+    old = set(map(plain, chain(saved_flags.other_columns, *inputs.chosen.values())))
+    new = [name for name in inputs.table.data.column_names if plain(name) not in old]
+    if new and len(saved_flags.scores) > 1:  # a pattern would have matched a new class's column
+        notes.append(
+            f"The new column {listing(new, 10)} is ignored. If it scores a new class, that class "
+            "is never predicted: fit the offsets again."
         )
-        notes.append(Caution(warning))
     table, given = scores.completed(classes, flags.classes)
     clues = Clues(
         flags.kind,
@@ -290,15 +280,3 @@ def _respell(labels: Any, classes: list[Any]) -> np.ndarray:
     """Spell labels as the `classes` are; leave others as they are, and missing ones as None."""
     codes, names = encode("labels", labels)
     return np.array([*match_labels(names, classes), None], object)[codes]
-
-
-def _new_fractional_columns(inputs: Inputs, saved_flags: SavedFlags) -> list[str]:
-    """Find the columns of fractions that no flag names, and that the fitted file did not have."""
-    table, new = inputs.table, []
-    old = set(map(plain, chain(saved_flags.other_columns, *inputs.chosen.values())))
-    for name in table.data.column_names:
-        if plain(name) not in old:
-            with suppress(Mistake, KeyError):  # it does not hold numbers
-                numbers = parse_numbers({name: table.data[name]}, inputs.flags, table.separator)
-                new += [name] * (numbers[name] > np.floor(numbers[name])).any().item()
-    return new

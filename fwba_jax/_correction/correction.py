@@ -13,10 +13,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fwba_jax._correction import arguments, groups, shift, storage
-from fwba_jax._correction.arguments import FittingRows
-from fwba_jax._correction.groups import ByGroup, GroupOffsets, Membership
-from fwba_jax._correction.matching import fit_classes, fit_labels
+from fwba_jax._correction import groups, shift, storage
+from fwba_jax._correction.groups import ByGroup, GroupOffsets, Membership, one_hot
+from fwba_jax._correction.matching import (
+    FittingRows,
+    fit_classes,
+    fit_labels,
+    fitting_groups,
+    fitting_logits,
+    group_chances,
+    read_offsets,
+)
 from fwba_jax._correction.offsets import (
     best_class,
     matching_offsets,
@@ -25,8 +32,23 @@ from fwba_jax._correction.offsets import (
     too_few_rows,
 )
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.class_names import classes_in_names, plain, select_classes
-from fwba_jax._inputs.labels import ByRow, check_aligned, effective_rows, label_array
+from fwba_jax._inputs.class_names import (
+    classes_in_names,
+    label_key,
+    match_labels,
+    plain,
+    select_classes,
+)
+from fwba_jax._inputs.labels import (
+    ByRow,
+    Coded,
+    aligned_weights,
+    check_aligned,
+    coded_groups,
+    column_names,
+    effective_rows,
+    label_array,
+)
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, lone_score_classes, to_logits
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import PERCENTAGES, resemble_probabilities
@@ -36,7 +58,6 @@ from fwba_jax._inputs.scores import (
     Scores,
     as_columns,
     as_table,
-    column_names,
     floored,
     unpack_scores,
 )
@@ -116,6 +137,7 @@ class Correction:
         classes: Sequence[Any] | None = None,
         offsets: Any = None,
         warn: Warn = None,
+        _adaptable: bool = True,
     ) -> "Correction":
         """Fit class offsets, and with `y` a calibration, to a model's scores on held-out rows.
 
@@ -141,20 +163,20 @@ class Correction:
         scores = unpack_scores(scores)
         check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores)
         clues = Clues(kind, () if classes is None else list(classes))
-        logits = arguments.fitting_logits(scores, y, prior, clues)
+        logits = fitting_logits(scores, y, prior, clues)
         logits.check_complete()
         rows = FittingRows(
             logits.values[0],
             code_labels(y, classes := logits.classes),
-            arguments.aligned_weights(sample_weight, scores),
-            *arguments.fitting_groups(groups, group_scores),
+            aligned_weights(sample_weight, scores),
+            *fitting_groups(groups, group_scores),
         )
-        offsets = None if offsets is None else arguments.read_offsets(offsets, classes)
+        offsets = None if offsets is None else read_offsets(offsets, classes)
         if logits.multilabel:
             each = fit_labels(rows, logits, prior, offsets)
             fields = _summarize([Correction([], logits.kind, [0, 1], **f) for f in each], classes)
         else:
-            fields = fit_classes(rows, classes, prior, offsets)
+            fields = fit_classes(rows, classes, prior, offsets, _adaptable)
         fitted = Correction(
             list(logits.columns),
             logits.kind,
@@ -264,7 +286,7 @@ class Correction:
         be. The estimate is in `prior`, and its 95% interval in `prior_interval`. If it is within
         chance of the old prior, the offsets stay as they were fitted.
         """
-        step = partial(Correction._adapt, weight=arguments.aligned_weights(sample_weight, scores))
+        step = partial(Correction._adapt, weight=aligned_weights(sample_weight, scores))
         parts = self._apply(step, scores, groups, group_scores, kind, warn, need_groups=False)
         adapted = parts[0]
         if self.per_label:
@@ -363,13 +385,11 @@ class Correction:
             )
         notes, member = logits.cautions, None
         if groups is not None:
-            if not self.groups:
-                raise Mistake("This correction was fitted without groups; leave them out.")
-            member = arguments.known_membership(groups, self.groups, self.group_columns, notes)
+            member = self._membership(groups, notes)
         elif chances is not None:
             if not self.infers_groups:
                 raise Mistake("This correction was fitted without group_scores; leave them out.")
-            member = arguments.group_chances(chances, self.groups)
+            member = group_chances(chances, self.groups)
         parts = zip(self.per_label or [self], logits.values, strict=True)
         found = [step(part, floored(values, part.floor), member) for part, values in parts]
         if any(said := [warning for _, warning in found]):
@@ -377,6 +397,31 @@ class Correction:
             notes.append(labels + next(filter(None, said)))
         _issue(notes, warn, stacklevel=4)
         return [result for result, _ in found]
+
+    def _membership(self, groups: Any, notes: list[str]) -> Membership:
+        """Mark each new row's group among the fitted ones, and add a note if some have none.
+
+        A data frame with the fitted columns is read in their order. A value may be spelled
+        otherwise than it was, such as 1.0 for 1.
+        """
+
+        def values_of(name: Any) -> tuple[Any, ...]:
+            return tuple(map(label_key, str(name).split(" & ")))
+
+        if not (fitted := self.groups):
+            raise Mistake("This correction was fitted without groups; leave them out.")
+        given = {str(column): column for column in column_names(groups)}
+        if len(given) > 1 and set(given) == set(self.group_columns):
+            groups = groups[[given[column] for column in self.group_columns]]
+        codes, names = coded_groups(groups)
+        places = Coded(codes, match_labels(names, fitted, values_of)).among(fitted)
+        if (unseen := places < 0).any():
+            strangers = [(*names, None)[code] for code in np.unique(codes[unseen])]
+            notes.append(
+                f"{unseen.sum():,} rows have a group that is missing, or was not seen in fitting: "
+                f"{listing(strangers, 10)}. They get the offsets that are common to all rows."
+            )
+        return one_hot(places, len(fitted))
 
     def _with_groups(self, logits: Scores, member: Membership) -> Scores:
         """Add each row's group's offsets to its logits, but not the common ones."""

@@ -1,14 +1,14 @@
 """Match a prior: fit all that a `Correction` holds, or with `match_prior` only its offsets."""
 
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from fwba_jax._correction.arguments import FittingRows, fitting_logits, label_rates
 from fwba_jax._correction.calibration import calibrate
-from fwba_jax._correction.groups import GroupOffsets, calibrate_groups, fit_groups
+from fwba_jax._correction.groups import Chances, GroupOffsets, calibrate_groups, fit_groups
 from fwba_jax._correction.offsets import (
     best_class,
     class_shares,
@@ -19,26 +19,148 @@ from fwba_jax._correction.offsets import (
     weighted_to,
 )
 from fwba_jax._correction.shift import Calibrated, fit_reference
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import check_aligned, effective_rows, rows_stood_for
-from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels
+from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.class_names import match_columns, match_lone_column, select_classes
+from fwba_jax._inputs.labels import (
+    ByRow,
+    Coded,
+    check_aligned,
+    coded_groups,
+    column_names,
+    effective_rows,
+    is_matrix,
+    rows_stood_for,
+)
+from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, known_classes, read_logits
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.score_kinds import check_are_logits, resemble_probabilities
+from fwba_jax._inputs.score_kinds import check_are_logits, resemble_probabilities, worse_than_chance
 from fwba_jax._inputs.scores import (
     ByClass,
     Kind,
+    Scores,
     as_columns,
-    column_names,
+    as_table,
     floor_of,
     floored,
     unpack_scores,
 )
 
 
+class FittingRows(NamedTuple):
+    """The checked arguments of `fit`. `codes` are the true classes, with -1 for none; or None."""
+
+    logits: Scores
+    codes: Any
+    weight: ByRow
+    groups: Coded | None
+    group_scores: Chances | None
+
+    def counted(self) -> "FittingRows":
+        """The rows that have weight, and a label if there are labels."""
+        keep = (self.weight > 0) & (self.codes is None or self.codes >= 0)
+        if keep.all():
+            return self
+        return FittingRows(
+            self.logits[keep],
+            None if self.codes is None else self.codes[keep],
+            self.weight[keep],
+            self.groups and self.groups.subset(keep),
+            None if self.group_scores is None else self.group_scores[keep],
+        )
+
+
+def fitting_logits(scores: Any, y: Any, prior: Any, clues: Clues) -> LabeledLogits:
+    """Read the scores that a prior is to be matched on. Those already read pass unchanged.
+
+    Without `y`, the columns' names or positions are the classes. Labels that are positions go by
+    them, unless the columns' names say otherwise.
+    """
+    if prior is None and y is None:
+        raise Mistake(
+            "Give the prior to match, such as uniform, or the true labels, or both: --prior and "
+            "--target, or in Python, prior= and y=."
+        )
+    if isinstance(scores, LabeledLogits):
+        return scores
+    table = as_table(scores, "scores")
+    positions = list(range(max(table.shape[1], 2)))
+    if y is None:
+        known = list(clues.classes) or (column_names(table) if table.shape[1] > 1 else [])
+        known = known or positions
+        clues = clues._replace(classes=known)
+    else:
+        known = known_classes(y, table)
+    if is_matrix(y):  # the labels keep the order of the scores, which predictions will have too
+        known = list(clues.classes) or match_columns(table, known, "scores", [])
+    return read_logits(table, known, clues._replace(in_order=known == positions), y)
+
+
+def read_offsets(offsets: Any, classes: list[Any]) -> ByClass:
+    values = as_columns(offsets, "offsets").ravel().astype(float)
+    if len(values) != len(classes) or not np.isfinite(values).all():
+        raise Mistake(f"offsets must be a finite number for each of {listing(classes, 10)}.")
+    return values
+
+
+def fitting_groups(groups: Any, group_scores: Any) -> tuple[Coded | None, Chances | None]:
+    """Code the protected `groups` given to `fit`, in the order of the columns of `group_scores`.
+
+    Groups that come as `Coded` are in that order already.
+    """
+    if group_scores is None:
+        return None if groups is None else coded_groups(groups), None
+    if groups is None:
+        raise Mistake(
+            "Give the true groups beside group_scores (--group beside --group-scores); it is "
+            "their shares that must match."
+        )
+    coded, table = coded_groups(groups), as_table(group_scores, "group_scores")
+    if not isinstance(groups, Coded):
+        names = known_classes(coded, table)
+        if table.shape[1] > 1:
+            in_order = not column_names(table) or names == list(range(len(names)))
+            names = match_columns(table, names, "group_scores", [], in_order=in_order)
+        coded = Coded(coded.among(names), names)
+    chances = group_chances(table, coded.names)
+    if worse_than_chance(chances, "probabilities", coded.codes):
+        raise Mistake(
+            "group_scores do worse than chance at telling the groups apart, so their columns may "
+            "be in another order. Give a column named after each group."
+        )
+    return coded, chances
+
+
+def group_chances(group_scores: Any, groups: list[Any]) -> Chances:
+    """Check `group_scores`, and return each row's probability of each of the protected `groups`.
+
+    A single column is that of the group in its name, or else of the second of two.
+    """
+    table = as_table(group_scores, "group_scores")
+    if table.shape[1] == 1:
+        both = np.hstack([1 - (own := as_columns(table, "group_scores")), own])
+        values = both if match_lone_column(table, groups, []) == groups else both[:, ::-1]
+    else:
+        values = as_columns(select_classes(table, groups, "group_scores", []), "group_scores")
+    if not (values.min() >= -0.001 and values.sum(axis=1).max() <= 1.05):
+        raise Mistake(
+            "group_scores must hold each row's probability of being in each group; got values "
+            f"from {values.min():.3g} to {values.max():.3g}, and sums up to "
+            f"{values.sum(axis=1).max():.3g}."
+        )
+    return values
+
+
 def fit_classes(
-    rows: FittingRows, classes: list[Any], prior: Any, offsets: ByClass | None
+    rows: FittingRows,
+    classes: list[Any],
+    prior: Any,
+    offsets: ByClass | None,
+    adaptable: bool = True,
 ) -> dict[str, Any]:
-    """Fit the fields of a `Correction` of one class a row. Any `offsets` given are kept."""
+    """Fit the fields of a `Correction` of one class a row. Any `offsets` given are kept.
+
+    Unless it is `adaptable`, we skip the reference that `adapt` needs, which is slow to fit.
+    """
     floor = floor_of(rows.logits)
     logits, codes, weight, groups, chances = rows.counted()
     if codes is None and (few := too_few_rows(len(logits), len(classes))):
@@ -71,7 +193,7 @@ def fit_classes(
         intercepts = calibrate_groups(common, codes, weight, groups)
         fields["by_group"] = by_group._replace(intercepts=intercepts)
         fields["caveats"] += caveats
-    reference = fit_reference(calibrated, logits, codes, weight)
+    reference = fit_reference(calibrated, logits, codes, weight) if adaptable else None
     return fields | {"calibrated": calibrated, "reference": reference}
 
 
@@ -79,13 +201,26 @@ def fit_labels(
     rows: FittingRows, logits: LabeledLogits, prior: Any, offsets: ByClass | None
 ) -> Iterator[dict[str, Any]]:
     """With several labels a row, yield the fields of a `Correction` of two classes for each."""
-    for label, rate in enumerate(label_rates(prior, logits.classes)):
+    for label, rate in enumerate(_label_rates(prior, logits.classes)):
         own = rows._replace(logits=logits.values[label], codes=rows.codes[:, label])
         if len(found := np.unique(own.counted().codes)) == 2:
             given = None if offsets is None else np.array([0, offsets[label]])
             yield fit_classes(own, [0, 1], rate, given)
         else:
             yield _leave_alone(own, int(found.any()))
+
+
+def _label_rates(prior: Any, labels: list[Any]) -> list[Any]:
+    """For multi-label data, each label's target positive rate; None means its observed rate."""
+    if prior is None:
+        return [None] * len(labels)
+    rates: Any = list(map(prior.get, labels)) if isinstance(prior, Mapping | pd.Series) else prior
+    if np.shape(rates) != (len(labels),) or None in list(rates):
+        raise Mistake(
+            f"With several labels a row, prior needs a rate for each of {listing(labels)}."
+        )
+    check_share("prior", rates)
+    return list(rates)
 
 
 def _leave_alone(rows: FittingRows, always: int) -> dict[str, Any]:
@@ -133,10 +268,11 @@ def match_prior(
         raise Mistake("Some logits are missing. Drop their rows, or write -inf for no chance.")
     if kind is None:
         check_are_logits(values)
-    read = fitting_logits(logits, y, prior, Clues(kind or "logits", strict=kind is None))
+    names = column_names(logits) if values.shape[1] > 1 else []
+    clues = Clues(kind or "logits", strict=kind is None)
+    read = fitting_logits(logits if names else values, y, prior, clues)
     read.check_complete()
     scores, classes, codes = read.values[0], read.classes, code_labels(y, read.classes)
-    names = column_names(logits) if values.shape[1] > 1 else []
     if not names and classes != list(range(len(classes))):
         raise Mistake(
             f"y must hold positions among the columns of logits; it has {listing(classes, 10)}. "

@@ -15,9 +15,8 @@ from typing import Any
 import pandas as pd
 
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import class_code
+from fwba_jax._inputs.labels import class_code, column_names
 from fwba_jax._inputs.names import listing
-from fwba_jax._inputs.scores import column_names
 
 _WORD = re.compile(r"\d+(?:\.\d+)*[^\W\d_]*|[^\W\d_]+")
 _NEGATIONS = ("not", "non", "no")

@@ -41,6 +41,20 @@ class Coded(NamedTuple):
         return np.array([code_of.get(name, -1) for name in self.names] + [-1])[self.codes]
 
 
+def column_names(table: Any) -> list[Any]:
+    """The names of a data frame's columns, or of a series; none if they are only positions."""
+    if isinstance(table, pd.Series):
+        return [] if table.name is None else [table.name]
+    named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
+    return table.columns.tolist() if named else []
+
+
+def is_matrix(values: Any) -> bool:
+    """Whether `values` have two columns or more."""
+    shape = values.shape if hasattr(values, "shape") else np.array(values, object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
 def check_aligned(**columns: Any) -> None:
     """Refuse inputs whose numbers of rows, or pandas indexes, differ. None is skipped."""
     given = {name: column for name, column in columns.items() if column is not None}
@@ -94,6 +108,20 @@ def encode_pair(
     elif strangers:
         raise foreign_labels((true_name, predicted_name), truth.names, strangers)
     return truth, Coded(guess.among(truth.names), truth.names)
+
+
+def coded_groups(groups: Any, name: str = "groups") -> Coded:
+    """Code each row's protected group as an integer.
+
+    Several columns, such as sex and race, are crossed into names such as "Female & Asian".
+    """
+    if not is_matrix(groups):
+        return encode(name, groups)
+    table = pd.DataFrame(groups)
+    codes = table.groupby(list(table), observed=True).ngroup().fillna(-1).to_numpy(int)
+    kinds, first = np.unique(codes, return_index=True)
+    examples = table.iloc[first[kinds >= 0]].itertuples(index=False)
+    return Coded(codes, [" & ".join(map(str, row)) for row in examples])
 
 
 def codes_in(labels: Any, classes: Sequence[Any]) -> Codes:
@@ -227,6 +255,13 @@ def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> ByRow
     if not weight.any():
         raise Mistake(f"{name} is zero in every row; some weight must be above zero.")
     return weight + np.zeros(n)
+
+
+def aligned_weights(sample_weight: Any, rows: Any) -> ByRow:
+    """Check and return a sample weight per row. A pandas series must have the index of `rows`."""
+    if isinstance(sample_weight, pd.Series):
+        check_aligned(rows=rows, sample_weight=sample_weight)
+    return as_weights(sample_weight, np.shape(rows)[0] if hasattr(rows, "shape") else len(rows))
 
 
 def weight_keyword(model: Any) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.class_names import match_columns, match_lone_column, select_classes
-from fwba_jax._inputs.labels import Codes, codes_in, encode
+from fwba_jax._inputs.labels import Codes, codes_in, column_names, encode, is_matrix
 from fwba_jax._inputs.score_kinds import read_scores
 from fwba_jax._inputs.scores import (
     Kind,
@@ -21,8 +21,6 @@ from fwba_jax._inputs.scores import (
     as_columns,
     as_logits,
     as_table,
-    column_names,
-    is_matrix,
 )
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake, check_fits
-from fwba_jax._inputs.labels import check_class_count, sort_key
+from fwba_jax._inputs.labels import check_class_count, column_names, sort_key
 
 Scores = Float[np.ndarray, "n classes"]
 Columns = Float[np.ndarray, "n columns"]
@@ -39,20 +39,6 @@ def as_columns(scores: Any, name: str) -> Columns:
     if values.ndim not in (1, 2) or not values.size:
         raise Mistake(f"{name} must have shape (rows, classes) or (rows,); got {values.shape}.")
     return values.reshape(len(values), -1)
-
-
-def column_names(table: Any) -> list[Any]:
-    """The names of a data frame's columns, or of a series; none if they are only positions."""
-    if isinstance(table, pd.Series):
-        return [] if table.name is None else [table.name]
-    named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
-    return table.columns.tolist() if named else []
-
-
-def is_matrix(values: Any) -> bool:
-    """Whether `values` have two columns or more."""
-    shape = values.shape if hasattr(values, "shape") else np.array(values, object).shape
-    return len(shape) == 2 and shape[1] > 1
 
 
 def as_table(scores: Any, name: str) -> pd.DataFrame:

@@ -25,24 +25,6 @@ log = logging.getLogger(__name__)
 
 INDEX_PREFIX = "__index_level_"  # of the column in which pandas saves an index that has no name
 _BYTES_WORTH_A_LINE = 50 << 20
-_FORMATS = "CSV, TSV or JSON Lines (also gzipped), Parquet, xlsx, .npy, .npz or .mat"
-# Formats that are not read, by a pattern for the suffix.
-_UNREAD = {
-    "a pickle": "pkl|pickle|joblib",
-    "an archive": "zip|bz2|xz|zst|7z|tar|tgz",
-    "LIBSVM": "libsvm|svm|svmlight",
-    "HDF5": "h5|hdf5",
-    "Feather": "feather|arrow",
-    "a statistics package's own file": "rds|rdata|rda|dta|sav|sas7bdat",
-    "a workbook other than xlsx": "xls|ods",
-    "ARFF": "arff",
-    "XML": "xml",
-}
-# And by how their text starts, whatever the file's name.
-_UNREAD_TEXT = {
-    "ARFF": r"(\s*%.*\n)*\s*@relation\b",
-    "LIBSVM": r"(#.*\n)*([+-]?[\d.,]+( qid:\d+)?( \d+:[\d.e+-]+)+( |\s*\n))+?",
-}
 _DELTA = Caution(
     "This folder is a Delta table, whose log is not read: rows that were deleted or replaced may "
     "be counted. Export it as plain Parquet to be sure."
@@ -67,20 +49,19 @@ def read_table(path: Path, layout: Layout, needed: Sequence[str], others: Others
     with files.reading(path, or_folder=True):
         if suffix in (".parquet", ".pq") or path.is_dir():
             return _read_parquet(path, needed, others)
-        _refuse_format({kind: rf"\.({form})$" for kind, form in _UNREAD.items()}, suffix)
         if suffix in (".xlsx", ".xlsm"):
             return read_sheet(path, layout, needed, others)
         try:
             with files.open_unpacked(path, "rt", encoding=layout.encoding) as file:
                 start = file.read(4 << 20)
-            _refuse_format(_UNREAD_TEXT, start[: 1 << 16])
             if re.match(r'\s*(\[\s*)?\{\s*"', start) or (start and suffix in (".json", ".jsonl")):
                 return _read_json(path, layout, start.lstrip().startswith("["), needed, others)
             return read_delimited(path, start, layout, needed, others)
         except UnicodeError as error:
             raise Mistake(
                 f"it is not {layout.encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
-                "its encoding, as in --encoding cp1252 or --encoding utf-16."
+                "its encoding, as in --encoding cp1252 or --encoding utf-16. Of binary formats, "
+                "only Parquet, xlsx, .npy, .npz and .mat are read."
             ) from error
 
 
@@ -92,12 +73,6 @@ def read_npy(path: Path) -> np.ndarray:
         if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufUS":
             raise Mistake(f"it must be a vector or a matrix; got {array.shape} of {array.dtype}.")
         return np.load(path).astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def _refuse_format(patterns: dict[str, str], text: str) -> None:
-    for kind, pattern in patterns.items():
-        if re.match(pattern, text, re.I):
-            raise Mistake(f"it is {kind}, which is not read. Save it as {_FORMATS}.")
 
 
 def _read_json(

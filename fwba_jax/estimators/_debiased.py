@@ -17,14 +17,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
-from fwba_jax._correction.arguments import aligned_weights, coded_groups
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import few_units
 from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferable
 from fwba_jax._correction.offsets import best_class, class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Coded, Codes, check_aligned, codes_in
+from fwba_jax._inputs.labels import (
+    Coded,
+    Codes,
+    aligned_weights,
+    check_aligned,
+    coded_groups,
+    codes_in,
+)
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.estimators._cross_fit import (
     Candidate,

@@ -385,18 +385,17 @@ def test_mistakes(arguments, message):
         Correction.fit(**{"scores": scored(60, [1 / 3] * 3)[0]} | arguments)
 
 
-def test_cross_validation_keeps_a_units_rows_together_and_reports_progress():
-    rng, said = np.random.default_rng(0), []
+def test_cross_validation_keeps_a_units_rows_together():
+    rng = np.random.default_rng(0)
     units, y = np.arange(30).repeat(100), (np.arange(30) % 2).repeat(100)
     logits, weight = rng.normal(size=(3000, 2)), np.ones(3000)
     mixed = np.where(rng.random(3000) < 0.1, 1 - y, y)
     # Each unit is also a group, whose rates can be learned only from its own rows.
     by_row, by_unit = (
         held_out_choices(logits, mixed, weight, groups=Coded(units, list(range(30))), **known)
-        for known in ({}, {"units": units, "progress": said.append})
+        for known in ({}, {"units": units})
     )
     assert np.mean(by_unit == mixed) < 0.55 < 0.7 < np.mean(by_row == mixed)
-    assert len(said) == 5
 
 
 def test_recalibrating_finds_the_optimal_classifier():

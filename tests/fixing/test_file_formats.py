@@ -131,16 +131,16 @@ def test_more_forms_of_a_predictions_file(audit, name, write, flags):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "kind"),
+    ("name", "content", "message"),
     [
-        ("t.arff", "", "ARFF"),
-        ("t.txt", "% iris\n@RELATION iris\n", "ARFF"),
-        ("a9a", "+1 3:1 11:0.5\n-1 5:1\n", "LIBSVM"),
-        ("t.pkl.gz", "", "a pickle"),
+        ("t.arff", "% iris\n@RELATION iris\n@DATA\n1,2,a\n3,4,b\n", "no column 'label'"),
+        ("a9a", "+1 3:1 11:0.5\n-1 5:1\n", "no column 'label'"),
+        ("t.pkl.gz", TABLE.to_pickle, "only Parquet, xlsx"),
+        ("t.feather", TABLE.to_feather, "only Parquet, xlsx"),
     ],
 )
-def test_a_format_that_is_not_read_is_named(audit, capsys, name, content, kind):
-    assert f"is {kind}, which is not read" in refusal(capsys, audit, content, COLUMNS, name)
+def test_a_format_that_is_not_read_is_refused(audit, capsys, name, content, message):
+    assert message in refusal(capsys, audit, content, COLUMNS, name)
 
 
 @pytest.mark.parametrize(

@@ -263,7 +263,7 @@ def test_a_new_class_or_score_column_is_named(fix, capsys, flag):
     prefix = "p_" * ("*" in flag)
     table = TABLE.rename(columns={name: prefix + name for name in NAMES})
     fix(table, f"{flag} --target label")
-    later = table.assign(**{f"{prefix}fox": TABLE.cat, "row": range(900)}).replace({"eel": "fox"})
+    later = table.assign(**{f"{prefix}fox": TABLE.cat}).replace({"eel": "fox"})
     fix(later, "--offsets out.offsets.json --target label", "b.csv")
     said = printed(capsys)
     assert "never seen the class 'fox'" in said
