@@ -38,7 +38,7 @@ def after_fix(name: str, case: Planted, found: Audit) -> tuple[float, float, flo
     if name == "match-prior":
         return record(DebiasedClassifier(FrozenEstimator(inner.classifier)).fit(*held_out), *fresh)
     aim = dict(enumerate(found.target_prior)) if found.target_prior else None
-    return record(inner.fixes(aim)[name].fit(*train), *fresh)
+    return record(inner.fixes(aim)[name](*train), *fresh)
 
 
 def one_case(cause: str, seed: int, number: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -18,13 +19,15 @@ from fwba_jax._audit.api import run_audit
 from fwba_jax._audit.causes import ModelFacts
 from fwba_jax._audit.data import AuditInput, columns_of, prepare
 from fwba_jax._audit.report import Audit
-from fwba_jax._audit.user_model import UnwrappedModel, fit_fix, without_warnings
+from fwba_jax._audit.user_model import UnwrappedModel
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import stratified_folds
 from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features
+from fwba_jax.estimators._cross_fit import recorded_warnings
 from fwba_jax.estimators._linear import linear_parts
 from fwba_jax.estimators._scores import raw_scores
 
@@ -105,6 +108,23 @@ def audit_by_training(
     return replace(audit, rows_left_out=left_out, missing=missing), coefficients
 
 
+def _make_folds(codes: Codes, classes: np.ndarray, units: Any, target: str) -> list[np.ndarray]:
+    """Mark the rows that each fold holds out; refuse classes that are too rare to train on."""
+    if len(classes) < 2:
+        raise Mistake(f"{target} has only one class, {listing(classes)}; an audit needs two.")
+    own = codes if units is None else np.unique([codes, units], axis=1)[0]
+    if rare := classes[np.bincount(own) < _FEWEST_ROWS].tolist():
+        raise Mistake(
+            f"Training needs {_FEWEST_ROWS} {'rows' if units is None else 'units'} of each "
+            f"class, and {target} has fewer of {listing(rare, 5)}. Are these typing errors, or "
+            "is this column not the classes?"
+        )
+    folds = stratified_folds(codes, units, FOLDS, 1, np.random.default_rng(0))
+    if any(len(np.unique(codes[~rows])) < len(classes) for rows in folds):
+        raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
+    return [rows for rows in folds if rows.any()]
+
+
 class _CrossValidation:
     """A linear model fitted to all rows, and to all but each fold; and its held-out `logits`.
 
@@ -112,53 +132,27 @@ class _CrossValidation:
     """
 
     def __init__(self, given: AuditInput, features: Features, model: str) -> None:
-        self.given, self.X, self.feature_names = given, features.X, features.names
-        self.codes, self.classes = pd.factorize(given.y_true)
-        self.folds = self._make_folds()
-
-        def fit(rows: np.ndarray) -> UnwrappedModel:
-            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-            pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[model][0]())
-            return UnwrappedModel.of(pipeline.fit(self.X[rows], self.codes[rows]))
-
-        self.whole = fit(np.ones(len(self.codes), bool))
-        self.fits = [fit(~held_out) for held_out in self.folds]
-        self.logits = np.zeros((len(self.codes), len(self.classes)))
-        for held_out, each in zip(self.folds, self.fits, strict=True):
-            rows = each.features(self.X[held_out])
-            self.logits[held_out] = raw_scores(each.classifier, rows, "decision_function")
-
-    def _make_folds(self) -> list[np.ndarray]:
-        """Mark the rows that each fold holds out; refuse classes that are too rare to train on."""
-        codes, classes, units, target = (
-            self.codes,
-            self.classes,
-            self.given.units,
-            self.given.names[0],
-        )
-        if len(classes) < 2:
-            raise Mistake(f"{target} has only one class, {listing(classes)}; an audit needs two.")
-        own = codes if units is None else np.unique([codes, units], axis=1)[0]
-        if rare := classes[np.bincount(own) < _FEWEST_ROWS].tolist():
-            raise Mistake(
-                f"Training needs {_FEWEST_ROWS} {'rows' if units is None else 'units'} of each "
-                f"class, and {target} has fewer of {listing(rare, 5)}. Are these typing errors, or "
-                "is this column not the classes?"
-            )
-        folds = stratified_folds(codes, units, FOLDS, 1, np.random.default_rng(0))
-        if any(len(np.unique(codes[~rows])) < len(classes) for rows in folds):
-            raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
-        return [rows for rows in folds if rows.any()]
+        X, (codes, classes) = features.X, pd.factorize(given.y_true)
+        self.given, self.features, self.codes, self.classes = given, features, codes, classes
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[model][0]())
+        self.logits, self.folds = np.zeros((len(codes), len(classes))), []
+        for held_out in _make_folds(codes, classes, given.units, given.names[0]):
+            fitted = clone(pipeline).fit(X[~held_out], codes[~held_out])
+            self.logits[held_out] = raw_scores(fitted, X[held_out], "decision_function")
+            self.folds.append((held_out, UnwrappedModel.of(fitted)))
+        self.whole = UnwrappedModel.of(pipeline.fit(X, codes))
+        self.scaled = self.whole.features(X)
 
     def facts(self) -> ModelFacts:
-        linear = self.whole.linear(self.X, self.whole.features(self.X))
-        names = {"classes": self.classes.tolist(), "feature_names": self.feature_names}
+        linear = self.whole.linear(self.features.X, self.scaled)
+        names = {"classes": self.classes.tolist(), "feature_names": self.features.names}
         return ModelFacts(linear and linear._replace(**names), self._retrain)
 
     def _retrain(self, is_biased: bool, _: object, notes: list[str]) -> dict[str, Any]:
         """Fit each fix and probe in every fold, and keep those that every fold could fit."""
-        X, units, parts = self.X, self.given.units, []
-        for number, (held_out, each) in enumerate(zip(self.folds, self.fits, strict=True), 1):
+        X, units, parts = self.features.X, self.given.units, []
+        for number, (held_out, each) in enumerate(self.folds, 1):
             log.info("Trying the fixes: fold %d of %d.", number, FOLDS)
             train, rows = (X[~held_out], self.codes[~held_out]), each.features(X[held_out])
             own = None if units is None else units[~held_out]
@@ -170,9 +164,9 @@ class _CrossValidation:
     def list_coefficients(self, audit: Audit) -> pd.DataFrame:
         """Fit the model with the recommended fix to all rows; list its unscaled coefficients."""
         (imputer, scaler), classifier = self.whole.steps, self.whole.classifier
-        if fix := self.whole.fixes().get(str(audit.recommendation)):
-            with without_warnings():
-                classifier = fit_fix(fix, self.whole.features(self.X), self.codes, self.given.units)
+        if fit := self.whole.fixes(units=self.given.units).get(str(audit.recommendation)):
+            with recorded_warnings():
+                classifier = fit(self.scaled, self.codes)
         coef, intercept = linear_parts(classifier)
         if audit.recommendation == "match-prior":
             weight = self.given.sample_weight
@@ -181,7 +175,7 @@ class _CrossValidation:
         classes, values = self.classes, np.column_stack([intercept, coef / scaler.scale_])
         if len(classes) == 2:
             classes, values = [audit.positive], values if classes[1] == audit.positive else -values
-        names, fill = ["(intercept)", *self.feature_names], [np.nan, *imputer.statistics_]
+        names, fill = ["(intercept)", *self.features.names], [np.nan, *imputer.statistics_]
         return pd.concat(
             pd.DataFrame({"class": label, "feature": names, "coefficient": row, "if_missing": fill})
             for label, row in zip(classes, values, strict=True)

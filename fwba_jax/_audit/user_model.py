@@ -1,9 +1,6 @@
 """Look inside a user's model, and train it again: to fix it, and to see what made it biased."""
 
-import threading
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -26,6 +23,7 @@ from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.scores import Kind
 from fwba_jax._model import LinearModel, in_column_order
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
+from fwba_jax.estimators._cross_fit import recorded_warnings
 from fwba_jax.estimators._linear import fit_recentered, linear_parts
 from fwba_jax.estimators._scores import is_linear, raw_scores, score_method
 
@@ -56,7 +54,9 @@ class UnwrappedModel:
         if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
             return cls.of(getattr(model, "estimator_", model.estimator), steps)
         if isinstance(model, Pipeline):
-            return cls.of(model[-1], (*steps, *_transformers(model.steps[:-1])))
+            # "passthrough", and a step that only resamples, transform nothing.
+            more = (step for _, step in model.steps[:-1] if hasattr(step, "transform"))
+            return cls.of(model[-1], (*steps, *more))
         if hasattr(model, "best_estimator_"):
             return cls.of(model.best_estimator_, steps)
         return cls(steps, model)
@@ -111,17 +111,24 @@ class UnwrappedModel:
         rows = sparse.csr_array(features) if is_sparse else np.asarray(features, float)
         return Linear(coef, intercept, self.classes, rows, self._feature_names(X, coef), free)
 
-    def fixes(self, aim: Mapping[Any, float] | None = None) -> dict[str, Any]:
-        """Build unfitted bias mitigations of the classifier, by name; `aim` is a target prior."""
-        fixes: dict[str, Any] = {}
+    def fixes(
+        self, aim: Mapping[Any, float] | None = None, units: Any = None
+    ) -> dict[str, Callable[..., Any]]:
+        """The function that fits each bias mitigation of the classifier to (X, y), by name.
+
+        `aim` is a target prior. Rows of one of the `units` stay within a fold.
+        """
+        fits = {}
         if is_linear(self.classifier):
             frozen = FrozenEstimator(self.classifier)
-            fixes = {"parity": FeatureParityClassifier(frozen), "experts": ExpertClassifier(frozen)}
+            fits["parity"] = FeatureParityClassifier(frozen).fit
+            fits["experts"] = ExpertClassifier(frozen).fit
         unfitted = self._unfitted()
         inner = unfitted.estimator if isinstance(unfitted, DebiasedClassifier) else unfitted
         shares = np.array([aim[label] for label in self.classes]) if aim else None
         prior = None if shares is None else shares / shares.sum()
-        return fixes | {"debiased": DebiasedClassifier(inner, target_prior=prior)}
+        debiased = DebiasedClassifier(inner, target_prior=prior)
+        return fits | {"debiased": partial(debiased.fit, groups=units)}
 
     def retrain(
         self,
@@ -139,21 +146,19 @@ class UnwrappedModel:
             return {}
         if not (is_biased or is_linear(model)):  # others may take long to train
             return {}
-        fits = {name: partial(fit_fix, fix, units=units) for name, fix in self.fixes(aim).items()}
+        fits = self.fixes(aim, units)
         if is_biased and (weighted := self._weightings()):
             neutral = {name: _WEIGHTINGS[name.rpartition("__")[2]] for name in weighted}
             fits["unweighted"] = self._unfitted().set_params(**neutral).fit
         if is_biased and not isinstance(model, DebiasedClassifier):
             fits["refit"] = self._unfitted().fit
             if is_linear(model):
-                fits["centered"] = partial(
-                    fit_recentered, self._unfitted(), weight=None, even=False
-                )
+                fits["centered"] = partial(fit_recentered, self._unfitted(), even=False)
 
         X, y, predictions = self.features(train[0]), np.ravel(train[1]), {}
         for name, fit in fits.items():
             try:
-                with without_warnings():
+                with recorded_warnings():
                     predictions[name] = fit(X, y).predict(features)
             except ValueError as error:  # the measurements stand without it
                 notes.append(f"{name} could not be tried: {error}")
@@ -211,29 +216,3 @@ def score_labels(model: Any, X: Any) -> tuple[Any, Kind | None, str]:
                 call = f"np.column_stack([p[:, -1] for p in {call}])"
             return scores, kind, call
     return None, None, ""
-
-
-def fit_fix(fix: Any, X: Any, y: Any, units: Any) -> Any:
-    """Fit one of the fixes, keeping each of the `units` within one fold if it has folds."""
-    return fix.fit(X, y, groups=units) if isinstance(fix, DebiasedClassifier) else fix.fit(X, y)
-
-
-def without_warnings() -> AbstractContextManager[Any]:
-    """Ignore warnings, since each of twenty refits would repeat those of the user's own fit.
-
-    Only the main thread does so. Python's filters are global, and two threads that each set and
-    restored them could leave every later warning ignored.
-    """
-    is_main = threading.current_thread() is threading.main_thread()
-    return warnings.catch_warnings(action="ignore") if is_main else nullcontext()
-
-
-def _transformers(steps: Iterable[tuple[str, Any]]) -> list[Any]:
-    """A pipeline's transformers as a flat list, since a slice of it may not count as fitted."""
-    found = []
-    for _, step in steps:
-        if isinstance(step, Pipeline):
-            found += _transformers(step.steps)
-        elif hasattr(step, "transform"):  # not "passthrough", nor a step that only resamples
-            found.append(step)
-    return found

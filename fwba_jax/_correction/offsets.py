@@ -379,7 +379,7 @@ def _dual(problem: _Transport, offsets: ByClass, temperature: float) -> tuple[fl
 
 
 def shrink_offsets(
-    offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: np.ndarray
+    offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: Sequence[ByClass]
 ) -> ByClass:
     """Shrink noisy class offsets toward their regression on log class size and `covariates`.
 

@@ -1,4 +1,4 @@
-"""Cross-fit a classifier: fit it to each fold, and fit offsets to its out-of-fold scores.
+"""Cross-fit a classifier: fit it to each fold, and correct its out-of-fold scores.
 
 A linear classifier is cross-fitted twice, on raw and on centered features, and the better is kept.
 """
@@ -6,8 +6,8 @@ A linear classifier is cross-fitted twice, on raw and on centered features, and 
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -21,7 +21,13 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import _check_method_params
 
-from fwba_jax._correction.cross_fitting import repeats, stratified_folds, usable_folds
+from fwba_jax._correction.correction import Correction
+from fwba_jax._correction.cross_fitting import (
+    class_midpoint_weights,
+    repeats,
+    stratified_folds,
+    usable_folds,
+)
 from fwba_jax._correction.offsets import (
     best_class,
     matching_offsets,
@@ -40,6 +46,12 @@ Subsets = Bool[np.ndarray, "fits n"]
 Split = tuple[Subsets, Subsets]  # the rows that each fit trains on, and those that it holds out
 
 _FEW_SCORES, _ROWS_TO_CHECK = 12, 1000
+_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
+_COARSE = (
+    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
+    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
+    "such as a forest or more neighbors."
+)
 
 
 class TrainingData(NamedTuple):
@@ -65,7 +77,8 @@ class CrossFit(NamedTuple):
     """The fits to all folds, how to average them, and the out-of-fold scores of the rows.
 
     A row that no fold holds out has NaN for its scores. `warned` holds the fits' warnings.
-    `coarse` is whether a fit gives only a few distinct scores.
+    `coarse` is whether a fit gives only a few distinct scores. `method` is "centered" for fits to
+    centered, rescaled features, and "threshold-only" for fits to the features as they are.
     """
 
     fits: list[Any]
@@ -73,19 +86,7 @@ class CrossFit(NamedTuple):
     scores: Scores
     warned: Sequence[warnings.WarningMessage] = ()
     coarse: bool = False
-
-
-class Candidate(NamedTuple):
-    """A cross-fitted classifier, and the class offsets fitted to its out-of-fold scores.
-
-    `method` is "centered" (fitted on centered features) or "threshold-only" (on raw ones).
-    `caveats` say if no offsets could match the shares.
-    """
-
-    method: str
-    crossed: CrossFit
-    offsets: ByClass
-    caveats: tuple[str, ...]
+    method: str = "threshold-only"
 
 
 def folds(rows: TrainingData, cv: Any, groups: Any, random_state: Any) -> Split:
@@ -111,49 +112,71 @@ def folds(rows: TrainingData, cv: Any, groups: Any, random_state: Any) -> Split:
     return trained_on[usable], held_out[usable]
 
 
-def best_candidate(
-    estimator: Any, rows: TrainingData, split: Split | None, scored: np.ndarray, shares: ByClass
-) -> Candidate:
-    """Cross-fit a classifier in each way that suits it, and keep the one that is best out of fold.
+def fit_corrected(
+    estimator: Any,
+    rows: TrainingData,
+    split: Split | None,
+    scored: np.ndarray,
+    shares: ByClass | None = None,
+    **protected: Any,
+) -> tuple[CrossFit, Correction]:
+    """Cross-fit a classifier in the way that is best out of fold, and fit a correction to it.
 
-    Its scores get offsets for the class `shares`. `split` is None for a frozen estimator. The rows
-    in `scored` fit the offsets; `split` must hold them out, and may hold out others.
+    The correction matches the class `shares`, or else the labels' own, and those of any `protected`
+    groups. It is fitted to the rows in `scored`; `split` must hold them out, and may hold out
+    others. `split` is None for a frozen estimator.
     """
     codes, weight = rows.codes[scored], rows.weight[scored]
-    aimed = weighted_to(shares, codes, weight, rows.classes.tolist())[0]
-    rated = []
-    for method, crossed in _cross_fits(estimator, rows, split).items():
-        scores, average = crossed.scores[scored], crossed.average
+    aimed, shares = weighted_to(shares, codes, weight, rows.classes.tolist())
+    candidates = []
+    for crossed in _cross_fits(estimator, rows, split):
+        scores, center = crossed.scores[scored], crossed.average.center
         offsets = matching_offsets(scores, codes, shares, aimed, rows_stood_for(weight))
         predicted = shares_of(best_class(scores, offsets), aimed, len(shares))
-        centers = (average.centers / average.sizes[:, None]).mean(axis=0)
-        offsets = shrink_offsets(offsets, scores, codes, aimed, np.array([centers, np.log(shares)]))
-        candidate = Candidate(method, crossed, offsets, shortfall(predicted, shares, aimed))
-        rated.append((_merit(scores + offsets, codes, weight), candidate))
-    return max(rated, key=lambda pair: pair[0])[1]
+        offsets = shrink_offsets(offsets, scores, codes, aimed, [center, np.log(shares)])
+        merit = _merit(scores + offsets, codes, weight) if split else 0
+        candidates.append((merit, crossed, scores, offsets, shortfall(predicted, shares, aimed)))
+    _, best, scores, offsets, caveats = max(candidates, key=lambda candidate: candidate[0])
+    wrong = best_class(scores, offsets) != codes
+    if best.coarse and np.average(wrong, weights=weight) > _FEW_ERRORS:
+        caveats = caveats or (_COARSE,)
+    correction = Correction.fit(
+        scores,
+        y=codes,
+        prior=shares,
+        sample_weight=weight,
+        kind="logits",
+        offsets=offsets,
+        warn=lambda _: None,  # the estimator chooses among its caveats
+        **protected,
+    )
+    return best, replace(correction, caveats=caveats + correction.caveats)
 
 
-def _cross_fits(estimator: Any, rows: TrainingData, split: Split | None) -> dict[str, CrossFit]:
-    """Fit the estimator to each fold by each method that suits it, the preferred method first.
+def recorded_warnings() -> AbstractContextManager[Any]:
+    """Collect warnings in a list, since each of twenty fits would repeat the same ones.
 
-    The methods are "centered" (on centered, rescaled features) and "threshold-only" (as it is).
+    Only the main thread does so. Python's filters are global, and two threads that each set and
+    restored them could leave every later warning hidden.
     """
+    is_main = threading.current_thread() is threading.main_thread()
+    return warnings.catch_warnings(record=True, action="always") if is_main else nullcontext([])
+
+
+def _cross_fits(estimator: Any, rows: TrainingData, split: Split | None) -> list[CrossFit]:
+    """Fit the estimator to each fold by each method that suits it, the preferred method first."""
     if split is None:
         method = score_method(estimator, rows.sample())
         raw = raw_scores(estimator, rows.X, method)
         average = Average(np.zeros((1, raw.shape[1])), np.ones(1), floor_of(raw), method=method)
-        return {"threshold-only": CrossFit([estimator], average, average.normalize(0, raw))}
+        return [CrossFit([estimator], average, average.normalize(0, raw))]
 
-    def fit_clone(*data: Any, **params: Any) -> Any:
-        return fit_weighted(clone(estimator), *data, **params)
-
-    own = _cross_fit(fit_clone, rows, *split)
+    own = _cross_fit(estimator, fit_weighted, rows, *split)
     end = last_step(own.fits[0], thaw=False)
     # Fit parameters, such as a validation set or starting weights, are in the raw features.
     if rows.params or not is_linear(end) or isinstance(end, FrozenEstimator):
-        return {"threshold-only": own}
-    centered = _cross_fit(partial(fit_recentered, estimator), rows, *split)
-    return {"centered": centered, "threshold-only": own}
+        return [own]
+    return [_cross_fit(estimator, fit_recentered, rows, *split)._replace(method="centered"), own]
 
 
 def _merit(scores: Scores, codes: Codes, weight: ByRow) -> float:
@@ -164,18 +187,20 @@ def _merit(scores: Scores, codes: Codes, weight: ByRow) -> float:
 
 
 def _cross_fit(
-    fit: Callable[..., Any], rows: TrainingData, trained_on: Subsets, held_out: Subsets
+    estimator: Any,
+    fit: Callable[..., Any],
+    rows: TrainingData,
+    trained_on: Subsets,
+    held_out: Subsets,
 ) -> CrossFit:
-    """Call `fit` on each fold's training rows, and score the rows that it holds out."""
+    """Call `fit` with a clone and each fold's training rows; score the rows that it holds out."""
     fits, raw, frames, method = [], [], [], ""
-    # Recording changes the whole process's state, and two threads would not restore it rightly.
-    alone = threading.current_thread() is threading.main_thread()
-    recorder: Any = warnings.catch_warnings(record=True, action="always")
-    with recorder if alone else nullcontext([]) as warned:
+    with recorded_warnings() as warned:
         for train, test in zip(trained_on, held_out, strict=True):
             X, codes, weight = rows.features(train), rows.codes[train], rows.weight[train]
             params = _check_method_params(rows.X, rows.params, np.flatnonzero(train))
-            fitted = fit(X, rows.classes[codes], weight if rows.weighted else None, **params)
+            passed = weight if rows.weighted else None
+            fitted = fit(clone(estimator), X, rows.classes[codes], passed, **params)
             fits.append(fitted)
             if not np.array_equal(getattr(fitted, "classes_", rows.classes), rows.classes):
                 raise Mistake("The estimator's classes_ must be y's labels, in sorted order.")
@@ -190,25 +215,18 @@ def _cross_fit(
         raise Mistake("The estimator's scores are not finite; its training may have diverged.")
     by_row = pd.DataFrame(scores).groupby(np.nonzero(held_out)[1])
     scores = by_row.mean().reindex(range(len(rows.codes))).to_numpy()
-    return CrossFit(fits, average, scores, warned, _are_coarse(raw))
-
-
-def _are_coarse(raw: list[Scores]) -> bool:
-    def most_values(scores: Scores) -> int:
-        return max(len(np.unique(column)) for column in scores.T)
-
-    values, rows = np.mean([(most_values(own[:1000]), len(own)) for own in raw], axis=0)
-    return bool(values <= min(_FEW_SCORES, rows / 2))
+    largest = max(raw, key=len)
+    distinct = pd.DataFrame(largest[:_ROWS_TO_CHECK]).nunique().max()
+    return CrossFit(fits, average, scores, warned, distinct <= min(_FEW_SCORES, len(largest) / 2))
 
 
 def _center_and_size(
     fitted: Any, method: str, X: Any, codes: np.ndarray, weight: ByRow
 ) -> tuple[ByClass, float]:
     """The location and scale of a fit's decision values, which vary widely between SGD fits."""
-    in_class = np.bincount(codes, weight)
     if method == "predict_proba":
-        return 0 * in_class, 1.0
+        return np.zeros(codes.max() + 1), 1.0
     scores = raw_scores(fitted, X, method)
-    center = weight / in_class[codes] @ scores / len(in_class)
+    center = class_midpoint_weights(codes, weight) @ scores
     size = np.sqrt(np.average((scores - center).var(axis=1), weights=weight))
     return center, float(size) if size > 1e-12 * np.abs(center).max() else 1.0

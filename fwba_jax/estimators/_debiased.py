@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import few_units
-from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferable
-from fwba_jax._correction.offsets import best_class, class_shares, weighted_to
+from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferable, one_hot
+from fwba_jax._correction.offsets import class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import (
@@ -31,27 +31,14 @@ from fwba_jax._inputs.labels import (
     coded_groups,
     codes_in,
 )
-from fwba_jax._inputs.scores import ByClass, Scores
-from fwba_jax.estimators._cross_fit import (
-    Candidate,
-    CrossFit,
-    Split,
-    TrainingData,
-    best_candidate,
-    folds,
-)
-from fwba_jax.estimators._linear import LinearWrapper, input_attributes, last_step, training_classes
+from fwba_jax._inputs.scores import Scores
+from fwba_jax.estimators._cross_fit import CrossFit, Split, TrainingData, fit_corrected, folds
+from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
 from fwba_jax.estimators._scores import Average, is_linear
 
 # Below this many entries of X, threads spend longer waiting on each other than computing.
 _SMALL = 1_000_000
 _FEWEST_TO_INFER, _MOST_GROUP_FITS = 30, 5
-_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
-_COARSE = (
-    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
-    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
-    "such as a forest or more neighbors."
-)
 _CLASS_WEIGHT = (
     "DebiasedClassifier predicts each class as often as y has it, which undoes the estimator's "
     "class_weight. Say which shares you want with target_prior: 'uniform' keeps the effect of "
@@ -152,22 +139,32 @@ class DebiasedClassifier(LinearWrapper):
             shares = class_shares(self.target_prior, classes, "target_prior")
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
             warnings.warn(few, stacklevel=2)
-        split = None if frozen else folds(rows, self.cv, groups, self.random_state)
-        scored: Any = rows.weight > 0 if split is None else split[1].any(axis=0)
+        split, protected, self._group_model = None, dict[str, Any](), ""
+        if sensitive_features is not None or not frozen:
+            split = folds(rows, self.cv, groups, self.random_state)
+        scored: Any = split[1].any(axis=0) if split else rows.weight > 0
 
         with threadpool_limits(1 if getattr(rows.X, "size", len(scored)) < _SMALL else None):
-            best = best_candidate(self.estimator, rows, split, scored, shares)
-            self.method_, self.classes_, self._group_model = best.method, rows.classes, ""
-            protected = {}
-            if sensitive_features is not None:
-                split = split or folds(rows, self.cv, groups, self.random_state)
-                scored = split[1].any(axis=0)
+            if split and sensitive_features is not None:
                 coded = coded_groups(sensitive_features, "sensitive_features")
-                chances = self._learn_groups(rows, coded, split)
-                protected = {"groups": coded.subset(scored), "group_scores": chances}
-            self._correction = _fit_correction(best, rows, scored, shares, **protected)
-        self._keep(best.crossed)
-        self._warn(best, rows, scored)
+                protected["groups"] = coded.subset(scored)
+                try:
+                    self._group_model, chances = _fit_group_model(
+                        self.estimator, rows, coded, split
+                    )
+                    protected["group_scores"] = chances
+                except Exception as error:  # a classifier's settings may suit only the real labels
+                    self._group_model = f"fitting the estimator to the groups failed ({error})."
+            best, self._correction = fit_corrected(
+                self.estimator, rows, None if frozen else split, scored, shares, **protected
+            )
+        self.classes_, self.method_ = rows.classes, best.method
+        self.estimators_, self._average = best.fits, best.average
+        for stale in ("coef_", "intercept_"):
+            vars(self).pop(stale, None)
+        if is_linear(best.fits[0]):
+            self.coef_, self.intercept_ = best.average.linear(best.fits, self._correction.offsets)
+        self._warn(best)
         return self
 
     def decision_function(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
@@ -235,23 +232,11 @@ class DebiasedClassifier(LinearWrapper):
         check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
         return {"groups": coded_groups(sensitive_features, "sensitive_features")}
 
-    def _learn_groups(self, rows: TrainingData, groups: Coded, split: Split) -> Chances | None:
-        """Learn to infer the protected groups; return out-of-fold probabilities, or None."""
-        try:
-            check_inferable(len(groups.names), len(rows.classes))
-            self._group_model, chances = _fit_group_model(self.estimator, rows, groups, split)
-        except Exception as error:  # a classifier's settings may suit only the real labels
-            self._group_model = f"fitting the estimator to the groups failed ({error})."
-            return None
-        return chances
-
     def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> TrainingData:
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
+        labels = validate_data(self, y=y)  # first, since it forgets the columns' names
         validate_data(self, X, y, skip_check_array=True)
-        names = input_attributes(self)
-        labels = validate_data(self, y=y)  # which forgets the columns' names
-        self.__dict__.update(names)
         X = indexable(X, labels)[0]
         paired = y if hasattr(y, "iloc") else labels
         check_aligned(X=X, y=paired, groups=groups)
@@ -264,29 +249,13 @@ class DebiasedClassifier(LinearWrapper):
             params, weighted = dict(process_routing(self, "fit", **params).estimator.fit), False
         return TrainingData(X, classes, codes, weight, weighted, params)
 
-    def _keep(self, chosen: CrossFit) -> None:
-        self.estimators_, self._average = chosen.fits, chosen.average
-        for stale in ("coef_", "intercept_"):
-            self.__dict__.pop(stale, None)
-        if is_linear(chosen.fits[0]):
-            coef, intercept = chosen.average.linear(chosen.fits)
-            intercept += self._correction.offsets
-            self.coef_, self.intercept_ = (
-                (coef[1:], np.diff(intercept)) if len(coef) == 2 else (coef, intercept)
-            )
-
-    def _warn(self, best: Candidate, rows: TrainingData, scored: np.ndarray) -> None:
+    def _warn(self, best: CrossFit) -> None:
         """Issue each distinct warning of the fold fits once, and then the correction's."""
-        ours = [*best.caveats]
-        ours += [each for each in self._correction.caveats if not isinstance(each, InferenceCaveat)]
-        wrong = best_class(best.crossed.scores[scored], best.offsets) != rows.codes[scored]
-        errors = np.average(wrong, weights=rows.weight[scored])
-        if not ours and best.crossed.coarse and errors > _FEW_ERRORS:
-            ours.append(_COARSE)
+        ours = [each for each in self._correction.caveats if not isinstance(each, InferenceCaveat)]
         class_weight = getattr(last_step(self.estimator), "class_weight", None)
         if class_weight is not None and self.target_prior is None:
             ours.append(_CLASS_WEIGHT)
-        theirs = [(str(each.message), each.category) for each in best.crossed.warned]
+        theirs = [(str(each.message), each.category) for each in best.warned]
         for message, category in dict.fromkeys(theirs + [(text, UserWarning) for text in ours]):
             warnings.warn(message, category, stacklevel=3)
 
@@ -294,22 +263,6 @@ class DebiasedClassifier(LinearWrapper):
         tags = super().__sklearn_tags__()
         tags.input_tags = deepcopy(get_tags(self.estimator).input_tags)
         return tags
-
-
-def _fit_correction(
-    best: Candidate, rows: TrainingData, scored: np.ndarray, shares: ByClass, **protected: Any
-) -> Correction:
-    """Complete a candidate's offsets with a calibration, and offsets for any `protected` groups."""
-    return Correction.fit(
-        best.crossed.scores[scored],
-        y=rows.codes[scored],
-        prior=shares,
-        sample_weight=rows.weight[scored],
-        kind="logits",
-        offsets=best.offsets,
-        warn=lambda _: None,  # the estimator chooses among its caveats
-        **protected,
-    )
 
 
 def _fit_group_model(
@@ -320,21 +273,19 @@ def _fit_group_model(
     Returns the model, and out-of-fold group probabilities for the rows that `split` holds out.
     Groups too small to learn, or that some fold lacks, get probability zero.
     """
-    trained_on, held_out = split
+    count, (trained_on, held_out) = len(groups.names), split
+    check_inferable(count, len(rows.classes))
     if held_out[:_MOST_GROUP_FITS].any(axis=0).sum() == held_out.any(axis=0).sum():
         trained_on, held_out = trained_on[:_MOST_GROUP_FITS], held_out[:_MOST_GROUP_FITS]
-    count, scored = len(groups.names), held_out.any(axis=0)
-    sizes = [np.bincount(groups.codes[fit] + 1, minlength=count + 1)[1:] for fit in trained_on]
-    (inferable,) = np.nonzero(np.min(sizes, axis=0) >= _FEWEST_TO_INFER)
+    scored, sizes = held_out.any(axis=0), trained_on @ one_hot(groups.codes, count)
+    inferable = np.flatnonzero(sizes.min(axis=0) >= _FEWEST_TO_INFER)
     if len(inferable) < 2:
         raise ValueError(f"fewer than two groups have {_FEWEST_TO_INFER} rows in each fold")
     used = np.isin(groups.codes, inferable)
     codes = np.where(used, inferable.searchsorted(groups.codes), 0)
     rows = rows._replace(classes=np.arange(len(inferable)), codes=codes, params={})
-    shares = np.bincount(codes[used], rows.weight[used]) / rows.weight[used].sum()
     copy = clone(estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator)
     copy.set_params(**{name: None for name in copy.get_params() if name.endswith("class_weight")})
-    best = best_candidate(copy, rows, (trained_on & used, held_out), scored & used, shares)
-    correction = _fit_correction(best, rows, scored & used, shares)
-    model = GroupModel(best.crossed.fits, best.crossed.average, correction, inferable, count)
-    return model, model.calibrate(best.crossed.scores[scored])
+    best, correction = fit_corrected(copy, rows, (trained_on & used, held_out), scored & used)
+    model = GroupModel(best.fits, best.average, correction, inferable, count)
+    return model, model.calibrate(best.scores[scored])

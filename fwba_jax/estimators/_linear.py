@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
@@ -61,11 +61,6 @@ class FixedLinear(LinearWrapper):
 
     def fit(self, X: Any, y: Any) -> None:
         raise Mistake("This is one fold's fit; fit the DebiasedClassifier instead.")
-
-
-def input_attributes(fitted: Any) -> dict[str, Any]:
-    """What scikit-learn has recorded of the features: `n_features_in_`, and any names."""
-    return {name: value for name, value in vars(fitted).items() if name.endswith("_in_")}
 
 
 def last_step(estimator: Any, *, thaw: bool = True) -> Any:
@@ -122,10 +117,10 @@ def linear_parts(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_recentered(
-    estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None, *, even: bool = True
+    estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None = None, *, even: bool = True
 ) -> Any:
-    """Fit a clone of a linear classifier or `Pipeline` on centered features, scaled if `even`."""
-    wrapped = _replace_last_step(clone(estimator), lambda last: _Recentered(last, even))
+    """Fit a linear classifier or `Pipeline` on centered features, scaled if `even`."""
+    wrapped = _replace_last_step(estimator, lambda last: _Recentered(last, even))
     return _replace_last_step(fit_weighted(wrapped, X, y, weight), lambda last: last.fitted_)
 
 
@@ -172,7 +167,8 @@ class _Recentered(ClassifierMixin, BaseEstimator):
         if "coef_" not in vars(fitted):  # a read-only property, as in SVC
             fitted = FixedLinear(fitted)
             fitted.classes_ = fitted.estimator.classes_
-        vars(fitted).update(input_attributes(self), coef_=coef, intercept_=intercept)
+        features = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
+        vars(fitted).update(features, coef_=coef, intercept_=intercept)
         self.fitted_ = fitted
         return self
 

@@ -24,13 +24,18 @@ from fwba_jax.estimators._linear import (
 class _Pruned(LinearWrapper, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a clone of the linear estimator, unless frozen, then zero some of its weights."""
-        X, y = self._training_data(X, y)
+        if hasattr(self.estimator, "steps"):
+            raise Mistake(f"Put {type(self).__name__} in the Pipeline, around its last step.")
+        if isinstance(self.estimator, FrozenEstimator):  # X must have the columns that it knows
+            validate_data(self.estimator, X, reset=False, skip_check_array=True)
+        if hasattr(X, "index") and hasattr(y, "iloc"):
+            check_aligned(X=X, y=y)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
+        training_classes(self.estimator, y)
         weight = None if sample_weight is None else as_weights(sample_weight, len(y))
         self.estimator_ = fit_weighted(clone(self.estimator), X, y, weight)
         coef, self.intercept_ = linear_parts(self.estimator_)
         self.classes_ = np.asarray(self.estimator_.classes_)
-        if isinstance(self.estimator_, FrozenEstimator):
-            self._check_columns(coef)
         self.support_ = self._keep(coef, X, np.searchsorted(self.classes_, y), weight)
         self.coef_ = np.where(self.support_, coef, 0.0)
         names = getattr(self, "feature_names_in_", np.arange(coef.shape[1]))
@@ -39,24 +44,6 @@ class _Pruned(LinearWrapper, ABC):
 
     @abstractmethod
     def _keep(self, coef: np.ndarray, X: Any, codes: np.ndarray, weight: Any) -> np.ndarray: ...
-
-    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        if hasattr(self.estimator, "steps"):
-            raise Mistake(f"Put {type(self).__name__} in the Pipeline, around its last step.")
-        rows, labels = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
-        if hasattr(X, "index") and hasattr(y, "iloc"):
-            check_aligned(X=X, y=y)
-        training_classes(self.estimator, labels)
-        return rows, labels
-
-    def _check_columns(self, coef: np.ndarray) -> None:
-        names = [getattr(each, "feature_names_in_", None) for each in (self, self.estimator_)]
-        reordered = all(n is not None for n in names) and not np.array_equal(*names)  # type: ignore[arg-type]
-        if reordered or coef.shape[1] != self.n_features_in_:
-            raise Mistake(
-                f"X must have the {coef.shape[1]} columns that the frozen estimator was fitted on, "
-                "in the same order."
-            )
 
 
 class FeatureParityClassifier(_Pruned):

@@ -8,12 +8,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Codes, codes_in
+from fwba_jax._inputs.labels import codes_in
 from fwba_jax._inputs.score_kinds import roc_area
-from fwba_jax._inputs.scores import Scores, floored
+from fwba_jax._inputs.scores import ByClass, Scores, floored
 from fwba_jax.estimators._linear import last_step, linear_parts
 
-_NEEDS = "It needs decision_function or predict_proba, with a column for each."
 _LINEAR_RANGE = 50  # log-probabilities beyond this size are compressed
 
 
@@ -31,20 +30,18 @@ def score_method(fitted: Any, X: Any) -> str:
     It is the first whose scores agree with the classifier's own `predict` on `X`. An SVC's decision
     values may be for pairs of classes, and a wrapper around it does not say so.
     """
-    agreement, name = {}, type(last_step(fitted)).__name__
-    if not (methods := _score_methods(fitted)):
-        raise Mistake(f"{name} gives no score for each class. {_NEEDS}")
-    predicted = codes_in(fitted.predict(X), list(fitted.classes_))
-    for method in methods:
-        agreement[method] = _agreement(raw_scores(fitted, X, method), predicted, fitted.classes_)
+    agreement = {}
+    for method in _score_methods(fitted):
+        agreement[method] = _agreement(fitted, X, method)
         if agreement[method] > 0.9:
-            return method
-    if agreement[best := max(agreement, key=agreement.__getitem__)] > 0.6:
-        return best
-    raise Mistake(
-        f"{name} gives no score for each class that agrees with its own predict. {_NEEDS} If it "
-        "holds an SVC, set decision_function_shape='ovr'."
-    )
+            break
+    if max(agreement.values(), default=0) <= 0.6:
+        raise Mistake(
+            f"{type(last_step(fitted)).__name__} gives no score for each class that agrees with "
+            "its own predict. It needs decision_function or predict_proba, with a column for each. "
+            "If it holds an SVC, set decision_function_shape='ovr'."
+        )
+    return max(agreement, key=agreement.__getitem__)
 
 
 def _score_methods(fitted: Any) -> list[str]:
@@ -59,12 +56,14 @@ def _score_methods(fitted: Any) -> list[str]:
     return [method for method, works in offered.items() if works]
 
 
-def _agreement(scores: Scores, predicted: Codes, classes: np.ndarray) -> float:
+def _agreement(fitted: Any, X: Any, method: str) -> float:
     """Rate from 0 to 1 how well a classifier's scores agree with its own predicted classes.
 
     It is how often each predicted class has the best score, on average over classes. With two
     classes it is the ROC area, since a wrapper may have moved the threshold.
     """
+    scores, classes = raw_scores(fitted, X, method), list(fitted.classes_)
+    predicted = codes_in(fitted.predict(X), classes)
     if scores.shape[1] != len(classes):
         return 0.0
     if len(classes) == 2:
@@ -104,6 +103,11 @@ class Average(NamedTuple):
     log_probabilities: bool = False
     method: str = ""  # from `score_method`; older pickles lack it
 
+    @property
+    def center(self) -> ByClass:
+        """What the average subtracts from each class's rescaled scores."""
+        return (self.centers / self.sizes[:, None]).mean(axis=0)
+
     def normalize(self, fit: int, raw: Scores) -> Scores:
         raw = floored(raw, self.floor)
         if self.log_probabilities:
@@ -115,13 +119,8 @@ class Average(NamedTuple):
         each = (self.normalize(at, raw_scores(fit, X, method)) for at, fit in enumerate(fits))
         return np.asarray(sum(each)) / len(fits)
 
-    def linear(self, fits: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The average of linear fits as one model: weights and an intercept for each class."""
-        coef: Any = 0
-        intercepts = -self.centers
-        for fit, fitted in enumerate(fits):
-            weights, own = linear_parts(fitted)
-            coef = coef + weights / self.sizes[fit]
-            intercepts[fit, -len(own) :] += own
-        coef = np.vstack([0 * coef, coef]) if len(coef) == 1 else coef
-        return coef / len(fits), (intercepts / self.sizes[:, None]).mean(axis=0)
+    def linear(self, fits: Sequence[Any], offsets: ByClass) -> tuple[np.ndarray, np.ndarray]:
+        """The average of linear fits, plus `offsets`, as one model's `coef_` and `intercept_`."""
+        each = (np.column_stack(linear_parts(fit)) / self.sizes[at] for at, fit in enumerate(fits))
+        mean, shift = np.asarray(sum(each)) / len(fits), offsets - self.center
+        return mean[:, :-1].copy(), mean[:, -1] + (np.diff(shift) if len(mean) == 1 else shift)

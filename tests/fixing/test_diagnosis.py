@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 import theory
 from benchmarks._planted import CAUSES, plant
 from fwba_jax import audit, audit_predictions
-from fwba_jax._audit.user_model import UnwrappedModel, without_warnings
+from fwba_jax._audit.user_model import UnwrappedModel
+from fwba_jax.estimators._cross_fit import recorded_warnings
 from tests.fixing.normal_rows import draw
 
 
@@ -130,7 +131,7 @@ def test_audits_on_threads_leave_later_warnings_alone():
     both_inside, first_done = threading.Barrier(2), threading.Event()
 
     def retrain(is_first):
-        with without_warnings():
+        with recorded_warnings():
             both_inside.wait()
             assert is_first or first_done.wait(30)
         first_done.set()
@@ -139,7 +140,7 @@ def test_audits_on_threads_leave_later_warnings_alone():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(retrain, [True, False]))
     assert warnings.filters == before
-    with without_warnings():
+    with recorded_warnings():
         warnings.warn("from a fit", stacklevel=1)
     assert warnings.filters == before
 
