@@ -14,7 +14,6 @@ _PREFERENCE = "debiased", "experts", "parity", "match-prior"
 _OPTIONS = "debiased", "match-prior", "experts", "parity"  # what to offer, if none is recommended
 _NOTABLE_RECALL = 0.05  # a change in recall that is put to the user
 _LARGE_RATIO = 0.2  # a bias of this part of a class's own share matters, however few points it is
-_ROWS_FOR_RECALL = 100  # in a smaller group, a fall in recall is mostly chance
 _DELIBERATE = {"class-weight": "class weights or resampling", "threshold": "a moved threshold"}
 _USAGE = {
     "debiased": "in Python, DebiasedClassifier",
@@ -24,6 +23,12 @@ _USAGE = {
     "match-groups": "the command fwba fix --group, or in Python, Correction",
 }
 _BALANCED = "The classes here are equal in number, as in a test set that was balanced on purpose."
+_GROUP_CAVEATS = (
+    "This fix predicts each group at its own rates, though a small group keeps part of its bias. "
+    "It removes what the model adds, and keeps the data's own gaps between groups, so it is not "
+    "demographic parity. Deciding by a protected attribute may be unlawful in some uses, such as "
+    "credit and hiring: check before you use it."
+)
 _IF_MEANT = "as when missing a case costs more than a false alarm"
 
 
@@ -49,7 +54,11 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
     if fix:
         offer = f"If the predicted shares matter to you, {_name(audit, fix)}"
         opening += f" {'It' if fix.mitigation == action else offer} {_describe_effect(audit, fix)}."
-        details = [_describe_effect_on_groups(audit, fix), _describe_assumption(audit, fix)]
+        if fix.mitigation == "match-groups":
+            details.append(_GROUP_CAVEATS)
+        elif audit.groups_differ:
+            details.append("The groups' biases differ, which this fix does not aim at.")
+        details.append(_describe_assumption(audit, fix))
     elif action == "none" and _looks_balanced(audit):
         details = [f"{_BALANCED} At other shares the model may be biased."]
     details += [
@@ -58,7 +67,7 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
         for spot in audit.blind_spots
         if spot.by is None and spot.share > ONE_POINT
     ]
-    advice, command = [opening, *filter(None, details)], fix.command if fix else None
+    advice, command = [opening, *details], fix.command if fix else None
     return replace(audit, recommendation=action, advice=advice, command=command)
 
 
@@ -144,16 +153,7 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
         return leave_to_user(f"It finds {found} of {rows}, which its accuracy does not show.")
     if not audit.fixes:
         return leave_to_user("Predicted labels alone cannot show whether to fix it.")
-    if audit.multilabel:
-        return leave_to_user("No fix removes the bias and keeps the labels' mean recall and F1.")
-    if audit.cause == "prior":
-        return leave_to_user(
-            "Such a bias comes with unequal classes, and no fix clearly gains accuracy."
-        )
-    scope = " in every group" if audit.fixes[0].groups else ""
-    return leave_to_user(
-        f"Each fix either leaves much of the bias{scope}, or may cost a point of accuracy."
-    )
+    return leave_to_user("No fix both removes most of the bias and is clearly worth its cost.")
 
 
 def _may_be_slight(flag: Flag) -> bool:
@@ -266,66 +266,30 @@ def _describe_effect(audit: Findings, fix: Fix) -> str:
 
     lost = {was.label: (was, now) for was, now in _lost_recall(audit, fix)[:1]}
     for label, (was, now) in ({audit.recall_of: (none, fix)} | lost).items():
-        if abs(_fall_in_recall(was, now)) >= _NOTABLE_RECALL:
+        if abs(fall := _fall_in_recall(was, now)) >= _NOTABLE_RECALL:
             whose = "mean recall" if label is None else f"recall of {quoted(label)}"
-            text += f"; the {whose} {_describe_recall(was, now)}"
-    return text
-
-
-def _describe_recall(before: Rates | Outcome | Fix, after: Outcome | Fix) -> str:
-    way = "falls" if _fall_in_recall(before, after) > 0 else "rises"
-    return f"{way} from {percent(before.recall)} to {percent(after.recall)}"
-
-
-def _describe_effect_on_groups(audit: Findings, fix: Fix) -> str:
-    """Give the caveats of the fix for each group, or say that another does not aim at them."""
-    if fix.mitigation != "match-groups":
-        return "The groups' biases differ, which this fix does not aim at." * audit.groups_differ
-    text = (
-        "This fix predicts each group at its own rates, though a small group keeps part of its "
-        "bias. It removes what the model adds, and keeps the data's own gaps between groups, so it "
-        "is not demographic parity. Deciding by a protected attribute may be unlawful in some "
-        "uses, such as credit and hiring: check before you use it."
-    )
-    large = {rates.label for rates in audit.groups if rates.rows >= _ROWS_FOR_RECALL}
-    pairs = zip(audit.fixes[0].groups, fix.groups, strict=True)
-    sizable = [pair for pair in pairs if pair[0].label in large]
-    worst = max(sizable, key=lambda pair: _fall_in_recall(*pair), default=None)
-    if worst and _fall_in_recall(*worst) >= _NOTABLE_RECALL:
-        return f"Among {quoted(worst[0].label)}, recall {_describe_recall(*worst)}. {text}"
+            way = "falls" if fall > 0 else "rises"
+            text += f"; the {whose} {way} from {percent(was.recall)} to {percent(now.recall)}"
     return text
 
 
 def _describe_assumption(audit: Findings, fix: Fix) -> str:
-    """Say which class shares a fix assumes, when they would be wrong, and how to give others."""
-    of_scores = fix.mitigation.startswith("match-")
-    option = "--prior (prior= in Python)" if of_scores else "DebiasedClassifier's target_prior"
-    if not (of_scores or (fix.mitigation == "debiased" and audit.target_prior)):
-        return f"The fix assumes the classes' shares in training. Give others as {option}."
-    absent = [rates.label for rates in audit.classes if not rates.rows]
-    if of_scores and absent and not audit.multilabel:
+    """Say which class shares a fix assumes, and how to give others."""
+    if not fix.mitigation.startswith("match-"):
+        where = "these rows" if fix.mitigation == "debiased" and audit.target_prior else "training"
+        return (
+            f"The fix assumes the classes' shares in {where}. Give others as DebiasedClassifier's "
+            "target_prior."
+        )
+    if not audit.multilabel and (absent := [r.label for r in audit.classes if not r.rows]):
         return (
             "The fix needs rows of every class, and there are none of "
             f"{join_labels(absent, 'or')}. Add some first; or if a class never occurs, leave out "
             "its scores."
         )
-    shares = f"each {'label' if audit.multilabel else 'class'} will be as common as it is here"
-    if audit.is_binary:
-        shares = (
-            f"{quoted(audit.positive)} will be {percent(audit.prior)} of the cases, as it is here"
-        )
-        shares += _describe_break_even(audit, fix)
     return (
-        f"The fix assumes that {shares}. {f'{_BALANCED} ' * _looks_balanced(audit)}If these rows "
-        f"were enriched or sampled by class, give the real shares as {option}, or audit again with "
-        "weights that restore them."
+        f"The fix assumes that each {'label' if audit.multilabel else 'class'} will be as common "
+        f"as it is here. {f'{_BALANCED} ' * _looks_balanced(audit)}If these rows were enriched or "
+        "sampled by class, it can cost much accuracy: give the real shares as --prior (prior= in "
+        "Python), or audit again with weights that restore them."
     )
-
-
-def _describe_break_even(audit: Findings, fix: Fix) -> str:
-    """Say at what share of the positive class, of two, a fix would start to lose accuracy."""
-    falls = list(map(_fall_in_recall, audit.classes, fix.classes))
-    own, other = falls if audit.classes[0].label == audit.positive else falls[::-1]
-    if fix.accuracy_change <= 0 or own * other >= 0 or (level := other / (other - own)) > 0.995:
-        return ""
-    return f"; at {'under' if own < 0 else 'over'} about {100 * level:.2g}%, it would lose accuracy"

@@ -11,7 +11,6 @@ from scipy.special import chdtrc, expit
 from fwba_jax._audit import evidence
 from fwba_jax._audit.data import AuditData, AuditedRows
 from fwba_jax._audit.findings import Cause, Findings
-from fwba_jax._audit.fixes import cross_validate
 from fwba_jax._audit.formatting import join_labels, quoted, signed
 from fwba_jax._correction.cross_fitting import class_midpoint_weights, recalibrated_choices
 from fwba_jax._correction.offsets import matching_offsets
@@ -77,7 +76,7 @@ def explain(
         model = model._replace(linear=linear)
         fields |= evidence.measure_offset(rows, linear, positive)
     if scores is not None and rows.can_correct and _are_graded(scores):
-        recalibrated = cross_validate(recalibrated_choices, rows, "Recalibrating")
+        recalibrated = recalibrated_choices(scores, rows.truth, rows.weight, units=rows.units)
         rest = float(rows.bias_of(recalibrated)[positive])
         fields["threshold_bias"] = audit.bias - rest
         fields["threshold_bias_interval"] = tuple(end - rest for end in audit.bias_interval)

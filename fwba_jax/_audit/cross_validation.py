@@ -21,9 +21,8 @@ from fwba_jax._audit.data import AuditInput, columns_of, prepare
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.user_model import UnwrappedModel
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.cross_fitting import stratified_folds
+from fwba_jax._correction.cross_fitting import stratified_folds, usable_folds
 from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.logits import LabeledLogits
 from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features
@@ -34,7 +33,6 @@ from fwba_jax.estimators._scores import raw_scores
 log = logging.getLogger(__name__)
 
 FOLDS = 5
-_FEWEST_ROWS = 3  # so that each fold trains on two of a class, which debiased needs
 
 
 class _PenalizedIntercept(LogisticRegression):
@@ -108,23 +106,6 @@ def audit_by_training(
     return replace(audit, rows_left_out=left_out, missing=missing), coefficients
 
 
-def _make_folds(codes: Codes, classes: np.ndarray, units: Any, target: str) -> list[np.ndarray]:
-    """Mark the rows that each fold holds out; refuse classes that are too rare to train on."""
-    if len(classes) < 2:
-        raise Mistake(f"{target} has only one class, {listing(classes)}; an audit needs two.")
-    own = codes if units is None else np.unique([codes, units], axis=1)[0]
-    if rare := classes[np.bincount(own) < _FEWEST_ROWS].tolist():
-        raise Mistake(
-            f"Training needs {_FEWEST_ROWS} {'rows' if units is None else 'units'} of each "
-            f"class, and {target} has fewer of {listing(rare, 5)}. Are these typing errors, or "
-            "is this column not the classes?"
-        )
-    folds = stratified_folds(codes, units, FOLDS, 1, np.random.default_rng(0))
-    if any(len(np.unique(codes[~rows])) < len(classes) for rows in folds):
-        raise Mistake("One fold holds every unit of a class. Merge or drop the rarest classes.")
-    return [rows for rows in folds if rows.any()]
-
-
 class _CrossValidation:
     """A linear model fitted to all rows, and to all but each fold; and its held-out `logits`.
 
@@ -134,10 +115,17 @@ class _CrossValidation:
     def __init__(self, given: AuditInput, features: Features, model: str) -> None:
         X, (codes, classes) = features.X, pd.factorize(given.y_true)
         self.given, self.features, self.codes, self.classes = given, features, codes, classes
+        if len(classes) < 2:
+            raise Mistake(
+                f"{given.names[0]} has only one class, {listing(classes)}; an audit needs two."
+            )
+        folds = stratified_folds(codes, given.units, FOLDS, 1, np.random.default_rng(0))
+        usable_folds(codes, ~folds, folds, classes)  # refuses, unless every fold is usable
+
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
         pipeline = make_pipeline(imputer, _TypicalSizeScaler(), MODELS[model][0]())
         self.logits, self.folds = np.zeros((len(codes), len(classes))), []
-        for held_out in _make_folds(codes, classes, given.units, given.names[0]):
+        for held_out in folds[folds.any(axis=1)]:
             fitted = clone(pipeline).fit(X[~held_out], codes[~held_out])
             self.logits[held_out] = raw_scores(fitted, X[held_out], "decision_function")
             self.folds.append((held_out, UnwrappedModel.of(fitted)))

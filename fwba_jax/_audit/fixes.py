@@ -1,6 +1,5 @@
 """Try each fix, and measure what it achieves on rows that it was not fitted to."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwba_jax._audit.data import AuditData, AuditedRows
+from fwba_jax._audit.data import AuditData
 from fwba_jax._audit.findings import BROKEN, Findings, Fix, Outcome, defined
 from fwba_jax._audit.verdict import find_biases
 from fwba_jax._correction.cross_fitting import held_out_choices
@@ -16,10 +15,7 @@ from fwba_jax._inputs.labels import Coded, Codes
 from fwba_jax.metrics._intervals import ONE_POINT, Z95, share
 from fwba_jax.metrics._table import Predictions, Tally, macro_mean
 
-log = logging.getLogger(__name__)
-
 _RETRAINED = "parity", "experts", "debiased"
-_SLOW_SCORES = 5_000_000  # entries, from which an audit says what it is doing
 
 
 class TriedFix(NamedTuple):
@@ -70,8 +66,12 @@ def try_fixes(
         # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
         gain = (0.0, (0.0, 0.0)) if name == "none" else after.accuracy_change(before)
         bias, accuracy = overall.estimate_bias(0, positive), after.accuracy()
-        fix = replace(
-            Fix(name, *bias, *accuracy, *gain, overall.mean_bias()),
+        fix = Fix(
+            name,
+            *bias,
+            *accuracy,
+            *gain,
+            overall.mean_bias(),
             **_recall_and_precision(after, overall, recall_of),
             **_group_outcomes(by_group, positive, recall_of),
             classes=_outcomes(after.classes, overall.bias[0], overall.recall[0]),
@@ -92,9 +92,9 @@ def try_fixes(
             measure(name, retrained[name])
     is_fixed = any(trial.halves_bias and keeps_accuracy(trial.fix) for trial in trials.values())
     if can_correct and audit.overall_flags and not is_fixed:
-        measure("match-prior", _correct("match-prior", data, None))
+        measure("match-prior", _correct(data, None))
     if can_correct and groups and "match-groups" in commands:
-        measure("match-groups", _correct("match-groups", data, groups))
+        measure("match-groups", _correct(data, groups))
     if len(trials) == 1:
         return audit, {}
     whose = None if recall_of is None else before.classes[recall_of]
@@ -107,19 +107,15 @@ def keeps_accuracy(fix: Fix) -> bool:
     return fix.accuracy_change - 1.3 * error > -ONE_POINT
 
 
-def cross_validate(method: Any, rows: AuditedRows, step: str, **options: Any) -> Codes:
-    """Decide each row by a `method` that is fitted to the other folds. Log the `step` if slow."""
-    if np.size(rows.scores) > _SLOW_SCORES:  # type: ignore[arg-type]
-        options["progress"] = lambda text: log.info("%s. %s.", step, text)
-    return method(rows.scores, rows.truth, rows.weight, units=rows.units, **options)
-
-
-def _correct(name: str, data: AuditData, groups: Coded | None) -> np.ndarray:
+def _correct(data: AuditData, groups: Coded | None) -> np.ndarray:
     """Predict every row by a cross-validated `Correction` of each of the problems' scores."""
     predicted = data.predictions.predicted.copy()
     for column, rows in zip(np.atleast_2d(predicted.T), data.problems, strict=True):
+        assert rows.scores is not None
         own = groups and groups.subset(rows.keep)
-        column[rows.keep] = cross_validate(held_out_choices, rows, f"Trying {name}", groups=own)
+        column[rows.keep] = held_out_choices(
+            rows.scores, rows.truth, rows.weight, groups=own, units=rows.units
+        )
     return predicted
 
 

@@ -4,17 +4,18 @@ import base64
 import html
 import json
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from fwba_jax._audit.findings import Amplification, Findings, Flag, Outcome, Rates
+from fwba_jax._audit.findings import Amplification, Findings, Flag, Rates
 from fwba_jax._audit.formatting import (
     MOST_ROWS,
     WIDTH,
     Section,
     percent,
+    points,
     quoted,
     section_text,
     shown,
@@ -43,9 +44,6 @@ _CAUSES = {
     "swapped-labels": "The predictions fit the true classes better under other names.",
     "unexplained": "The evidence does not name a cause.",
 }
-_RARE_LABELS = (
-    "A rare label is seldom more likely than not, so a cut at one half gives it too seldom."
-)
 _FIXES = {
     "parity": "Parity drops the weakest features of the side that has more.",
     "experts": "Experts keeps only the strongest features of each side.",
@@ -135,7 +133,7 @@ def _sections(audit: Findings) -> list[Section]:
     if audit.cause == "offset" and audit.offset is not None:
         found.append(_features(audit))
     if audit.fixes:
-        found += [_fixes(audit), *_fixes_in_detail(audit)]
+        found += [_fixes(audit), _fix_by_group(audit)]
     found.append(Section("Notes", [shown(n) for n in audit.notes if not isinstance(n, Caution)]))
     return [each for each in found if each.paragraphs or each.rows]
 
@@ -162,30 +160,16 @@ def _table_and_chart(audit: Findings, rates: Sequence[Rates], axis: str) -> dict
 
 
 def _size(audit: Findings) -> Section:
-    kind, total = "label" if audit.multilabel else "class", f"{100 * audit.total_bias:.1f}"
-    if audit.is_binary:
-        size = (
-            f"{quoted(audit.positive)} is {percent(audit.prior)} of the {audit.rows:,} rows and "
-            f"{percent(audit.predicted_rate)} of the predictions: a bias of "
-            f"{signed(audit.bias, audit.bias_interval)} points."
-        )
-        if audit.effect and audit.overall_flags:
-            size += f" {_EFFECTS[audit.effect]}"
-    elif audit.multilabel:
-        has = sum(rates.prior or 0 for rates in audit.classes)
-        gets = sum(rates.predicted_rate or 0 for rates in audit.classes)
-        size = (
-            f"On average the {audit.rows:,} rows have {has:.2f} labels, and are given {gets:.2f}. "
-            f"The total bias, which is the sum of each label's size, is {total} points."
-        )
-    else:
-        size = (
-            f"The total bias is {total} points: that many in a hundred of the {audit.rows:,} "
-            "predictions would have to change for every class to get its share."
-        )
-    scope = f"every {kind}{' and group' * bool(audit.groups)}"
-    test = f"the bias {'is' if audit.significant else 'is not'} beyond chance"
-    test = f"Taking {scope} into account, {test} ({_chance(audit.p_value)})."
+    kind = "label" if audit.multilabel else "class"
+    meaning = "that many predictions in a hundred must change for every class to get its share"
+    meaning = "the sum of the labels' biases, without their signs" if audit.multilabel else meaning
+    size = f"Over {audit.rows:,} rows, the total bias is {points(audit.total_bias)}: {meaning}."
+    if audit.is_binary and audit.effect and audit.overall_flags:
+        size += f" {_EFFECTS[audit.effect]}"
+    test = (
+        f"Taking every {kind}{' and group' * bool(audit.groups)} into account, the bias "
+        f"{'is' if audit.significant else 'is not'} beyond chance ({_chance(audit.p_value)})."
+    )
     if audit.units:
         test += f" The evidence is that of {audit.units:,} units, since a unit's rows go together."
     accuracy = f"Accuracy{', over every row and label,' * audit.multilabel} is"
@@ -219,12 +203,9 @@ def _flags(audit: Findings) -> Section:
 
 def _groups(audit: Findings) -> Section:
     positive = quoted(audit.positive)
-    paragraphs = [" ".join(_compare_groups(audit, each)) for each in audit.amplification]
-    if any(each.a_to_t is not None for each in audit.amplification):
-        paragraphs.append("A to T can differ from zero even if every group has the same bias.")
     return Section(
         "Does it differ by group?",
-        list(filter(None, paragraphs)),
+        [_compare_groups(audit, each) for each in audit.amplification],
         ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:], "recall"),
         background="A gap between groups grows or shrinks only if their biases differ. A to T "
         "(Wang and Russakovsky 2021) is a class's mean bias in the groups, with its sign reversed "
@@ -233,27 +214,31 @@ def _groups(audit: Findings) -> Section:
     )
 
 
-def _compare_groups(audit: Findings, each: Amplification) -> Iterator[str]:
-    """Yield sentences on whether a column's groups differ in bias, and on bias amplification."""
+def _compare_groups(audit: Findings, each: Amplification) -> str:
+    """Say whether a column's groups differ in bias, and give its metrics of amplification."""
     count = len(audit.amplification)
-    if sum(rates.by == each.by and rates.bias is not None for rates in audit.groups) > 1:
-        groups = f"By {shown(each.by)}, the" if count > 1 else "The"
-        chance = min(each.p_value * count, 1)
-        if chance < LEVEL:
-            yield f"{groups} groups' biases differ ({_chance(chance)})."
-        else:
-            yield f"{groups} groups' biases do not clearly differ ({_chance(chance)})."
-            yield "So no gap between groups is shown to have grown."
+    chance = min(each.p_value * count, 1)
+    text = f"By {shown(each.by)}, the groups' biases" if count > 1 else "The groups' biases"
+    if chance < LEVEL:
+        text += f" differ ({_chance(chance)})."
+    else:
+        text += (
+            f" do not clearly differ ({_chance(chance)}). So no gap between groups is shown to "
+            "have grown, whatever the metrics of amplification say."
+        )
     if each.a_to_t is not None:
-        yield f"The published metric A to T is {signed(each.a_to_t, each.a_to_t_interval)} points."
+        text += (
+            f" The published metric A to T is {signed(each.a_to_t, each.a_to_t_interval)} points."
+        )
     if each.t_to_a is not None:
-        yield f"T to A, for the predicted groups, is {signed(each.t_to_a, each.t_to_a_interval)}."
+        text += (
+            f" T to A, for the predicted groups, is {signed(each.t_to_a, each.t_to_a_interval)}."
+        )
+    return text
 
 
 def _cause(audit: Findings) -> Section:
-    is_rarity = audit.multilabel and audit.cause == "prior"
-    cause = _RARE_LABELS if is_rarity else _CAUSES.get(str(audit.cause))
-    paragraphs = [f"{cause} {shown(audit.evidence or '')}"] if cause else []
+    paragraphs = [f"{_CAUSES[audit.cause]} {shown(audit.evidence)}"] if audit.cause else []
     if audit.cause == "prior" and audit.bayes_bias is not None:
         paragraphs.append(
             f"Theory gives the most accurate classifier a bias toward {quoted(audit.positive)} of "
@@ -285,7 +270,9 @@ def _features(audit: Findings) -> Section:
 
 def _fixes(audit: Findings) -> Section:
     measures = "Recall, precision and F1" if audit.multilabel else "Recall and precision"
-    paragraphs = [f"{measures} are {_whose_recall(audit, 'those')}."]
+    mean = f"the mean over {'labels' if audit.multilabel else 'classes'}"
+    whose = mean if audit.recall_of is None else f"those of {quoted(audit.recall_of)}"
+    paragraphs = [f"{measures} are {whose}."]
     if audit.target_prior and any(fix.mitigation == "debiased" for fix in audit.fixes):
         paragraphs.append("Debiased was told the classes' shares in these rows, and nothing else.")
     if audit.fixes[0].groups:
@@ -323,40 +310,22 @@ def _fixes(audit: Findings) -> Section:
     )
 
 
-def _whose_recall(audit: Findings, pronoun: str) -> str:
-    mean = f"the mean over {'labels' if audit.multilabel else 'classes'}"
-    return mean if audit.recall_of is None else f"{pronoun} of {quoted(audit.recall_of)}"
-
-
-def _fixes_in_detail(audit: Findings) -> Iterator[Section]:
-    """Yield tables of the bias and recall under the fixes: by group, and by label if several."""
-    none, *others = audit.fixes
-    if none.groups:  # the fix for each group, beside the best one for all rows
-        common = [fix for fix in others if fix.mitigation != "match-groups"]
-        chosen = [fix for fix in common if fix.mitigation == audit.recommendation] or common[-1:]
-        later = {fix.mitigation: fix.groups for fix in chosen + others[len(common) :]}
-        size = f"toward {quoted(audit.positive)}" if audit.is_binary else "the total"
-        text = f"The bias is {size}, and recall is {_whose_recall(audit, 'that')}."
-        yield _before_and_after("group", text, none.groups, later, audit.is_binary)
-    if audit.multilabel:
-        text = "Recall is the share of a label's rows that are given it."
-        later = {others[0].mitigation: others[0].classes}
-        yield _before_and_after("label", text, none.classes, later, True)
-
-
-def _before_and_after(
-    kind: str,
-    text: str,
-    now: Sequence[Outcome],
-    later: Mapping[str, Sequence[Outcome]],
-    has_sign: bool,
-) -> Section:
-    """Build a table with a row per group or label: its bias and recall `now`, and `later`."""
-    by_row, rows = list(zip(now, *later.values(), strict=True)), []
-    if len(by_row) > 10:
-        by_row.sort(key=lambda each: -abs(each[0].bias))
-    for each in by_row:
-        biases = [signed(o.bias) if has_sign else f"{100 * o.bias:.1f}" for o in each]
-        rows.append([shown(each[0].label), *biases, *(percent(o.recall) for o in each)])
-    header = kind, "bias now", *later, "recall now", *later
-    return Section(f"What would change for each {kind}?", [text], header, rows)
+def _fix_by_group(audit: Findings) -> Section:
+    """Tabulate each group's bias and recall under the recommended fix, or else the last one."""
+    none, *fixes = audit.fixes
+    fix = next((fix for fix in fixes if fix.mitigation == audit.recommendation), fixes[-1])
+    pairs = sorted(zip(none.groups, fix.groups, strict=True), key=lambda pair: -abs(pair[0].bias))
+    rows = [
+        (
+            shown(was.label),
+            signed(was.bias),
+            signed(now.bias),
+            percent(was.recall),
+            percent(now.recall),
+        )
+        for was, now in pairs
+    ]
+    bias = f"bias toward {quoted(audit.positive)}" if audit.is_binary else "total bias"
+    recall = f"recall of {quoted(audit.recall_of)}" if audit.is_binary else "mean recall"
+    header = "group", bias, "after", recall, "after"
+    return Section(f"What would {fix.mitigation} change for each group?", [], header, rows)

@@ -45,7 +45,6 @@ def measure(data: AuditData) -> Findings:
             for group, name in enumerate(names)
         ]
     chance, flags = find_biases(tallies)
-    prior, predicted_rate, bias, bias_interval = _shares(overall, 0, positive, z)
     accuracy, accuracy_interval = rows.accuracy()
     return Findings(
         rows=int(data.keep.sum()),
@@ -57,10 +56,7 @@ def measure(data: AuditData) -> Findings:
         positive=classes[positive],
         favored=None if favored is None else classes[favored],
         effect=effect,
-        prior=prior,
-        predicted_rate=predicted_rate,
-        bias=bias,
-        bias_interval=bias_interval,
+        **_shares(overall, 0, positive, z),
         accuracy=accuracy,
         accuracy_interval=accuracy_interval,
         p_value=chance,
@@ -96,18 +92,22 @@ def _choose_positive(data: AuditData, overall: Tally) -> tuple[int, int | None, 
     return positive, favored, "amplifies" if is_common else "attenuates"
 
 
-def _shares(tally: Tally, group: int, code: int, z: float) -> tuple[Any, Any, Any, Any]:
-    """A class's true and predicted share of a group, their difference, and its interval."""
-    total = tally.total[group, code]
-    true, predicted = (float(each[group, code] / total) for each in (tally.true, tally.predicted))
-    return true, predicted, *tally.estimate_bias(group, code, z)
+def _shares(tally: Tally, group: int, code: int, z: float) -> dict[str, Any]:
+    """A class's true and predicted share of a group, and their difference, as fields."""
+    total, (bias, interval) = tally.total[group, code], tally.estimate_bias(group, code, z)
+    return {
+        "prior": float(tally.true[group, code] / total),
+        "predicted_rate": float(tally.predicted[group, code] / total),
+        "bias": bias,
+        "bias_interval": interval,
+    }
 
 
 def _rates(
     tally: Tally, group: int, code: int, z: float, name: Any, rows: float, by: str | None = None
 ) -> Rates:
-    recall = ratio(tally.correct[group, code], tally.true[group, code])
-    return Rates(name, int(rows), *_shares(tally, group, code, z), by, defined(recall))
+    recall = defined(ratio(tally.correct[group, code], tally.true[group, code]))
+    return Rates(name, int(rows), **_shares(tally, group, code, z), by=by, recall=recall)
 
 
 # Tests of significance.
@@ -128,7 +128,7 @@ def find_biases(tallies: Tallies) -> tuple[float, list[Flag]]:
         least = float(chances.min(initial=least))
         for group, code in np.argwhere(chances < LEVEL):
             shares = _shares(tally, group, code, z_for(tests))
-            flags.append(Flag(tally.classes[code], tally.groups[group], by, *shares))
+            flags.append(Flag(tally.classes[code], tally.groups[group], by, **shares))
     return least, sorted(flags, key=lambda flag: -least_size(flag.bias_interval))
 
 
@@ -244,60 +244,33 @@ def headline(audit: Findings) -> str:
         return "The model does no better than guessing, as far as these rows show."
     if not audit.flags and audit.is_blind:
         return f"Too many rows have no prediction to judge the model by the other {audit.rows:,}."
-    never = [rates for rates in audit.neglected_classes if not rates.predicted_rate]
+    clauses = []
+    if never := [rates for rates in audit.neglected_classes if not rates.predicted_rate]:
+        which, rows = join_labels([r.label for r in never], "or"), sum(r.rows for r in never)
+        clauses.append(f"never predicts {which} ({counted(rows, 'row')})")
     if not audit.flags:
-        return "No bias that can be told from chance." + _never_predicts("But the model", never)
+        return ". But the model ".join(["No bias that can be told from chance", *clauses]) + "."
 
     worst, *rest = map(audit.toward_positive, audit.flags)
-    if worst.by is None and not 1e-12 < worst.predicted_rate < 1 - 1e-12:
-        how, sign = ("always", "+") if worst.bias > 0 else ("never", "-")
-        first = f"{how} predicts {quoted(worst.label)}: a bias of {sign}{points(worst.bias)}"
-        never = [rates for rates in never if rates.label != worst.label]
+    # Beside a group's bias goes that of a group with the opposite one, or else the overall bias.
+    # Beside the overall bias goes a group's, if the groups differ.
+    if worst.by:
+        opposed = [f for f in rest if f.by and f.label == worst.label and f.bias * worst.bias < 0]
+        rest = opposed or [flag for flag in rest if flag.by is None]
     else:
-        # Beside the overall bias goes a group's, if the groups differ. Beside a group's goes that
-        # of a group with the opposite bias, or else the overall one.
-        if worst.by is None:
-            rest = [flag for flag in rest if flag.by] if audit.groups_differ else []
-        else:
-            opposed = [
-                f for f in rest if f.by and f.label == worst.label and f.bias * worst.bias < 0
-            ]
-            rest = opposed or [flag for flag in rest if flag.by is None]
-        first = "predicts " + ", and ".join(_describe(f, bool(rest)) for f in (worst, *rest[:1]))
-    more = _as_a_ratio(audit, worst) + _in_all(audit, worst) + _never_predicts("It", never)
-    return f"The model {first}.{more}"
+        rest = [flag for flag in rest if flag.by and audit.groups_differ]
+    clauses.append(
+        "predicts " + ", and ".join(_describe(f, bool(rest)) for f in (worst, *rest[:1]))
+    )
+    for rates in audit.neglected_classes + audit.screened_classes:  # points understate these
+        times = (rates.predicted_rate or 0) / (rates.prior or 1)
+        if (audit.is_binary or rates.label == worst.label) and (0 < times < 0.5 or times > 1.5):
+            size = f"{times:.2g}" if times < 10 else f"{times:,.0f}"
+            clauses.append(f"predicts {quoted(rates.label)} {size} times as often as it occurs")
+    return f"The model {'. It '.join(clauses)}."
 
 
 def _describe(flag: Flag, with_others: bool) -> str:
     where = f" where {shown(flag.by)} is {quoted(flag.group)}" if flag.by else ""
     way = "often" if flag.bias > 0 else "seldom"
     return f"{quoted(flag.label)} {points(flag.bias)} too {way}{where or ' overall' * with_others}"
-
-
-def _as_a_ratio(audit: Findings, worst: Flag) -> str:
-    """Say how many times as often as it occurs a rare class is predicted, if that is far from 1."""
-    for rates in audit.neglected_classes + audit.screened_classes:
-        times = (rates.predicted_rate or 0) / (rates.prior or 1)
-        if (audit.is_binary or rates.label == worst.label) and (0 < times < 0.5 or times > 1.5):
-            size = f"{times:.2g}" if times < 10 else f"{times:,.0f}"
-            is_same = rates.label == worst.label and worst.by is None
-            subject = "That is" if is_same else f"In all, {quoted(rates.label)} is predicted"
-            return f" {subject} {size} times as often as it occurs."
-    return ""
-
-
-def _in_all(audit: Findings, worst: Flag) -> str:
-    """Sum up the other classes or labels, if the worst is only a part of the bias."""
-    if audit.multilabel:
-        ways = ["seldom" if flag.bias < 0 else "often" for flag in audit.overall_flags]
-        counts = [f"{counted(ways.count(way), 'label')} too {way}" for way in sorted(set(ways))]
-        return f" It predicts {' and '.join(counts)}, of {len(audit.classes):,}." * (len(ways) > 1)
-    is_spread = worst.by is None and audit.total_bias > 1.5 * abs(worst.bias)
-    return f" Over all classes the bias is {points(audit.total_bias)}." * is_spread
-
-
-def _never_predicts(subject: str, never: list[Rates]) -> str:
-    if not never:
-        return ""
-    which, rows = join_labels([r.label for r in never], "or"), sum(r.rows for r in never)
-    return f" {subject} never predicts {which} ({counted(rows, 'row')})."

@@ -4,7 +4,8 @@ The folds never fail: a sample may have one class, or fewer rows than folds. The
 mitigation, `DebiasedClassifier`, the audit and `fwba fix` all share these steps.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -14,13 +15,19 @@ from jaxtyping import Bool, Float
 
 from fwba_jax._correction.calibration import calibrate
 from fwba_jax._correction.groups import Chances, fit_groups, one_hot
-from fwba_jax._correction.offsets import MANY_CLASSES, best_class, matching_offsets, weighted_to
+from fwba_jax._correction.offsets import (
+    MANY_CLASSES,
+    SLOW_SCORES,
+    best_class,
+    matching_offsets,
+    weighted_to,
+)
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows, rows_stood_for
 from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of, floored
 
-Progress = Callable[[str], Any] | None
+log = logging.getLogger(__name__)
 
 _FEW_UNITS, _LARGE_FEATURES, _ROWS_FOR_TWO_FOLDS = 10, 20, 40_000
 
@@ -121,7 +128,7 @@ def held_out_choices(
     group_scores: Chances | None = None,
     units: Codes | None = None,
     start: ByClass | None = None,
-    progress: Progress = None,
+    progress: Any = None,
 ) -> Codes:
     """Predict each row's class with a `Correction`'s offsets, fitted to the other folds.
 
@@ -132,8 +139,8 @@ def held_out_choices(
     logits, classes = floored(logits, floor_of(logits)), logits.shape[1]
     chosen, offsets = logits.argmax(axis=1), start
     folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS * min(classes, 10) else 5
-    for train, test, seen, own in _splits(codes, weight, units, folds, progress):
-        scores, size = _select(logits, train, seen), rows_stood_for(weight[train])
+    for train, test, seen, own, known in _splits(logits, codes, weight, units, folds):
+        scores, size = known[train], rows_stood_for(weight[train])
         wanted = None if shares is None else shares[seen] / shares[seen].sum()
         aimed, wanted = weighted_to(wanted, own, weight[train], seen.tolist())
         # The problem is convex, so starting from the last fold's answer only saves time.
@@ -153,39 +160,31 @@ def held_out_choices(
 
 
 def recalibrated_choices(
-    logits: Scores,
-    codes: Codes,
-    weight: ByRow,
-    *,
-    units: Codes | None = None,
-    progress: Progress = None,
+    logits: Scores, codes: Codes, weight: ByRow, *, units: Codes | None = None
 ) -> Codes:
     """Predict each row's likeliest class, with its finite logits calibrated on the other folds."""
     chosen = logits.argmax(axis=1)
     # With so many rows, half of them calibrate as well as four fifths do.
     folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS else 5
-    for train, test, seen, own in _splits(codes, weight, units, folds, progress):
-        size, tested = effective_rows(weight[train]), _select(logits, test, seen)
-        fitted = calibrate(_select(logits, train, seen), own, weight[train], size)
-        chosen[test] = seen[fitted.probabilities(tested).argmax(axis=1)]
+    for train, test, seen, own, known in _splits(logits, codes, weight, units, folds):
+        fitted = calibrate(known[train], own, weight[train], effective_rows(weight[train]))
+        chosen[test] = seen[fitted.probabilities(known[test]).argmax(axis=1)]
     return chosen
 
 
 def _splits(
-    codes: Codes, weight: ByRow, units: Codes | None, folds: int, progress: Progress
+    logits: Scores, codes: Codes, weight: ByRow, units: Codes | None, folds: int
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield each fold's training and test rows, the classes in training, and codes into those.
+    """Split the rows into folds, and skip any that would train on one class.
 
-    A fold that would train on one class is skipped.
+    Yields the training and the test rows, the classes in training, the training rows' codes into
+    those, and every row's logits for them.
     """
     for fold, test in enumerate(stratified_folds(codes, units, folds, 1, np.random.default_rng(0))):
-        if progress:
-            progress(f"Cross-validating, fold {fold + 1} of {folds}")
+        if logits.size > SLOW_SCORES:
+            log.info("Cross-validating, fold %d of %d", fold + 1, folds)
         train = ~test & (weight > 0)
         seen, own = np.unique(codes[train], return_inverse=True)
         if len(seen) > 1 and test.any():
-            yield train, test, seen, own
-
-
-def _select(logits: Scores, rows: np.ndarray, classes: Codes) -> Scores:
-    return logits[rows] if len(classes) == logits.shape[1] else logits[np.ix_(rows, classes)]
+            known = logits if len(seen) == logits.shape[1] else logits[:, seen]
+            yield train, test, seen, own, known

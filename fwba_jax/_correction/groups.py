@@ -8,7 +8,6 @@ known would miss the shares, since its errors are not random. So a second set of
 by those probabilities, and solved for the shares of the true groups.
 """
 
-import logging
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,19 +16,15 @@ from scipy import sparse
 from scipy.special import chdtri, softmax
 
 from fwba_jax._correction.offsets import (
-    SLOW_SCORES,
     best_class,
     matching_offsets,
     shares_of,
     shortfall,
     typical_margin,
 )
-from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import check_pairs, total_variation
-
-log = logging.getLogger(__name__)
 
 ByGroup = Float[np.ndarray, "groups classes"]
 Chances = Float[np.ndarray, "n groups"]
@@ -41,7 +36,7 @@ _HALF_ROWS = 100  # with two classes, a group of this size has half of its bias 
 # group that is half a point, so groups are softened as if they had this many times the rows.
 _SHARPENING = 16
 _MOST_CAVEATS = 3
-_MOST_INFERRED, _ROWS_TO_INFER = 1000, 100_000
+MOST_INFERRED = 1000  # pairs of a group and a class
 # Ridge penalties, tried in turn. At the first, an offset of one median top-two margin costs as
 # much as a bias of half a point.
 _RIDGES = (0.007, 0.03, 0.1)
@@ -105,10 +100,10 @@ class InferenceCaveat(str):
 
 
 class _Target(NamedTuple):
-    """A group's rows, its bias under the common offsets, and the fraction of that to remove."""
+    """A group's rows, and the class shares that it has once a `part` of its bias is removed."""
 
     rows: np.ndarray
-    bias: ByClass
+    wanted: ByClass
     part: float
 
 
@@ -142,12 +137,11 @@ def fit_groups(
         own, truth, before = weight[rows], codes[rows], common[rows]
         predicted[code], sizes[code] = shares_of(before, own, classes), effective_rows(own)
         bias, part = _measure_bias(truth, before, own, classes)
-        targets[name] = _Target(rows, bias, part)
+        wanted = predicted[code] - part * bias
+        targets[name] = _Target(rows, wanted, part)
         if not part or not bias.any():
             continue
-        if logits.size > SLOW_SCORES:
-            log.info("Matching the shares of group %d of %d", code + 1, count)
-        scores, wanted = logits[rows] + offsets, predicted[code] - part * bias
+        scores = logits[rows] + offsets
         found = _match_group(scores, truth, before, own, wanted, part)
         after = shares_of(best_class(scores, found), own, classes)
         if total_variation(after - wanted) < total_variation(predicted[code] - wanted):
@@ -155,7 +149,7 @@ def fit_groups(
         caveats += shortfall(predicted[code], wanted, own, f" of the group {name!r}")
     inferred, caveat = None, list[str]()
     if chances is not None:
-        inferred, caveat = _fit_inferred(logits, offsets, codes, weight, targets, chances)
+        inferred, caveat = _fit_inferred(logits + offsets, codes, weight, targets, chances)
     fitted = GroupOffsets(list(groups.names), known, predicted, sizes, inferred)
     return fitted, (*caveats[:_MOST_CAVEATS], *caveat)
 
@@ -213,44 +207,31 @@ def _match_group(
     return matching_offsets(scores, labels, shares / shares.sum(), weight, rows * _SHARPENING)
 
 
-def check_inferable(groups: int, classes: int) -> None:
-    if groups * classes > _MOST_INFERRED:
-        raise Mistake(
-            f"There are {groups:,} groups and {classes:,} classes; to infer groups, the limit "
-            f"is {_MOST_INFERRED:,} pairs. Merge some groups, or give each row's group."
-        )
-
-
 def _fit_inferred(
-    logits: Scores,
-    offsets: ByClass,
-    codes: Codes,
-    weight: ByRow,
-    targets: dict[Any, _Target],
-    chances: Chances,
+    scores: Scores, codes: Codes, weight: ByRow, targets: dict[Any, _Target], chances: Chances
 ) -> tuple[ByGroup, list[str]]:
     """Fit each group's class offsets for rows whose group is known only as the `chances`.
 
-    Also returns a warning if a group stays biased. Uninformative probabilities can still match the
-    class shares, by adding noise. So the offsets are shrunk until they cost no more accuracy than
-    they remove bias, as offsets for known groups do.
+    `scores` include the common offsets. Uninformative probabilities can still match the class
+    shares, by adding noise. So the offsets are shrunk until they cost no more accuracy than they
+    remove bias, as offsets for known groups do. Also returns a warning if a group stays biased.
     """
-    classes = len(offsets)
-    check_inferable(chances.shape[1], classes)
-    common, share = best_class(logits, offsets), weight / weight.sum()
-    members = [target.rows for target in targets.values()]
+    classes, common, share = scores.shape[1], scores.argmax(axis=1), weight / weight.sum()
+    check_pairs(chances.shape[1], classes, MOST_INFERRED)
 
     def shares_by_group(labels: Codes) -> np.ndarray:
-        return np.array([shares_of(labels[rows], weight[rows], classes) for rows in members])
+        return np.array(
+            [shares_of(labels[t.rows], weight[t.rows], classes) for t in targets.values()]
+        )
 
-    true, sizes = shares_by_group(codes), np.array([share[rows].sum() for rows in members])
+    true, sizes = shares_by_group(codes), [share[t.rows].sum() for t in targets.values()]
     before = total_variation(shares_by_group(common) - true)
     for ridge in _RIDGES:
-        found = _solve_inferred(logits, offsets, common, weight, targets, chances, ridge)
-        predicted = best_class(logits + chances @ found, offsets)
+        found = _solve_inferred(scores, weight, targets, chances, ridge)
+        predicted = np.argmax(scores + chances @ found, axis=1)
         after = total_variation(shares_by_group(predicted) - true)
         lost = share @ (common == codes) - share @ (predicted == codes)
-        if lost <= _FREE_LOSS + sizes @ (before - after):
+        if lost <= _FREE_LOSS + (before - after) @ sizes:
             break
     else:
         found, after = np.zeros_like(found), before
@@ -266,55 +247,40 @@ def _fit_inferred(
 
 
 def _solve_inferred(
-    logits: Scores,
-    offsets: ByClass,
-    common: Codes,
-    weight: ByRow,
-    targets: dict[Any, _Target],
-    chances: Chances,
-    ridge: float,
+    scores: Scores, weight: ByRow, targets: dict[Any, _Target], chances: Chances, ridge: float
 ) -> ByGroup:
-    """Solve for D such that logits + offsets + chances @ D predict each group's own class shares.
+    """Solve for D such that scores + chances @ D predict each group's wanted class shares.
 
-    With z the offset logits and q the `chances`, it minimizes over D, at a falling temperature T,
+    With z the scores and q the `chances`, it minimizes over D, at a falling temperature T,
 
-        sum over groups of |trust (mean softmax((z + q D) / T) - wanted)|^2 + |ridge D|^2.
+        |D|^2 + sum over groups and classes of trust (mean softmax((z + q D) / T) - wanted)^2.
+
+    The trust is less for a small group, a common class, or a large `ridge`.
     """
-    from scipy.optimize import least_squares
+    from scipy.optimize import minimize
 
-    shape = chances.shape[1], len(offsets)
-    unit, rng = typical_margin(logits, weight, offsets), np.random.default_rng(0)
-    scale = np.maximum(shares_of(common, weight, shape[1]), 1e-3) ** -0.5
-    samples = []
-    for group in (group for group in targets.values() if group.part and unit):
-        rows = rng.permutation(group.rows)[: _ROWS_TO_INFER // len(targets)]
-        wanted = shares_of(common[rows], weight[rows], shape[1]) - group.part * group.bias
-        trust = scale * np.sqrt(group.part * min(1, len(group.rows) / 1000))
-        share = weight[rows] / weight[rows].sum()
-        samples.append(((logits[rows] + offsets) / unit, chances[rows], share, wanted, trust))
-    if not samples:
+    shape, unit = (chances.shape[1], scores.shape[1]), typical_margin(scores, weight)
+    common = np.maximum(shares_of(scores.argmax(axis=1), weight, shape[1]), 1e-3)
+    groups = []
+    for rows, wanted, part in targets.values():
+        if part and unit:
+            trust = part * min(1, len(rows) / 1000) / (common * ridge**2)
+            share = weight[rows] / weight[rows].sum()
+            groups.append((scores[rows] / unit, chances[rows], share, wanted, trust))
+    if not groups:
         return np.zeros(shape)
 
-    def residuals(flat: np.ndarray, temperature: float) -> np.ndarray:
-        misses = [
-            trust * (share @ softmax((z + q @ flat.reshape(shape)) / temperature, axis=1) - wanted)
-            for z, q, share, wanted, trust in samples
-        ]
-        return np.concatenate([*misses, ridge * flat])
-
-    def jacobian(flat: np.ndarray, temperature: float) -> np.ndarray:
-        blocks = []
-        for z, q, share, _, trust in samples:
+    def loss(flat: np.ndarray, temperature: float) -> tuple[float, np.ndarray]:
+        value, gradient = flat @ flat / 2, flat.copy()
+        for z, q, share, wanted, trust in groups:
             p = softmax((z + q @ flat.reshape(shape)) / temperature, axis=1)
-            pairs = (q[:, :, None] * p[:, None, :]).reshape(len(p), -1)
-            block = np.tile(np.eye(shape[1]), shape[0]) * (share @ pairs) - (share * p.T) @ pairs
-            blocks.append(trust[:, None] * block / temperature)
-        return np.vstack([*blocks, ridge * np.eye(len(flat))])
+            slope = trust * (miss := share @ p - wanted)
+            value += slope @ miss / 2
+            gradient += np.ravel((share * q.T) @ (p * (slope - p @ slope[:, None]))) / temperature
+        return value, gradient
 
     flat = np.zeros(shape[0] * shape[1])
-    coldest = np.median([len(sample[0]) for sample in samples]) ** (-1 / 3) / 3
+    coldest = np.median([len(z) for z, *_ in groups]) ** (-1 / 3) / 3
     for temperature in np.geomspace(0.3, coldest, 3):
-        flat = least_squares(
-            residuals, flat, jacobian, args=(temperature,), ftol=1e-4, max_nfev=15
-        ).x
+        flat = minimize(loss, flat, temperature, "L-BFGS-B", jac=True, tol=1e-4).x
     return unit * flat.reshape(shape)

@@ -263,7 +263,8 @@ def _matrix_scaling(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:
     classes, features = chances.shape[1], _centered_logs(chances)
     share, start = weight / weight.sum(), np.log(np.maximum(chances, 1e-15)).T
     mean = share @ features
-    spread = np.sqrt(share @ (features - mean).var(axis=1)) or 1.0
+    # Scores with no skill give nearly constant features, whose noise must not be magnified.
+    spread = max(np.sqrt(share @ (features - mean).var(axis=1)), 0.01)
     design = np.vstack([(features - mean).T / spread, np.ones(len(codes))])
     wanted = share * (codes == np.arange(classes)[:, None])
     penalty = np.append(np.full(classes, _PENALTY), 0.01)[:, None] / effective_rows(weight)

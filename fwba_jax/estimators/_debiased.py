@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import few_units
-from fwba_jax._correction.groups import Chances, InferenceCaveat, check_inferable, one_hot
+from fwba_jax._correction.groups import MOST_INFERRED, Chances, InferenceCaveat, one_hot
 from fwba_jax._correction.offsets import class_shares, weighted_to
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
@@ -35,6 +35,7 @@ from fwba_jax._inputs.scores import Scores
 from fwba_jax.estimators._cross_fit import CrossFit, Split, TrainingData, fit_corrected, folds
 from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
 from fwba_jax.estimators._scores import Average, is_linear
+from fwba_jax.metrics._table import check_pairs
 
 # Below this many entries of X, threads spend longer waiting on each other than computing.
 _SMALL = 1_000_000
@@ -274,7 +275,7 @@ def _fit_group_model(
     Groups too small to learn, or that some fold lacks, get probability zero.
     """
     count, (trained_on, held_out) = len(groups.names), split
-    check_inferable(count, len(rows.classes))
+    check_pairs(count, len(rows.classes), MOST_INFERRED)
     if held_out[:_MOST_GROUP_FITS].any(axis=0).sum() == held_out.any(axis=0).sum():
         trained_on, held_out = trained_on[:_MOST_GROUP_FITS], held_out[:_MOST_GROUP_FITS]
     scored, sizes = held_out.any(axis=0), trained_on @ one_hot(groups.codes, count)

@@ -10,6 +10,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -74,7 +75,7 @@ def fit_weighted(
     estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None, **params: Any
 ) -> Any:
     """Fit the estimator with `params`, passing any weights to the last step of a `Pipeline`."""
-    if weight is None or isinstance(estimator, FrozenEstimator):
+    if weight is None:
         return estimator.fit(X, y, **params)
     with config_context(enable_metadata_routing=False):
         return estimator.fit(X, y, **{weight_keyword(estimator): weight}, **params)
@@ -147,7 +148,8 @@ class _Recentered(ClassifierMixin, BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)
         (n, d), weight = X.shape, np.ones(len(y)) if sample_weight is None else sample_weight
         origin = class_midpoint_weights(np.unique(y, return_inverse=True)[1], weight) @ X
-        variance, constant = _variance(X, weight / weight.sum()), 0.0
+        moments, constant = StandardScaler(with_mean=False).fit(X, sample_weight=weight), 0.0
+        variance = moments.var_ * (moments.var_ > 1e-14 * moments.mean_**2)  # less is only rounding
         stretch = evening_stretch(variance) if self.even else np.ones(d)
         if n * d <= max(_SMALL, 2 * X.size):  # size counts nonzeros
             dense = X.toarray() if sparse.issparse(X) else X
@@ -171,13 +173,3 @@ class _Recentered(ClassifierMixin, BaseEstimator):
         vars(fitted).update(features, coef_=coef, intercept_=intercept)
         self.fitted_ = fitted
         return self
-
-
-def _variance(X: Any, share: np.ndarray) -> np.ndarray:
-    """Each column's weighted variance; zero where it is only rounding error."""
-    mean = share @ X
-    if sparse.issparse(X):
-        variance = share @ X.astype(float).power(2) - mean**2
-    else:
-        variance = share @ (X - mean) ** 2
-    return np.where(variance > 1e-14 * mean**2, variance, 0)

@@ -30,7 +30,7 @@ def bias_amplification(y_true: Any, y_pred: Any, pos_label: Any = None) -> float
             "Choose one with pos_label, or use class_amplification."
         )
     positive = 1 if pos_label is None else class_code(pos_label, rows.classes)
-    return float(rows.tally().bias[0, positive])
+    return float(np.mean(1 * (rows.predicted == positive) - (rows.truth == positive)))
 
 
 def class_amplification(y_true: Any, y_pred: Any) -> pd.DataFrame:

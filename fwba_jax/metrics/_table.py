@@ -22,7 +22,6 @@ from fwba_jax.metrics._intervals import (
 
 Table = Float[np.ndarray, "*batch groups true predicted"]
 Margin = Float[np.ndarray, "groups classes"]
-MAX_PAIRS = 100_000
 
 
 def read_table(table: Table, group: int | None = None, label: int | None = None) -> dict[str, Any]:
@@ -63,11 +62,11 @@ def total_variation(bias: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarr
     return np.abs(np.asarray(bias)).sum(axis=-1) / 2
 
 
-def check_pairs(groups: int, classes: int) -> None:
-    if groups * classes > MAX_PAIRS:
+def check_pairs(groups: int, classes: int, most: int = 100_000) -> None:
+    if groups * classes > most:
         raise Mistake(
-            f"There are {groups:,} groups and {classes:,} classes; the limit is "
-            f"{MAX_PAIRS:,} pairs. Is the group an identifier or a measurement?"
+            f"There are {groups:,} groups and {classes:,} classes; the limit is {most:,} pairs. "
+            "Merge some groups. Is the group an identifier or a measurement?"
         )
 
 

@@ -79,23 +79,24 @@ def test_a_screening_model_is_left_to_its_user(prior, advice):
     assert f"falls from {result.fixes[0].recall:.1%}" in words(result)
 
 
-def test_the_advice_says_which_shares_the_fix_assumes_and_where_it_would_do_harm():
+def test_the_advice_says_which_shares_the_fix_assumes_since_others_would_do_harm():
     everyone, scores = scored(100_000, 0.01, distance=3.0)
     rows = np.append(*(np.flatnonzero(everyone == label)[:500] for label in (0, 1)))
     y = everyone[rows]
     result = audit_predictions(y, None, scores=scores[rows])
     said = result.to_dict()["advice"]
     assert said.startswith("If the classes are as common in use as here, use the fix match-prior")
-    assert all(part in said for part in ("will be 50.0%", "balanced on purpose", "--prior"))
+    assert all(
+        part in said for part in ("as common as it is here", "balanced on purpose", "--prior")
+    )
 
     def gain(correction, share):
         weight = np.where(everyone, share / everyone.mean(), (1 - share) / (1 - everyone.mean()))
         new, old = correction.predict(scores[:, None]), scores > 0
         return np.average(1 * (new == everyone) - (old == everyone), weights=weight)
 
-    level = float(said.split("at under about ")[1].split("%")[0]) / 100
     with pytest.warns(UserWarning, match="shares"):
-        gains = [gain(fwba_jax.Correction.fit(scores[rows], y=y), level * k) for k in (0.5, 2)]
+        gains = [gain(fwba_jax.Correction.fit(scores[rows], y=y), share) for share in (0.01, 0.5)]
     assert gains[0] < 0 < gains[1]
     assert gain(fwba_jax.Correction.fit(scores[rows], y=y, prior=0.01), 0.01) > -0.005
 
@@ -227,6 +228,7 @@ def test_one_offset_is_preferred_where_it_serves_every_group():
     assert [fix.mitigation for fix in result.fixes] == ["none", "match-prior", "match-groups"]
     assert result.recommendation == "match-prior"
     assert "unlawful" not in words(result)
+    assert 'What would match-prior change for each group? group bias toward "1"' in words(result)
 
 
 def test_the_weighted_fix_has_a_command_that_removes_the_weighted_bias(fwba):
@@ -319,11 +321,11 @@ def test_scores_in_doubt_are_refused_unless_their_kind_is_given():
 
 
 def test_a_large_audit_shows_its_progress(monkeypatch, caplog):
-    monkeypatch.setattr("fwba_jax._audit.fixes._SLOW_SCORES", 100)
+    monkeypatch.setattr("fwba_jax._correction.cross_fitting.SLOW_SCORES", 100)
     caplog.set_level("INFO", "fwba_jax")
     y, scores = scored(500, 0.5, shift=2)
     audit_predictions(y, None, scores=scores)
-    assert "Trying match-prior" in caplog.text
+    assert "Cross-validating, fold 5 of 5" in caplog.text
 
 
 def test_a_fix_that_cannot_be_fitted_to_these_rows_gets_no_command():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import MaxAbsScaler, Normalizer
 from sklearn.tree import DecisionTreeClassifier
 
 import theory
-from fwba_jax import audit, audit_predictions, fit
+from fwba_jax import Correction, audit, audit_predictions, fit
 from fwba_jax._audit.cross_validation import MODELS
 from fwba_jax._audit.data import AuditInput, prepare
 from fwba_jax._audit.verdict import measure
@@ -344,3 +344,13 @@ def test_quartiles_of_large_numbers_have_distinct_names():
     groups = {"time": 1.7e9 + 100 * fraction, "site": np.arange(300) % 2}
     result = audit_predictions(y > 0.5, predicted > 0.5, groups=groups)
     assert len({group.label for group in result.groups}) == 4 + 2 + 8
+
+
+@pytest.mark.parametrize("slope", [0, -1])
+def test_a_correction_of_scores_with_no_skill_is_finite(slope):
+    y, noise = np.arange(600) % 3, np.random.default_rng(0).normal(size=(600, 3))
+    scores = slope * (2 * np.eye(3)[y] + noise) + [0.3, 0.1, 0]
+    rows = np.arange(600) < 500 - 100 * y
+    fitted = Correction.fit(scores[rows], y=y[rows], kind="logits", warn=print)
+    assert np.isfinite(fitted.adapt(scores, warn=print).prior).all()
+    assert json.loads(fitted.to_json())  # which refuses what is not finite
