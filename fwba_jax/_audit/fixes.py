@@ -66,12 +66,8 @@ def try_fixes(
         # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
         gain = (0.0, (0.0, 0.0)) if name == "none" else after.accuracy_change(before)
         bias, accuracy = overall.estimate_bias(0, positive), after.accuracy()
-        fix = Fix(
-            name,
-            *bias,
-            *accuracy,
-            *gain,
-            overall.mean_bias(),
+        fix = replace(
+            Fix(name, *bias, *accuracy, *gain, overall.mean_bias()),
             **_recall_and_precision(after, overall, recall_of),
             **_group_outcomes(by_group, positive, recall_of),
             classes=_outcomes(after.classes, overall.bias[0], overall.recall[0]),

@@ -162,7 +162,7 @@ class DebiasedClassifier(LinearWrapper):
         self.classes_, self.method_ = rows.classes, best.method
         self.estimators_, self._average = best.fits, best.average
         for stale in ("coef_", "intercept_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if is_linear(best.fits[0]):
             self.coef_, self.intercept_ = best.average.linear(best.fits, self._correction.offsets)
         self._warn(best)

@@ -347,3 +347,11 @@ def test_the_advice_names_the_recommended_fix_even_if_the_bias_is_not_significan
     result = audit(model, X[::-1], y[::-1], train=(X, y))
     assert (result.significant, result.recommendation) == (False, "debiased")
     assert "use the fix debiased" in words(result)
+
+
+@pytest.mark.parametrize(("rows", "flags", "status"), [(1, "", 2), (4, "--unit u", 2), (2, "", 0)])
+def test_training_refuses_a_class_that_some_fold_would_lack(fwba, rows, flags, status):
+    y = np.array(["odd"] * rows + ["no", "yes"] * 30)
+    table = {"y": y, "x": np.sin(np.arange(len(y))) + (y == "yes"), "u": np.arange(len(y)) // 4}
+    found, text = fwba(table, f"audit t.csv --target y --model sgd {flags}")
+    assert (found, "The class 'odd' must be held out" in text) == (status, bool(status))
