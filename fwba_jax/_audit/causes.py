@@ -83,8 +83,8 @@ def explain(
         fields |= evidence.measure_bayes_bias(rows, scores, positive)
     if is_biased:
         probes = {name: codes[rows.keep] for name, codes in retrained.items()}
-        clues = Clues(rows, positive, model, skill, counts, bool(aim), probes, recalibrated)
-        diagnosis = clues.diagnose()
+        biased = BiasedModel(rows, positive, model, skill, counts, bool(aim), probes, recalibrated)
+        diagnosis = biased.diagnose()
     if diagnosis:
         fields["cause"], fields["evidence"], _ = diagnosis
     return replace(audit, notes=[*audit.notes, *dict.fromkeys(notes)], **fields), retrained
@@ -159,7 +159,7 @@ def _diagnose_broken_model(rows: AuditedRows, skill: evidence.Skill) -> Diagnosi
 
 
 @dataclass(frozen=True)
-class Clues:
+class BiasedModel:
     """What is known of a biased model. Each `blame_` method tests one cause, and may return None.
 
     Attributes:

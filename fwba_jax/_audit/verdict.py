@@ -259,9 +259,8 @@ def headline(audit: Findings) -> str:
         rest = opposed or [flag for flag in rest if flag.by is None]
     else:
         rest = [flag for flag in rest if flag.by and audit.groups_differ]
-    clauses.append(
-        "predicts " + ", and ".join(_describe(f, bool(rest)) for f in (worst, *rest[:1]))
-    )
+    biases = ", and ".join(_describe(flag, bool(rest)) for flag in (worst, *rest[:1]))
+    clauses.insert(0 if worst.predicted_rate else 1, f"predicts {biases}")  # the worst comes first
     for rates in audit.neglected_classes + audit.screened_classes:  # points understate these
         times = (rates.predicted_rate or 0) / (rates.prior or 1)
         if (audit.is_binary or rates.label == worst.label) and (0 < times < 0.5 or times > 1.5):

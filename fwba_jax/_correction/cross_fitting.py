@@ -81,10 +81,10 @@ def usable_folds(
     if not scored.all():
         lacking = ~scored if (has.all(axis=0) | scored).all() else ~scored & ~has.all(axis=0)
         raise Mistake(
-            f"The class {listing(compress(classes, lacking), 10)} must be "
-            "held out by some fold that still trains on every class. That takes two rows, or "
-            "groups, of each class, and folds that mix the classes. Drop or merge one "
-            "that is too rare."
+            f"The class {listing(compress(classes, lacking), 10)} must be held out by some fold "
+            "that still trains on every class. That takes two rows of each class, from two units "
+            "if the rows have units, and folds that mix the classes. Drop or merge a class that is "
+            "too rare."
         )
     return usable
 
