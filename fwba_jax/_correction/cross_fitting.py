@@ -128,7 +128,6 @@ def held_out_choices(
     group_scores: Chances | None = None,
     units: Codes | None = None,
     start: ByClass | None = None,
-    progress: Any = None,
 ) -> Codes:
     """Predict each row's class with a `Correction`'s offsets, fitted to the other folds.
 

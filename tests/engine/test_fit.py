@@ -59,7 +59,7 @@ def test_fit_takes_any_two_labels(labels, rule):
 def test_groups_that_leave_nothing_to_hold_out_are_refused(mitigation, groups):
     X, y = sample(DATA, 40)
     few = pytest.warns(UserWarning, match="sensitive_features")
-    with few, pytest.raises(ValueError, match="groups, of each class"):
+    with few, pytest.raises(ValueError, match="from two units"):
         fit(X, y, mitigation=mitigation, groups=groups(y))
 
 
