@@ -265,7 +265,10 @@ def headline(audit: Findings) -> str:
         times = (rates.predicted_rate or 0) / (rates.prior or 1)
         if (audit.is_binary or rates.label == worst.label) and (0 < times < 0.5 or times > 1.5):
             size = f"{times:.2g}" if times < 10 else f"{times:,.0f}"
-            clauses.append(f"predicts {quoted(rates.label)} {size} times as often as it occurs")
+            where = " over all rows" if worst.by else ""
+            clauses.append(
+                f"predicts {quoted(rates.label)} {size} times as often as it occurs{where}"
+            )
     return f"The model {'. It '.join(clauses)}."
 
 

@@ -141,6 +141,7 @@ class DebiasedClassifier(LinearWrapper):
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
             warnings.warn(few, stacklevel=2)
         split, protected, self._group_model = None, dict[str, Any](), ""
+        # A frozen estimator needs folds only for the model that infers the protected groups.
         if sensitive_features is not None or not frozen:
             split = folds(rows, self.cv, groups, self.random_state)
         scored: Any = split[1].any(axis=0) if split else rows.weight > 0
