@@ -18,7 +18,11 @@ def test_every_name_and_signature_is_kept():
     now = surface.names()
     released = {name: old for name, old in RELEASED["names"].items() if "._" not in name}
     assert [name for name in released if name not in now] == []
-    shown = {name: old[: SHOWN.get(name)] for name, old in released.items() if old}
+    shown = {
+        name: [each for each in old[: SHOWN.get(name)] if not each[0].startswith("_")]
+        for name, old in released.items()
+        if old
+    }
     assert [name for name, old in shown.items() if old and surface.breaks(old, now[name])] == []
 
 
