@@ -193,10 +193,13 @@ def _read(given: AuditInput) -> LabeledLogits | None:
         return None
     if not is_several and y_pred is not None:
         y_pred = encode(given.names[1], y_pred)
-    table, clues = as_table(scores, "scores"), Clues(given.kind, (), y_pred, given.pos_label)
+    table = as_table(scores, "scores")
+    known = known_classes(y_true, table)
+    last = max(known, key=sort_key, default=None)
+    positive = last if given.pos_label is None else given.pos_label
     # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
     truth = y_true if y_pred is None else None
-    return read_logits(table, known_classes(y_true, table), clues, truth)
+    return read_logits(table, known, Clues(given.kind, (), y_pred, positive), truth)
 
 
 def _keep_complete_rows(rows: Predictions, logits: Scores | None) -> AuditedRows:

@@ -143,7 +143,7 @@ class Correction:
 
         Args:
             scores: A column for each class, or one for the second of two. A data frame's columns
-                are named after the classes; others follow the sorted labels.
+                have the classes in their names, as in p_spam; others follow the sorted labels.
             y: The true labels. A matrix of 0 and 1 means several labels a row.
             prior: The classes' shares: a list, a mapping, "uniform", or the second class's. Without
                 `y` it is your claim about these very rows. With `y`, they are weighted to it.
@@ -189,9 +189,9 @@ class Correction:
         return fitted
 
     def read(self, scores: Any, clues: Clues) -> LabeledLogits:
-        """Match new scores to the fitted ones, and convert them. The other methods take the result.
+        """Match new scores to the fitted ones, and convert them to logits.
 
-        Its notes say how the columns were matched.
+        `fwba fix` calls it with what its flags say. The other methods take the result as `scores`.
         """
         if isinstance(scores, LabeledLogits):
             return scores
@@ -208,7 +208,7 @@ class Correction:
         clues = clues._replace(kind=clues.kind or self.kind)
         logits = to_logits(table, self.classes, clues, bool(self.per_label))
         # What would be a doubt about fitted scores, such as that none is low, is none in a batch.
-        return replace(logits, notes=[*notes, logits.notes[-1]])
+        return replace(logits, notes=notes + [n for n in logits.notes if n not in logits.cautions])
 
     def logits(self, scores: Any, *, kind: Kind | None = None, warn: Warn = None) -> np.ndarray:
         """Convert new scores to a logit for each class, before any offset.
@@ -338,9 +338,10 @@ class Correction:
         A column with a fitted name has that column's class. Others are read as in fitting.
         """
         classes, names, given = self.classes, column_names(table), clues.classes
-        class_of = dict(zip(map(plain, self.columns[::-1]), classes[::-1], strict=False))
-        if not given and class_of.keys() & map(plain, names):
-            given = list(map(class_of.get, map(plain, names), classes_in_names(names, classes)))
+        if names and not given:
+            class_of = dict(zip(map(plain, self.columns[::-1]), classes[::-1], strict=False))
+            if class_of.keys() & (keys := list(map(plain, names))):
+                given = list(map(class_of.get, keys, classes_in_names(names, classes)))
         if table.shape[1] == 1 and not self.per_label:
             own = lone_score_classes(table, classes, clues._replace(classes=given), notes)[1]
             # One of two logits is not their difference.

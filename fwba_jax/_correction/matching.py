@@ -117,7 +117,9 @@ def fitting_groups(groups: Any, group_scores: Any) -> tuple[Coded | None, Chance
     coded, table = coded_groups(groups), as_table(group_scores, "group_scores")
     if not isinstance(groups, Coded):
         names = known_classes(coded, table)
-        if table.shape[1] > 1:
+        if table.shape[1] == 1:
+            names = match_lone_column(table, names, [])
+        else:
             in_order = not column_names(table) or names == list(range(len(names)))
             names = match_columns(table, names, "group_scores", [], in_order=in_order)
         coded = Coded(coded.among(names), names)

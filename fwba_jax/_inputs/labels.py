@@ -152,7 +152,8 @@ def foreign_labels(names: tuple[str, str], classes: list[Any], strangers: list[A
         )
     return Mistake(
         f"{names[1]} has labels that {names[0]} never has: {listing(strangers, 10)}. "
-        f"The labels of {names[0]} are {listing(classes, 10)}; use the same in both."
+        f"The labels of {names[0]} are {listing(classes, 10)}; use the same in both. If "
+        f"{strangers[0]!r} means no answer, make it missing, as with --missing {strangers[0]}."
     )
 
 

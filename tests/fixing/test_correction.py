@@ -443,6 +443,13 @@ def test_python_reads_a_columns_name_as_the_commands_do(mail, name):
     assert audit_predictions(y, None, scores=scores.iloc[:, ::-1]).accuracy == right
 
 
+def test_an_audits_line_of_python_scores_the_class_that_the_audit_did(mail):
+    chance, y = mail[0].p_spam.to_numpy() ** 3, np.where(mail[1] == "spam", "Spam", "ham")
+    result = audit_predictions(y, None, scores=chance)
+    assert (result.positive, result.accuracy > 0.6) == ("Spam", True)
+    assert "classes=['ham', 'Spam']" in result.fixes[-1].command
+
+
 def test_a_group_is_the_same_however_its_values_are_typed():
     logits, y, groups, _ = grouped(1500, 2, 0)
     flags = pd.DataFrame({"site": groups, "old": np.arange(1500) % 2 == 0})
@@ -455,7 +462,8 @@ def test_one_column_of_group_scores_is_for_the_group_in_its_name():
     logits, y, groups, chances = grouped(3000, 2, 0, (0.5, 0.5))
     named = pd.DataFrame(chances, columns=["p_f", "p_m"])
     fitted = Correction.fit(logits, y=y, groups=np.take(["f", "m"], groups), group_scores=named.p_f)
-    first, *others = (fitted.predict(logits, group_scores=s) for s in (named, named.p_f, named.p_m))
+    forms = named, named.p_f, named.p_m, named.p_f.to_numpy()
+    first, *others = (fitted.predict(logits, group_scores=form) for form in forms)
     assert worst_group(first, y, groups) < 0.03
     assert all((each == first).all() for each in others)
 
