@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.labels import class_code, column_names
+from fwba_jax._inputs.labels import class_code, column_names, sort_key
 from fwba_jax._inputs.names import listing
 
 _WORD = re.compile(r"\d+(?:\.\d+)*[^\W\d_]*|[^\W\d_]+")
@@ -93,7 +93,7 @@ def match_columns(
             f"The {what} were matched in order: {listing(names, 5)} for {listing(known, 5)}."
         )
         return known
-    if lacking := [label for label in known if label not in found]:
+    if lacking := sorted(set(known) - set(found), key=sort_key):
         raise Mistake(
             f"The {what} need a column for each class, and have none for the label "
             f"{listing(lacking, 10)}; got {listing(names, 10) or f'{width:,} unnamed columns'}. "
@@ -114,11 +114,12 @@ def select_classes(
     in_order: bool = True,
 ) -> pd.DataFrame:
     """Take the column of each `known` class, as `match_columns` finds it, and warn of others."""
-    found = match_columns(table, known, what, notes, given, in_order)
+    if (found := match_columns(table, known, what, notes, given, in_order)) == known:
+        return table
     if extra := [name for name, label in zip(table, found, strict=True) if label not in known]:
         note = f"Among the {what}, {listing(extra, 10)} is ignored: it is for no known class."
         notes.append(Caution(note))
-    return table if found == known else table.iloc[:, list(map(found.index, known))]
+    return table.iloc[:, list(map(found.index, known))]
 
 
 def match_lone_column(
