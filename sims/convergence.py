@@ -1,12 +1,12 @@
 """With enough data, logistic regression has only the Bayes-optimal classifier's bias."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import pandas as pd
 
 import theory
-from sims import Sweep, grid, main
+from sims import Sweep, main
 from sims._runner.experiment import Count, Point, Positive
 
 
@@ -31,9 +31,6 @@ class Convergence(Sweep):
     """How many features, of unit variance, share the distance."""
     rule: str = "sgd-averaged"
     """Any rule of sims.asymmetry_sweep."""
-
-    def points(self) -> list[Point]:
-        return grid(**asdict(self))
 
     def distribution(self, point: Point) -> theory.Gaussians:
         group = theory.Group(self.features, 0.0, point["distance"] / self.features**0.5, 1.0)

@@ -1,9 +1,8 @@
 """Compare losses and optimizers, to find which of them causes bias amplification."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from sims import Sweep, grid, main
-from sims._runner.experiment import Point
+from sims import Sweep, main
 
 _RULES = (
     *("sgd", "sgd-hinge", "sgd-squared-hinge", "sgd-modified-huber", "sgd-perceptron"),
@@ -28,9 +27,6 @@ class LearningRules(Sweep):
     """The number of weak (high-variance) features."""
     rule: tuple[str, ...] = _RULES
     """The rules to compare."""
-
-    def points(self) -> list[Point]:
-        return grid(**asdict(self))
 
 
 if __name__ == "__main__":

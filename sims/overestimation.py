@@ -1,14 +1,14 @@
 """Test whether training gives weak (high-variance) features more than their optimal weight."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import theory
-from sims import Sweep, grid, main
-from sims._runner.experiment import Count, Point
+from sims import Sweep, main
+from sims._runner.experiment import Count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +32,6 @@ class Overestimation(Sweep):
     """The number of weak (high-variance) features."""
     origin: float = 0.0
     """Moves the data: 1 centers it."""
-
-    def points(self) -> list[Point]:
-        return grid(**asdict(self))
 
     def measure(self, distribution: theory.Gaussians, coef: np.ndarray) -> dict[str, np.ndarray]:
         multiples = coef / theory.bayes_classifier(distribution)[0]

@@ -1,9 +1,8 @@
 """Find how noisy the weak (barely informative) features must be to bias a classifier."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from sims import Sweep, grid, main
-from sims._runner.experiment import Point
+from sims import Sweep, main
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +23,6 @@ class VarianceSweep(Sweep):
     """The number of weak (high-variance) features."""
     rule: tuple[str, ...] = ("sgd", "lbfgs-penalized-intercept")
     """Any rules of sims.asymmetry_sweep."""
-
-    def points(self) -> list[Point]:
-        return grid(**asdict(self))
 
 
 if __name__ == "__main__":

@@ -3,22 +3,17 @@
 The library leaves the cache alone. Deleting the folder loses nothing but time.
 """
 
-import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import jax
 import pandas as pd
 import platformdirs
-import pyarrow as pa
 from pyarrow import parquet
 
 import fwba_jax
 from sims._runner.folder import library_versions
 from sims._runner.identity import identify, source_digest
-
-_ZSTANDARD = b"\x28\xb5\x2f\xfd"  # JAX compresses with it if it is installed, and else with zlib
 
 
 def cache_compilations() -> None:
@@ -30,8 +25,6 @@ def cache_compilations() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        if in_use := _folder():
-            _delete_torn_entries(in_use)
 
 
 def cached_predictions(cells: list[fwba_jax.Cell], *, slow: bool) -> pd.DataFrame:
@@ -54,30 +47,3 @@ def _folder() -> Path | None:
     settings = jax.config.values
     chosen = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
     return Path(chosen) if chosen and "://" not in chosen else None
-
-
-def _delete_torn_entries(folder: Path) -> None:
-    """Delete half-written files from JAX's compilation cache, since JAX never replaces them.
-
-    Only the entries that have changed since the last check are read.
-    """
-    stamp, started = folder / "checked", time.time()
-    try:
-        checked = float(stamp.read_text())
-    except (OSError, ValueError):
-        checked = 0
-    for entry in folder.glob("*-cache"):
-        with suppress(FileNotFoundError):  # another command has deleted it
-            status = entry.stat()
-            if max(status.st_mtime, status.st_ctime) >= checked and _is_torn(entry.read_bytes()):
-                entry.unlink()
-    stamp.write_text(str(started - 2))  # some disks keep times only to two seconds
-
-
-def _is_torn(content: bytes) -> bool:
-    try:
-        if content.startswith(_ZSTANDARD):
-            return not pa.input_stream(pa.py_buffer(content), compression="zstd").read()
-        return not zlib.decompress(content)
-    except (zlib.error, OSError):
-        return True

@@ -20,6 +20,9 @@ from fwba_jax._inputs.names import listing
 
 log = logging.getLogger(__name__)
 
+# Columns to print beside the bias and the accuracy: a list, or a format for each.
+Shown = Mapping[str, str] | Sequence[str]
+
 _MAX_ROWS, _MAX_REMARKS = 120, 20
 _SECONDS_BETWEEN_LINES = 30
 _MEASURES = {"bias": ".2%", "abs_bias": ".2%", "accuracy": ".2%"}
@@ -48,7 +51,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def readable(summary: pd.DataFrame, shown: Mapping[str, str] | Sequence[str]) -> pd.DataFrame:
+def readable(summary: pd.DataFrame, shown: Shown) -> pd.DataFrame:
     """Format an experiment's summary for printing: the varied parameters, then mean ± error.
 
     `shown` names the metrics to print beside the bias and the accuracy, with or without formats.

@@ -19,7 +19,7 @@ import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake, check_count, check_finite, check_positive, check_share
 from fwba_jax._inputs.names import look_up, respelled
-from sims._runner.display import readable
+from sims._runner.display import Shown, readable
 
 log = logging.getLogger(__name__)
 
@@ -149,8 +149,7 @@ class Experiment(ABC):
     default_seeds: ClassVar[int] = 256
     # An axis and its reference value: cells get their paired difference from the cell that has it.
     baseline: ClassVar[tuple[str, str] | None] = None
-    # Columns to print beside the bias and the accuracy: a list, or a format for each.
-    shown: ClassVar[Mapping[str, str] | Sequence[str]] = {}
+    shown: ClassVar[Shown] = {}
     _slow_theory = False  # the runner sets it for --slow-theory
     _memory_remedy: ClassVar[str] = "Use less data."  # said when a job cannot fit in memory
 

@@ -1,8 +1,8 @@
 """Experiments that simulate training over a parameter grid, beside theory's predictions."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 import fwba_jax
-from sims._runner.experiment import Described, Experiment, Job, Mistake, Point, key_of
+from sims._runner.display import Shown
+from sims._runner.experiment import Described, Experiment, Job, Mistake, Point, grid, key_of
 from sims._runner.identity import identify, is_ours
 from sims._sweep.axes import (
     AXES,
@@ -26,7 +27,6 @@ from sims._sweep.axes import (
 
 log = logging.getLogger(__name__)
 
-PREDICTED = dict.fromkeys(("recall", "bayes_bias", "predicted_bias", "predicted_accuracy"), ".2%")
 _SKIPPED = "Their predictions are slow: pass --slow-theory for them."
 _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
@@ -46,10 +46,14 @@ class Sweep(Experiment):
     more than two classes. `by = "class"` or `"group"` splits any data, in that way.
     """
 
-    shown: ClassVar[Mapping[str, str] | Sequence[str]] = PREDICTED
+    shown: ClassVar[Shown] = ("recall", "bayes_bias", "predicted_bias", "predicted_accuracy")
     by: ClassVar[str | None] = None
     needs_weights: ClassVar[bool] = False
     _step_axis = "save_at"  # the axis that says after how many steps a model is measured
+
+    def points(self) -> list[Point]:
+        """List the settings to run: by default, every combination of the flags' values."""
+        return grid(**asdict(self))
 
     def distribution(self, point: Point) -> Any:
         """Return a parameter setting's data distribution. Override it for your own parameters."""

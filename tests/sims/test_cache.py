@@ -1,11 +1,6 @@
 """What commands keep on disk between runs."""
 
-import subprocess
-import sys
-import zlib
-
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 import fwba_jax
@@ -13,40 +8,11 @@ import theory
 from fwba_jax.rules import Descent
 from sims._runner import compilation
 
-TEARING = """
-import jax, pathlib, sys
-from sims._runner.compilation import cache_compilations
-for _ in range(2):
-    cache_compilations()
-    jax.jit(lambda x: x + 1)(1.0)
-    (entry,) = pathlib.Path(sys.argv[1]).glob("*-cache")
-    print(entry.stat().st_size > 100)
-    entry.write_bytes(entry.read_bytes()[:100])
-    jax.clear_caches()
-"""
-
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(compilation, "_folder", lambda: tmp_path)
     return tmp_path
-
-
-def test_a_torn_compilation_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    printed = subprocess.check_output([sys.executable, "-c", TEARING, tmp_path], text=True)
-    assert printed.split() == ["True", "True"]
-
-
-@pytest.mark.parametrize("compress", [zlib.compress, lambda x: pa.compress(x, "zstd", True)])
-def test_only_torn_entries_are_deleted(folder, compress):
-    whole = compress(bytes(range(256)) * 9)
-    for name, content in {"a-cache": whole, "b-cache": whole[:-9], "c-cache": b""}.items():
-        (folder / name).write_bytes(content)
-    (folder / "notes").touch()
-    compilation.cache_compilations()
-    assert sorted(path.name for path in folder.iterdir()) == ["a-cache", "checked", "notes"]
 
 
 @pytest.fixture
