@@ -18,7 +18,7 @@ import numpy as np
 log = logging.getLogger(__name__)
 
 VECTOR = 16  # float32 values in a cache line; rows that start on one load faster
-_ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 32
+_ENTRIES_A_CALL, _MOST_RUNS_A_CALL = 1 << 20, 16
 
 # These options are experimental, so only programs that have a fallback without them may use them.
 _FUSING_OPTIONS = {

@@ -48,7 +48,8 @@ class Debiased(LinearMitigation):
         fits = self._linear(task, task._train(task.rule, ~held_out, frames=frame))
 
         with np.errstate(invalid="ignore", over="ignore"):  # a fit that diverged gives NaN
-            coef = _directions(fits, X.dtype) * frame.stretch[:, :, None]
+            coef = _directions(fits, X.dtype)
+            coef *= frame.stretch[:, :, None]
             intercept = -np.vecdot(coef, midway[:, :, None])
             by_fit = (coef.reshape(runs, -1, d) @ X.mT).reshape(*intercept.shape, n)
             by_fit = (by_fit + intercept[..., None]) * held_out[:, :, None]
@@ -109,7 +110,9 @@ def _fold_moments(
     anchor, X = X[:, :1], X - X[:, :1]
     shares = (trained_on / np.maximum(trained_on.sum(axis=-1, keepdims=True), 1)).astype(X.dtype)
     midway = class_midpoint_weights(y[:, None], trained_on).astype(X.dtype)
-    return anchor, X, midway @ X, np.maximum(shares @ X**2 - (shares @ X) ** 2, 0)
+    variance = shares @ X**2
+    variance -= (shares @ X) ** 2  # in place, since fresh memory costs more than the arithmetic
+    return anchor, X, midway @ X, np.maximum(variance, 0, out=variance)
 
 
 def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs fits outputs d"]:
@@ -123,7 +126,8 @@ def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs f
     size = np.maximum(flat.max(axis=-1), -flat.min(axis=-1))[..., None]
     flat = (flat / np.where(size > 0, size, 1)).astype(dtype, copy=False)
     length = np.sqrt(np.vecdot(flat, flat))[..., None]
-    return (flat / np.where(length > 0, length, 1)).reshape(coef.shape)
+    flat /= np.where(length > 0, length, 1)
+    return flat.reshape(coef.shape)
 
 
 def _fit_offsets(
