@@ -47,8 +47,8 @@ def main() -> None:
     given["labels"] = given["labels"] and dict(given["labels"])
 
     # Imported only now, so that --help does not wait for matplotlib.
-    from figures._folders import Unusable
     from figures._redraw import redraw
+    from figures._results import Unusable
 
     try:
         redraw(folders if more else first, **given)

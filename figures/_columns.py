@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from figures._folders import Unusable
-from figures._summary import axes_of, distinct_rows, is_share, varying_axes
+from figures._results import Unusable, axes_of, distinct_rows, is_share, varying_axes
 
 MEASURES = ("bias", "accuracy")
 # Their values may be numbers, but have no order; and a blank one means all of them together.

@@ -14,9 +14,17 @@ from figures import _data_sets as data_sets
 from figures import _subgroups as subgroups
 from figures import _sweep
 from figures._columns import text, value_names
-from figures._folders import Tables, Unusable, load, read_csv, read_table, required_record
+from figures._results import (
+    Tables,
+    Unusable,
+    axes_of,
+    load,
+    read_csv,
+    read_table,
+    required_record,
+    summarize,
+)
 from figures._style import render
-from figures._summary import axes_of, summarize
 from figures._typeset import typeset
 
 # The function that draws each figure, by the name that a results folder's run.json gives.

@@ -20,7 +20,7 @@ from figures._columns import (
     other_axes,
     value_names,
 )
-from figures._folders import Unusable
+from figures._results import Unusable, axes_of, is_share, varying_axes
 from figures._style import (
     GRAY,
     OPTIMAL,
@@ -34,7 +34,6 @@ from figures._style import (
     scale_x,
     wrapped_panels,
 )
-from figures._summary import axes_of, is_share, varying_axes
 
 _MOST_PANELS, _MOST_KEYS = 12, 12
 

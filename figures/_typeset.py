@@ -17,8 +17,7 @@ from figures._columns import (
     short_name,
     value_names,
 )
-from figures._folders import Unusable
-from figures._summary import axes_of, is_share
+from figures._results import Unusable, axes_of, is_share
 
 # pandas can escape LaTeX too, but leaves the last six of these as they are.
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {

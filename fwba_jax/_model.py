@@ -9,9 +9,8 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.labels import codes_in
-from fwba_jax._inputs.names import listing
 
 NEVER = -1e30  # the intercept of a class that a training set lacks, so that it is never predicted
 

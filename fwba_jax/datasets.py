@@ -25,8 +25,7 @@ from scipy import sparse
 
 import fwba_jax
 import theory
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing, look_up, respelled
+from fwba_jax._inputs.checks import Mistake, listing, look_up, respelled
 from fwba_jax._io.arrays import as_vector, contents, feature_matrix, find, read_arrays
 from fwba_jax._io.files import reading, replacing
 

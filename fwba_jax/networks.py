@@ -13,8 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from fwba_jax._correction.pruning import Mask, Scorer, expert_mask, expert_masks, parity_mask
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake, check_count, look_up
 from fwba_jax._io.arrays import contents, find, read_arrays
 
 __all__ = ["Cut", "load_saved"]

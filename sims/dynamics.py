@@ -4,10 +4,11 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from sims import Sweep, grid, main
 from sims._runner.experiment import Count, Mistake, Point
-from sims._sweep.axes import method_at
+from sims._sweep import method_at
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,10 @@ class Dynamics(Sweep):
             raise Mistake(f"--rule must be a gradient rule, such as sgd; got {self.rule!r}.")
         moments = np.geomspace(max(1, steps / 100), steps, self.checkpoints)
         return grid(**axes, step=moments.round().astype(int))
+
+    def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        """Print only the last step of training; summary.csv has every checkpoint."""
+        return super().table(summary[summary["step"] == summary["step"].max()], runs)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import theory
 from sims import Sweep, grid, main
 from sims._data.reported import class_weights
 from sims._runner.experiment import Count, Mistake, Point, Positive
-from sims._sweep.axes import method_at
+from sims._sweep import method_at
 
 _STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
 

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import jinja2
 
 import fwba_jax
+from fwba_jax._cli.command import parse_flags
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._data import DataFlags
-from sims._runner.cli import command_line
-from sims._runner.experiment import OneOf, Options
+from sims._runner.cli import experiment_command
+from sims._runner.experiment import OneOf, Options, check_flags
 from sims.prior_matching import CASES
 
 log = logging.getLogger("sims.paper")
@@ -110,7 +111,8 @@ def _class_of(name: str) -> Any:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with command_line(Paper, argv, "python -m sims.paper") as paper:
+    with experiment_command():
+        check_flags(paper := parse_flags(Paper, argv, prog="python -m sims.paper"))
         paper.write()
 
 

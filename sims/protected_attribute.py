@@ -14,7 +14,7 @@ from sims import Job, Sweep, grid, main
 from sims._data import Available, DataFlags
 from sims._data.tables import load_adult
 from sims._runner.experiment import OneOf, Point
-from sims._sweep.axes import method_at
+from sims._sweep import method_at
 from sims._trials import Measures, bias_and_accuracy, group_by, job_of
 
 _DATA = ("kitchen", "adult")

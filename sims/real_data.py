@@ -17,7 +17,7 @@ from sims import Experiment, Job, grid, main
 from sims._data import Available, DataFlags
 from sims._data.reported import reported
 from sims._runner.experiment import Described, Mistake, OneOf, Point
-from sims._sweep.axes import method_at
+from sims._sweep import method_at
 from sims._trials import bias_and_accuracy, group_by
 
 _SYNTHETIC, _SYNTHETIC_ROWS = theory.synthetic(), 100

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fwba_jax._audit.findings import Findings, Fix, Flag, Outcome, Rates
 from fwba_jax._audit.fixes import TriedFix, keeps_accuracy
 from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown
-from fwba_jax.metrics._intervals import ONE_POINT, Z95, least_size
+from fwba_jax.metrics._table import ONE_POINT, Z95, least_size
 
 # Fixed beforehand. The audited rows accept or reject each fix in turn; they never rank them.
 _PREFERENCE = "debiased", "experts", "parity", "match-prior"

@@ -15,8 +15,7 @@ from fwba_jax._audit.formatting import join_labels, quoted, signed
 from fwba_jax._correction.cross_fitting import class_midpoint_weights, recalibrated_choices
 from fwba_jax._correction.offsets import matching_offsets
 from fwba_jax._inputs.labels import Codes, codes_in, rows_stood_for
-from fwba_jax.metrics._intervals import ONE_POINT
-from fwba_jax.metrics._table import total_variation
+from fwba_jax.metrics._table import ONE_POINT, total_variation
 
 _FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001
 _GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, whatever else is wrong

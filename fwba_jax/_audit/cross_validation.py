@@ -22,9 +22,8 @@ from fwba_jax._audit.report import Audit
 from fwba_jax._audit.user_model import UnwrappedModel
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import stratified_folds, usable_folds
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.logits import LabeledLogits
-from fwba_jax._inputs.names import listing
 from fwba_jax._io.features import Features
 from fwba_jax.estimators._cross_fit import recorded_warnings
 from fwba_jax.estimators._linear import linear_parts

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.labels import (
     ByRow,
     Coded,
@@ -29,10 +29,8 @@ from fwba_jax._inputs.labels import (
     unit_codes,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, known_classes, read_logits
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import Kind, Scores, as_table, floor_of, floored
-from fwba_jax.metrics._intervals import unit_sums
-from fwba_jax.metrics._table import Predictions
+from fwba_jax.metrics._table import Predictions, unit_sums
 
 _MOST_STRAYS = 0.25  # the share of predictions that may be none of the labels
 _MOST_CLASSES_TO_CORRECT = 2000

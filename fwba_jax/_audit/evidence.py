@@ -19,7 +19,7 @@ from fwba_jax._correction.cross_fitting import class_midpoint_weights
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
 from fwba_jax._inputs.scores import Scores
 from fwba_jax.metrics import asymmetry
-from fwba_jax.metrics._intervals import Z95, IntervalEstimate, unit_sums
+from fwba_jax.metrics._table import Z95, IntervalEstimate, unit_sums
 
 _SKILL_Z, _SWAP_Z, _SLIGHT_CORRELATION = 2.4, 3.3, 0.18
 _MOST_ENTRIES = 4_000_000

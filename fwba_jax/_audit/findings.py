@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fwba_jax.metrics._intervals import LEVEL, Interval, least_size
-from fwba_jax.metrics._table import total_variation
+from fwba_jax.metrics._table import LEVEL, Interval, least_size, total_variation
 
 Cause = Literal[
     "offset",

@@ -12,8 +12,7 @@ from fwba_jax._audit.findings import BROKEN, Findings, Fix, Outcome, defined
 from fwba_jax._audit.verdict import find_biases
 from fwba_jax._correction.cross_fitting import held_out_choices
 from fwba_jax._inputs.labels import Coded, Codes
-from fwba_jax.metrics._intervals import ONE_POINT, Z95, share
-from fwba_jax.metrics._table import Predictions, Tally, macro_mean
+from fwba_jax.metrics._table import ONE_POINT, Z95, Predictions, Tally, macro_mean, share
 
 _RETRAINED = "parity", "experts", "debiased"
 

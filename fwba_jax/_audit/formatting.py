@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fwba_jax.metrics._intervals import Interval
+from fwba_jax.metrics._table import Interval
 
 WIDTH, MOST_ROWS = 88, 25
 

@@ -22,10 +22,9 @@ from fwba_jax._audit.formatting import (
     signed,
 )
 from fwba_jax._audit.verdict import headline
-from fwba_jax._inputs.checks import Caution
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Caution, look_up
 from fwba_jax._io.files import write_atomically
-from fwba_jax.metrics._intervals import LEVEL
+from fwba_jax.metrics._table import LEVEL
 
 FORMAT = 1
 

@@ -13,8 +13,16 @@ from fwba_jax._audit.formatting import counted, join_labels, percent, points, qu
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code
 from fwba_jax.metrics._amplification import bootstrap_amplification
-from fwba_jax.metrics._intervals import LEVEL, Z95, least_size, p_value, paired_difference, z_for
-from fwba_jax.metrics._table import Tally, ratio
+from fwba_jax.metrics._table import (
+    LEVEL,
+    Z95,
+    Tally,
+    least_size,
+    p_value,
+    paired_difference,
+    ratio,
+    z_for,
+)
 
 Tallies = Mapping[str | None, Tally]  # by the name of each grouping; None is for all rows
 _FEWEST_UNITS = 4  # fewer cannot give a significant bias, even if every row is wrong

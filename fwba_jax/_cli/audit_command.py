@@ -19,15 +19,13 @@ from fwba_jax._audit.formatting import Section, quoted, section_text, shown, sig
 from fwba_jax._audit.report import FORMAT, Audit, page
 from fwba_jax._audit.verdict import gate_failures, headline, measure
 from fwba_jax._cli import AuditFlags
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.logits import LabeledLogits
-from fwba_jax._inputs.names import listing
 from fwba_jax._io.cells import column_name
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from fwba_jax._io.inputs import Inputs, is_own_scores, other_reading, read_inputs
 from fwba_jax._io.options import ColumnFlags
-from fwba_jax.metrics._intervals import Interval, z_for
-from fwba_jax.metrics._table import Predictions, paired_change
+from fwba_jax.metrics._table import Interval, Predictions, paired_change, z_for
 
 log = logging.getLogger(__name__)
 

@@ -16,11 +16,10 @@ from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import held_out_choices
 from fwba_jax._correction.matching import FittingRows, fitting_groups
 from fwba_jax._correction.offsets import weighted_to
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.class_names import label_key, match_label, match_labels, plain
 from fwba_jax._inputs.labels import Codes, as_weights, coded_groups, encode
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels
-from fwba_jax._inputs.names import listing
 from fwba_jax._io.cells import from_values
 from fwba_jax._io.inputs import Inputs, ScoreColumns, read_inputs, read_score_columns
 from fwba_jax.metrics._table import Predictions

@@ -31,7 +31,7 @@ from fwba_jax._correction.offsets import (
     shortfall,
     too_few_rows,
 )
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.class_names import (
     classes_in_names,
     label_key,
@@ -50,7 +50,6 @@ from fwba_jax._inputs.labels import (
     label_array,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, lone_score_classes, to_logits
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import PERCENTAGES, resemble_probabilities
 from fwba_jax._inputs.scores import (
     ByClass,
@@ -137,7 +136,6 @@ class Correction:
         classes: Sequence[Any] | None = None,
         offsets: Any = None,
         warn: Warn = None,
-        _adaptable: bool = True,
     ) -> "Correction":
         """Fit class offsets, and with `y` a calibration, to a model's scores on held-out rows.
 
@@ -157,7 +155,7 @@ class Correction:
             classes: The class of each column, whatever its name. For a single column, give both
                 classes, with the one that it scores last.
             offsets: An offset of your own for each class. They are kept, and only the calibration
-                and the groups' offsets are fitted.
+                and the groups' offsets are fitted. The result cannot `adapt`.
             warn: Called with the text of each warning, in place of `warnings.warn`.
         """
         scores = unpack_scores(scores)
@@ -176,7 +174,7 @@ class Correction:
             each = fit_labels(rows, logits, prior, offsets)
             fields = _summarize([Correction([], logits.kind, [0, 1], **f) for f in each], classes)
         else:
-            fields = fit_classes(rows, classes, prior, offsets, _adaptable)
+            fields = fit_classes(rows, classes, prior, offsets)
         fitted = Correction(
             list(logits.columns),
             logits.kind,
@@ -209,16 +207,6 @@ class Correction:
         logits = to_logits(table, self.classes, clues, bool(self.per_label))
         # What would be a doubt about fitted scores, such as that none is low, is none in a batch.
         return replace(logits, notes=notes + [n for n in logits.notes if n not in logits.cautions])
-
-    def logits(self, scores: Any, *, kind: Kind | None = None, warn: Warn = None) -> np.ndarray:
-        """Convert new scores to a logit for each class, before any offset.
-
-        The shape is (rows, classes), or with several labels a row, (labels, rows, 2). A row that
-        lacks scores has no finite maximum.
-        """
-        logits = self.read(scores, Clues(kind, in_order=True))
-        _issue(logits.cautions, warn)
-        return np.array(logits.values) if self.per_label else logits.values[0]
 
     def decision_function(
         self,
@@ -496,7 +484,7 @@ def _summarize(parts: list[Correction], labels: list[Any]) -> dict[str, Any]:
 
 
 _NO_CALIBRATION = (
-    "these offsets were fitted without labels, or saved by an earlier release. Fit them again, "
+    "these offsets were not fitted to labels, or were saved by an earlier release. Fit them again, "
     "with the labels."
 )
 

@@ -22,9 +22,8 @@ from fwba_jax._correction.offsets import (
     matching_offsets,
     weighted_to,
 )
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows, rows_stood_for
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of, floored
 
 log = logging.getLogger(__name__)

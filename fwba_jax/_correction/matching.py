@@ -19,7 +19,7 @@ from fwba_jax._correction.offsets import (
     weighted_to,
 )
 from fwba_jax._correction.shift import Calibrated, fit_reference
-from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.checks import Mistake, check_share, listing
 from fwba_jax._inputs.class_names import match_columns, match_lone_column, select_classes
 from fwba_jax._inputs.labels import (
     ByRow,
@@ -32,7 +32,6 @@ from fwba_jax._inputs.labels import (
     rows_stood_for,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, known_classes, read_logits
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.score_kinds import check_are_logits, resemble_probabilities, worse_than_chance
 from fwba_jax._inputs.scores import (
     ByClass,
@@ -153,15 +152,12 @@ def group_chances(group_scores: Any, groups: list[Any]) -> Chances:
 
 
 def fit_classes(
-    rows: FittingRows,
-    classes: list[Any],
-    prior: Any,
-    offsets: ByClass | None,
-    adaptable: bool = True,
+    rows: FittingRows, classes: list[Any], prior: Any, offsets: ByClass | None
 ) -> dict[str, Any]:
-    """Fit the fields of a `Correction` of one class a row. Any `offsets` given are kept.
+    """Fit the fields of a `Correction` of one class a row.
 
-    Unless it is `adaptable`, we skip the reference that `adapt` needs, which is slow to fit.
+    Any `offsets` given are kept. We then skip the reference that `adapt` needs, which is slow to
+    fit, since `adapt` would only replace them.
     """
     floor = floor_of(rows.logits)
     logits, codes, weight, groups, chances = rows.counted()
@@ -195,7 +191,7 @@ def fit_classes(
         intercepts = calibrate_groups(common, codes, weight, groups)
         fields["by_group"] = by_group._replace(intercepts=intercepts)
         fields["caveats"] += caveats
-    reference = fit_reference(calibrated, logits, codes, weight) if adaptable else None
+    reference = fit_reference(calibrated, logits, codes, weight) if offsets is None else None
     return fields | {"calibrated": calibrated, "reference": reference}
 
 

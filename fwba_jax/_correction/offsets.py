@@ -22,9 +22,8 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 from scipy.special import log_ndtr, softmax
 
-from fwba_jax._inputs.checks import Mistake, check_share
+from fwba_jax._inputs.checks import Mistake, check_share, listing
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows, rows_stood_for
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import total_variation
 

@@ -14,9 +14,8 @@ from typing import Any
 
 import pandas as pd
 
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.labels import class_code, column_names, sort_key
-from fwba_jax._inputs.names import listing
 
 _WORD = re.compile(r"\d+(?:\.\d+)*[^\W\d_]*|[^\W\d_]+")
 _NEGATIONS = ("not", "non", "no")

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import Mistake, listing
 
 Codes = Int[np.ndarray, " n"]
 ByRow = Float[np.ndarray, " n"]

@@ -1,52 +1,18 @@
-"""Look up the names that users type, and name their values in tables and messages."""
+"""Name users' values in tables, by what sets each apart, as in "Stretch(factor=8)"."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from difflib import get_close_matches
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from fwba_jax._inputs.checks import Mistake
-
-T = TypeVar("T")
-
 _LONGEST, _DEEPEST, _MOST_ITEMS, _MOST_SHOWN = 100, 6, 20, 4
 _PLAIN = str | int | float | np.generic | np.ndarray | None
-
-
-class UnknownName(Mistake):
-    """A name that is not among the choices."""
-
-
-def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
-    """`table[name]`, or an error that suggests the nearest name and lists the choices."""
-    if isinstance(name, str) and name in table:
-        return table[name]
-    lowered = {choice.casefold(): choice for choice in table}
-    nearest = get_close_matches(str(name).casefold(), lowered, n=1)
-    hint = f" Did you mean {lowered[nearest[0]]!r}?" if nearest else ""
-    raise UnknownName(f"There is no {kind} {name!r}.{hint} The choices are {listing(table)}.")
-
-
-def listing(items: Iterable[object], most: int = 40) -> str:
-    shown = [repr(item) for item in items]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
-
-
-def respelled(name: str, choices: Iterable[str]) -> str:
-    """The choice that matches `name` apart from case and punctuation, or else `name` itself."""
-
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, text.lower()))
-
-    return next((choice for choice in choices if letters(choice) == letters(name)), name)
 
 
 def name_of(value: object) -> str:

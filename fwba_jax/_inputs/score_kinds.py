@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, look_up
 from fwba_jax._inputs.labels import Codes
-from fwba_jax._inputs.names import look_up
 from fwba_jax._inputs.scores import Columns, Kind
 
 _ASK = (

@@ -10,8 +10,7 @@ import numpy as np
 import safetensors
 from scipy import io, sparse
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake, look_up
 from fwba_jax._io import files
 
 _MAT_COMPRESSED = 15

@@ -15,9 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, UnknownName, listing, look_up
 from fwba_jax._inputs.class_names import plain
-from fwba_jax._inputs.names import UnknownName, listing, look_up
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array
 # Columns' names, each with its stem: what a pattern's * stood for, or else the whole name.

@@ -18,9 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing, look_up
 from fwba_jax._inputs.class_names import plain
-from fwba_jax._inputs.names import listing, look_up
 from fwba_jax._io import files
 from fwba_jax._io.cells import Column, FileTable, Others, select_columns
 from fwba_jax._io.options import Layout

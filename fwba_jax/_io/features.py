@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._io.cells import FileTable
 from fwba_jax._io.options import Layout
 from fwba_jax._io.spellings import parse_numbers, unify_labels

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import UnknownName
+from fwba_jax._inputs.checks import Mistake, UnknownName
 
 if TYPE_CHECKING:
     import pandas as pd

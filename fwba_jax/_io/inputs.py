@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.class_names import (
     classes_in_names,
     label_key,
@@ -28,7 +28,6 @@ from fwba_jax._inputs.labels import (
     unit_codes,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, read_logits
-from fwba_jax._inputs.names import listing
 from fwba_jax._inputs.scores import Columns, is_packed, unpack_cells
 from fwba_jax._io.cells import (
     Column,

@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fwba_jax._inputs.checks import Caution, Mistake
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._io import files
 from fwba_jax._io.cells import FileTable, Others, from_array, from_values, is_named, select_columns
 from fwba_jax._io.delimited import read_delimited, read_sheet

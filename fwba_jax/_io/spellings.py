@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fwba_jax._inputs.checks import Caution, Mistake
+from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.class_names import exact_key, label_key, plain
-from fwba_jax._inputs.names import listing
 from fwba_jax._io.cells import Column, blanked, distinct, is_number, is_text, to_floats
 from fwba_jax._io.options import MISSING, Layout
 

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._io.cells import Column, FileTable, blanked, is_number, to_floats, to_text
 from fwba_jax._io.files import FORMULA_START, SIGNED_NUMBER
 from fwba_jax._io.options import Layout

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake, check_count
-from fwba_jax._inputs.names import listing, look_up
+from fwba_jax._inputs.checks import Mistake, check_count, listing, look_up
 from fwba_jax._prediction import Prediction, predict_optimum
 from fwba_jax.distributions._base import Distribution
 from fwba_jax.distributions._gaussian import source_of

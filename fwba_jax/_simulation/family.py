@@ -145,7 +145,7 @@ def _train_rule(
         yield nested(), lanes
         return
     source, (X, y, groups) = batch.source, batch.samples
-    rule = rule._for_labels(as_array(source.labels))
+    rule = rule._for_data(as_array(source.labels))
     given: Any = {"classes": len(source.labels), "seed": batch.seed, "runs": batch.runs}
     widest = Task(rule, X, y, sensitive_features=groups, **given)
     widest._group_count = len(source.group_names)  # a batch may lack the last

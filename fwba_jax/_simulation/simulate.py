@@ -160,7 +160,7 @@ def fit(
         y: Any labels. Of two, class 1 is the one that sorts last.
         rule, mitigation: One value each, as for `simulate`. They see the labels as 0, 1, 2 and so
             on, in sorted order, and the columns by position. A `class_weight` is keyed by your
-            labels.
+            labels, and a `ColumnTransformer` may name your columns.
         groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
         sensitive_features: Each row's protected group. After "debiased-by-group", `predict` needs
             them too.
@@ -183,7 +183,7 @@ def fit(
     if units is not None and (warning := few_units(units.reshape(-1, X.shape[-2])[0])):
         warnings.warn(warning, stacklevel=2)
     classes = as_array(labels)
-    rule, batch = rule._for_labels(classes), X.shape[:-2]
+    rule, batch = rule._for_data(classes, columns), X.shape[:-2]
     working = COPIES * X.nbytes / math.prod(batch)
     check_fits(working, f"Training on {X.shape[-2]:,} rows", "Use fewer rows, or float32.")
 

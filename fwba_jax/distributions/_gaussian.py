@@ -13,8 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._jax.device import Program, cut, map_batch, pad_to, vector_sums
 from fwba_jax._jax.random import Keys, chi, normals
 from fwba_jax._model import LinearModel, as_codes

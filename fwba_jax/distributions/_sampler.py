@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.checks import Mistake, check_count, listing
 from fwba_jax._inputs.labels import class_codes, codes_in, complete_codes
-from fwba_jax._inputs.names import listing, name_of
+from fwba_jax._inputs.names import name_of
 from fwba_jax._jax.random import Keys, run_keys
 from fwba_jax._model import as_codes, as_floats
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows

@@ -148,7 +148,6 @@ def fit_corrected(
         kind="logits",
         offsets=offsets,
         warn=lambda _: None,  # the estimator chooses among its caveats
-        _adaptable=False,
         **protected,
     )
     return best, replace(correction, caveats=caveats + correction.caveats)

@@ -16,9 +16,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fwba_jax._correction.cross_fitting import class_midpoint_weights, evening_stretch
-from fwba_jax._inputs.checks import Mistake
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._inputs.labels import weight_keyword
-from fwba_jax._inputs.names import listing
 
 FLOATS = (np.float64, np.float32)
 _SMALL = 1 << 20  # a sparse matrix with at most this many entries is made dense

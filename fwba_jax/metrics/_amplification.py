@@ -7,9 +7,8 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import sparse
 
-from fwba_jax._inputs.checks import Mistake, check_count
+from fwba_jax._inputs.checks import Mistake, check_count, listing
 from fwba_jax._inputs.labels import Coded, check_aligned, class_code, codes_in, encode, encode_pair
-from fwba_jax._inputs.names import listing
 from fwba_jax.metrics._table import Margin, Predictions, check_pairs
 
 

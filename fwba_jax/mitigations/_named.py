@@ -13,8 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fwba_jax._correction.pruning import expert_mask, parity_mask
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake, look_up
 from fwba_jax._model import Frame, LinearModel, Models
 from fwba_jax.metrics._table import read_table
 from fwba_jax.mitigations._debias import Debiased, DebiasedByGroup

@@ -11,8 +11,7 @@ from typing import Any
 import optax
 
 from fwba_jax import losses
-from fwba_jax._inputs.checks import Mistake
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake, look_up
 
 # Users' pickles look for the rules and their schedules, `_sklearn_steps` too, in this module.
 from fwba_jax.rules._descent import Descent, _sklearn_steps  # noqa: F401

@@ -14,8 +14,7 @@ from jaxtyping import Float
 
 import theory
 from fwba_jax import losses
-from fwba_jax._inputs.checks import Mistake, check_count, check_positive
-from fwba_jax._inputs.names import look_up
+from fwba_jax._inputs.checks import Mistake, check_count, check_positive, look_up
 from fwba_jax._jax.device import Program, map_batch, pad_to, round_up, runs_per_call
 from fwba_jax._jax.random import Key
 from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes

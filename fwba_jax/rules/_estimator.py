@@ -5,10 +5,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import weight_keyword
@@ -69,18 +71,32 @@ class _Estimator(Rule):
             raise Mistake(f"{self} cannot be fitted to {len(data.X):,} rows: {error}") from error
         return model
 
-    def _for_labels(self, labels: np.ndarray | None) -> Rule:
-        """Rekey each `class_weight` in the estimator from the user's `labels` to their indices."""
-        if labels is None:
-            return self
-        codes = {label: code for code, label in enumerate(labels.tolist())}
-        # A key that is no label becomes text, so that scikit-learn cannot take it for an index.
-        weights = {
-            name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
-            for name, value in self.estimator.get_params().items()
-            if name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
-        }
-        return _Estimator(self._clone().set_params(**weights)) if weights else self
+    def _for_data(self, labels: np.ndarray | None, columns: Any = None) -> Rule:
+        """Rekey each `class_weight` from the user's `labels` to their indices.
+
+        An estimator that selects `columns` by name gets its rows as a data frame again.
+        """
+        estimator = self.estimator
+        if labels is not None:
+            codes = {label: code for code, label in enumerate(labels.tolist())}
+            # A key that is no label becomes text, so that scikit-learn cannot take it for an index.
+            weights = {
+                name: {codes.get(label, repr(label)): weight for label, weight in value.items()}
+                for name, value in estimator.get_params().items()
+                if name.rpartition("__")[2] == "class_weight" and isinstance(value, dict)
+            }
+            estimator = self._clone().set_params(**weights) if weights else estimator
+        # A ColumnTransformer lists (name, transformer, columns).
+        selectors = [t[-1] for part in _parts(estimator) for t in getattr(part, "transformers", ())]
+        if columns and any(
+            np.asarray(s).dtype.kind in "UO" and not isinstance(s, slice) for s in selectors
+        ):
+            from sklearn.pipeline import make_pipeline
+            from sklearn.preprocessing import FunctionTransformer
+
+            as_frame = FunctionTransformer(partial(pd.DataFrame, columns=columns))
+            estimator = make_pipeline(as_frame, estimator)
+        return _Estimator(estimator)
 
     def _clone(self) -> Any:
         from sklearn.base import clone  # slow to import, and most sweeps do without

@@ -214,8 +214,8 @@ class Rule:
         """
         return None
 
-    def _for_labels(self, labels: np.ndarray | None) -> "Rule":
-        """Adapt any settings that name the user's `labels` to their codes. None means 0 and 1."""
+    def _for_data(self, labels: np.ndarray | None, columns: Any = None) -> "Rule":
+        """Adapt settings that name the user's `labels` (None for 0 and 1) or `columns`."""
         return self
 
     def _is_slow(self, distribution: Any) -> bool:

@@ -12,10 +12,10 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import msgspec
 import tyro
 
-from figures._folders import Unusable
+from figures._results import Unusable
 from fwba_jax._cli.command import command, parse_flags
 from sims._runner.display import print_results
-from sims._runner.experiment import Experiment, Mistake, OneOf, Options, check_flags
+from sims._runner.experiment import Experiment, Mistake, OneOf, Options
 from sims._runner.identity import is_ours
 
 _CONFIG_HELP = "A TOML file of these same settings. Flags override it."
@@ -27,33 +27,18 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
         kind = dataclass(frozen=True)(kind)
     if not hasattr(kind, "name"):
         kind.name = kind.__name__.lower()
-    with _command():
+    with experiment_command():
         experiment, options = _parse(kind, argv)
         # Imported only now, so that --help and a mistyped flag do not wait for JAX.
-        from sims._runner.compilation import cache_compilations
         from sims._runner.run import run
 
-        cache_compilations()
         if results := run(experiment, options):
             print_results(results.table, results.remarks, results.folder)
 
 
 @contextmanager
-def command_line(kind: type, argv: Sequence[str] | None, program: str) -> Iterator[Any]:
-    """Parse `argv` into the dataclass `kind` and yield it, for a command of several experiments.
-
-    Bad input, in the flags or within the `with` block, exits with a message and no traceback.
-    """
-    with _command():
-        check_flags(flags := parse_flags(kind, argv, prog=program))
-        from sims._runner.compilation import cache_compilations
-
-        cache_compilations()
-        yield flags
-
-
-@contextmanager
-def _command() -> Iterator[None]:
+def experiment_command() -> Iterator[None]:
+    """Run the body of a command of experiments, in which bad input exits with a message."""
     with command():
         try:
             yield

@@ -14,9 +14,9 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from figures._summary import axes_of, is_share
+from figures._results import axes_of, is_share
 from figures._typeset import estimates
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import listing
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,15 @@ from typing import Annotated, Any, ClassVar, get_type_hints
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Mistake, check_count, check_finite, check_positive, check_share
-from fwba_jax._inputs.names import look_up, respelled
+from fwba_jax._inputs.checks import (
+    Mistake,
+    check_count,
+    check_finite,
+    check_positive,
+    check_share,
+    look_up,
+    respelled,
+)
 from sims._runner.display import Shown, readable
 
 log = logging.getLogger(__name__)

@@ -25,8 +25,7 @@ from filelock import FileLock, Timeout
 from pyarrow import parquet
 
 import figures
-from figures._folders import FORMAT, Record, read_record
-from figures._summary import lists_an_axis
+from figures._results import FORMAT, Record, lists_an_axis, read_record
 from fwba_jax._inputs.names import without_addresses
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from sims._runner.experiment import Mistake, Options, digest_inputs

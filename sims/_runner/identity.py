@@ -29,7 +29,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.names import listing
+from fwba_jax._inputs.checks import listing
 from sims._runner.experiment import Described, Experiment, Job, Point
 
 log = logging.getLogger(__name__)

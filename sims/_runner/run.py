@@ -1,26 +1,37 @@
 """Run an experiment: plan it, compute what its folder lacks, and write the results."""
 
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from itertools import chain
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from figures._summary import as_grid, summarize
+from figures._results import FIRST_COLUMNS, as_grid, summarize
 from fwba_jax._inputs.checks import ROW_BYTES, check_fits
 from fwba_jax._inputs.names import labels_of
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display
-from sims._runner.experiment import Experiment, Job, OneOf, Options, Point, check_flags, key_of
+from sims._runner.compilation import cache_compilations
+from sims._runner.experiment import (
+    Experiment,
+    Job,
+    Mistake,
+    OneOf,
+    Options,
+    Point,
+    check_flags,
+    key_of,
+)
 from sims._runner.folder import OUTPUTS, Folder, open_folder
-from sims._runner.identity import recipes_of
+from sims._runner.identity import is_ours, recipes_of
 from sims._runner.ledger import (
     MOST_RUNS,
     PILOT_RUNS,
@@ -31,13 +42,14 @@ from sims._runner.ledger import (
     runs_needed,
     stages,
 )
-from sims._runner.validation import check_shown, checked_jobs, checked_points, checked_rows
 
 log = logging.getLogger(__name__)
 
 _LIBRARY_BYTES = 6e8
 _PLAIN = {int, float, str, bool}
 _FOR_DRAWING = ("figures._redraw", "matplotlib.backends.backend_pdf")
+_NEEDED = ("cell", "run", "bias", "accuracy")
+_JOB = "Job(cells, work), where cells is a list of keys of `points` and work(seed, runs) gives rows"
 
 
 @dataclass(frozen=True)
@@ -50,14 +62,15 @@ class Results:
 
 def run(experiment: Experiment, options: Options) -> Results | None:
     """Run an experiment, reusing any saved runs, and write its results. A dry run returns None."""
+    cache_compilations()
     check_flags(options)
     check_flags(experiment)
     experiment = experiment.resolved()
-    check_shown(experiment.shown)
-    name, asked = experiment.name, experiment._split(checked_points(experiment))
+    _check_shown(experiment.shown)
+    name, asked = experiment.name, experiment._split(_checked_points(experiment))
     all_points, references = _with_references(asked, experiment.baseline)
     points = dict(enumerate(all_points))
-    jobs, grid = checked_jobs(experiment, points), _as_table(all_points)
+    jobs, grid = _checked_jobs(experiment, points), _as_table(all_points)
     seeds = options.seeds or (MOST_RUNS if options.target_se else experiment.default_seeds)
     cells = sorted(cell for job in jobs for cell in job.cells)
     check_fits(max(job.memory for job in jobs), f"One job of {name}", experiment._memory_remedy)
@@ -113,7 +126,7 @@ def _with_checks(
     """
     with closing(compute(chunks, seed)) as finished:
         for chunk, rows in finished:
-            yield chunk, checked_rows(rows, chunk, axes)
+            yield chunk, _checked_rows(rows, chunk, axes)
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,7 @@ class _Filler:
         _check_rows(sum(map(len, wanted.values())))
         for stage in stages(max(map(len, wanted.values()))):
             active = {cell: points[cell] for cell in wanted if wanted[cell].stop > stage.start}
-            self.fill(checked_jobs(self.experiment, active), stage, wanted)
+            self.fill(_checked_jobs(self.experiment, active), stage, wanted)
         return wanted
 
 
@@ -227,3 +240,87 @@ def _with_changes(runs: pd.DataFrame, references: dict[int, int]) -> pd.DataFram
     by_run = measures.set_index([runs["cell"], runs["run"]])
     partners = pd.MultiIndex.from_arrays([runs["cell"].map(references), runs["run"]])
     return runs.join((measures - by_run.reindex(partners).to_numpy()).add_suffix("_change"))
+
+
+# Check what a user's experiment gives the runner, before the work that a mistake would waste.
+
+
+def _checked_points(experiment: Experiment) -> list[Point]:
+    try:
+        points = list(experiment.points() or ())
+    except ValueError as error:
+        if is_ours(type(experiment)):
+            raise
+        raise Mistake(str(error)) from error  # which is how a user's experiment refuses its flags
+    if not points or not all(isinstance(point, dict) for point in points):
+        raise Mistake(f"{experiment.name} has no points; points() must return a list of dicts.")
+    for axis in {axis for point in points for axis in point} & {*_NEEDED, *FIRST_COLUMNS}:
+        raise Mistake(f"The results have a column {axis!r} of their own; rename that axis.")
+    return points
+
+
+def _checked_jobs(experiment: Experiment, points: Mapping[int, Point]) -> list[Job]:
+    given: Any = experiment.jobs(points)
+    jobs = [given] if isinstance(given, Job) else list(given or ())
+    if not jobs or not all(isinstance(job, Job) and callable(job.work) for job in jobs):
+        raise Mistake(f"jobs() must return a list of {_JOB}; got {given!r:.80}.")
+    for job in jobs:
+        cells = list(job.cells) if hasattr(job.cells, "__len__") else [None]
+        if not all(isinstance(cell, Integral) and cell in points for cell in cells):
+            raise Mistake(f"A job must be {_JOB}; got the cells {job.cells!r:.80}.")
+        if not isinstance(job.chunk, Integral) or job.chunk < 1:
+            raise Mistake(f"A job's chunk is its runs per call, from 1 up; got {job.chunk!r}.")
+    return jobs
+
+
+def _check_shown(shown: Any) -> None:
+    if isinstance(shown, str) or not isinstance(shown, Mapping | Sequence):
+        raise Mistake(f"shown must be a list of columns, or a dict of formats; got {shown!r}.")
+    for column, style in shown.items() if isinstance(shown, Mapping) else ():
+        try:
+            format(0.5, f"z{style}")
+        except ValueError:
+            raise Mistake(
+                f"shown needs a number's format for {column!r}, such as '.2%'; got {style!r}."
+            ) from None
+
+
+def _checked_rows(given: Any, chunk: Chunk, axes: Sequence[str]) -> pd.DataFrame:
+    """Validate the results `given` by a job, and return a table of one row per setting and run.
+
+    The table has the columns `cell` (the setting's number), `run`, `bias`, `accuracy` and `failed`.
+    Columns that repeat the swept parameters, `axes`, are dropped.
+    """
+    cells, runs = list(chunk.job.cells), chunk.runs
+    if not isinstance(given, pd.DataFrame | list | dict):
+        raise Mistake(f"A job's work must return a data frame of runs; got {given!r:.80}.")
+    rows = pd.DataFrame(given)
+    if len(cells) == 1 and "cell" not in rows:
+        rows = rows.assign(cell=cells[0])
+    if missing := [name for name in _NEEDED if name not in rows]:
+        raise Mistake(
+            f"A job's rows need the columns {', '.join(_NEEDED)}; {' and '.join(missing)} is not "
+            f"among {list(rows)}. Give NaN for a measure that the experiment does not have, and "
+            "then a column `failed` that is False."
+        )
+    echoed = [axis for axis in axes if axis in rows]  # the runner adds the axes itself
+    for axis in echoed:
+        if rows.groupby("cell")[axis].nunique().max() > 1:
+            raise Mistake(f"{axis!r} is both an axis and a measure; rename one of the two.")
+    own = rows["cell"].isin(cells) & rows["run"].isin(runs)
+    short = not own.all() and own.sum() < chunk.size
+    if short or rows.duplicated(["cell", "run"]).any():
+        raise Mistake(
+            f"A job must give one row for each of its cells, {cells!r:.60}, and each run in the "
+            f"{runs} that it is asked for; got the cells {rows['cell'].tolist()!r:.60} and the "
+            f"runs {rows['run'].tolist()!r:.60}."
+        )
+    for name in ("bias", "accuracy"):
+        if rows[name].dtype.kind != "f":  # whole numbers, or JAX's scalars
+            try:
+                rows = rows.astype({name: float})
+            except (TypeError, ValueError):
+                found = rows[name].iloc[0]
+                raise Mistake(f"A job's {name} must be a number; got {found!r:.60}.") from None
+    failed = rows["failed"].astype(bool) if "failed" in rows else rows["bias"].isna()
+    return rows.drop(columns=echoed).assign(failed=failed)[own]

@@ -77,7 +77,7 @@ def test_no_class_is_given_without_a_score(coef, row, message):
     [
         "lbfgs",
         KNeighborsClassifier(),
-        make_pipeline(make_column_transformer((StandardScaler(), [2, 0])), SGD),
+        make_pipeline(make_column_transformer((StandardScaler(), ["c", "a"])), SGD),
     ],
 )
 def test_fit_keeps_a_data_frames_column_names(rule):
@@ -88,13 +88,6 @@ def test_fit_keeps_a_data_frames_column_names(rule):
     assert model.predict(X[:, [3, 1, 0, 2]]).tolist() != model.predict(X).tolist()
     with pytest.raises(ValueError, match="lacks the columns 'a'"):
         model.predict(frame.rename(columns={"a": "e"}))
-
-
-def test_a_rule_that_names_columns_is_refused():
-    X, y = sample(theory.synthetic(weak=2), 40)
-    rule = make_pipeline(make_column_transformer((StandardScaler(), ["c", "a"])), SGD)
-    with pytest.raises(ValueError, match="Pipeline cannot be fitted"):
-        fit(pd.DataFrame(X, columns=list("abcd")), y, rule=rule)
 
 
 def test_very_few_units_get_a_warning():

@@ -19,7 +19,7 @@ from fwba_jax._audit.cross_validation import MODELS
 from fwba_jax._audit.data import AuditInput, prepare
 from fwba_jax._audit.verdict import measure
 from fwba_jax.metrics import directional_bias_amplification
-from fwba_jax.metrics._intervals import p_value, paired_difference
+from fwba_jax.metrics._table import p_value, paired_difference
 from tests.fixing.normal_rows import draw
 from tests.helpers import PenalizedIntercept
 

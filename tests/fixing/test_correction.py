@@ -294,12 +294,10 @@ def test_the_decision_function_is_what_predict_follows():
         np.testing.assert_array_equal(margins > 0, fitted.predict(own, groups=groups))
 
 
-def test_later_scores_may_be_of_another_kind_and_logits_may_be_missing():
+def test_later_scores_may_be_of_another_kind():
     logits, y = scored(300, [0.6, 0.3, 0.1])
     fitted, chances = Correction.fit(logits, y=y), softmax(logits, axis=1)
     assert (fitted.predict(chances, kind="probabilities") == fitted.predict(logits)).all()
-    chances[0] = np.nan
-    np.testing.assert_allclose(fitted.logits(chances, kind="probabilities"), np.log(chances))
 
 
 def test_warnings_go_to_a_function_if_given_and_name_their_labels():

@@ -4,26 +4,27 @@ import logging
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 import fwba_jax
+import theory
 from sims._runner.display import Shown
-from sims._runner.experiment import Described, Experiment, Job, Mistake, Point, grid, key_of
-from sims._runner.identity import identify, is_ours
-from sims._sweep.axes import (
-    AXES,
-    DATA_AXES,
-    PARTS,
-    RULE_OPTIONS,
-    distribution_at,
-    has_distribution,
-    mitigation_at,
-    rule_at,
+from sims._runner.experiment import (
+    Described,
+    Experiment,
+    Job,
+    Mistake,
+    OneOf,
+    Point,
+    grid,
+    key_of,
 )
+from sims._runner.identity import identify, is_ours
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,15 @@ _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
     "bias of more than two classes is their total variation."
 )
+RULE_OPTIONS = (
+    *("learning_rate", "epochs", "batch_size", "penalty", "alpha"),
+    *("multiclass", "intercept_rate", "intercept_penalty"),
+)
+PARTS = ("group", "label")  # the axes that choose which group's and class's bias is measured
+_DATA_DEFAULTS = dict(theory.synthetic.__kwdefaults__ or {})
+DATA_AXES = tuple(_DATA_DEFAULTS)
+SYNTHETIC_AXES = tuple(axis for axis in DATA_AXES if axis not in ("prior", "origin"))
+AXES = ("n", *DATA_AXES, "distribution", "rule", *RULE_OPTIONS, "mitigation", "save_at", *PARTS)
 
 
 class Sweep(Experiment):
@@ -57,7 +67,9 @@ class Sweep(Experiment):
 
     def distribution(self, point: Point) -> Any:
         """Return a parameter setting's data distribution. Override it for your own parameters."""
-        return distribution_at(point)
+        if _has_distribution(point):
+            return point["distribution"]
+        return _synthetic(*(point.get(axis, default) for axis, default in _DATA_DEFAULTS.items()))
 
     def rule_at(self, point: Point) -> Any:
         """Return a parameter setting's learning rule. Override it for your own parameters."""
@@ -111,7 +123,7 @@ class Sweep(Experiment):
     def _cell(self, point: Point) -> "fwba_jax.Cell":
         if "n" not in point:
             raise Mistake(f"Each point needs the axis 'n', its training rows; got {[*point]}.")
-        method = self.rule_at(point), mitigation_at(point)
+        method = self.rule_at(point), _mitigation_at(point)
         step = point.get(self._step_axis)
         part = {axis: point.get(axis) for axis in PARTS}
         return fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step, **part)
@@ -147,7 +159,7 @@ class Sweep(Experiment):
             )
         whole = {key_of(tuple(point.items())) for point in using}
         varies = len({key_of(tuple(_without(axis, point).items())) for point in using}) < len(whole)
-        unknown = axis not in AXES or (axis in DATA_AXES and any(map(has_distribution, using)))
+        unknown = axis not in AXES or (axis in DATA_AXES and any(map(_has_distribution, using)))
         # A user's `annotate` sees every axis, and may be what reads this one.
         if not (varies or unknown) or not is_ours(self.annotate):
             return
@@ -202,3 +214,62 @@ class Sweep(Experiment):
 
 def _without(axis: str, point: Point) -> Point:
     return {name: value for name, value in point.items() if name != axis}
+
+
+def _has_distribution(point: Point) -> bool:
+    """Whether a parameter setting's `distribution` is a distribution object, not just a label."""
+    return not isinstance(point.get("distribution"), str | int | float | None)
+
+
+def rule_at(point: Point) -> Any:
+    """Build a parameter setting's learning rule, with its options (such as `epochs`) applied."""
+    rule = _imported(point.get("rule", "sgd"))
+    options = {name: point[name] for name in RULE_OPTIONS if point.get(name) is not None}
+    if options or isinstance(rule, str):
+        return fwba_jax.rules.as_rule(rule).with_options(**options)
+    return rule
+
+
+def _mitigation_at(point: Point) -> Any:
+    return _imported(point.get("mitigation", "none"))
+
+
+def method_at(point: Point) -> tuple[Any, Any]:
+    """Build a parameter setting's learning rule and bias mitigation; refuse an invalid pair."""
+    cell = fwba_jax.Cell(theory.synthetic(), 1, rule_at(point), _mitigation_at(point))
+    return cell.rule, cell.mitigation
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _synthetic(*values: Any) -> theory.Gaussians:
+    return theory.synthetic(**dict(zip(_DATA_DEFAULTS, values, strict=True)))
+
+
+def _imported(given: Any) -> Any:
+    return _import(given) if isinstance(given, str) and ":" in given else given
+
+
+@cache
+def _import(address: str) -> Any:
+    """Import the object at "module:name". A classifier class is instantiated with its defaults."""
+    module, _, name = address.partition(":")
+    module = module.removesuffix(".py")
+    if not all(map(str.isidentifier, module.split("."))):
+        raise Mistake(f"{address!r} must be MODULE:NAME, such as mine:forest for mine.py.")
+    try:
+        values = vars(import_module(module))
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # something that it imports
+            raise
+        raise Mistake(
+            f"There is no module {module!r} for {address!r}. Put {module}.py in this folder."
+        ) from None
+    value = OneOf(f"name in {module}", {k: v for k, v in values.items() if k[0] != "_"}).pick(name)
+    if not (isinstance(value, type) and hasattr(value, "get_params")):
+        return value
+    try:
+        return value()
+    except TypeError as error:
+        raise Mistake(
+            f"{address} needs arguments; make it in a file of your own: {error}"
+        ) from error
