@@ -21,7 +21,7 @@ from fwba_jax.rules import RULES, Descent, Ridge
 # The last three played no part in setting the theory's limits.
 OPTIMIZERS = {
     "plain": None,
-    "momentum": RULES["momentum"].optimizer,  # type: ignore[union-attr]
+    "momentum": RULES["momentum"].optimizer,  # type: ignore[attr-defined]
     **{name: getattr(optax, name) for name in ("adam", "rmsprop", "adagrad", "sign_sgd")},
     **{name: getattr(optax, name) for name in ("adamax", "adabelief", "yogi")},
 }

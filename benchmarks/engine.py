@@ -16,7 +16,7 @@ from benchmarks import _peer, _released
 from benchmarks._measure import in_new_process, timed
 
 COUNTS = range(64, 1025, 64)
-ROUNDS, LAST_RELEASE = 3, "ad95c48"
+ROUNDS = 3
 _WORKLOADS = """
 import timeit, fwba_jax, theory
 many, one = [theory.synthetic(weak=w) for w in range(64, 1025, 64)], theory.synthetic(weak=10**5)
@@ -56,7 +56,7 @@ def compare(name: str, n: int, counts: Sequence[int], seeds: int, peer_seeds: in
 def against_the_last_release() -> None:
     """Time the three workloads on this source and on the release's, in turns."""
     with tempfile.TemporaryDirectory() as folder:
-        sources = Path(__file__).parents[1], _released.unpack(Path(folder), LAST_RELEASE)
+        sources = Path(__file__).parents[1], _released.unpack(Path(folder))
         times = [
             [
                 in_new_process("-P", "-c", _WORKLOADS, PYTHONPATH=str(s)).output.split()
@@ -68,7 +68,7 @@ def against_the_last_release() -> None:
     for name, ratios in zip("ABC", (then / now).T, strict=True):
         print(
             f"{name} is {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
-            f"times as fast as at {LAST_RELEASE}."
+            f"times as fast as at {_released.COMMIT}."
         )
 
 

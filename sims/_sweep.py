@@ -63,7 +63,7 @@ class Sweep(Experiment):
 
     def points(self) -> list[Point]:
         """List the settings to run: by default, every combination of the flags' values."""
-        return grid(**asdict(self))
+        return grid(**asdict(self))  # type: ignore[call-overload]
 
     def distribution(self, point: Point) -> Any:
         """Return a parameter setting's data distribution. Override it for your own parameters."""

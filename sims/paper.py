@@ -10,11 +10,10 @@ from typing import Annotated, Any
 import jinja2
 
 import fwba_jax
-from fwba_jax._cli.command import parse_flags
 from fwba_jax._io.files import make_folder, write_atomically
 from sims import Experiment
 from sims._data import DataFlags
-from sims._runner.cli import experiment_command
+from sims._runner.cli import experiment_command, parse_flags
 from sims._runner.experiment import OneOf, Options, check_flags
 from sims.prior_matching import CASES
 
