@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from inspect import getmembers, isfunction
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from figures import _causes as causes
-from figures import _data_sets as data_sets
-from figures import _subgroups as subgroups
-from figures import _sweep
+from figures import _causes, _data_sets, _subgroups, _sweep
 from figures._columns import text, value_names
 from figures._results import (
     Tables,
@@ -27,26 +25,13 @@ from figures._results import (
 from figures._style import render
 from figures._typeset import typeset
 
-# The function that draws each figure, by the name that a results folder's run.json gives.
-FIGURES: dict[str, Callable[..., Figure]] = {
-    "sweep": _sweep.draw,
-    "claims": causes.claims,
-    "convergence": causes.convergence,
-    "dynamics": causes.dynamics,
-    "implicit_l2": causes.implicit_l2,
-    "learning_rules": causes.learning_rules,
-    "mechanisms": causes.mechanisms,
-    "origin_shift": causes.origin_shift,
-    "overestimation": causes.overestimation,
-    "phase_diagram": causes.phase_diagram,
-    "deep_experts": data_sets.deep_experts,
-    "learning_curve": data_sets.learning_curve,
-    "prior_matching": data_sets.prior_matching,
-    "real_data": data_sets.real_data,
-    "class_priors": subgroups.class_priors,
-    "kitchen": subgroups.kitchen,
-    "many_classes": subgroups.many_classes,
-    "protected_attribute": subgroups.protected_attribute,
+# The function that draws each figure, by the name that a results folder's run.json gives: each
+# public function of these modules draws the figure of its name.
+FIGURES: dict[str, Callable[..., Figure]] = {"sweep": _sweep.draw} | {
+    name: draw
+    for module in (_causes, _data_sets, _subgroups)
+    for name, draw in getmembers(module, isfunction)
+    if draw.__module__ == module.__name__ and name[0] != "_"
 }
 # The folder's CSV files that a figure takes, if not just the summary.
 _INPUTS = {
@@ -100,10 +85,10 @@ def redraw(
         out = [folder / "figure.png", folder / "figure.pdf"] if out is None else out
     else:
         tables = [_summary_of(folder)]
-    if unused := labels and [name for name in labels if name not in _names_in(tables[0])]:
-        logging.getLogger(__name__).warning(
-            "warning: no column or value is called %s.", ", ".join(map(repr, unused))
-        )
+    table = tables[0]
+    for name in labels or ():
+        if name not in table and not any(name in value_names(table[a], {}) for a in axes_of(table)):
+            logging.getLogger(__name__).warning("warning: no column or value is called %r.", name)
     out = [out] if isinstance(out, Location) else out or []
     kinds = {Path(file): _kind_of(file) for file in out}
 
@@ -117,7 +102,7 @@ def redraw(
     figure, rendered = render(draw, *map(kinds.__getitem__, pictures))
     files = dict(zip(pictures, rendered, strict=True))
     for path in kinds.keys() - pictures:
-        summary = read_table(folder / "summary.csv") if isinstance(folder, Path) else tables[0]
+        summary = read_table(folder / "summary.csv") if isinstance(folder, Path) else table
         files[path] = typeset(summary, kinds[path], x, y, series, title, labels or {}).encode()
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,11 +110,6 @@ def redraw(
         unfinished.write_bytes(content)
         unfinished.replace(path)
     return figure
-
-
-def _names_in(table: pd.DataFrame) -> set[str]:
-    """List what a user may label: a summary's columns, and its parameters' values."""
-    return {*table, *(name for axis in axes_of(table) for name in value_names(table[axis], {}))}
 
 
 def _kind_of(file: Location) -> str:

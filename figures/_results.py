@@ -118,7 +118,7 @@ def load(*folders: str | Path) -> Tables:
         renumbered[id(cell.folder)][cell.row] = places[tuple(cell.point.values())]
     parts, known = [], []
     for folder in saved:
-        own, measures = renumbered[id(folder)], folder.runs.loc[:, "cell":]
+        own, measures = renumbered[id(folder)], folder.runs.drop(columns=axes_of(folder.summary))
         parts.append(measures.assign(cell=measures["cell"].map(own)))
         theory = folder.summary.columns.str.startswith(_KNOWN_BEFOREHAND)
         known.append(folder.summary.loc[list(own), theory].rename(index=own))
@@ -158,7 +158,7 @@ def _cells(saved: list[_SavedFolder]) -> Iterator[_SavedCell]:
 
     A flag in which the folders differ counts as one more parameter.
     """
-    axes = list(dict.fromkeys(axis for folder in saved for axis in axes_of(folder.runs, "cell")))
+    axes = list(dict.fromkeys(axis for folder in saved for axis in axes_of(folder.summary)))
     settings = [_settings(folder) for folder in saved]
     names = dict.fromkeys(name for own in settings for name in own if name not in axes)
     differing = [n for n in names if len({own[n] for own in settings if n in own}) > 1]
@@ -275,8 +275,7 @@ def lists_an_axis(flag: str, value: Any, grid: pd.DataFrame) -> bool:
 
     For example, --datasets lists the values of the column `dataset`.
     """
-    if flag in grid or flag.removesuffix("s") in grid:
-        return True
-    if not isinstance(value, list | tuple) or not value:
-        return False
-    return any({*map(str, value)} == {*map(str, grid[axis].dropna())} for axis in grid)
+    if flag in grid or not isinstance(value, list | tuple):
+        return flag in grid
+    columns = ({*map(str, grid[axis].dropna())} for axis in grid if value)
+    return flag.removesuffix("s") in grid or {*map(str, value)} in columns

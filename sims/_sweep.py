@@ -15,6 +15,7 @@ import fwba_jax
 import theory
 from sims._runner.display import Shown
 from sims._runner.experiment import (
+    RULE_OPTIONS,
     Described,
     Experiment,
     Job,
@@ -32,10 +33,6 @@ _SKIPPED = "Their predictions are slow: pass --slow-theory for them."
 _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
     "bias of more than two classes is their total variation."
-)
-RULE_OPTIONS = (
-    *("learning_rate", "epochs", "batch_size", "penalty", "alpha"),
-    *("multiclass", "intercept_rate", "intercept_penalty"),
 )
 PARTS = ("group", "label")  # the axes that choose which group's and class's bias is measured
 _DATA_DEFAULTS = dict(theory.synthetic.__kwdefaults__ or {})

@@ -10,8 +10,8 @@ from ._confusion import Performance as Performance
 from ._confusion import performance as performance
 from ._distribution import Gaussians as Gaussians
 from ._distribution import Group as Group
+from ._distribution import Mixture as Mixture
 from ._distribution import synthetic as synthetic
-from ._mixture import Mixture as Mixture
 from ._ridge import predict_ridge as predict_ridge
 from ._ridge import samples_needed as samples_needed
 from ._sgd import Trajectory as Trajectory

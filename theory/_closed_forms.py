@@ -14,8 +14,7 @@ from scipy.special import gammaincinv, log_ndtr, logit, ndtr, ndtri
 
 from theory._checks import Mistake, NoPrediction, check_count, check_share
 from theory._confusion import PRECISE, Performance, from_confusion, from_rates, from_scores
-from theory._distribution import Gaussians, as_mixture
-from theory._mixture import Mixture, Moments
+from theory._distribution import Gaussians, Mixture, Moments, as_mixture
 from theory._numerics import Floats, normal_points
 
 _LATTICES = (1021, 4093, 16381)  # primes

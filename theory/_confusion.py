@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, owens_t
 
 from theory._checks import Mistake
-from theory._distribution import Gaussians, as_mixture, by_feature
-from theory._mixture import Mixture
+from theory._distribution import Gaussians, Mixture, as_mixture, by_feature
 from theory._numerics import Floats, normal_points
 
 PRECISE = 65521  # lattice points for a single table, which is then right to about 0.02 points

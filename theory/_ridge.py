@@ -26,8 +26,7 @@ from scipy.special import expit, wrightomega
 from theory._checks import NoPrediction, check_count, check_positive, check_share
 from theory._closed_forms import bayes_performance
 from theory._confusion import Performance, from_confusion, from_scores
-from theory._distribution import Gaussians, as_mixture
-from theory._mixture import Blocks, Mixture, Moments
+from theory._distribution import Blocks, Gaussians, Mixture, Moments, as_mixture
 from theory._numerics import Floats, apply_to_eigenvalues, mix, normal_points, trace
 
 # The equations describe large samples, and fail when a class has only a few rows. Among many

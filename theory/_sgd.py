@@ -7,10 +7,9 @@ import numpy as np
 
 from theory._checks import Mistake, NoPrediction, check_count, check_positive
 from theory._confusion import Performance, from_confusion
-from theory._distribution import Gaussians, as_mixture
+from theory._distribution import Gaussians, Mixture, as_mixture
 from theory._dynamics import predict_paths
 from theory._dynamics.discretization import Training
-from theory._mixture import Mixture
 
 _ONE_PASS_FEATURES, _ONE_PASS_RATE, _ONE_PASS_STEPS = 16, 0.3, 100_000
 

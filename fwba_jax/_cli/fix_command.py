@@ -271,6 +271,7 @@ def _read_later_scores(
         # A list's items have an order, and so have columns that were typed one by one.
         in_order=len(scores.stems) == len(flags.scores) or "0" in table or bool(saved.per_label),
         top_label=scores.is_lone and bool(saved_flags.predictions),
+        any_word=True,
     )
     return saved.read(table, clues)
 

@@ -127,13 +127,16 @@ def match_lone_column(
     notes: list[str],
     given: Sequence[Any] = (),
     likely: Any = None,
+    any_word: bool = False,
 ) -> list[Any]:
     """Order the two classes of a table of one column, so that the one that it scores is last.
 
     That is the last one `given`; else the one in its name; else the `likely` one; else the last of
     the `known` ones.
     """
-    name, given = "".join(map(str, column_names(table))), match_labels(given, known)
+    # pandas numbers a column that has no name, so a number is none.
+    name = "".join(name for name in column_names(table) if isinstance(name, str))
+    given = match_labels(given, known)
     if len(known) < 2 and len(given) != 1:  # nothing else shows the classes
         known = given = given or known or [0, 1]
     if len(set(known)) != 2:
@@ -141,7 +144,7 @@ def match_lone_column(
             f"One column of scores is for two classes; got {listing(known or given, 10)}. Give a "
             "column for each class."
         )
-    own = known[class_code(given[-1], known)] if given else class_in_name(name, known)
+    own = known[class_code(given[-1], known)] if given else class_in_name(name, known, any_word)
     classes = known[::-1] if known[0] == (likely if own is None else own) else known
     notes.append(f"{repr(name) if name else 'The column'} was read as the score of {classes[1]!r}.")
     return classes
@@ -167,15 +170,20 @@ def classes_in_names(names: Sequence[Any], known: Sequence[Any]) -> list[Any]:
     return best
 
 
-def class_in_name(name: str, classes: Sequence[Any]) -> Any:
+def class_in_name(name: str, classes: Sequence[Any], any_word: bool = True) -> Any:
     """Return the class that a lone column's name says it scores, or None.
 
     p_spam is for spam, and p_not_spam for the other class. fold0_prob names none. A class that the
-    name ends in comes before one that is only a word of it.
+    name ends in comes before one that is only a word of it. Without `any_word`, only the ending
+    counts, less a word such as "prob": a series is often named without thought, and no_show_prob is
+    not for the class "no".
     """
+    words = [(word.start(), word[0]) for word in _WORD.finditer(name)]
+    if not any_word:
+        words = [w for w in words if not re.fullmatch(r"(?i)prob[a-z]*|score|logit", w[1])][-1:]
     endings = [(start.end(), name[start.end() :]) for start in re.finditer(r"^|[\W_]", name)]
     found = set()
-    for start, text in (*endings, *((word.start(), word[0]) for word in _WORD.finditer(name))):
+    for start, text in endings + words:
         before = ["", *_WORD.findall(name[:start].lower())][-1]
         label, has_letters = match_label(text, classes), re.search(r"[^\W\d_]", text)
         is_count = not has_letters and _BEFORE_A_COUNT.fullmatch(before)

@@ -15,13 +15,7 @@ from fwba_jax._inputs.checks import Caution, Mistake
 from fwba_jax._inputs.class_names import match_columns, match_lone_column, select_classes
 from fwba_jax._inputs.labels import Codes, codes_in, column_names, encode, is_matrix
 from fwba_jax._inputs.score_kinds import read_scores
-from fwba_jax._inputs.scores import (
-    Kind,
-    Scores,
-    as_columns,
-    as_logits,
-    as_table,
-)
+from fwba_jax._inputs.scores import Kind, Scores, as_columns, as_logits, as_table
 
 
 class Clues(NamedTuple):
@@ -34,6 +28,7 @@ class Clues(NamedTuple):
         positive: The class that one column scores, if nothing else says.
         in_order: Whether columns whose names mention no class may be taken in the classes' order.
         top_label, strict: As in `read_scores`.
+        any_word: As in `class_in_name`.
     """
 
     kind: Kind | None = None
@@ -43,6 +38,7 @@ class Clues(NamedTuple):
     in_order: bool = False
     top_label: bool = False
     strict: bool = False
+    any_word: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,7 +116,7 @@ def lone_score_classes(
         means = rising.groupby(codes_in(clues.predicted, known)).mean().reindex([0, 1])
         if means.notna().all():
             likely = known[int(means[0] <= means[1])]
-    return match_lone_column(table, known, notes, clues.classes, likely)
+    return match_lone_column(table, known, notes, clues.classes, likely, clues.any_word)
 
 
 def to_logits(

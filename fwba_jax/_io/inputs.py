@@ -141,6 +141,7 @@ class Inputs:
             self.positive(known),
             top_label=top_label,
             strict=strict,
+            any_word=True,
         )
         try:
             logits = read_logits(table, known, clues, truth)

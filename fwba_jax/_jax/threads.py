@@ -29,20 +29,24 @@ def worker_count(memory_each: float) -> int:
     return max(1, min(wanted, int(0.8 * capacity() / max(memory_each, 1))))
 
 
+def sklearn_settings() -> Any:
+    """A context manager that gives a worker this thread's scikit-learn settings, if it has any."""
+    sklearn: Any = sys.modules.get("sklearn")  # it has no settings until it is imported
+    in_use = hasattr(sklearn, "set_config")
+    return partial(sklearn.config_context, **sklearn.get_config()) if in_use else nullcontext
+
+
 def as_finished(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Generator[tuple[Item, Result]]:
     """Run `work` on threads, a few items at a time, and yield (item, result) as each finishes."""
-    libraries = ThreadpoolController()
-    # scikit-learn's settings, and OpenMP's limit, belong to the thread that sets them.
-    sklearn: Any = sys.modules.get("sklearn")  # it has no settings until it is imported
-    in_use = hasattr(sklearn, "set_config")
-    settings = partial(sklearn.config_context, **sklearn.get_config()) if in_use else nullcontext
+    libraries, settings = ThreadpoolController(), sklearn_settings()
 
     def on_device(item: Item, device: jax.Device) -> tuple[Item, Result]:
         with jax.default_device(device), settings():
             return item, work(item)
 
+    # OpenMP's limit belongs to the thread that sets it.
     pool = ThreadPoolExecutor(
         workers, initializer=partial(libraries.limit, limits=1, user_api="openmp")
     )

@@ -78,7 +78,8 @@ class Family:
         source = self.source if self.reduced else cell._source
         given: list[Any] = [] if cell.step is None else [cell.step]
         given += [] if cell._place == (None, None) else [cell._place]
-        return source, cell.n, cell.rule, cell.mitigation, *given
+        rule = cell.rule._for_data(as_array(cell.labels))
+        return source, cell.n, rule, cell.mitigation, *given
 
     def _run_batch(self, seed: int, runs: range) -> dict[str, np.ndarray]:
         """Train and measure one batch; return each column as an array of runs by cells."""

@@ -13,13 +13,7 @@ from fwba_jax._inputs.checks import Mistake, check_count, check_finite
 from fwba_jax._jax.device import pad_to
 from fwba_jax._jax.random import Keys, normals
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples
-from fwba_jax.distributions._gaussian import (
-    Covariances,
-    Gaussian,
-    Normal,
-    NormalColumns,
-    Weights,
-)
+from fwba_jax.distributions._gaussian import Covariances, Gaussian, Normal, NormalColumns, Weights
 from theory import Gaussians, Group
 from theory._distribution import by_feature
 

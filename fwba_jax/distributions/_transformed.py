@@ -10,14 +10,7 @@ from jax.tree_util import Partial
 
 from fwba_jax._inputs.checks import Mistake, check_finite
 from fwba_jax._jax.random import Keys, uniform
-from fwba_jax.distributions._base import (
-    Data,
-    Derived,
-    Distribution,
-    Recipe,
-    Samples,
-    Table,
-)
+from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of
 from theory import Gaussians, Mixture

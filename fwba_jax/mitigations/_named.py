@@ -18,7 +18,7 @@ from fwba_jax._model import Frame, LinearModel, Models
 from fwba_jax.metrics._table import read_table
 from fwba_jax.mitigations._debias import Debiased, DebiasedByGroup
 from fwba_jax.mitigations._task import Function, LinearMitigation, Mitigation, Task
-from fwba_jax.rules import Ridge, Rule
+from fwba_jax.rules import Ridge, Rule, as_rule
 
 _L1_FOLDS = 3
 
@@ -83,7 +83,7 @@ class L1(Mitigation):
     _refusal = "needs a gradient rule such as sgd; got {}"
 
     def supports(self, rule: Rule) -> bool:
-        return rule.supports_l1
+        return as_rule(rule).supports_l1
 
     def apply(self, task: Task) -> LinearModel:
         rule = task.rule.with_options(penalty="l1")

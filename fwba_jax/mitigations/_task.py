@@ -77,7 +77,7 @@ class LinearMitigation(Mitigation):
     _refusal = "needs a linear classifier, with coef_ and intercept_, which {} is not"
 
     def supports(self, rule: Rule) -> bool:
-        return rule.may_be_linear
+        return as_rule(rule).may_be_linear
 
     def _linear(self, task: "Task", models: Any) -> LinearModel:
         self._check(task.rule, holds=isinstance(models, LinearModel))

@@ -3,7 +3,7 @@
 To add one, subclass `Rule` in a file of this package, and give it a line in `RULES`.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -59,8 +59,13 @@ RULES: Mapping[str, Rule] = MappingProxyType(
 def as_rule(rule: Any) -> Rule:
     """Return the `Rule` for a name in `RULES`, a scikit-learn classifier, or a `Rule` itself."""
     if isinstance(rule, Rule):
-        if not isinstance(rule, Hashable):
-            raise Mistake(f"The rule {rule} must be hashable; declare it @dataclass(frozen=True).")
+        try:
+            hash(rule)
+        except TypeError:
+            raise Mistake(
+                f"The rule {rule} must be hashable; declare it @dataclass(frozen=True), and add "
+                "eq=False if it holds a list or an array."
+            ) from None
         return rule
     if isinstance(rule, str):
         return look_up("rule", rule, RULES)

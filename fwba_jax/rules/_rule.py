@@ -124,6 +124,13 @@ class Rule:
     path: Any = "solver"
     _draws_inside: Any = False  # whether `_train_nested` draws the rows inside compiled code
 
+    def __init_subclass__(cls) -> None:
+        # The shortcuts of our rules would go around a `fit` or `train` that a subclass replaces.
+        fit, train = (each.__module__.startswith("fwba_jax.") for each in (cls.fit, cls.train))
+        if not (fit and train):
+            cls._train_nested = Rule._train_nested  # type: ignore[method-assign]
+            cls.train = Rule.train if train else cls.train  # type: ignore[method-assign]
+
     def __str__(self) -> str:
         return type(self).__name__
 

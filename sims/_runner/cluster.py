@@ -6,9 +6,8 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache, partial
-from importlib import import_module
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from fwba_jax._jax.threads import sklearn_settings
 from sims._runner.compilation import cache_compilations
 from sims._runner.experiment import Mistake
 from sims._runner.ledger import Chunk
@@ -62,13 +62,12 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
     if chunks and not client.nthreads():
         log.warning("The scheduler has no workers yet; waiting for some.")
     waiting, finished = iter(chunks), as_completed(loop=client.loop)
-    settings = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
     running: dict[Any, Chunk] = {}
     try:
         while True:
             room = 4 * sum(client.nthreads().values()) + 8 - len(running)
             for chunk in islice(waiting, max(room, 0)):
-                task = packed[id(chunk.job)], seed, chunk.runs, settings
+                task = packed[id(chunk.job)], seed, chunk.runs, sklearn_settings()
                 future = client.submit(_on_worker, *task, pure=False)
                 running[future] = chunk
                 finished.add(future)
@@ -80,13 +79,13 @@ def _compute(client: Any, chunks: list[Chunk], seed: int) -> Generator[tuple[Chu
         raise OSError(f"The cluster could not finish a chunk: {error}") from error
 
 
-def _on_worker(packed: bytes, seed: int, runs: range, settings: dict[str, Any]) -> pd.DataFrame:
+def _on_worker(packed: bytes, seed: int, runs: range, settings: Any) -> pd.DataFrame:
     """Compute a batch of runs on a Dask worker, on one thread, from the pickled job `packed`.
 
-    `settings` is the scikit-learn configuration of the process that submitted the job.
+    `settings` applies the scikit-learn configuration of the process that submitted the job.
     """
     work = _unpack(packed)
-    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+    with settings():
         # For each chunk, since OpenMP's limit is a thread's own and a job may load a new library.
         threadpool_limits(1)
         return work(seed, runs)

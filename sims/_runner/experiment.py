@@ -35,6 +35,11 @@ Point = dict[str, Any]
 
 # Field metadata for a flag that cannot change a result, such as where the data is kept.
 INCIDENTAL = {"incidental": True}
+# The axes that set an option of the learning rule.
+RULE_OPTIONS = (
+    *("learning_rate", "epochs", "batch_size", "penalty", "alpha"),
+    *("multiclass", "intercept_rate", "intercept_penalty"),
+)
 
 
 class Allowed(partial[None]):

@@ -22,6 +22,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cache, reduce
+from inspect import iscode
+from itertools import filterfalse
 from pathlib import Path
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -205,7 +207,11 @@ class _Hasher:
             is_exported = getattr(sys.modules[package], name, None) is code
             return [f"{package if is_exported or '.sparse.' in module else module}.{name}"]
         self.unseen[getattr(code, "__code__", code)] = name
-        return [f"{module}.{name}", *self._each(*_captured(code))]
+        # Every script is called __main__, and every lambda <lambda>, so more must tell them apart.
+        home = Path(sys.argv[0]).name if module == "__main__" else module
+        body = code.__code__ if name.endswith("<lambda>") else None
+        body = body and (body.co_code, body.co_names, [*filterfalse(iscode, body.co_consts)])
+        return [f"{home}.{name}", *self._each(body, *_captured(code))]
 
     def _instance(self, value: Any) -> list[str]:
         kind = type(value)
@@ -215,7 +221,7 @@ class _Hasher:
             # An estimator has no `version`. scikit-learn's give its release in their state.
             self.has_estimator = True
             return [source_digest() * is_ours(kind), *self._state(value)]
-        if is_dataclass(value):
+        if is_dataclass(value) and is_ours(kind):
             # A setting at its default is left out, so that a release can add one.
             settings = [(f, getattr(value, f.name, None)) for f in fields(value) if f.compare]
             changed = {f.name: v for f, v in settings if not is_default(v, f.default)}

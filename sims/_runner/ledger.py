@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from sims._runner.experiment import Job
+from sims._runner.experiment import RULE_OPTIONS, Job
 
 Wanted = Mapping[int, range]  # the runs of each cell
 
@@ -18,10 +18,7 @@ PILOT_RUNS = 64
 MOST_RUNS = 1_000_000
 _FEWEST_RUNS = 16
 # Cells that differ only on these axes share their samples, so they get as many runs each.
-_METHOD_AXES = (
-    *("rule", "learning_rate", "epochs", "batch_size", "penalty", "alpha", "mitigation"),
-    *("intercept_rate", "intercept_penalty", "multiclass", "save_at", "step", "label", "group"),
-)
+_METHOD_AXES = ("rule", *RULE_OPTIONS, "mitigation", "save_at", "step", "label", "group")
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,7 @@ class Ledger:
         start, stop = (
             cell.map({c: getattr(r, end) for c, r in wanted.items()}) for end in ("start", "stop")
         )
-        rows = rows[(rows["run"] >= start) & (rows["run"] < stop)]
+        rows = rows[rows["run"].between(start, stop, "left")]
         return rows.sort_values(["cell", "run"], ignore_index=True)
 
 

@@ -71,6 +71,29 @@ def test_every_mitigation_but_l1_takes_it():
     assert bias.notna().all()
 
 
+def test_a_mitigation_says_whether_it_supports_a_name_or_an_estimator():
+    supports = MITIGATIONS["l1"].supports
+    assert (supports("sgd"), supports(NearestCentroid())) == (True, False)
+    assert MITIGATIONS["parity"].supports("lbfgs")
+
+
+@pytest.mark.parametrize("name", ["sgd", "lbfgs", "svm", "naive-bayes"])
+def test_a_subclass_of_ours_is_trained_by_its_own_fit(name):
+    @dataclass(frozen=True)
+    class Always(type(RULES[name])):
+        def fit(self, data):
+            return LinearModel(np.zeros(data.X.shape[1]), 1.0, True)
+
+    wider = [theory.synthetic(weak=weak) for weak in (100, 200)]
+    runs = simulate(wider, 100, rule=Always(**vars(RULES[name])), seeds=2)
+    np.testing.assert_allclose(runs.bias, 0.5)
+
+
+def test_a_rule_that_holds_a_list_is_told_what_to_declare():
+    with pytest.raises(ValueError, match="eq=False"):
+        as_rule(NearestMean(lean=[1]))
+
+
 def test_its_theory_is_asked_and_may_refuse():
     rule = NearestMean(lean=8)
     table = predict([Cell(DATA, 2000, rule), Cell(DATA, 60, rule), Cell(DATA, 60, Neighbors())])

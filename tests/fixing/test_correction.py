@@ -471,3 +471,24 @@ def test_a_loss_may_be_infinite(mail):
     losses[0, 1] = np.inf
     offsets = match_prior(losses, prior="uniform", kind="losses")
     assert (offsets - losses).argmax(axis=1).mean() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["no_show_prob", "no_car", 0, "p_yes", "yes_prob"])
+def test_a_stray_word_in_a_series_name_is_not_its_class(name):
+    logits, y = scored(400, [0.6, 0.4])
+    chance, labels = expit(np.diff(logits)[:, 0]), y if name == 0 else np.where(y, "yes", "no")
+    named, kind = pd.Series(chance, name=name), "probabilities"
+    expected = Correction.fit(chance, y=labels, kind=kind).predict(chance)
+    np.testing.assert_array_equal(
+        Correction.fit(named, y=labels, kind=kind).predict(named), expected
+    )
+    assert audit_predictions(labels, None, scores=named, kind=kind).accuracy > 0.7
+
+
+@pytest.mark.parametrize("name", ["p_no", "no_prob", "No_Score"])
+def test_a_series_of_the_other_classs_score_is_refused(name):
+    logits, y = scored(400, [0.6, 0.4])
+    chance = expit(np.diff(logits)[:, 0])
+    fitted = Correction.fit(chance, y=np.where(y, "yes", "no"))
+    with pytest.raises(ValueError, match="is the score of 'no' alone"):
+        fitted.predict(pd.Series(1 - chance, name=name))

@@ -5,7 +5,7 @@ import linecache
 import shutil
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,12 @@ from sklearn.linear_model import SGDClassifier
 
 import sims
 import theory
+from figures._results import lists_an_axis
 from fwba_jax import simulate
 from fwba_jax.mitigations import MITIGATIONS
-from fwba_jax.rules import Descent
+from fwba_jax.rules import Descent, Rule
 from sims import Sweep, grid
+from sims._runner.identity import identify
 from sims.asymmetry_sweep import AsymmetrySweep
 from tests.helpers import refusal, run, run_script, saved_chunks
 
@@ -362,3 +364,51 @@ def test_a_users_refusal_is_a_message_and_a_fault_keeps_its_traceback(capsys, mo
     for each in (kind, AsymmetrySweep):
         with pytest.raises(ValueError, match="even"):
             sims.main(each, ["--dry-run"])
+
+
+def test_a_digest_tells_apart_what_resume_must_not_confuse(monkeypatch):
+    def rule(default):
+        @dataclass(frozen=True)
+        class Own(Rule):
+            lean: float = field(default=default, compare=default < 2)
+
+        return Own()
+
+    assert len({identify(rule(default)).digest for default in range(4)}) == 4
+    lambdas = [lambda m: m + 1, lambda m: m + 2, lambda m: m - 1, lambda m: m + 1]
+    first, *others, same = (identify(each).digest for each in lambdas)
+    assert (first == same, first in others) == (True, False)
+
+    script, digests = {"__name__": "__main__"}, set()
+    exec("def draw(): pass", script)
+    for name in ("one.py", "two.py"):
+        monkeypatch.setattr(sys, "argv", [name])
+        digests.add(identify(script["draw"]).digest)
+    assert len(digests) == 2
+
+
+WEIGHTED = """
+    import numpy as np
+    from sklearn.linear_model import RidgeClassifier
+    from fwba_jax.distributions import Resampled
+    from sims import Sweep, grid, main
+
+    X = np.random.default_rng(0).normal(size=(400, 2))
+
+    class Own(Sweep):
+        def points(self):
+            data = Resampled(X, np.repeat({}, 200))
+            return grid(n=50, distribution=data, rule=RidgeClassifier(class_weight=dict(b=9)))
+
+    main(Own)
+"""
+
+
+def test_renaming_the_classes_under_a_class_weight_gives_new_runs(tmp_path):
+    last, first = (run_script(WEIGHTED.format([*two]), tmp_path).bias[0] for two in ("ab", "bc"))
+    assert last > 0.3 > -0.3 > first
+
+
+def test_a_number_is_not_the_list_of_an_axis_of_nearly_its_name():
+    grid = pd.DataFrame({"step": [1, 2]})
+    assert (lists_an_axis("steps", [1, 2], grid), lists_an_axis("steps", 5, grid)) == (True, False)

@@ -12,11 +12,11 @@ import numpy as np
 
 from theory._checks import NoPrediction
 from theory._confusion import from_scores
+from theory._distribution import Blocks, Mixture
 from theory._dynamics import validity
 from theory._dynamics.discretization import Resolution, Steps, Training, choose_resolutions
 from theory._dynamics.mean_field import History, MeanField
 from theory._dynamics.row_process import MarginLoss, differentiate_loss
-from theory._mixture import Blocks, Mixture
 from theory._numerics import Floats
 
 _MOST_STOPS = 64  # beyond this many steps, predictions are interpolated

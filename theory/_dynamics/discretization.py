@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from theory._checks import SKIPPED, Mistake, NoPrediction
-from theory._mixture import Blocks
+from theory._distribution import Blocks
 from theory._numerics import Floats
 
 Steps = NDArray[np.int64]

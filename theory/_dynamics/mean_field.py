@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from theory._distribution import Blocks, Mixture
 from theory._dynamics.discretization import Resolution, Training
 from theory._dynamics.row_process import MarginLoss, RowAverages, RowProcess, build_residual
 from theory._dynamics.weight_process import LinearWeights, MeanWeights, SampledWeights
-from theory._mixture import Blocks, Mixture
 from theory._numerics import Floats, mix, trace
 
 

@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from theory._checks import Mistake
+from theory._distribution import Mixture
 from theory._dynamics.discretization import Resolution, Training
-from theory._mixture import Mixture
 from theory._numerics import Floats, extend_cholesky, normal_points
 
 _JITTER = 1e-3

@@ -6,10 +6,10 @@ Each check returns the reason why there is no prediction, or "" if it finds none
 import numpy as np
 from scipy.special import ndtr
 
+from theory._distribution import Mixture
 from theory._dynamics.discretization import Steps, Training
 from theory._dynamics.mean_field import History
 from theory._dynamics.row_process import MarginLoss
-from theory._mixture import Mixture
 from theory._numerics import Floats, trace
 
 _FEWEST_FEATURES, _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 12, 10, 3

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from theory._distribution import Blocks
 from theory._dynamics.discretization import Resolution, Slices, Training
 from theory._dynamics.row_process import RowAverages
-from theory._mixture import Blocks
 from theory._numerics import Floats, extend_cholesky, mix, sum_small_steps
 
 _JITTER = 1e-4
