@@ -412,3 +412,26 @@ def test_renaming_the_classes_under_a_class_weight_gives_new_runs(tmp_path):
 def test_a_number_is_not_the_list_of_an_axis_of_nearly_its_name():
     grid = pd.DataFrame({"step": [1, 2]})
     assert (lists_an_axis("steps", [1, 2], grid), lists_an_axis("steps", 5, grid)) == (True, False)
+
+
+def test_folders_whose_jobs_return_no_cell_column_are_joined(tmp_path):
+    script = """
+        import pandas as pd
+        from sims import Experiment, Job, grid, main
+
+        class Own(Experiment):
+            def points(self):
+                return grid(n=(5, 50))
+
+            def jobs(self, points):
+                return [Job([cell], self.work) for cell in points]
+
+            def work(self, seed, runs):
+                return pd.DataFrame({"run": runs, "bias": seed / 2, "accuracy": 0.5})
+
+        main(Own)
+    """
+    for seed in (0, 1):
+        run_script(script, tmp_path, f"--seeds 2 --seed {seed} --out {seed} --resume")
+    summary = sims.load(tmp_path / "0", tmp_path / "1").summary
+    assert summary[["n", "seeds", "bias"]].to_numpy().tolist() == [[5, 4, 0.25], [50, 4, 0.25]]
