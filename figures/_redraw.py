@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from inspect import getmembers, isfunction
 from io import StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,7 @@ def redraw(
         tables = [_summary_of(folder)]
     table = tables[0]
     for name in labels or ():
-        if name not in table and not any(name in value_names(table[a], {}) for a in axes_of(table)):
+        if name not in chain(table, *(value_names(table[axis], {}) for axis in axes_of(table))):
             logging.getLogger(__name__).warning("warning: no column or value is called %r.", name)
     out = [out] if isinstance(out, Location) else out or []
     kinds = {Path(file): _kind_of(file) for file in out}
