@@ -126,7 +126,7 @@ class Rule:
 
     def __init_subclass__(cls) -> None:
         # The shortcuts of our rules would go around a `fit` or `train` that a subclass replaces.
-        fit, train = (each.__module__.startswith("fwba_jax.") for each in (cls.fit, cls.train))
+        fit, train = ("fwba_jax." in str(each.__module__) for each in (cls.fit, cls.train))
         if not (fit and train):
             cls._train_nested = Rule._train_nested  # type: ignore[method-assign]
             cls.train = Rule.train if train else cls.train  # type: ignore[method-assign]
