@@ -1,7 +1,8 @@
 """Does DebiasedClassifier harm a model? python -m benchmarks.harm [SPLITS [SET ...]].
 
 Its rival is the same model with only its threshold moved to the prior, by cross-validated scores.
-Moving it by the training scores is shown too, though that often leaves a bias.
+Moving it by the training scores is shown too, though that often leaves a bias. `bias` is that of
+the class whose mean bias is largest, and `before` is the model's own largest.
 """
 
 import sys
@@ -80,26 +81,27 @@ def one_split(name: str, X: Any, y: Any, scaled: bool, kind: str, split: int) ->
         "in sample": moved(own, y, test_scores),
         "held out": moved(held_out, y, test_scores),
         "ours": ours.predict(X_test),
+        "raw": whole.predict(X_test),
     }
     if hasattr(ours, "coef_") and not scaled:
         stretch = np.where(np.arange(X.shape[1]) == X.std(axis=0).argmax(), 1e4, 1)
         said["stretched"] = clone(ours).fit(X * stretch, y).predict(X_test * stretch)
         if np.mean(X == 0) > 0.5:
             said["sparse"] = clone(ours).fit(sparse.csr_array(X), y).predict(X_test)
-    bias, rivals = (
+    bias, raw = (
         (np.bincount(said[method], minlength=y.max() + 1) - np.bincount(y_test)) / len(y_test)
-        for method in ("ours", "held out")
+        for method in ("ours", "raw")
     )
     return {
         **{"set": name, "scaled": scaled, "model": kind, "centered": ours.method_ == "centered"},
         "warned": any("from the prior" in str(each.message) for each in caught),
-        "rival": 100 * rivals[-1],
         **{method: 100 * np.mean(labels == y_test) for method, labels in said.items()},
         **{
             f"bias {label}": 100 * value
             for label, value in enumerate(bias)
             if label or len(bias) > 2
         },
+        **{f"before {label}": 100 * value for label, value in enumerate(raw)},
     }
 
 
@@ -114,21 +116,22 @@ def main(splits: str = "10", *sets: str) -> None:
     runs["gain"], runs["in sample"] = (runs["ours"] - runs[r] for r in ("held out", "in sample"))
     cells = runs.groupby(["set", "model", "scaled"], sort=False)
     mean, error = cells.mean(), cells.sem()
-    biases = mean.filter(like="bias")
-    worst = biases.abs().idxmax(axis=1)
+    worst = mean.filter(like="bias").abs().idxmax(axis=1)
     table = mean[["centered", "warned", "ours", "gain"]].assign(
         gain_error=error["gain"],
         gain_on_in_sample=mean["in sample"],
         bias=[mean.loc[cell, column] for cell, column in worst.items()],
         bias_error=[error.loc[cell, column] for cell, column in worst.items()],
-        rivals_bias=mean["rival"],
+        before=mean.filter(like="before").abs().max(axis=1),
         **{name: mean[name] - mean["ours"] for name in ("stretched", "sparse") if name in mean},
     )
     print(table.round(1).to_string(na_rep=""))
-    biased = table["bias"].abs() > np.maximum(2, 2 * table["bias_error"])
+    loses = table["gain"] < -1 - 2 * table["gain_error"]
+    worsens = table["bias"].abs() - table["before"] > 1 + 2 * table["bias_error"]
+    print(table[loses | worsens].round(1).to_string(na_rep="") if any(loses | worsens) else "")
     print(
-        f"Of {len(table)} cells, {(table['gain'] < -1).sum()} lose more than a point, and "
-        f"{biased.sum()} have a bias beyond both 2 points and two standard errors. The gain is "
+        f"Of {len(table)} cells, by over a point and two standard errors, {loses.sum()} lose "
+        f"accuracy and {worsens.sum()} are more biased than before. The gain is "
         f"{table['gain'].mean():.1f} on average, and at worst {table['gain'].min():.1f}."
     )
 

@@ -3,6 +3,8 @@
 For each of 30 priors from a flat Dirichlet, the scored rows are split in half. One half fits the
 correction, and 1,000 rows are drawn from the other with that prior. With no shift, the other half
 is used as it is. QuaPy is not a dependency; its rows are left out unless it is installed.
+
+Then the population moves instead: offsets fitted to all of Adult meet 1,000 rows of one part of it.
 """
 
 import warnings
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
@@ -22,7 +25,14 @@ from fwba_jax.datasets import MissingData
 from fwba_jax.metrics import total_variation
 from sims._data.tables import load_adult, load_banking, load_scores
 
-PRIORS, ROWS = 30, 1000
+PRIORS, ROWS, SPLITS = 30, 1000, 10
+PARTS = (
+    *("`marital-status` == 'Married-civ-spouse'", "`marital-status` == 'Never-married'"),
+    *("`hours-per-week` >= 45", "`hours-per-week` <= 40", "sex == 'Male'", "sex == 'Female'"),
+    *("age < 30", "age >= 40", "`education-num` >= 10", "`education-num` >= 13"),
+    *("occupation == 'Exec-managerial'", "occupation == 'Craft-repair'", "race == 'Black'"),
+    *("workclass.str.startswith('Self')", "workclass.str.endswith('gov')"),
+)
 
 
 def cases() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -74,7 +84,8 @@ def trial(logits: np.ndarray, y: np.ndarray, shifted: bool, seed: int) -> Iterat
         peers = quapys(logits[old], y[old], logits[new]).items()
         found |= {name: (shares, chances.argmax(axis=1)) for name, (shares, chances) in peers}
     true = np.bincount(y[new], minlength=classes) / len(new)
-    low, high = np.transpose(adapted.prior_interval)  # type: ignore[arg-type]
+    readings: Any = adapted.readings
+    low, high = readings.em_interval.T
     for method, (estimate, said) in found.items():
         row = {
             "total variation": total_variation(np.bincount(said, None, classes) / len(new) - true),
@@ -83,7 +94,7 @@ def trial(logits: np.ndarray, y: np.ndarray, shifted: bool, seed: int) -> Iterat
         }
         if method == "adapt":
             row["covered"] = np.mean((low <= prior) & (prior <= high))
-            row["misfit warned"] = any("any mix" in caveat for caveat in adapted.caveats)
+            row["check failed"] = not readings.is_label_shift
         yield {"method": method} | {name: 100 * value for name, value in row.items()}
 
 
@@ -95,7 +106,35 @@ def report(name: str, logits: np.ndarray, y: np.ndarray) -> None:
         print(summary.round(1).to_string(na_rep=""))
 
 
+def subpopulations() -> Iterator[dict[str, Any]]:
+    table = pd.concat(load_adult(), ignore_index=True)
+    X, y = pd.get_dummies(table.drop(columns="income")), table.income.to_numpy(int)
+    for split in range(SPLITS):
+        order = np.random.default_rng(100 + split).permutation(len(y))
+        train, old, rest = np.split(order, [16_000, 20_000])
+        model = HistGradientBoostingClassifier(random_state=0).fit(X.iloc[train], y[train])
+        logits = model.decision_function(X)
+        saved = Correction.fit(logits[old], y=y[old], kind="logits")
+        for part in PARTS:
+            new = table.iloc[rest].query(part).index[:ROWS]
+            adapted: Any = saved.adapt(logits[new])
+            was, now = (np.mean(each.predict(logits[new]) == y[new]) for each in (saved, adapted))
+            row = {
+                "true": y[new].mean(),
+                "EM": adapted.readings.em[1],
+                "mean probability": adapted.readings.mean_probability[1],
+                "check failed": not adapted.readings.is_label_shift,
+                "accuracy": was,
+                "gain": now - was,
+            }
+            yield {"part": part} | {name: 100 * value for name, value in row.items()}
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the table counts those that matter
     for case in cases():
         report(*case)
+    parts = pd.DataFrame(subpopulations()).groupby("part", sort=False)
+    print("\nThe share of high incomes, and what adapt gains on the saved offsets:")
+    gains = parts.gain.agg(["sem", "min"]).add_prefix("gain's ")
+    print(parts.mean().join(gains).round(1).to_string())

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fwba_jax._audit.findings import Findings, Fix, Flag, Outcome, Rates
-from fwba_jax._audit.fixes import TriedFix, keeps_accuracy
-from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown
+from fwba_jax._audit.fixes import Command, TriedFix, keeps_accuracy
+from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted
 from fwba_jax.metrics._table import ONE_POINT, Z95, least_size
 
 # Fixed beforehand. The audited rows accept or reject each fix in turn; they never rank them.
@@ -38,7 +38,7 @@ class Recommendation(NamedTuple):
     Attributes:
         action: A fix's name; "none" to change nothing; or None if the rows cannot decide, or the
             choice is the user's.
-        reason: The sentence that opens the advice.
+        reason: The advice, in one sentence.
         fix: The fix to describe: the recommended one, or one that the user may still want.
     """
 
@@ -47,18 +47,24 @@ class Recommendation(NamedTuple):
     fix: Fix | None = None
 
 
-def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
-    """Add to an audit its recommendation, the advice in words, and the command that it names."""
+def advise(audit: Findings, trials: Mapping[str, TriedFix], write: Command | None) -> Findings:
+    """Add to an audit its recommendation, the advice in words, and the commands that it names."""
     action, opening, fix = recommend(audit, trials)
-    details = []
+    details, for_train_prior = [], None
     if fix:
-        offer = f"If the predicted shares matter to you, {_name(audit, fix)}"
-        opening += f" {'It' if fix.mitigation == action else offer} {_describe_effect(audit, fix)}."
+        if fix.mitigation != action:
+            offer = f"If you want the shares of these rows, {_name(audit, fix)}"
+            details.append(f"{offer} {_describe_effect(audit, fix)}.")
         if fix.mitigation == "match-groups":
             details.append(_GROUP_CAVEATS)
         elif audit.groups_differ:
             details.append("The groups' biases differ, which this fix does not aim at.")
         details.append(_describe_assumption(audit, fix))
+        if write and fix.command and (trained := audit.train_prior):
+            prior = {
+                r.label: float(f"{p:.3g}") for r, p in zip(audit.classes, trained, strict=True)
+            }
+            for_train_prior = write(fix.mitigation == "match-groups", prior)
     elif action == "none" and _looks_balanced(audit):
         details = [f"{_BALANCED} At other shares the model may be biased."]
     details += [
@@ -67,15 +73,14 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix]) -> Findings:
         for spot in audit.blind_spots
         if spot.by is None and spot.share > ONE_POINT
     ]
-    advice, command = [opening, *details], fix.command if fix else None
-    return replace(audit, recommendation=action, advice=advice, command=command)
+    commands = {"command": fix and fix.command, "command_for_train_prior": for_train_prior}
+    return replace(audit, recommendation=action, advice=[opening, *details], **commands)
 
 
 def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation:
     """Choose what to do about an audit's findings. Each way out gives its own reason."""
     if audit.cause == "swapped-labels":
-        reason = f"Check how the labels are coded before anything else. {shown(audit.evidence)}"
-        return Recommendation(None, reason)
+        return Recommendation(None, "Check how the labels are coded before anything else.")
     if audit.cause == "no-skill":
         return Recommendation(
             None,
@@ -94,15 +99,22 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
     option = next((t.fix for t in map(trials.get, options) if t and t.lowers_bias), None)
 
     def leave_to_user(reason: str) -> Recommendation:
-        lacks_scores = not audit.fixes and audit.threshold_bias is None
-        hint = " Audit the model's scores too, to see what a fix would do." * lacks_scores
-        return Recommendation(None, reason + hint, option)
+        if not audit.fixes and audit.threshold_bias is None:
+            reason = f"{reason[:-1]}; an audit of the model's scores would show what a fix does."
+        return Recommendation(None, reason, option)
 
     def use(fix: Fix) -> Recommendation:
         in_doubt = _looks_balanced(audit) or audit.cause == "prior-shift"
         verb = "If the classes are as common in use as here, use" if in_doubt else "Use"
-        return Recommendation(fix.mitigation, f"{verb} the fix {_name(audit, fix)}.", fix)
+        reason = f"{verb} the fix {_name(audit, fix)}, which {_describe_effect(audit, fix)}."
+        return Recommendation(fix.mitigation, reason, fix)
 
+    if audit.train_prior and _looks_balanced(audit):
+        return leave_to_user(
+            "Decide which shares the model will meet, since these rows look balanced on purpose "
+            "and the training rows were not: a fix for equal classes can cost accuracy on rows "
+            "like the training ones."
+        )
     if setting := _DELIBERATE.get(str(audit.cause)):
         return leave_to_user(
             f"The bias is what {setting} would cause, so keep it if that was meant, {_IF_MEANT}."
@@ -225,17 +237,17 @@ def _describe_largest_possible_bias(audit: Findings) -> str:
     largest = max(abs(end) for interval in intervals for end in interval)
     if audit.units:  # so many units cannot rule out a rare kind whose rows are all wrong
         largest = max(largest, Z95**2 / (audit.units + Z95**2))
-    more = f"More {'units' if audit.units else 'rows'} would narrow that."
+    more = f"which more {'units' if audit.units else 'rows'} would narrow."
     if largest > ONE_POINT:
         span = f"under one point, or as much as {100 * largest:.1f}"
-        return f"Change nothing for now: the bias may be {span}. {more}"
+        return f"Change nothing for now: the bias may be {span}, {more}"
     rarest = min(audit.classes, key=lambda rates: rates.prior or 1)
     low, high = (1 + end / (rarest.prior or 1) for end in rarest.bias_interval or ())
     if max(1 - low, high - 1) > _LARGE_RATIO:
         return (
             f"Change nothing for now: any bias is under one point, but {quoted(rarest.label)} is "
             f"rare, and may be predicted {max(low, 0):.1f} to {high:.1f} times as often as it "
-            f"occurs. {more}"
+            f"occurs, {more}"
         )
     return f"Change nothing: any bias {'over all rows ' * bool(audit.groups)}is under one point."
 
@@ -250,7 +262,7 @@ def _name(audit: Findings, fix: Fix) -> str:
 
 
 def _describe_effect(audit: Findings, fix: Fix) -> str:
-    """Say how a fix changes the bias, the accuracy, and any recall that moves notably."""
+    """Say how a fix changes the bias, accuracy and false positives, and any notable recall."""
     none = audit.fixes[0]
     what = "bias" if audit.is_binary else "total bias"
     before, after = none.total_variation, fix.total_variation
@@ -264,12 +276,24 @@ def _describe_effect(audit: Findings, fix: Fix) -> str:
     else:
         text += f", and accuracy from {percent(none.accuracy)} to {percent(fix.accuracy)}"
 
+    # Of two classes, those of the one whose recall is given; of more, where they rise most.
+    was, now = max(
+        zip(none.classes, fix.classes, strict=True),
+        key=lambda pair: (
+            pair[0].label == audit.recall_of,
+            pair[1].false_positives - pair[0].false_positives,
+        ),
+    )
+    text += (
+        f"; the false positives of {quoted(was.label)} go from {was.false_positives:,.0f} to "
+        f"{now.false_positives:,.0f}"
+    )
     lost = {was.label: (was, now) for was, now in _lost_recall(audit, fix)[:1]}
-    for label, (was, now) in ({audit.recall_of: (none, fix)} | lost).items():
-        if abs(fall := _fall_in_recall(was, now)) >= _NOTABLE_RECALL:
+    for label, (old, new) in ({audit.recall_of: (none, fix)} | lost).items():
+        if abs(fall := _fall_in_recall(old, new)) >= _NOTABLE_RECALL:
             whose = "mean recall" if label is None else f"recall of {quoted(label)}"
             way = "falls" if fall > 0 else "rises"
-            text += f"; the {whose} {way} from {percent(was.recall)} to {percent(now.recall)}"
+            text += f"; the {whose} {way} from {percent(old.recall)} to {percent(new.recall)}"
     return text
 
 
@@ -280,12 +304,6 @@ def _describe_assumption(audit: Findings, fix: Fix) -> str:
         return (
             f"The fix assumes the classes' shares in {where}. Give others as DebiasedClassifier's "
             "target_prior."
-        )
-    if not audit.multilabel and (absent := [r.label for r in audit.classes if not r.rows]):
-        return (
-            "The fix needs rows of every class, and there are none of "
-            f"{join_labels(absent, 'or')}. Add some first; or if a class never occurs, leave out "
-            "its scores."
         )
     return (
         f"The fix assumes that each {'label' if audit.multilabel else 'class'} will be as common "

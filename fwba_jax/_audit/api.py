@@ -1,7 +1,7 @@
 """The ways into an audit from Python, and the steps that every audit takes."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from fwba_jax._audit.advice import advise
 from fwba_jax._audit.causes import ModelFacts, explain, explain_labels
 from fwba_jax._audit.data import AuditData, AuditInput, columns_of, prepare
-from fwba_jax._audit.fixes import try_fixes
+from fwba_jax._audit.fixes import Command, try_fixes
 from fwba_jax._audit.report import Audit
 from fwba_jax._audit.verdict import add_amplification, measure
 from fwba_jax._inputs.checks import Caution, Mistake
@@ -30,13 +30,13 @@ _NOT_HELD_OUT = Caution(
 def run_audit(
     data: AuditData,
     notes: Sequence[str] = (),
-    commands: Mapping[str, str] | None = None,
+    command: Command | None = None,
     model: ModelFacts | None = None,
 ) -> Audit:
     """Measure the bias, name its cause, try the fixes, and recommend one.
 
-    `notes` say what the caller assumed. `commands` are what the user would type to apply
-    "match-prior" and "match-groups"; the second is tried only if it has one.
+    `notes` say what the caller assumed. Without a `command` to apply it, "match-groups" is not
+    tried.
     """
     audit, retrained = replace(measure(data), notes=[*notes, *data.notes]), dict[str, Any]()
     if audit.multilabel:
@@ -46,8 +46,8 @@ def run_audit(
     if audit.significant and not audit.cause:
         evidence = "Over all rows there is no clear bias; it is within the groups."
         audit = replace(audit, cause="unexplained", evidence=evidence)
-    audit, trials = try_fixes(audit, data, retrained, commands or {})
-    return Audit(**vars(advise(audit, trials)))
+    audit, trials = try_fixes(audit, data, retrained, command)
+    return Audit(**vars(advise(audit, trials, command)))
 
 
 def audit_predictions(
@@ -106,7 +106,7 @@ def audit_predictions(
         kind,
     )
     data = prepare(given)
-    return run_audit(data, commands=_write_commands(data, "scores", "y_true"))
+    return run_audit(data, command=partial(_write_call, data, "scores", "y_true"))
 
 
 def audit(
@@ -159,7 +159,7 @@ def audit(
             notes.append("With several labels a row, the model is not trained again.")
         scores, kind, expression = score_labels(model, X)
         data = prepare(replace(given, y_pred=model.predict(X), scores=scores, kind=kind))
-        return run_audit(data, notes, _write_commands(data, expression, "y"))
+        return run_audit(data, notes, partial(_write_call, data, expression, "y"))
 
     given, inner = replace(given, y_pred=np.asarray(model.predict(X))), UnwrappedModel.of(model)
     features = inner.features(X)
@@ -175,16 +175,16 @@ def audit(
         given = replace(given, train_labels=train[1], train_groups=_train_groups(train, X, groups))
         facts = facts._replace(retrain=partial(inner.retrain, train, features))
     data = prepare(given, logits, inner.classes)
-    return run_audit(data, notes, _write_commands(data, expression, "y"), facts)
+    return run_audit(data, notes, partial(_write_call, data, expression, "y"), facts)
 
 
-def _write_commands(data: AuditData, scores: str, y: str) -> dict[str, str]:
-    """Write the `Correction.fit` call of each fix, so that it reads the scores as the audit did.
+def _write_call(data: AuditData, scores: str, y: str, by_group: bool, prior: Any) -> str:
+    """Write the `Correction.fit` call of a fix, so that it reads the scores as the audit did.
 
     `scores` and `y` are Python expressions for the scores and the true labels.
     """
-    if not (reading := data.reading):
-        return {}
+    reading = data.reading
+    assert reading
     if reading.top_label:
         last = reading.classes[1]
         scores = f"np.where(np.asarray(y_pred) == {last!r}, scores, 1 - np.asarray(scores))"
@@ -192,9 +192,9 @@ def _write_commands(data: AuditData, scores: str, y: str) -> dict[str, str]:
         f", classes={reading.classes}" if reading.top_label or len(reading.columns) == 1 else ""
     )
     weight = "" if data.given.sample_weight is None else ", sample_weight=sample_weight"
-    start = f"correction = fwba_jax.Correction.fit({scores}, y={y}"
-    end = f'{weight}, kind="{reading.kind}"{classes})'
-    return {"match-prior": start + end, "match-groups": f"{start}, groups=groups{end}"}
+    aims = ", groups=groups" * by_group + f", prior={prior}" * bool(prior)
+    arguments = f'{scores}, y={y}{aims}{weight}, kind="{reading.kind}"{classes}'
+    return f"correction = fwba_jax.Correction.fit({arguments})"
 
 
 def _train_groups(train: tuple[Any, ...], X: Any, groups: Any) -> Any:

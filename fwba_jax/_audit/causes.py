@@ -67,6 +67,8 @@ def explain(
         shares = np.maximum(rows.prior, 0.5 / len(rows.truth))
         aim = dict(zip(rows.classes, (shares / shares.sum()).tolist(), strict=True))
     fields: dict[str, Any] = {"target_prior": aim and list(aim.values())}
+    if aim and counts is not None and counts.all():
+        fields["train_prior"] = (counts / counts.sum()).tolist()
     notes: list[str] = []
     versions = model.retrain(is_biased, aim, notes)
     retrained = {name: codes_in(labels, rows.classes) for name, labels in versions.items()}
@@ -75,7 +77,7 @@ def explain(
         model = model._replace(linear=linear)
         fields |= evidence.measure_offset(rows, linear, positive)
     if scores is not None and rows.can_correct and _are_graded(scores):
-        recalibrated = recalibrated_choices(scores, rows.truth, rows.weight, units=rows.units)
+        recalibrated = recalibrated_choices(rows.for_fitting())
         rest = float(rows.bias_of(recalibrated)[positive])
         fields["threshold_bias"] = audit.bias - rest
         fields["threshold_bias_interval"] = tuple(end - rest for end in audit.bias_interval)
@@ -344,8 +346,11 @@ class BiasedModel:
         return found if found.part >= _MOST and (is_scale or check.excess > _GROSS_EXCESS) else None
 
     def blame_weights_by_scores(self, check: evidence.CalibrationCheck) -> Diagnosis | None:
-        """Blame class weights, without retraining, if the scores favor the rare classes."""
-        if "refit" in self.probes or not self.favors_rare_classes:
+        """Blame class weights if the scores favor the rare classes.
+
+        Training again does not show weights that the model keeps in its own loss.
+        """
+        if not self.favors_rare_classes:
             return None
         how = (
             "Its scores rate the rarer classes as commoner than they were in training, as after "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fwba_jax._correction.matching import FittingRows
 from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.labels import (
     ByRow,
@@ -93,6 +94,11 @@ class AuditedRows(Predictions):
     @property
     def can_correct(self) -> bool:
         return self.scores is not None and len(self.classes) <= _MOST_CLASSES_TO_CORRECT
+
+    def for_fitting(self, groups: Coded | None = None) -> FittingRows:
+        assert self.scores is not None
+        own = groups and groups.subset(self.keep)
+        return FittingRows(self.scores, self.truth, self.weight, self.units, own)
 
     def bias_of(self, predicted: Codes) -> np.ndarray:
         """Each class's bias if the predictions were `predicted`."""

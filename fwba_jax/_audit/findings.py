@@ -51,6 +51,16 @@ class Flag:
 
 
 @dataclass(frozen=True)
+class TotalBias:
+    """The total variation of many classes, overall or in a `group`, and a bound that it is over."""
+
+    group: Any
+    by: str | None
+    total_variation: float
+    at_least: float
+
+
+@dataclass(frozen=True)
 class BlindSpot:
     """The worst bias that could hide in the `share` of rows for which a model has no prediction.
 
@@ -101,6 +111,7 @@ class Outcome:
     label: Any
     bias: float
     recall: float | None
+    false_positives: Any = None  # of a class, in rows
 
 
 @dataclass(frozen=True)
@@ -147,6 +158,7 @@ class Findings:
     effect: Literal["amplifies", "attenuates"] | None
     classes: list[Rates]
     flags: list[Flag]
+    total_biases: list[TotalBias]
     amplification: list[Amplification]
     multilabel: bool
     units: int | None
@@ -176,15 +188,27 @@ class Findings:
     fixes: list[Fix] = field(default_factory=list)
     recall_of: Any = None
     target_prior: Sequence[float] | None = None
+    train_prior: Sequence[float] | None = None
     recommendation: str | None = None
     notes: list[str]
-    advice: Sequence[str] = ()  # its paragraphs, of which the first gives the reason
+    advice: Sequence[str] = ()  # its paragraphs, of which the first is one sentence
     command: str | None = None
+    command_for_train_prior: str | None = None
 
     @property
     def overall_flags(self) -> list[Flag]:
         """The significant biases over all rows, as against those within a group."""
         return [flag for flag in self.flags if flag.by is None]
+
+    @property
+    def commands(self) -> list[tuple[str, str]]:
+        """Each command that the advice names, after a phrase that says what it is for."""
+        if self.command and (other := self.command_for_train_prior):
+            return [
+                ("For the shares of these rows", self.command),
+                ("For those in training", other),
+            ]
+        return [("To apply it", self.command)] if self.command else []
 
     @property
     def is_binary(self) -> bool:

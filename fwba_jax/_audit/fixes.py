@@ -1,6 +1,6 @@
 """Try each fix, and measure what it achieves on rows that it was not fitted to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -13,6 +13,9 @@ from fwba_jax._audit.verdict import find_biases
 from fwba_jax._correction.cross_fitting import held_out_choices
 from fwba_jax._inputs.labels import Coded, Codes
 from fwba_jax.metrics._table import ONE_POINT, Z95, Predictions, Tally, macro_mean, share
+
+# Writes what the user would type to correct the scores: in each group or not, and for any prior.
+Command = Callable[[bool, Mapping[Any, float] | None], str]
 
 _RETRAINED = "parity", "experts", "debiased"
 
@@ -33,7 +36,7 @@ class TriedFix(NamedTuple):
 
 
 def try_fixes(
-    audit: Findings, data: AuditData, retrained: Mapping[str, Codes], commands: Mapping[str, str]
+    audit: Findings, data: AuditData, retrained: Mapping[str, Codes], command: Command | None
 ) -> tuple[Findings, dict[str, TriedFix]]:
     """Measure the `retrained` models, and corrections of the scores where they are needed.
 
@@ -55,11 +58,10 @@ def try_fixes(
     positive = before.classes.index(audit.positive)
     other_is_rare = 1 - audit.prior < 0.8 * audit.prior and data.given.pos_label is None
     recall_of = (1 - positive if other_is_rare else positive) if audit.is_binary else None
-    # A correction cannot be fitted to rows that lack a class.
-    can_fit = audit.multilabel or all(rates.rows for rates in audit.classes)
 
     def measure(name: str, predicted: np.ndarray) -> None:
         after = replace(before, predicted=np.where(before.counted, predicted, -1))
+        of_scores = name.startswith("match-")
         overall, by_group = after.tally(), groups and after.tally(groups)
         aimed_at = by_group if by_group and name == "match-groups" else overall
         # The model cannot differ from itself, whereas a fix that agrees here may differ elsewhere.
@@ -69,10 +71,12 @@ def try_fixes(
             Fix(name, *bias, *accuracy, *gain, overall.mean_bias()),
             **_recall_and_precision(after, overall, recall_of),
             **_group_outcomes(by_group, positive, recall_of),
-            classes=_outcomes(after.classes, overall.bias[0], overall.recall[0]),
+            classes=_outcomes(
+                after.classes, overall.bias[0], overall.recall[0], overall.false_positives[0]
+            ),
             # Offsets match the shares of these very rows, chance and all, and every fold's do too.
-            chance_bias=aimed_at.chance_bias() if name.startswith("match-") else None,
-            command=commands.get(name) if can_fit else None,
+            chance_bias=aimed_at.chance_bias() if of_scores else None,
+            command=command and command(name == "match-groups", None) if of_scores else None,
         )
         none = trials["none"].fix if trials else fix
         was = none.total_variation if aimed_at is overall else none.group_bias or 0
@@ -88,7 +92,7 @@ def try_fixes(
     is_fixed = any(trial.halves_bias and keeps_accuracy(trial.fix) for trial in trials.values())
     if can_correct and audit.overall_flags and not is_fixed:
         measure("match-prior", _correct(data, None))
-    if can_correct and groups and "match-groups" in commands:
+    if can_correct and groups and command:
         measure("match-groups", _correct(data, groups))
     if len(trials) == 1:
         return audit, {}
@@ -106,11 +110,7 @@ def _correct(data: AuditData, groups: Coded | None) -> np.ndarray:
     """Predict every row by a cross-validated `Correction` of each of the problems' scores."""
     predicted = data.predictions.predicted.copy()
     for column, rows in zip(np.atleast_2d(predicted.T), data.problems, strict=True):
-        assert rows.scores is not None
-        own = groups and groups.subset(rows.keep)
-        column[rows.keep] = held_out_choices(
-            rows.scores, rows.truth, rows.weight, groups=own, units=rows.units
-        )
+        column[rows.keep] = held_out_choices(rows.for_fitting(groups))
     return predicted
 
 
@@ -140,5 +140,6 @@ def _group_outcomes(tally: Tally | None, positive: int, recall_of: int | None) -
     return {"groups": list(filled), "group_bias": tally.mean_bias()}
 
 
-def _outcomes(names: list[Any], bias: np.ndarray, recall: np.ndarray) -> list[Outcome]:
-    return list(map(Outcome, names, bias.tolist(), map(defined, recall)))
+def _outcomes(names: list[Any], *figures: np.ndarray) -> list[Outcome]:
+    columns: list[Any] = [map(defined, each) for each in figures]
+    return list(map(Outcome, names, *columns))

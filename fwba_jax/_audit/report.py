@@ -63,7 +63,7 @@ class Audit(Findings):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the audit's fields as a dict of plain values, with the advice as one text."""
-        last = [f"To apply it: {self.command}"] if self.command else []
+        last = [f"{purpose}: {line}" for purpose, line in self.commands]
         return {"format": FORMAT, **asdict(self), "advice": " ".join([*self.advice, *last])}
 
     def to_json(self) -> str:
@@ -89,8 +89,8 @@ class Audit(Findings):
     def __repr__(self) -> str:
         opening = [*_cautions(self), f"{headline(self)} {self.advice[0]}", *self.advice[1:]]
         blocks = [textwrap.fill(each, WIDTH, break_on_hyphens=False) for each in opening]
-        if self.command:  # on one line, so that it can be pasted
-            blocks.append(f"To apply it:\n  {shown(self.command)}")
+        # Each is on one line, so that it can be pasted.
+        blocks += [f"{purpose}:\n  {shown(line)}" for purpose, line in self.commands]
         return "\n\n".join([*blocks, *map(section_text, _sections(self))])
 
     def _repr_html_(self) -> str:

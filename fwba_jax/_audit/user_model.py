@@ -25,7 +25,13 @@ from fwba_jax._model import LinearModel, in_column_order
 from fwba_jax.estimators import DebiasedClassifier, ExpertClassifier, FeatureParityClassifier
 from fwba_jax.estimators._cross_fit import recorded_warnings
 from fwba_jax.estimators._linear import fit_recentered, linear_parts
-from fwba_jax.estimators._scores import is_linear, raw_scores, score_method
+from fwba_jax.estimators._scores import (
+    LOGITS,
+    is_linear,
+    probability_method,
+    raw_scores,
+    score_method,
+)
 
 # Settings that weigh the classes, in scikit-learn, XGBoost, LightGBM and CatBoost, and their
 # neutral values.
@@ -76,11 +82,14 @@ class UnwrappedModel:
         try:
             method = score_method(model, features) if self.classes else None
         except Mistake:  # its predictions may only have overruled its probabilities
-            method = "predict_proba" if hasattr(model, "predict_proba") else None
+            method = (
+                probability_method(model, features) if hasattr(model, "predict_proba") else None
+            )
         logits = raw_scores(model, features, method) if method else None
         if logits is None or logits.shape[1] != len(self.classes):
             return None, ""
-        call = "X @ model.coef_.T + model.intercept_" if method == "coef_" else f"model.{method}(X)"
+        calls = {"coef_": "X @ model.coef_.T + model.intercept_", LOGITS: "model.predict_proba(X)"}
+        call = calls.get(str(method), f"model.{method}(X)")
         return LabeledLogits([logits], self.classes, _KINDS.get(str(method), "logits")), call
 
     def facts(self, X: Any, features: Any) -> ModelFacts:
@@ -214,5 +223,5 @@ def score_labels(model: Any, X: Any) -> tuple[Any, Kind | None, str]:
             if isinstance(scores, list):  # scikit-learn's trees give both columns of each label
                 scores = np.column_stack([each[:, -1] * (each.shape[1] > 1) for each in scores])
                 call = f"np.column_stack([p[:, -1] for p in {call}])"
-            return scores, kind, call
+            return scores, "logits" if np.min(scores) < 0 else kind, call
     return None, None, ""

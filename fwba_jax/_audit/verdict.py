@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from fwba_jax._audit.data import AuditData, Grouping
-from fwba_jax._audit.findings import Amplification, BlindSpot, Findings, Flag, Rates, defined
+from fwba_jax._audit.findings import (
+    Amplification,
+    BlindSpot,
+    Findings,
+    Flag,
+    Rates,
+    TotalBias,
+    defined,
+)
 from fwba_jax._audit.formatting import counted, join_labels, percent, points, quoted, shown, signed
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import class_code
@@ -70,6 +79,7 @@ def measure(data: AuditData) -> Findings:
         p_value=chance,
         significant=bool(flags),
         flags=flags,
+        total_biases=list(_find_total_biases(tallies)),
         classes=by_class,
         groups=groups,
         amplification=[Amplification(by=by, p_value=_test_equal(by_group[by])) for by in by_group],
@@ -138,6 +148,16 @@ def find_biases(tallies: Tallies) -> tuple[float, list[Flag]]:
             shares = _shares(tally, group, code, z_for(tests))
             flags.append(Flag(tally.classes[code], tally.groups[group], by, **shares))
     return least, sorted(flags, key=lambda flag: -least_size(flag.bias_interval))
+
+
+def _find_total_biases(tallies: Tallies) -> Iterator[TotalBias]:
+    """Find where many classes' biases add up to more than chance would, even if none stands out."""
+    z = z_for(sum(len(tally.groups) for tally in tallies.values()))
+    for by, tally in tallies.items():
+        if len(tally.classes) > 2 and not tally.multilabel:
+            totals, bounds = tally.total_bias().tolist(), tally.least_total_bias(z).tolist()
+            found = map(TotalBias, tally.groups, repeat(by), totals, bounds)
+            yield from (each for each in found if each.at_least > 0)
 
 
 def _tested(tally: Tally) -> np.ndarray:
@@ -215,15 +235,34 @@ def _amplification_fields(data: AuditData, grouping: Grouping) -> dict[str, Any]
 
 
 def gate_failures(audit: Findings, max_bias: float) -> tuple[list[str], list[str]]:
-    """Describe the biases significantly over `max_bias`, and the gaps in data that may hide one."""
+    """Describe what fails the gate, and the gaps in the data that may hide a failure.
 
-    def among(found: Flag | BlindSpot) -> str:
+    Points understate two faults, which fail whatever `max_bias` is: swapped labels, and a class
+    that is hardly ever predicted.
+    """
+
+    def among(found: Flag | TotalBias | BlindSpot) -> str:
         return f" among {quoted(found.group)}" if found.by else ""
 
     if audit.no_verdict:
         return [], ["there is no verdict until --missing says how to read the labels"]
-    over = [
-        f"{quoted(flag.label)}{among(flag)}, at {signed(flag.bias)} points"
+    over = [f"the labels look swapped, with accuracy {percent(audit.accuracy)}"]
+    over *= audit.cause == "swapped-labels"
+    over += [
+        f"{quoted(r.label)} is {percent(r.prior)} of the rows, and {percent(r.predicted_rate)} of "
+        "the predictions"
+        for r in audit.classes
+        if r.bias_interval and r.bias_interval[1] < 0
+        if (r.predicted_rate or 0) < (r.prior or 0) / 10
+    ]
+    over += [
+        f"the total bias{among(each)} is {points(each.total_variation)}, of which at least "
+        f"{100 * each.at_least:.1f} are beyond chance"
+        for each in audit.total_biases
+        if each.at_least > max_bias
+    ]
+    over += [
+        f"the bias of {quoted(flag.label)}{among(flag)} is {signed(flag.bias)} points"
         for flag in map(audit.toward_positive, audit.flags)
         if least_size(flag.bias_interval) > max_bias
     ]

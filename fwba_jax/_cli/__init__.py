@@ -34,7 +34,8 @@ class AuditFlags(ColumnFlags):
     file: _File = None
     """CSV, TSV or JSON Lines (also gzipped), Parquet (also a folder), xlsx, .npy, .npz, .mat."""
     max_bias: float | None = None
-    """Exit with status 1 if any class or group is significantly over this, as in 0.05."""
+    """Exit with status 1 if the bias of a class, a group or all classes together is significantly
+    over this, as in 0.05; or if the labels are swapped, or a class is hardly ever predicted."""
     out: Path | None = None
     """A folder for report.html and audit.json, and after training, coefficients.csv."""
     json: bool = False
@@ -64,6 +65,8 @@ class FixFlags(ColumnFlags):
     CLASS=SHARE for each. With --offsets, estimate finds them from these rows' scores."""
     offsets: Path | None = None
     """A file of offsets from an earlier run, to apply to these rows."""
+    json: bool = False
+    """Print the result as one JSON object."""
     train: conf.Suppress[Path | None] = None
 
 

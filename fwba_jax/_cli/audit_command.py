@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,11 +21,11 @@ from fwba_jax._audit.report import FORMAT, Audit, page
 from fwba_jax._audit.verdict import gate_failures, headline, measure
 from fwba_jax._cli import AuditFlags
 from fwba_jax._inputs.checks import Mistake, listing
-from fwba_jax._inputs.logits import LabeledLogits
+from fwba_jax._inputs.scores import Kind
 from fwba_jax._io.cells import column_name
 from fwba_jax._io.files import make_folder, to_csv, write_atomically
 from fwba_jax._io.inputs import Inputs, is_own_scores, other_reading, read_inputs
-from fwba_jax._io.options import ColumnFlags
+from fwba_jax._io.options import ColumnFlags, as_flag
 from fwba_jax.metrics._table import Interval, Predictions, paired_change, z_for
 
 log = logging.getLogger(__name__)
@@ -118,11 +119,11 @@ def _audit_by_training(inputs: Inputs, flags: AuditFlags) -> tuple[Audit, str | 
 
 def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[ModelPair]]:
     """Audit each column of predictions, or else the scores. A lone audit has the name ""."""
-    given, doubt, logits, commands = _audit_input(inputs), other_reading(inputs), None, {}
+    given, doubt, logits, command = _audit_input(inputs), other_reading(inputs), None, None
     if inputs.scores:
         # Scores that agree with the predictions are in no doubt, even if the model is a bad one.
         logits = inputs.read_logits(inputs.classes, None if inputs.predictions else inputs.y)
-        commands = _fix_commands(path, inputs.flags, logits)
+        command = partial(_write_fix_line, path, inputs.flags, logits.kind)
         inputs.table.data = pa.table({})  # a wide table is as large as its scores
         pa.default_memory_pool().release_unused()
 
@@ -130,7 +131,7 @@ def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[M
     for name, predicted in inputs.predictions.items() or [("", None)]:
         given = replace(given, y_pred=predicted, names=(given.names[0], f"the column {name!r}"))
         data = prepare(given, logits)
-        audit = run_audit(data, inputs.table.notes, commands)
+        audit = run_audit(data, inputs.table.notes, command)
         if doubt and name:
             marker, other = doubt
             reread = replace(given, y_true=other.y, y_pred=other.predictions[name])
@@ -142,17 +143,17 @@ def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[M
     return audits, _compare_in_pairs(models, audit.positive)
 
 
-def _fix_commands(path: Path, flags: ColumnFlags, logits: LabeledLogits) -> dict[str, str]:
-    """Write the `fwba fix` line of each fix of the scores, so that it reads them as we did."""
+def _write_fix_line(path: Path, flags: ColumnFlags, kind: Kind, by_group: bool, prior: Any) -> str:
+    """Write the `fwba fix` line of a fix, so that it reads the scores as we did."""
     if flags.predictions:  # they may be what showed the kind
-        flags = replace(flags, kind=logits.kind)
+        flags = replace(flags, kind=kind)
     names = "target", "targets", "predictions", "scores", "kind", "classes", "positive"
-    words = ["fwba", "fix", str(path), *flags.as_flags(*names, "weights", "unit")]
-    out = ["--out", "fixed-again.csv" if path.name == "fixed.csv" else "fixed.csv"]
-    return {
-        "match-prior": shlex.join([*words, *out]),
-        "match-groups": shlex.join([*words, "--group", *flags.group, *out]),
-    }
+    words = flags.as_flags(*names, "weights", "unit", *["group"] * by_group)
+    if prior:
+        words += as_flag("prior", [f"{label}={share}" for label, share in prior.items()])
+    out = "fixed-again.csv" if path.name == "fixed.csv" else "fixed.csv"
+    file = f"./{path}" if str(path).startswith("-") else str(path)
+    return shlex.join(["fwba", "fix", file, *words, "--out", out])
 
 
 def _unless_readings_disagree(audit: Audit, reread: AuditInput, marker: str) -> Audit:
@@ -208,13 +209,11 @@ def _comparison(pairs: Sequence[ModelPair]) -> Section:
 
 def _gate_failure(audits: Mapping[str, Audit], max_bias: float) -> str:
     """Say why a bias is, or in the unusable rows could be, over `max_bias`; else return ""."""
-    over, unseen = list[str](), list[str]()
+    reasons: dict[str, list[str]] = {"It fails --max-bias": [], "--max-bias cannot be checked": []}
     for name, audit in audits.items():
-        large, hidden = gate_failures(audit, max_bias)
-        over += [f"{quoted(name)} on {each}" if name else each for each in large]
-        unseen += [f"in {quoted(name)}, {each}" if name else each for each in hidden]
-    reasons = {"Significantly over --max-bias": over, "--max-bias cannot be checked": unseen}
-    return " ".join(f"{lead}: {'; '.join(found[:10])}." for lead, found in reasons.items() if found)
+        for found, own in zip(reasons.values(), gate_failures(audit, max_bias), strict=True):
+            found += [f"in {quoted(name)}, {each}" if name else each for each in own]
+    return " ".join(f"{lead}: {'; '.join(found[:5])}." for lead, found in reasons.items() if found)
 
 
 def _check_overwrites(folder: Path, source: Path, names: list[str]) -> None:

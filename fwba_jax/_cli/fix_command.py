@@ -1,6 +1,8 @@
 """`fwba fix`: read a table, fit a `Correction` or apply a saved one, and write its predictions."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,11 +13,13 @@ import pandas as pd
 import pyarrow as pa
 
 from fwba_jax._cli import FixFlags
-from fwba_jax._cli.fix_outputs import FixReport, Outputs, SavedFlags, read_offsets_file
+from fwba_jax._cli.fix_outputs import Outputs, SavedFlags, read_offsets_file
+from fwba_jax._cli.fix_report import FixReport
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import held_out_choices
 from fwba_jax._correction.matching import FittingRows, fitting_groups
 from fwba_jax._correction.offsets import weighted_to
+from fwba_jax._correction.shift import Readings
 from fwba_jax._inputs.checks import Caution, Mistake, listing
 from fwba_jax._inputs.class_names import label_key, match_label, match_labels, plain
 from fwba_jax._inputs.labels import Codes, as_weights, coded_groups, encode
@@ -58,12 +62,16 @@ def run(path: Path, flags: FixFlags) -> None:
     labels = correction.predict(rows.logits, **rows.given, warn=warn)
     corrected = labels if correction.per_label else code_labels(labels, correction.classes)
     report = rows.report(correction, corrected, flags)
+    if saved and not estimates:  # the offsets may hold the readings of the rows that made them
+        report = report._replace(readings=rows.read_shift(saved) if flags.json else None)
     added = rows.append_to_table(corrected)
     del rows, inputs, scores  # writing needs the memory
     table.notes += map(Caution, outputs.write(table, correction, saved_flags))
     columns = f"column{'s' * (len(added) > 1)} {listing(added, 3)}"
     wrote = f"Wrote {outputs.out}, with the {columns}, and {outputs.beside}."
-    print(report.text(flags, table.notes, wrote))
+    files = {"out": str(outputs.out), "offsets_file": str(outputs.beside), "columns": added}
+    as_json = json.dumps(report.fields(flags, table.notes) | files, indent=2) if flags.json else ""
+    print(as_json or report.text(flags, table.notes, wrote))
 
 
 class _ScoredRows:
@@ -121,11 +129,18 @@ class _ScoredRows:
             groups=self.groups,
             group_scores=self.chances,
             sample_weight=self.own.weight,
+            units=self.own.units,
             warn=self.warn,
         )
 
     def adapt(self, saved: Correction) -> Correction:
         return saved.adapt(self.logits, **self.given, sample_weight=self.own.weight, warn=self.warn)
+
+    def read_shift(self, saved: Correction) -> Readings | None:
+        """Estimate these rows' class shares, if the saved correction and the rows allow it."""
+        with suppress(Mistake):
+            return saved.adapt(self.logits, sample_weight=self.own.weight, warn=str).readings
+        return None
 
     def report(self, correction: Correction, corrected: Codes, flags: FixFlags) -> FixReport:
         """Set the `corrected` predictions beside the model's own, and beside any true labels."""
@@ -138,7 +153,9 @@ class _ScoredRows:
                 after[j] = self._cross_validate(part, logits, after[j], bool(flags.prior))
                 before[j] = replace(before[j], weight=after[j].weight)
         groups = None if self.groups is None else coded_groups(self.groups)
-        return FixReport(correction, len(corrected), shares, before, after, groups)
+        return FixReport(
+            correction, correction.readings, len(corrected), shares, before, after, groups
+        )
 
     def _cross_validate(
         self, fitted: Correction, logits: np.ndarray, rows: Predictions, has_prior: bool
@@ -148,19 +165,11 @@ class _ScoredRows:
             return rows
         known, shares = rows.counted, fitted.prior if has_prior else None
         grouping = fitting_groups(self.groups, self.chances)
-        labelled = FittingRows(logits, rows.truth, rows.weight, *grouping).counted()
+        labelled = FittingRows(logits, rows.truth, rows.weight, rows.units, *grouping).counted()
         predicted, weight = rows.predicted.copy(), rows.weight.copy()
-        predicted[known] = held_out_choices(
-            labelled.logits,
-            labelled.codes,
-            labelled.weight,
-            shares,
-            groups=labelled.groups,
-            group_scores=labelled.group_scores,
-            units=None if rows.units is None else rows.units[known],
-            start=fitted.offsets,
-        )
-        weight[known] = weighted_to(shares, labelled.codes, labelled.weight, fitted.classes)[0]
+        predicted[known] = held_out_choices(labelled, shares, fitted.offsets)
+        if has_prior:
+            weight[known] = weighted_to(fitted.prior, labelled.codes, labelled.weight)[0]
         return replace(rows, predicted=predicted, weight=weight)
 
     def append_to_table(self, corrected: Codes) -> list[str]:

@@ -47,11 +47,16 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    scores: Scores, codes: Codes, weight: ByRow, rows: float, offsets: ByClass | float = 0
+    scores: Scores,
+    codes: Codes,
+    weight: ByRow,
+    rows: float,
+    offsets: ByClass | float = 0,
+    level: float = 0.01,
 ) -> Calibration:
     """Fit a map from scores to class probabilities, by maximum likelihood on the labels `codes`.
 
-    Class intercepts are kept only if they are significant at 1%. `rows` is the sample size.
+    Class intercepts are kept only if significant at the `level`. `rows` is the sample size.
     """
     from scipy.optimize import minimize
 
@@ -70,7 +75,7 @@ def calibrate(
     wanted = shares[columns] * np.exp(log_count)
     wanted *= doubt / wanted.sum(axis=0)
     wanted = weight * (wanted + (1 - doubt) * ((columns == codes) & (log_count == 0)))
-    unit = np.sqrt(shares)  # scales the intercepts, so that rare classes converge as fast
+    unit = np.sqrt(np.maximum(shares, 0.5 / rows))  # so that rare classes converge as fast
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         # einsum keeps NumPy's BLAS threads asleep, which would fight with those of SciPy's solver.
@@ -91,7 +96,7 @@ def calibrate(
             minimize(loss, theta, jac=True, bounds=bounds, options={"ftol": 1e-10, "maxiter": 100})
         )
         theta = fits[0].x
-    needed = 2 * rows * (fits[0].fun - fits[1].fun) > chdtri(classes - 1, 0.01)
+    needed = 2 * rows * (fits[0].fun - fits[1].fun) > chdtri(classes - 1, level)
     slopes, intercepts = np.split(fits[int(needed)].x, [len(_KNEES)])
     return Calibration(lead, slopes, intercepts / unit)
 

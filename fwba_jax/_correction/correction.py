@@ -48,6 +48,7 @@ from fwba_jax._inputs.labels import (
     column_names,
     effective_rows,
     label_array,
+    unit_codes,
 )
 from fwba_jax._inputs.logits import Clues, LabeledLogits, code_labels, lone_score_classes, to_logits
 from fwba_jax._inputs.score_kinds import PERCENTAGES, resemble_probabilities
@@ -87,6 +88,7 @@ class Correction:
         floor: The logit that a probability of zero counts as.
         caveats: Warnings from the fit, such as that ties kept the shares from matching.
         prior_interval: After `adapt`, a 95% interval for each class's share.
+        readings: After `adapt`, both of its estimates of the shares, and the result of its check.
         per_label: With several labels a row, a correction of two classes for each label. Then
             `classes` are the labels, and `prior` is each one's rate.
         group_columns: The names of the columns that the protected groups came from.
@@ -122,6 +124,7 @@ class Correction:
     rows: float = 300
     in_unit_range: bool = False
     percentages: bool = False
+    readings: shift.Readings | None = field(default=None, repr=False)
 
     @staticmethod
     def fit(
@@ -132,12 +135,16 @@ class Correction:
         groups: Any = None,
         group_scores: Any = None,
         sample_weight: Any = None,
+        units: Any = None,
         kind: Kind | None = None,
         classes: Sequence[Any] | None = None,
         offsets: Any = None,
         warn: Warn = None,
     ) -> "Correction":
         """Fit class offsets, and with `y` a calibration, to a model's scores on held-out rows.
+
+        With `y`, only as much bias is removed as the rows show: a model that may be unbiased is
+        left as it is.
 
         Args:
             scores: A column for each class, or one for the second of two. A data frame's columns
@@ -146,10 +153,11 @@ class Correction:
             prior: The classes' shares: a list, a mapping, "uniform", or the second class's. Without
                 `y` it is your claim about these very rows. With `y`, they are weighted to it.
             groups: Each row's protected group, in one column or several. Each group is then
-                predicted at its own rates; a small one leans on the common offsets.
+                predicted at its own rates, as far as its rows show a bias.
             group_scores: Each row's chance of being in each group, for when new rows will come
                 without their group. They are given beside `groups`.
             sample_weight: How many cases each row stands for.
+            units: What each row belongs to, such as a patient, if rows of one are not independent.
             kind: "probabilities", "logits", "log-probabilities" or "losses". It is guessed only
                 where the numbers leave no doubt.
             classes: The class of each column, whatever its name. For a single column, give both
@@ -159,7 +167,7 @@ class Correction:
             warn: Called with the text of each warning, in place of `warnings.warn`.
         """
         scores = unpack_scores(scores)
-        check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores)
+        check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores, units=units)
         clues = Clues(kind, () if classes is None else list(classes))
         logits = fitting_logits(scores, y, prior, clues)
         logits.check_complete()
@@ -167,6 +175,7 @@ class Correction:
             logits.values[0],
             code_labels(y, classes := logits.classes),
             aligned_weights(sample_weight, scores),
+            unit_codes(units),
             *fitting_groups(groups, group_scores),
         )
         offsets = None if offsets is None else read_offsets(offsets, classes)
@@ -270,16 +279,25 @@ class Correction:
     ) -> "Correction":
         """Estimate the class prior of these unlabeled rows, and return a new correction for it.
 
-        It assumes that each class's scores are distributed as they were, and warns if they cannot
-        be. The estimate is in `prior`, and its 95% interval in `prior_interval`. If it is within
-        chance of the old prior, the offsets stay as they were fitted.
+        The estimate, by EM, is in `prior`, and its 95% interval in `prior_interval`. If it is
+        within chance of the old prior, the offsets stay as they were fitted.
+
+        EM assumes that each class's scores are distributed as they were. If they are not, as when
+        the population has changed, this warns and keeps the offsets and the `prior`, whose interval
+        is then from 0 to 1. Either way, `readings` has EM's estimate beside the mean probability.
         """
         step = partial(Correction._adapt, weight=aligned_weights(sample_weight, scores))
         parts = self._apply(step, scores, groups, group_scores, kind, warn, need_groups=False)
         adapted = parts[0]
         if self.per_label:
-            intervals = np.array([part.prior_interval[1] for part in parts])
-            adapted = replace(self, prior_interval=intervals, **_summarize(parts, self.classes))
+            # A label's rate is the share of the second class in its own problem.
+            *estimates, moved, fits = map(np.array, zip(*(p.readings for p in parts), strict=True))
+            adapted = replace(
+                self,
+                prior_interval=np.array([part.prior_interval[1] for part in parts]),
+                readings=shift.Readings(*(e[:, 1] for e in estimates), any(moved), all(fits)),
+                **_summarize(parts, self.classes),
+            )
         _issue(adapted.caveats, warn)
         return adapted
 
@@ -428,25 +446,40 @@ class Correction:
         if self.by_group:
             expected, size = self.by_group.expected_shares(member, expected, size)
         moved = shift.shares_moved(chosen, expected, size) if self.prior.all() else ""
+        if moved and self.calibrated and self.reference:
+            found = shift.read_shift(self.calibrated, self.reference, logits, np.ones(len(logits)))
+            moved += f" {found.describe(self.classes)} {_ADAPT if found.is_label_shift else _KEEP}"
+        elif moved:
+            moved += " Label some of these rows, to see whether the offsets still serve."
         return label_array(self.classes)[chosen], moved
 
     def _predict_proba(self, logits: Scores, member: Membership) -> tuple[Scores, str]:
         if self.calibrated is None:
             chances = softmax(self._with_groups(logits, member) + self.offsets, axis=1)
-            return chances, f"These probabilities are not calibrated: {_NO_CALIBRATION}"
+            return chances, f"These probabilities are not calibrated: {_NO_CALIBRATION}."
         chances = self.calibrated.probabilities(logits, self.prior)
         return self.by_group.recalibrate(chances, member) if self.by_group else chances, ""
 
     def _adapt(self, logits: Scores, member: Membership, weight: ByRow) -> tuple["Correction", str]:
-        if self.reference is None and not self.prior.all():  # a label that no fitted row had
-            return replace(self, prior_interval=np.array([[0.0, 1.0]] * 2)), ""
+        unknown = np.tile([0.0, 1.0], (len(self.classes), 1))
+        if self.calibrated is None and not self.prior.all():  # a label that no fitted row had
+            nothing = shift.Readings(self.prior, unknown, self.prior, unknown, False, True)
+            return replace(self, prior_interval=unknown, readings=nothing), ""
         if self.calibrated is None or self.reference is None:
-            raise Mistake(f"Estimating a new prior needs calibrated scores, but {_NO_CALIBRATION}")
+            raise Mistake(f"The new shares cannot be estimated: {_NO_CALIBRATION} of every class.")
         if few := too_few_rows(int(np.count_nonzero(weight)), len(self.classes)):
             raise Mistake(few)
-        shares, interval, moved, caveats = shift.estimate_prior(
-            self.calibrated, self.reference, logits, weight
-        )
+        readings = shift.read_shift(self.calibrated, self.reference, logits, weight)
+        shares, interval, *_, moved, is_label_shift = readings
+        if not is_label_shift:
+            caveat = f"{_KEEP} {readings.describe(self.classes)}"
+            return replace(self, prior_interval=unknown, readings=readings, caveats=(caveat,)), ""
+        caveats: tuple[str, ...] = ()
+        if (reach := np.ptp(interval, axis=1).max() / 2) > _WIDE:
+            caveats = (
+                f"The new shares are uncertain by up to {100 * reach:.0f} points: the scores "
+                "separate the classes poorly, or the rows, old or new, are few.",
+            )
         scores, offsets = self._with_groups(logits, member), self.calibrated.offsets
         size, by_group = effective_rows(weight), self.by_group
         if moved:  # following a move that is within chance would only add noise
@@ -458,6 +491,7 @@ class Correction:
             self,
             prior=shares,
             prior_interval=interval,
+            readings=readings,
             offsets=offsets,
             caveats=caveats + (shortfall(predicted, shares, weight) if moved else ()),
             by_group=by_group,
@@ -484,9 +518,19 @@ def _summarize(parts: list[Correction], labels: list[Any]) -> dict[str, Any]:
 
 
 _NO_CALIBRATION = (
-    "these offsets were not fitted to labels, or were saved by an earlier release. Fit them again, "
-    "with the labels."
+    "these offsets were fitted without the labels that it needs, or saved by an earlier release. "
+    "Fit them again, with labeled rows"
 )
+_ADAPT = (
+    "The scores look like a mix of the old classes, so follow EM: --prior estimate, or adapt in "
+    "Python."
+)
+_KEEP = (
+    "The new scores do not look like any mix of the old classes, so EM cannot be trusted, and the "
+    "offsets are kept. They usually still serve when the population changes, but not if the model "
+    "did, or there is a new class: label some new rows to check."
+)
+_WIDE = 0.15  # half the width of an interval for a share
 
 
 def _issue(messages: Iterable[str], warn: Warn, stacklevel: int = 3) -> None:

@@ -5,6 +5,7 @@ mitigation, `DebiasedClassifier`, the audit and `fwba fix` all share these steps
 """
 
 import logging
+import pickle
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
@@ -12,23 +13,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
+from scipy import sparse
 
 from fwba_jax._correction.calibration import calibrate
-from fwba_jax._correction.groups import Chances, fit_groups, one_hot
+from fwba_jax._correction.groups import fit_groups, one_hot
+from fwba_jax._correction.matching import FittingRows
 from fwba_jax._correction.offsets import (
     MANY_CLASSES,
     SLOW_SCORES,
     best_class,
-    matching_offsets,
     weighted_to,
 )
+from fwba_jax._correction.shrinkage import supported_offsets
 from fwba_jax._inputs.checks import Mistake, listing
-from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows, rows_stood_for
-from fwba_jax._inputs.scores import ByClass, Scores, floor_of, floored
+from fwba_jax._inputs.labels import Codes, effective_rows
+from fwba_jax._inputs.scores import ByClass, floor_of, floored
 
 log = logging.getLogger(__name__)
 
 _FEW_UNITS, _LARGE_FEATURES, _ROWS_FOR_TWO_FOLDS = 10, 20, 40_000
+_ROWS_FOR_AN_INTERCEPT = 30  # of each class; with fewer it is mostly noise
 
 
 def few_units(units: Any) -> str:
@@ -89,8 +93,53 @@ def usable_folds(
 
 
 def repeats(n: int) -> int:
-    """How often to repeat cross-validation on `n` rows, to lower the threshold's variance."""
-    return 4 if n <= 10_000 else 1
+    """How often to repeat cross-validation on `n` rows.
+
+    More repeats steady the threshold, and `extrapolate_to_average` needs two.
+    """
+    return 4 if n <= 10_000 else 2
+
+
+def extrapolate_to_average(of_mean: Any, of_singles: Any, times: float, fits: int) -> Any:
+    """Estimate the offsets that the average of all the `fits` needs, which no row is held out of.
+
+    Each fit's scores have noise of their own, so an average's scores are narrower, and a threshold
+    set on single fits would give it too few of a rare class. The noise of a mean of m fits has a
+    variance in proportion to 1 / m. So we extend the line from the offsets `of_singles` (m = 1)
+    through those `of_mean`, the mean of the fits that held a row out (m = `times`).
+    """
+    return of_mean + (of_mean - of_singles) * (1 - times / fits) / (times - 1)
+
+
+def find_copies(keys: np.ndarray, codes: np.ndarray) -> Codes | None:
+    """Number rows so that copies, which have equal `keys`, are one unit; None if there are none.
+
+    A copy that is held out while another is trained on, as after oversampling, scores better than
+    a new row would. But features with few values repeat by chance, and will in new rows too. So
+    rows are not copies if under a tenth are distinct, or if equal rows often differ in their class
+    `codes`. Nor is a value that a fifth of a class has, such as a row of zeros.
+    """
+    unit, distinct = pd.factorize(keys, use_na_sentinel=False)
+    pair, pairs = pd.factorize(unit * (codes.max() + 1) + codes)
+    if not len(keys) / 10 < len(distinct) < len(keys) or len(pairs) > 1.1 * len(distinct):
+        return None
+    is_common = np.bincount(pair)[pair] > np.bincount(codes)[codes] / 5
+    return pd.factorize(np.where(is_common, -1 - np.arange(len(keys)), unit))[0]
+
+
+def row_keys(X: Any) -> np.ndarray:
+    """A number for each row of features of any kind, which only equal rows share."""
+    if sparse.issparse(X):
+        return sparse.csr_array(X).sorted_indices() @ np.random.default_rng(0).random(X.shape[1])
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        X = np.nan_to_num(X.reshape(len(X), -1), nan=np.pi)
+        # A matrix product may round equal rows differently.
+        return np.einsum("nd,d->n", X, np.random.default_rng(0).random(X.shape[1]))
+    if len(getattr(X, "shape", ())) != 2:  # such as texts, or a dict for each row
+        return np.array([hash(pickle.dumps(row)) for row in X])
+    frame = pd.DataFrame(X if isinstance(X, pd.DataFrame) else np.asarray(X))
+    frame = frame.apply(lambda column: column.astype(str) if column.dtype == object else column)
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
 def class_midpoint_weights(codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -118,71 +167,51 @@ def evening_stretch(variance: Float[np.ndarray, "*fits d"]) -> Float[np.ndarray,
 
 
 def held_out_choices(
-    logits: Scores,
-    codes: Codes,
-    weight: ByRow,
-    shares: ByClass | None = None,
-    *,
-    groups: Coded | None = None,
-    group_scores: Chances | None = None,
-    units: Codes | None = None,
-    start: ByClass | None = None,
+    rows: FittingRows, shares: ByClass | None = None, start: ByClass | None = None
 ) -> Codes:
     """Predict each row's class with a `Correction`'s offsets, fitted to the other folds.
 
-    The offsets match the class `shares`, or else the labels' shares. Each of `groups` gets its
-    own offsets; with `group_scores`, a held-out row is decided by those. Rows of one of `units`
-    (such as a patient) stay in one fold. `start` is a guess at the offsets.
+    The offsets aim at the class `shares`, or else the labels' shares. Each protected group gets its
+    own offsets; if there are `group_scores`, a held-out row is decided by those. Rows of one unit
+    stay in one fold. `start` is a guess at the offsets.
     """
-    logits, classes = floored(logits, floor_of(logits)), logits.shape[1]
-    chosen, offsets = logits.argmax(axis=1), start
-    folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS * min(classes, 10) else 5
-    for train, test, seen, own, known in _splits(logits, codes, weight, units, folds):
-        scores, size = known[train], rows_stood_for(weight[train])
-        wanted = None if shares is None else shares[seen] / shares[seen].sum()
-        aimed, wanted = weighted_to(wanted, own, weight[train], seen.tolist())
+    rows = rows._replace(logits=floored(rows.logits, floor_of(rows.logits)))
+    chosen, (count, classes) = rows.logits.argmax(axis=1), rows.logits.shape
+    for train, test in _splits(rows, 2 if count > _ROWS_FOR_TWO_FOLDS * min(classes, 10) else 5):
+        own, tested = rows.subset(train), rows.logits[test]
         # The problem is convex, so starting from the last fold's answer only saves time.
-        start = offsets[seen] if offsets is not None and classes > MANY_CLASSES else None
-        found = matching_offsets(scores, own, wanted, aimed, size, start)
-        offsets = np.full(classes, np.median(found))  # for a class that the training rows lack
-        offsets[seen], tested = found, logits[test]
-        if groups:
-            chances = None if group_scores is None else group_scores[train]
-            by_group, _ = fit_groups(scores, found, own, aimed, groups.subset(train), chances)
-            known = one_hot(groups.codes, len(groups.names))
-            member = known if group_scores is None else group_scores
-            tested[:, seen] = by_group.add_to(tested[:, seen], member[test])
-        del scores  # so that two folds' copies are never held at once
-        chosen[test] = best_class(tested, offsets)
+        start = start if classes > MANY_CLASSES else None
+        start, _ = supported_offsets(*own[:3], shares, units=own.units, start=start)
+        if rows.groups:
+            aimed = own.weight if shares is None else weighted_to(shares, own.codes, own.weight)[0]
+            by_group, _ = fit_groups(own.logits, start, own.codes, aimed, *own[3:])
+            known = one_hot(rows.groups.codes, len(rows.groups.names))
+            member = known if rows.group_scores is None else rows.group_scores
+            tested = by_group.add_to(tested, member[test])
+        del own  # so that two folds' copies are never held at once
+        chosen[test] = best_class(tested, start)
     return chosen
 
 
-def recalibrated_choices(
-    logits: Scores, codes: Codes, weight: ByRow, *, units: Codes | None = None
-) -> Codes:
+def recalibrated_choices(rows: FittingRows) -> Codes:
     """Predict each row's likeliest class, with its finite logits calibrated on the other folds."""
-    chosen = logits.argmax(axis=1)
+    chosen = rows.logits.argmax(axis=1)
     # With so many rows, half of them calibrate as well as four fifths do.
-    folds = 2 if len(logits) > _ROWS_FOR_TWO_FOLDS else 5
-    for train, test, seen, own, known in _splits(logits, codes, weight, units, folds):
-        fitted = calibrate(known[train], own, weight[train], effective_rows(weight[train]))
-        chosen[test] = seen[fitted.probabilities(known[test]).argmax(axis=1)]
+    for train, test in _splits(rows, 2 if len(chosen) > _ROWS_FOR_TWO_FOLDS else 5):
+        logits, codes, weight, *_ = rows.subset(train)
+        # Leaving out the intercepts would leave a bias that the audit has just called significant.
+        level = 1 if len(codes) > _ROWS_FOR_AN_INTERCEPT * logits.shape[1] else 0.01
+        fitted = calibrate(logits, codes, weight, effective_rows(weight), level=level)
+        chosen[test] = fitted.probabilities(rows.logits[test]).argmax(axis=1)
     return chosen
 
 
-def _splits(
-    logits: Scores, codes: Codes, weight: ByRow, units: Codes | None, folds: int
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Split the rows into folds, and skip any that would train on one class.
-
-    Yields the training and the test rows, the classes in training, the training rows' codes into
-    those, and every row's logits for them.
-    """
-    for fold, test in enumerate(stratified_folds(codes, units, folds, 1, np.random.default_rng(0))):
-        if logits.size > SLOW_SCORES:
+def _splits(rows: FittingRows, folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Mark each fold's training and test rows, and skip any that would train on one class."""
+    held_out = stratified_folds(rows.codes, rows.units, folds, 1, np.random.default_rng(0))
+    for fold, test in enumerate(held_out):
+        if rows.logits.size > SLOW_SCORES:
             log.info("Cross-validating, fold %d of %d", fold + 1, folds)
-        train = ~test & (weight > 0)
-        seen, own = np.unique(codes[train], return_inverse=True)
-        if len(seen) > 1 and test.any():
-            known = logits if len(seen) == logits.shape[1] else logits[:, seen]
-            yield train, test, seen, own, known
+        train = ~test & (rows.weight > 0)
+        if len(np.unique(rows.codes[train])) > 1 and test.any():
+            yield train, test

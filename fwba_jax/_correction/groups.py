@@ -1,7 +1,7 @@
 """Offsets for each protected group, so that each is predicted at its own rates.
 
 They are added to the offsets that all rows share. A small group's measured bias is mostly noise,
-so only part of it is removed: about half for 100 rows, and none for 30.
+so as much of it is removed as the group's rows show, by the rule in `shrinkage`.
 
 New rows may come with only a probability of being in each group. Taking the likeliest group as
 known would miss the shares, since its errors are not random. So a second set of offsets is weighted
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
-from scipy.special import chdtri, softmax
+from scipy.special import softmax
 
 from fwba_jax._correction.offsets import (
     best_class,
@@ -22,6 +22,7 @@ from fwba_jax._correction.offsets import (
     shortfall,
     typical_margin,
 )
+from fwba_jax._correction.shrinkage import shrink_offsets
 from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import check_pairs, total_variation
@@ -31,11 +32,10 @@ Chances = Float[np.ndarray, "n groups"]
 # Each row's probability of each group: sparse and one-hot if groups are known, dense if inferred.
 Membership = Any
 
-_HALF_ROWS = 100  # with two classes, a group of this size has half of its bias removed
 # Softening the choice under-predicts a rare class by a part of its standard error. In a small
 # group that is half a point, so groups are softened as if they had this many times the rows.
 _SHARPENING = 16
-_MOST_CAVEATS = 3
+_MOST_CAVEATS, _FEW_ROWS = 3, 100
 MOST_INFERRED = 1000  # pairs of a group and a class
 # Ridge penalties, tried in turn. At the first, an offset of one median top-two margin costs as
 # much as a bias of half a point.
@@ -100,11 +100,10 @@ class InferenceCaveat(str):
 
 
 class _Target(NamedTuple):
-    """A group's rows, and the class shares that it has once a `part` of its bias is removed."""
+    """A group's rows, and the class shares that they are predicted when their group is known."""
 
     rows: np.ndarray
     wanted: ByClass
-    part: float
 
 
 def one_hot(codes: Codes, count: int) -> sparse.csr_array:
@@ -118,35 +117,39 @@ def fit_groups(
     offsets: ByClass,
     codes: Codes,
     weight: ByRow,
-    groups: Coded,
+    units: Codes | None,
+    groups: Any,
     chances: Chances | None = None,
 ) -> tuple[GroupOffsets, tuple[str, ...]]:
     """Fit extra class offsets for each protected group, so that it is predicted at its own rates.
 
-    They add to the common `offsets`. Also returns warnings of class shares that were not matched.
+    They add to the common `offsets`. `groups` are `Coded`, and `units` are as in `shrink_offsets`.
+    Also returns warnings of class shares that were not matched.
     """
     count, classes = len(groups.names), len(offsets)
     check_pairs(count, classes)
-    common, order = best_class(logits, offsets), np.argsort(groups.codes, stable=True)
+    order = np.argsort(groups.codes, stable=True)
     members = np.split(order, np.searchsorted(groups.codes[order], np.arange(count)))[1:]
     known, predicted = np.zeros((2, count, classes))
     sizes, targets, caveats = np.ones(count), {}, list[str]()
     for code, (name, rows) in enumerate(zip(groups.names, members, strict=True)):
         if not len(rows):
             continue
-        own, truth, before = weight[rows], codes[rows], common[rows]
-        predicted[code], sizes[code] = shares_of(before, own, classes), effective_rows(own)
-        bias, part = _measure_bias(truth, before, own, classes)
-        wanted = predicted[code] - part * bias
-        targets[name] = _Target(rows, wanted, part)
-        if not part or not bias.any():
-            continue
-        scores = logits[rows] + offsets
-        found = _match_group(scores, truth, before, own, wanted, part)
-        after = shares_of(best_class(scores, found), own, classes)
-        if total_variation(after - wanted) < total_variation(predicted[code] - wanted):
-            known[code], predicted[code] = found, after
-        caveats += shortfall(predicted[code], wanted, own, f" of the group {name!r}")
+        scores, own, truth = logits[rows] + offsets, weight[rows], codes[rows]
+        size, shares = effective_rows(own), shares_of(truth, own, classes)
+        before = shares_of(scores.argmax(axis=1), own, classes)
+        wanted = np.maximum(shares, 0.2 / size)  # a share of zero would need an infinite offset
+        found = matching_offsets(scores, truth, wanted / wanted.sum(), own, size * _SHARPENING)
+        matched = shares_of(best_class(scores, found), own, classes)
+        caveats += shortfall(matched, shares, own, f" of the group {name!r}")
+        if total_variation(matched - shares) < total_variation(before - shares):
+            in_units = None if units is None else units[rows]
+            known[code] = shrink_offsets(found, scores, truth, own, in_units)
+        predicted[code], sizes[code] = (
+            shares_of(best_class(scores, known[code]), own, classes),
+            size,
+        )
+        targets[name] = _Target(rows, predicted[code])
     inferred, caveat = None, list[str]()
     if chances is not None:
         inferred, caveat = _fit_inferred(logits + offsets, codes, weight, targets, chances)
@@ -170,41 +173,6 @@ def calibrate_groups(chances: Scores, codes: Codes, weight: ByRow, groups: Coded
         gradient = observed - weighted @ moved - found
         found += np.clip(gradient / (2 * weighted @ (moved * (1 - moved)) + 1), -1, 1)
     return found
-
-
-def _measure_bias(
-    truth: Codes, predicted: Codes, weight: ByRow, classes: int
-) -> tuple[ByClass, float]:
-    """Measure a group's bias (predicted less true class shares), and the fraction to remove.
-
-    The fraction grows with the group's size, and with the evidence that it is biased.
-    """
-    share, size = weight / weight.sum(), effective_rows(weight)
-    bias = np.bincount(predicted, share, classes) - np.bincount(truth, share, classes)
-    errors = (truth != predicted) * share**2
-    variance = np.bincount(truth, errors, classes) + np.bincount(predicted, errors, classes)
-    if not (seen := variance > 0).any():
-        return bias, float(size > _HALF_ROWS)
-    # McNemar's statistic, or with more classes Stuart's, approximately.
-    statistic = np.mean(bias[seen] ** 2 / variance[seen]) * (seen.sum() - 1)
-    doubt = (chdtri(seen.sum() - 1, 0.01) / max(statistic, 1e-9)) ** 2
-    smallness = 1 / (1 + (size / (_HALF_ROWS * np.sqrt(classes - 1))) ** 3)
-    part = 1 - smallness * min(doubt, 1)
-    return bias, part if part > 0.1 else 0
-
-
-def _match_group(
-    scores: Scores, truth: Codes, predicted: Codes, weight: ByRow, wanted: ByClass, part: float
-) -> ByClass:
-    """Fit class offsets so that one protected group is predicted at the `wanted` class shares."""
-    rows, labels = effective_rows(weight), None
-    shares = np.maximum(wanted, 0.2 / rows)  # a share of zero would need an infinite offset
-    if len(wanted) == 2:
-        # A misclassified row counts as its label with weight `part`, and else as its prediction.
-        wrong = truth != predicted
-        scores, labels = np.vstack([scores, scores[wrong]]), np.append(truth, predicted[wrong])
-        weight = np.append(weight * np.where(wrong, part, 1), (1 - part) * weight[wrong])
-    return matching_offsets(scores, labels, shares / shares.sum(), weight, rows * _SHARPENING)
 
 
 def _fit_inferred(
@@ -235,8 +203,11 @@ def _fit_inferred(
             break
     else:
         found, after = np.zeros_like(found), before
-    for (name, (rows, _, part)), miss in zip(targets.items(), after, strict=True):
-        if part > 0.5 and miss > 0.015 + np.sqrt(classes / effective_rows(weight[rows])) / 2:
+    for (name, (rows, _)), miss in zip(targets.items(), after, strict=True):
+        if (
+            len(rows) > _FEW_ROWS
+            and miss > 0.015 + np.sqrt(classes / effective_rows(weight[rows])) / 2
+        ):
             caveat = (
                 f"With groups inferred, the group {name!r} stays {100 * miss:.1f} points from its "
                 "own shares: the inferred groups say too little about the true ones. Give each "
@@ -262,9 +233,9 @@ def _solve_inferred(
     shape, unit = (chances.shape[1], scores.shape[1]), typical_margin(scores, weight)
     common = np.maximum(shares_of(scores.argmax(axis=1), weight, shape[1]), 1e-3)
     groups = []
-    for rows, wanted, part in targets.values():
-        if part and unit:
-            trust = part * min(1, len(rows) / 1000) / (common * ridge**2)
+    for rows, wanted in targets.values():
+        if len(rows) > _FEW_ROWS and unit:
+            trust = min(1, len(rows) / 1000) / (common * ridge**2)
             share = weight[rows] / weight[rows].sum()
             groups.append((scores[rows] / unit, chances[rows], share, wanted, trust))
     if not groups:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,13 @@ from fwba_jax._correction.offsets import (
     weighted_to,
 )
 from fwba_jax._correction.shift import Calibrated, fit_reference
+from fwba_jax._correction.shrinkage import supported_offsets
 from fwba_jax._inputs.checks import Mistake, check_share, listing
 from fwba_jax._inputs.class_names import match_columns, match_lone_column, select_classes
 from fwba_jax._inputs.labels import (
     ByRow,
     Coded,
+    Codes,
     check_aligned,
     coded_groups,
     column_names,
@@ -44,6 +47,9 @@ from fwba_jax._inputs.scores import (
     unpack_scores,
 )
 
+# The share of a class that no labelled row has. Calibrated probabilities are divided by shares.
+_NO_SHARE = 1e-9
+
 
 class FittingRows(NamedTuple):
     """The checked arguments of `fit`. `codes` are the true classes, with -1 for none; or None."""
@@ -51,21 +57,21 @@ class FittingRows(NamedTuple):
     logits: Scores
     codes: Any
     weight: ByRow
-    groups: Coded | None
-    group_scores: Chances | None
+    units: Codes | None = None
+    groups: Coded | None = None
+    group_scores: Chances | None = None
+
+    def subset(self, keep: np.ndarray) -> "FittingRows":
+        if keep.all():  # a copy of the logits may be large
+            return self
+        return self._make(
+            None if part is None else part.subset(keep) if isinstance(part, Coded) else part[keep]
+            for part in self
+        )
 
     def counted(self) -> "FittingRows":
         """The rows that have weight, and a label if there are labels."""
-        keep = (self.weight > 0) & (self.codes is None or self.codes >= 0)
-        if keep.all():
-            return self
-        return FittingRows(
-            self.logits[keep],
-            None if self.codes is None else self.codes[keep],
-            self.weight[keep],
-            self.groups and self.groups.subset(keep),
-            None if self.group_scores is None else self.group_scores[keep],
-        )
+        return self.subset((self.weight > 0) & (self.codes is None or self.codes >= 0))
 
 
 def fitting_logits(scores: Any, y: Any, prior: Any, clues: Clues) -> LabeledLogits:
@@ -151,6 +157,27 @@ def group_chances(group_scores: Any, groups: list[Any]) -> Chances:
     return values
 
 
+def fit_offsets(
+    rows: FittingRows, classes: list[Any], prior: ByClass | None
+) -> tuple[ByClass, tuple[str, ...]]:
+    """Fit class offsets to `counted` rows with finite logits, and give any warnings.
+
+    Without labels the `prior` is the user's claim about these very rows, and is matched exactly.
+    """
+    logits, codes, weight, units, *_ = rows
+    if codes is None:
+        assert prior is not None
+        offsets = matching_offsets(logits, None, prior, weight, rows_stood_for(weight))
+        predicted = shares_of(best_class(logits, offsets), weight, len(classes))
+        return offsets, shortfall(predicted, prior, weight)
+    absent = list(compress(classes, np.bincount(codes, minlength=len(classes)) == 0))
+    lacking = f"No labeled row is of the class {listing(absent, 10)}"
+    if len(classes) - len(absent) < 2:
+        raise Mistake(f"{lacking}. Add rows of each class, or match a prior without labels.")
+    offsets, caveats = supported_offsets(logits, codes, weight, prior, units=units)
+    return offsets, caveats + (f"{lacking}, so it is left as it is.",) * bool(absent)
+
+
 def fit_classes(
     rows: FittingRows, classes: list[Any], prior: Any, offsets: ByClass | None
 ) -> dict[str, Any]:
@@ -159,40 +186,42 @@ def fit_classes(
     Any `offsets` given are kept. We then skip the reference that `adapt` needs, which is slow to
     fit, since `adapt` would only replace them.
     """
-    floor = floor_of(rows.logits)
-    logits, codes, weight, groups, chances = rows.counted()
+    floor, rows = floor_of(rows.logits), rows.counted()
+    logits, codes, weight, *_ = rows = rows._replace(logits=floored(rows.logits, floor))
     if codes is None and (few := too_few_rows(len(logits), len(classes))):
         raise Mistake(few)
-    if codes is None and groups:
+    if codes is None and rows.groups:
         raise Mistake(
             "To predict each group at its own rates, give the true labels too (--target)."
         )
-    logits, size = floored(logits, floor), rows_stood_for(weight)
-    shares = None if prior is None else class_shares(prior, classes, "prior")
-    weight, shares = weighted_to(shares, codes, weight, classes)
-    found = matching_offsets(logits, codes, shares, weight, size) if offsets is None else offsets
-    predicted = shares_of(best_class(logits, found), weight, len(classes))
+    asked = None if prior is None else class_shares(prior, classes, "prior")
+    found, caveats = fit_offsets(rows, classes, asked) if offsets is None else (offsets, ())
+    own = shares = shares_of(codes, weight, len(classes)) if asked is None else asked
+    if codes is not None:
+        weight, own = weighted_to(shares, codes, weight)
     margins = np.diff(logits[:1000]) if len(classes) == 2 else logits
     fields: dict[str, Any] = {
-        "prior": shares,
+        "prior": np.maximum(shares, _NO_SHARE),
         "offsets": found,
         "floor": floor,
-        "caveats": shortfall(predicted, shares, weight) if offsets is None else (),
-        "predicted": predicted,
+        "caveats": caveats,
+        "predicted": shares_of(best_class(logits, found), weight, len(classes)),
         "rows": effective_rows(weight),
         "in_unit_range": any(map(resemble_probabilities, (logits, margins))),
     }
     if codes is None:
         return fields
-    calibrated = Calibrated(calibrate(logits, codes, weight, size, found), found, shares)
-    if groups:
-        by_group, caveats = fit_groups(logits, found, codes, weight, groups, chances)
-        common = calibrated.probabilities(logits, shares)
-        intercepts = calibrate_groups(common, codes, weight, groups)
+    calibration = calibrate(logits, codes, weight, rows_stood_for(rows.weight), found)
+    fields["calibrated"] = calibrated = Calibrated(calibration, found, fields["prior"])
+    if rows.groups:
+        by_group, caveats = fit_groups(logits, found, codes, weight, *rows[3:])
+        common = calibrated.probabilities(logits, calibrated.shares)
+        intercepts = calibrate_groups(common, codes, weight, rows.groups)
         fields["by_group"] = by_group._replace(intercepts=intercepts)
         fields["caveats"] += caveats
-    reference = fit_reference(calibrated, logits, codes, weight) if offsets is None else None
-    return fields | {"calibrated": calibrated, "reference": reference}
+    if offsets is None and own.all():
+        fields["reference"] = fit_reference(calibrated, logits, codes, weight)
+    return fields
 
 
 def fit_labels(
@@ -249,7 +278,8 @@ def match_prior(
         prior: The classes' shares: a list, a mapping from the columns, "uniform", or class 1's.
             Without `y`, it is your claim about these very rows.
         y: The true classes, as positions or as a data frame's column names. Alone, they give the
-            prior. With `prior`, the rows are first weighted to it.
+            prior. With `prior`, the rows are first weighted to it. Only as much bias is removed as
+            these rows show.
         kind: What the scores are, if they are not plainly logits. The offsets are always for
             logits: add them to the log of "probabilities", or to minus "losses".
 
@@ -281,15 +311,14 @@ def match_prior(
     if names and isinstance(prior, dict) and set(prior) == set(names):
         prior = [prior[name] for name in names]
     shares = None if prior is None else class_shares(prior, classes, "prior")
-    weight, shares = weighted_to(shares, codes, np.ones(len(values)), classes)
     few = too_few_rows(len(scores), len(classes)) if codes is None else ""
     if few and len(scores) < 2 * len(classes):
         raise Mistake(few)
-    offsets = matching_offsets(
-        floored(scores, floor_of(scores)), codes, shares, weight, len(scores)
-    )
-    # The caller's logits have no floor, so the shares are checked without one.
-    predicted = shares_of(best_class(scores, offsets), weight, len(classes))
-    for caveat in filter(None, [few, *shortfall(predicted, shares, weight)]):
+    rows = FittingRows(floored(scores, floor_of(scores)), codes, np.ones(len(scores)))
+    offsets, caveats = fit_offsets(rows, classes, shares)
+    if shares is not None and codes is None:  # the caller's logits have no floor
+        predicted = shares_of(best_class(scores, offsets), rows.weight, len(classes))
+        caveats = shortfall(predicted, shares, rows.weight)
+    for caveat in filter(None, [few, *caveats]):
         warnings.warn(caveat, stacklevel=2)
     return offsets

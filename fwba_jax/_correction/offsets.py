@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from scipy import sparse
-from scipy.special import log_ndtr, softmax
+from scipy.special import log_ndtr
 
 from fwba_jax._inputs.checks import Mistake, check_share, listing
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows, rows_stood_for
@@ -36,7 +36,6 @@ _DOMINANT = 0.8
 _LIKELY = 0.02  # the least probability that enters the sparse Hessian
 _ENTRIES_AT_ONCE, _ROWS_TO_START = 1 << 17, 30_000
 _COOLING, _MOST_STAGES, _MOST_STEPS, _MOST_THRESHOLD_STEPS = 3, 20, 40, 60
-_FEWEST_TO_SHRINK, _MOST_ENTRIES_TO_SHRINK = 15, 20_000_000
 
 
 def matching_offsets(
@@ -88,24 +87,14 @@ def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") 
     )
 
 
-def weighted_to(
-    shares: ByClass | None, codes: Codes | None, weight: ByRow, classes: Sequence[Any]
-) -> tuple[ByRow, ByClass]:
-    """Reweight rows so that their labels have the class `shares`; return the weights and shares.
+def weighted_to(shares: ByClass, codes: Codes, weight: ByRow) -> tuple[ByRow, ByClass]:
+    """Reweight rows so that their labels have the class `shares`, as far as they have the classes.
 
-    With no `shares`, the weights are unchanged and the labels' own shares are returned.
+    Returns the weights, and the shares that they give.
     """
-    if codes is None:
-        return weight, np.asarray(shares)
-    found = np.bincount(codes, weight, len(classes))
-    if absent := [name for name, total in zip(classes, found, strict=True) if not total]:
-        raise Mistake(
-            f"No labeled row is of the class {listing(absent, 10)}. Add rows of each class, or "
-            "match a prior without labels."
-        )
-    if shares is None:
-        return weight, found / found.sum()
-    return weight * (shares * found.sum() / found)[codes], shares
+    found = shares_of(codes, weight, len(shares))
+    shares = shares * (found > 0) / shares[found > 0].sum()
+    return weight * shares[codes] / found[codes], shares
 
 
 def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
@@ -375,39 +364,3 @@ def _dual(problem: _Transport, offsets: ByClass, temperature: float) -> tuple[fl
     entries, *places = map(np.concatenate, zip(*parts, strict=True))
     chances = sparse.csr_array((entries, places), problem.scores.shape)
     return value, predicted, chances.T @ chances
-
-
-def shrink_offsets(
-    offsets: ByClass, scores: Scores, codes: Codes, weight: ByRow, covariates: Sequence[ByClass]
-) -> ByClass:
-    """Shrink noisy class offsets toward their regression on log class size and `covariates`.
-
-    This is empirical Bayes. Most of an offset follows from its class's size, as in logit
-    adjustment. So each moves toward a regression over all the classes, the more so the fewer rows
-    it has and the better the line fits.
-
-    With under 15 classes, or very many rows, they are returned unchanged.
-    """
-    classes, weight = len(offsets), weight / weight.sum()
-    if classes < _FEWEST_TO_SHRINK or scores.size > _MOST_ENTRIES_TO_SHRINK:
-        return offsets
-    if not (temperature := typical_margin(scores, weight, offsets) / 3):
-        return offsets
-    chances = softmax((scores + offsets) / temperature, axis=1)
-    rows, means = np.bincount(codes), np.zeros((classes, classes))
-    np.add.at(means, codes, chances / rows[codes, None])
-    # An offset's variance is that of its class's predicted share, over that share's slope squared.
-    of_share = (weight**2 * (rows / np.maximum(rows - 1, 1))[codes]) @ (chances - means[codes]) ** 2
-    slope = weight @ (chances * (1 - chances)) / temperature
-    noise = np.mean(rows * of_share / np.maximum(slope, 1e-100) ** 2) / rows
-    if not noise.all():
-        return offsets
-
-    design = np.column_stack([np.ones(classes), np.log(rows), *covariates])
-    freedom, spread = classes / (classes - design.shape[1]), 0.0
-    for _ in range(20):
-        root = (noise + spread) ** -0.5
-        line = design @ np.linalg.lstsq(design * root[:, None], offsets * root)[0]
-        excess = freedom * (offsets - line) ** 2 - noise
-        spread = max(0.0, np.average(excess, weights=(root / root.max()) ** 4))
-    return line + spread / (spread + noise) * (offsets - line)

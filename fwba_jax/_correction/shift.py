@@ -1,25 +1,33 @@
 """A prior that moves: notice it, estimate the new one, and check the assumption behind that.
 
-The assumption, label shift, is that each class's scores are distributed as they were. The estimate
-is by EM on calibrated probabilities (Saerens et al. 2002; Alexandari et al. 2020).
+Predicted shares move for two reasons, which call for different answers.
+
+- Under label shift, each class's scores are distributed as they were, and only the classes' shares
+  change. EM on calibrated probabilities estimates them (Saerens et al. 2002; Alexandari et al.
+  2020), and the offsets should follow.
+- If the population changes instead, a score still means the probability that it did. Then the mean
+  probability is the new share, EM overshoots, and the old offsets still serve.
+
+So we give both readings, and follow EM only if the new scores look like a mix of the old classes.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import chdtrc, log_softmax, ndtri, softmax
+from scipy.special import chdtrc, log_softmax, softmax
 
 from fwba_jax._correction.calibration import Calibration
 from fwba_jax._correction.offsets import best_class, shares_of, top_margins
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows
 from fwba_jax._inputs.scores import ByClass, Scores
-from fwba_jax.metrics._table import total_variation
+from fwba_jax.metrics._table import Z95, total_variation
 
 Intervals = Float[np.ndarray, "classes 2"]
 
 _MARGIN_QUANTILES = (0.03, 0.15, 0.35, 0.6, 0.85, 0.97)
-_LEVEL = 1e-3  # of the tests behind warnings
+_LEVEL_TO_WARN, _LEVEL_OF_MISFIT = 1e-4, 0.01
 _LEVEL_TO_FOLLOW = 0.1  # lenient, since following a false move costs little
 _MOST_STEPS, _BALANCING_STEPS = 500, 30
 _FEW_CLASSES, _FEWEST_TO_COMPARE = 12, 50
@@ -81,6 +89,33 @@ class Reference(NamedTuple):
     ties: float
 
 
+class Readings(NamedTuple):
+    """Two estimates of the class shares of unlabeled rows, with 95% intervals.
+
+    Attributes:
+        em: Right if only the classes' shares have changed.
+        mean_probability: Right if the population has changed, and a score means what it did.
+        has_moved: Whether the predicted shares differ from the fitted ones by more than chance.
+        is_label_shift: Whether the scores look like a mix of the old classes, as EM assumes.
+    """
+
+    em: ByClass
+    em_interval: Intervals
+    mean_probability: ByClass
+    mean_probability_interval: Intervals
+    has_moved: bool
+    is_label_shift: bool
+
+    def describe(self, classes: Sequence[Any]) -> str:
+        """Give both readings, for the class on which they differ most, and what each assumes."""
+        code = 1 if len(classes) == 2 else np.abs(self.em - self.mean_probability).argmax()
+        return (
+            f"The share of {classes[code]!r} is {self.em[code]:.1%} by EM, which assumes that only "
+            f"the classes' shares have changed. It is {self.mean_probability[code]:.1%} by the "
+            "mean calibrated probability, which assumes that a score means what it did."
+        )
+
+
 def histogram_cells(classes: int) -> int:
     return (len(_MARGIN_QUANTILES) + 1) * (classes if classes <= _FEW_CLASSES else 1)
 
@@ -104,18 +139,17 @@ def fit_reference(calibrated: Calibrated, logits: Scores, codes: Codes, weight: 
 
 
 def shares_moved(predicted: Codes, expected: ByClass, fitted_rows: float) -> str:
-    """A warning, if the predicted classes' shares differ from `expected` clearly and by much."""
+    """A sentence, if the predicted classes' shares differ from `expected` clearly and by much."""
     if (rows := len(predicted)) < _FEWEST_TO_COMPARE:
         return ""
     found = shares_of(predicted, np.ones(rows), len(expected))
     p_value, distance = _compare_shares(found, expected, rows, fitted_rows)
-    if p_value > _LEVEL / 10 or distance < 0.01:  # 5 points at a half, or 1 at 1%
+    if p_value > _LEVEL_TO_WARN or distance < 0.01:  # 5 points at a half, or 1 at 1%
         return ""
     return (
         f"The classes' shares have moved: the predictions are "
         f"{100 * total_variation(found - expected):.1f} points, in total variation, from those "
-        "that the offsets were fitted for, so the offsets may be stale. Estimate the new prior "
-        "with --prior estimate (adapt in Python), or fit them again."
+        "that the offsets were fitted for."
     )
 
 
@@ -125,32 +159,38 @@ def _compare_shares(a: ByClass, b: ByClass, rows_a: float, rows_b: float) -> tup
     return float(chdtrc(len(a) - 1, distance / noise)), distance - (len(a) - 1) * noise
 
 
-def estimate_prior(
+def read_shift(
     calibrated: Calibrated, reference: Reference, logits: Scores, weight: ByRow
-) -> tuple[ByClass, Intervals, bool, tuple[str, ...]]:
-    """Estimate the class shares of unlabeled rows from their finite logits, by EM.
-
-    Returns the shares, their 95% intervals, whether they have moved beyond chance, and warnings.
-    """
+) -> Readings:
+    """Estimate the class shares of unlabeled rows from their finite logits, in both ways."""
     old, weight, rows = calibrated.shares, weight / weight.sum(), effective_rows(weight)
     if reference.ties < 1.1:  # then equal scores mean repeated rows, which are no new evidence
         rows /= _ties(top_margins(logits, calibrated.offsets))
     likelihood = reference.refinement.likelihood(calibrated.probabilities(logits, old))
     shares = _most_likely_shares(likelihood, weight, old, rows)
-    error = np.sqrt(_variance(likelihood, weight, shares, rows, reference.rows))
-    reach = ndtri(0.975) * error
-    # A small share is nearly normal on the scale of its square root, which raises the upper end.
-    low, high = shares - reach, shares + reach + np.minimum(reach**2 / (4 * shares), reach)
-    cells = _cells(logits, calibrated.offsets, reference.edges)
-    caveats = _misfit(reference, cells, weight, rows, shares)
-    if reach.max() > 0.15:
-        caveats += (
-            f"The new shares are uncertain by up to {100 * min(reach.max(), 1):.0f} points: the "
-            "scores separate the classes poorly, or the rows, old or new, are few.",
-        )
+    variance = _variance(likelihood, weight, shares, rows, reference.rows)
+    chances = np.multiply(likelihood, old, out=likelihood)
+    chances /= chances.sum(axis=1, keepdims=True)
+    mean, square = weight @ chances, weight @ chances**2
+    # The new rows' probabilities vary, and the labels behind the calibration had noise p (1 - p).
+    mean_variance = (square - mean**2) / rows + (mean - square) / reference.rows.sum()
     predicted = shares_of(best_class(logits, calibrated.offsets), weight, len(old))
-    moved = _compare_shares(predicted, old, rows, reference.rows.sum())[0] < _LEVEL_TO_FOLLOW
-    return shares, np.column_stack([low, high]).clip(0, 1), moved, caveats
+    cells = _cells(logits, calibrated.offsets, reference.edges)
+    return Readings(
+        shares,
+        _intervals(shares, variance),
+        mean,
+        _intervals(mean, mean_variance),
+        _compare_shares(predicted, old, rows, reference.rows.sum())[0] < _LEVEL_TO_FOLLOW,
+        _is_a_mix(reference, cells, weight, rows, shares),
+    )
+
+
+def _intervals(shares: ByClass, variance: ByClass) -> Intervals:
+    reach = Z95 * np.sqrt(variance.clip(0))
+    # A small share is nearly normal on the scale of its square root, which raises the upper end.
+    high = shares + reach + np.minimum(reach**2 / (4 * shares), reach)
+    return np.column_stack([shares - reach, high]).clip(0, 1)
 
 
 def _extra_rows(classes: int) -> float:
@@ -208,10 +248,10 @@ def _cells(logits: Scores, offsets: ByClass, edges: np.ndarray) -> Codes:
     return size + (len(edges) + 1) * best_class(logits, offsets) * (len(offsets) <= _FEW_CLASSES)
 
 
-def _misfit(
+def _is_a_mix(
     reference: Reference, cells: Codes, weight: ByRow, rows: float, shares: ByClass
-) -> tuple[str, ...]:
-    """Test label shift: a warning, if the new scores' histogram is no mix of the old classes'."""
+) -> bool:
+    """Test label shift: whether the new scores' histogram is close to a mix of the old classes'."""
     old = reference.histograms
     found = np.bincount(cells, weight, old.shape[1])
     if few := len(shares) <= _FEW_CLASSES:
@@ -222,15 +262,8 @@ def _misfit(
     used = middle > 0
     statistic = np.sum((found - expected)[used] ** 2 / variance[used])
     freedom = max(used.sum() - (len(shares) if few else 1), 1)
-    miss = total_variation(found - expected)
-    if miss < 0.05 or chdtrc(freedom, statistic) > _LEVEL:
-        return ()
-    return (
-        f"The new scores do not look like any mix of the old classes: {100 * miss:.0f}% of them "
-        "would have to change. The model or its inputs may have changed, or there may be a new "
-        "class. The estimated prior and its interval cannot be trusted; label some new rows, and "
-        "fit again.",
-    )
+    is_close = total_variation(found - expected) < 0.05
+    return bool(is_close or chdtrc(freedom, statistic) > _LEVEL_OF_MISFIT)
 
 
 def _refine(chances: Scores, codes: Codes, weight: ByRow) -> Refinement:

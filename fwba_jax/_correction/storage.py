@@ -29,18 +29,20 @@ _LEAST |= {"lead": 1e-300, "shares": 1e-300, "rows": 1e-9, "ties": 1e-9}
 
 
 def to_json(correction: Any) -> str:
-    return json.dumps({"format": FORMAT} | _plain(correction), indent=2, allow_nan=False) + "\n"
+    return json.dumps({"format": FORMAT} | as_plain(correction), indent=2, allow_nan=False) + "\n"
 
 
-def _plain(value: Any) -> Any:
-    """Convert a value to JSON's types. Empty fields are omitted."""
+def as_plain(value: Any) -> Any:
+    """Convert a value to JSON's types. A record's empty fields are omitted."""
     if hasattr(value, "_fields") or is_dataclass(value):
-        fields = {key: _plain(getattr(value, key)) for key in signature(type(value)).parameters}
+        fields = {key: as_plain(getattr(value, key)) for key in signature(type(value)).parameters}
         return {key: each for key, each in fields.items() if each not in (None, [])}
+    if isinstance(value, dict):
+        return {key: as_plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(as_plain, value))
     return value if isinstance(value, str | int | float | None) else str(value)
 
 

@@ -76,5 +76,13 @@ class ColumnFlags(Layout):
         for name in (*names, *(field.name for field in fields(Layout))):
             if (value := getattr(self, name)) != getattr(ColumnFlags, name):
                 values = value if isinstance(value, tuple) else [value] * (value is not True)
-                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+                words += as_flag(name, list(map(str, values)))
         return words
+
+
+def as_flag(name: str, values: list[str]) -> list[str]:
+    """Write a flag and its values. One that starts with a dash would pass for another flag."""
+    flag = f"--{name.replace('_', '-')}"
+    if any(value.startswith("-") for value in values):
+        return [f"{flag}={value}" for value in values]
+    return [flag, *values]

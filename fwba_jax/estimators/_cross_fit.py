@@ -24,38 +24,36 @@ from sklearn.utils.validation import _check_method_params
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.cross_fitting import (
     class_midpoint_weights,
+    extrapolate_to_average,
     repeats,
     stratified_folds,
     usable_folds,
 )
-from fwba_jax._correction.offsets import (
-    best_class,
-    matching_offsets,
-    shares_of,
-    shortfall,
-    shrink_offsets,
-    weighted_to,
-)
+from fwba_jax._correction.offsets import best_class, matching_offsets, shares_of, weighted_to
+from fwba_jax._correction.shrinkage import supported_offsets
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import ByRow, Codes, rows_stood_for
 from fwba_jax._inputs.scores import ByClass, Scores, floor_of
 from fwba_jax.estimators._linear import fit_recentered, fit_weighted, last_step
 from fwba_jax.estimators._scores import Average, is_linear, raw_scores, score_method
+from fwba_jax.metrics._table import ONE_POINT
 
 Subsets = Bool[np.ndarray, "fits n"]
 Split = tuple[Subsets, Subsets]  # the rows that each fit trains on, and those that it holds out
 
 _FEW_SCORES, _ROWS_TO_CHECK = 12, 1000
-_FEW_ERRORS = 0.05  # the bias is a difference of errors, so with few it is small too
 _COARSE = (
-    "The estimator gives only a few different scores, so the predicted shares of new rows may be "
-    "several points from the prior. Check them on held-out rows, or use a model with finer scores, "
-    "such as a forest or more neighbors."
+    "The estimator's bias was left as it is. It gives only a few different scores, so its shares "
+    "could be matched only by parting tied rows nearly at random, which would cost {:.1f} points "
+    "of accuracy. Use a model with finer scores, such as a forest or more neighbors."
 )
 
 
 class TrainingData(NamedTuple):
-    """A training set. `codes` index `classes`, and `params` are further arguments of `fit`."""
+    """A training set. `codes` index `classes`, and `params` are further arguments of `fit`.
+
+    Rows of one of the `units` are not independent, such as a patient's, or copies of one row.
+    """
 
     X: Any
     classes: np.ndarray
@@ -63,6 +61,7 @@ class TrainingData(NamedTuple):
     weight: ByRow
     weighted: bool  # whether to pass the weights on
     params: Mapping[str, Any]
+    units: Codes | None
 
     def features(self, rows: Bool[np.ndarray, " n"]) -> Any:
         return _safe_indexing(self.X, np.flatnonzero(rows))
@@ -76,7 +75,8 @@ class TrainingData(NamedTuple):
 class CrossFit(NamedTuple):
     """The fits to all folds, how to average them, and the out-of-fold scores of the rows.
 
-    A row that no fold holds out has NaN for its scores. `warned` holds the fits' warnings.
+    `singles` has each fit's scores for the rows that it holds out, indexed by row, and `scores` has
+    their mean for each row, or NaN if no fold holds it out. `warned` holds the fits' warnings.
     `coarse` is whether a fit gives only a few distinct scores. `method` is "centered" for fits to
     centered, rescaled features, and "threshold-only" for fits to the features as they are.
     """
@@ -84,6 +84,7 @@ class CrossFit(NamedTuple):
     fits: list[Any]
     average: Average
     scores: Scores
+    singles: pd.DataFrame | None = None
     warned: Sequence[warnings.WarningMessage] = ()
     coarse: bool = False
     method: str = "threshold-only"
@@ -96,7 +97,7 @@ def folds(rows: TrainingData, cv: Any, groups: Any, random_state: Any) -> Split:
         check_count("cv", cv, least=2, most=10_000)
         rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
         counted = rows.weight > 0
-        units = None if groups is None else np.ravel(groups)[counted]
+        units = None if rows.units is None else rows.units[counted]
         held_out = np.zeros((repeats(n) * int(cv), n), bool)
         held_out[:, counted] = stratified_folds(
             rows.codes[counted], units, int(cv), repeats(n), rng
@@ -127,26 +128,53 @@ def fit_corrected(
     others. `split` is None for a frozen estimator.
     """
     codes, weight = rows.codes[scored], rows.weight[scored]
-    aimed, shares = weighted_to(shares, codes, weight, rows.classes.tolist())
-    candidates = []
-    for crossed in _cross_fits(estimator, rows, split):
-        scores, center = crossed.scores[scored], crossed.average.center
-        offsets = matching_offsets(scores, codes, shares, aimed, rows_stood_for(weight))
-        predicted = shares_of(best_class(scores, offsets), aimed, len(shares))
-        offsets = shrink_offsets(offsets, scores, codes, aimed, [center, np.log(shares)])
-        merit = _merit(scores + offsets, codes, weight) if split else 0
-        candidates.append((merit, crossed, scores, offsets, shortfall(predicted, shares, aimed)))
-    _, best, scores, offsets, caveats = max(candidates, key=lambda candidate: candidate[0])
-    wrong = best_class(scores, offsets) != codes
-    if best.coarse and np.average(wrong, weights=weight) > _FEW_ERRORS:
-        caveats = caveats or (_COARSE,)
+    own = shares_of(codes, weight, len(rows.classes))
+    aimed, wanted = weighted_to(own if shares is None else shares, codes, weight)
+
+    def match(scores: Scores, among: Any = slice(None)) -> ByClass:
+        return matching_offsets(scores, codes[among], wanted, aimed[among], rows_stood_for(weight))
+
+    def merit(crossed: CrossFit) -> float:
+        """ROC area, or with many classes accuracy; rounded, so that noise breaks no tie."""
+        scores = crossed.scores[scored]
+        if scores.shape[1] == 2:
+            return round(roc_auc_score(codes, np.diff(scores)[:, 0], sample_weight=weight), 9)
+        return round(np.average(best_class(scores, match(scores)) == codes, weights=weight), 9)
+
+    candidates = _cross_fits(estimator, rows, split)
+    best = max(candidates, key=merit) if candidates[1:] else candidates[0]
+    scores, center = best.scores[scored], best.average.center
+    if best.singles is not None and len(singles := best.singles[scored[best.singles.index]]) > len(
+        codes
+    ):
+        of_singles = match(singles.to_numpy(), scored.cumsum()[singles.index] - 1)
+        of_mean, times = match(scores), len(singles) / len(codes)
+        # Moved by this much, the out-of-fold scores stand for the average's.
+        scores = (
+            scores + of_mean - extrapolate_to_average(of_mean, of_singles, times, len(best.fits))
+        )
+    # With `center` added back, the scores have the fits' own threshold. Centered fits have none
+    # that is worth keeping, so their offsets shrink toward a line, which two classes are on.
+    covariates = [center, np.log(own)] if best.method == "centered" else []
+    units = None if rows.units is None else rows.units[scored]
+    offsets, caveats = supported_offsets(
+        scores + center, codes, weight, shares, units=units, covariates=covariates
+    )
+    was, now = (
+        np.average(best_class(scores + center, o) == codes, weights=aimed)
+        for o in (0 * offsets, offsets)
+    )
+    if best.coarse and was - now > ONE_POINT:
+        offsets, caveats = 0 * offsets, (_COARSE.format(100 * (was - now)),)
     correction = Correction.fit(
         scores,
         y=codes,
+        classes=range(len(own)),
         prior=shares,
         sample_weight=weight,
+        units=units,
         kind="logits",
-        offsets=offsets,
+        offsets=offsets + center - center[0],
         warn=lambda _: None,  # the estimator chooses among its caveats
         **protected,
     )
@@ -174,16 +202,13 @@ def _cross_fits(estimator: Any, rows: TrainingData, split: Split | None) -> list
     own = _cross_fit(estimator, fit_weighted, rows, *split)
     end = last_step(own.fits[0], thaw=False)
     # Fit parameters, such as a validation set or starting weights, are in the raw features.
-    if rows.params or not is_linear(end) or isinstance(end, FrozenEstimator):
+    if (
+        set(rows.params) - {"sample_weight"}
+        or not is_linear(end)
+        or isinstance(end, FrozenEstimator)
+    ):
         return [own]
     return [_cross_fit(estimator, fit_recentered, rows, *split)._replace(method="centered"), own]
-
-
-def _merit(scores: Scores, codes: Codes, weight: ByRow) -> float:
-    """Rate scores by ROC area, or with many classes accuracy; rounded, so noise breaks no tie."""
-    if scores.shape[1] > 2:
-        return round(np.average(scores.argmax(axis=1) == codes, weights=weight), 9)
-    return round(roc_auc_score(codes, scores[:, 1] - scores[:, 0], sample_weight=weight), 9)
 
 
 def _cross_fit(
@@ -213,11 +238,12 @@ def _cross_fit(
     scores = np.concatenate([average.normalize(place, own) for place, own in enumerate(raw)])
     if not np.isfinite(scores).all():
         raise Mistake("The estimator's scores are not finite; its training may have diverged.")
-    by_row = pd.DataFrame(scores).groupby(np.nonzero(held_out)[1])
-    scores = by_row.mean().reindex(range(len(rows.codes))).to_numpy()
+    singles = pd.DataFrame(scores, np.nonzero(held_out)[1])
+    scores = singles.groupby(level=0).mean().reindex(range(len(rows.codes))).to_numpy()
     largest = max(raw, key=len)
     distinct = pd.DataFrame(largest[:_ROWS_TO_CHECK]).nunique().max()
-    return CrossFit(fits, average, scores, warned, distinct <= min(_FEW_SCORES, len(largest) / 2))
+    coarse = distinct <= min(_FEW_SCORES, len(largest) / 2)
+    return CrossFit(fits, average, scores, singles, warned, coarse)
 
 
 def _center_and_size(

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -18,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from fwba_jax._correction.correction import Correction
-from fwba_jax._correction.cross_fitting import few_units
+from fwba_jax._correction.cross_fitting import few_units, find_copies, row_keys
 from fwba_jax._correction.groups import MOST_INFERRED, Chances, InferenceCaveat, one_hot
-from fwba_jax._correction.offsets import class_shares, weighted_to
+from fwba_jax._correction.offsets import class_shares, shares_of
 from fwba_jax._correction.shift import Calibrated
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._inputs.labels import (
@@ -30,10 +29,11 @@ from fwba_jax._inputs.labels import (
     check_aligned,
     coded_groups,
     codes_in,
+    unit_codes,
 )
 from fwba_jax._inputs.scores import Scores
 from fwba_jax.estimators._cross_fit import CrossFit, Split, TrainingData, fit_corrected, folds
-from fwba_jax.estimators._linear import LinearWrapper, last_step, training_classes
+from fwba_jax.estimators._linear import LinearWrapper, last_step, thawed, training_classes
 from fwba_jax.estimators._scores import Average, is_linear
 from fwba_jax.metrics._table import check_pairs
 
@@ -89,8 +89,8 @@ class DebiasedClassifier(LinearWrapper):
     Args:
         estimator: A classifier or `Pipeline` with `decision_function` or `predict_proba`. A
             `FrozenEstimator` is not fitted again, so give it rows that it has not seen.
-        cv: A number of stratified folds, reshuffled four times if there are at most 10,000 rows;
-            or any scikit-learn splitter, or pairs of training and test indices.
+        cv: A number of stratified folds, reshuffled four times, or twice above 10,000 rows; or
+            any scikit-learn splitter, or pairs of training and test indices.
         target_prior: The classes' shares in deployment, if they differ from training: a list, a
             mapping from labels, "uniform", or the share of `classes_[1]`.
         random_state: Shuffles the folds when `cv` is a number.
@@ -127,15 +127,17 @@ class DebiasedClassifier(LinearWrapper):
 
         Args:
             groups: Units, such as patients, whose rows stay in one fold. Not protected groups.
+                Without them, copies of a row, as from oversampling, stay in one fold.
             sensitive_features: Each row's protected group, in one column or several. Each group
                 is then predicted at its own rates.
             fit_params: Passed to each fold's `fit`, cut to its rows if they have an entry for each.
         """
-        rows = self._rows(X, y, groups, sample_weight, fit_params)
+        given = {"groups": groups, "sensitive_features": sensitive_features}
+        rows = self._rows(X, y, given | {"sample_weight": sample_weight}, fit_params)
         check_aligned(X=rows.X, sensitive_features=sensitive_features)
         classes, frozen = rows.classes.tolist(), isinstance(self.estimator, FrozenEstimator)
         if self.target_prior is None:  # from all rows, since the folds may score only some
-            shares = weighted_to(None, rows.codes, rows.weight, classes)[1]
+            shares = np.maximum(shares_of(rows.codes, rows.weight, len(classes)), 1e-9)
         else:
             shares = class_shares(self.target_prior, classes, "target_prior")
         if isinstance(self.cv, Integral) and (few := few_units(groups)):
@@ -234,7 +236,9 @@ class DebiasedClassifier(LinearWrapper):
         check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
         return {"groups": coded_groups(sensitive_features, "sensitive_features")}
 
-    def _rows(self, X: Any, y: Any, groups: Any, sample_weight: Any, params: Any) -> TrainingData:
+    def _rows(self, X: Any, y: Any, given: dict[str, Any], params: Any) -> TrainingData:
+        """Check the arguments of `fit`: those that it names, in `given`, and the other `params`."""
+        groups, sample_weight = given.get("groups"), given.get("sample_weight")
         if get_tags(self.estimator).input_tags.pairwise:
             raise Mistake("DebiasedClassifier needs rows of features, not a precomputed kernel.")
         labels = validate_data(self, y=y)  # first, since it forgets the columns' names
@@ -246,10 +250,12 @@ class DebiasedClassifier(LinearWrapper):
         classes = training_classes(self.estimator, labels, weight > 0)
         codes = np.maximum(codes_in(labels, classes.tolist()), 0)  # a row of no class has no weight
         weighted = sample_weight is not None
-        if params and get_config()["enable_metadata_routing"]:
-            params = params | ({"sample_weight": weight} if weighted else {})
-            params, weighted = dict(process_routing(self, "fit", **params).estimator.fit), False
-        return TrainingData(X, classes, codes, weight, weighted, params)
+        if get_config()["enable_metadata_routing"]:
+            given = given | {"sample_weight": weight if weighted else None}
+            named = {key: value for key, value in given.items() if value is not None}
+            params, weighted = process_routing(self, "fit", **params, **named).estimator.fit, False
+        units = find_copies(row_keys(X), codes) if groups is None else unit_codes(np.ravel(groups))
+        return TrainingData(X, classes, codes, weight, weighted, dict(params), units)
 
     def _warn(self, best: CrossFit) -> None:
         """Issue each distinct warning of the fold fits once, and then the correction's."""
@@ -285,8 +291,10 @@ def _fit_group_model(
         raise ValueError(f"fewer than two groups have {_FEWEST_TO_INFER} rows in each fold")
     used = np.isin(groups.codes, inferable)
     codes = np.where(used, inferable.searchsorted(groups.codes), 0)
-    rows = rows._replace(classes=np.arange(len(inferable)), codes=codes, params={})
-    copy = clone(estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator)
+    # Other fit parameters, such as a validation set, are for the real labels.
+    params = {key: rows.params[key] for key in ("sample_weight", "groups") if key in rows.params}
+    rows = rows._replace(classes=np.arange(len(inferable)), codes=codes, params=params)
+    copy = thawed(estimator)
     copy.set_params(**{name: None for name in copy.get_params() if name.endswith("class_weight")})
     best, correction = fit_corrected(copy, rows, (trained_on & used, held_out), scored & used)
     model = GroupModel(best.fits, best.average, correction, inferable, count)

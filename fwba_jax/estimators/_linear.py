@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -70,6 +70,14 @@ def last_step(estimator: Any, *, thaw: bool = True) -> Any:
     return last_step(estimator[-1], thaw=thaw) if isinstance(estimator, Pipeline) else estimator
 
 
+def thawed(estimator: Any) -> Any:
+    """An unfitted copy of the estimator, in which a frozen classifier is trained like any other."""
+    return _replace_last_step(
+        clone(estimator),
+        lambda last: thawed(last.estimator) if isinstance(last, FrozenEstimator) else last,
+    )
+
+
 def fit_weighted(
     estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None, **params: Any
 ) -> Any:
@@ -117,11 +125,12 @@ def linear_parts(estimator: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_recentered(
-    estimator: Any, X: Any, y: np.ndarray, weight: np.ndarray | None = None, *, even: bool = True
+    estimator: Any, X: Any, y: np.ndarray, weight: Any = None, *, even: bool = True, **params: Any
 ) -> Any:
     """Fit a linear classifier or `Pipeline` on centered features, scaled if `even`."""
     wrapped = _replace_last_step(estimator, lambda last: _Recentered(last, even))
-    return _replace_last_step(fit_weighted(wrapped, X, y, weight), lambda last: last.fitted_)
+    fitted = fit_weighted(wrapped, X, y, weight, **params)
+    return _replace_last_step(fitted, lambda last: last.fitted_)
 
 
 def _replace_last_step(estimator: Any, change: Callable[[Any], Any]) -> Any:
@@ -142,6 +151,9 @@ class _Recentered(ClassifierMixin, BaseEstimator):
 
     def __init__(self, estimator: Any, even: bool) -> None:
         self.estimator, self.even = estimator, even
+
+    def get_metadata_routing(self) -> Any:
+        return self.estimator.get_metadata_routing()
 
     def fit(self, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         X = validate_data(self, X, accept_sparse="csr", dtype=FLOATS)

@@ -13,6 +13,7 @@ from fwba_jax._inputs.score_kinds import roc_area
 from fwba_jax._inputs.scores import ByClass, Scores, floored
 from fwba_jax.estimators._linear import last_step, linear_parts
 
+LOGITS = "logits from predict_proba"
 _LINEAR_RANGE = 50  # log-probabilities beyond this size are compressed
 
 
@@ -25,13 +26,14 @@ def is_linear(fitted: Any) -> bool:
 
 
 def score_method(fitted: Any, X: Any) -> str:
-    """Choose how to score a classifier: "decision_function", "coef_" or "predict_proba".
+    """Choose how to score a classifier: "decision_function", "coef_", "predict_proba" or `LOGITS`.
 
     It is the first whose scores agree with the classifier's own `predict` on `X`. An SVC's decision
     values may be for pairs of classes, and a wrapper around it does not say so.
     """
     agreement = {}
     for method in _score_methods(fitted):
+        method = probability_method(fitted, X) if method == "predict_proba" else method
         agreement[method] = _agreement(fitted, X, method)
         if agreement[method] > 0.9:
             break
@@ -42,6 +44,12 @@ def score_method(fitted: Any, X: Any) -> str:
             "If it holds an SVC, set decision_function_shape='ovr'."
         )
     return max(agreement, key=agreement.__getitem__)
+
+
+def probability_method(fitted: Any, X: Any) -> str:
+    """Say how to read `predict_proba`, which in a network with no last softmax gives logits."""
+    given = np.asarray(fitted.predict_proba(X))
+    return LOGITS if (np.abs(given - 0.5) > 0.501).any() else "predict_proba"
 
 
 def _score_methods(fitted: Any) -> list[str]:
@@ -78,6 +86,8 @@ def raw_scores(fitted: Any, X: Any, method: str | None = None) -> Scores:
     method = method or score_method(fitted, X)
     if method == "decision_function":
         scores = fitted.decision_function(X)
+    elif method == LOGITS:
+        scores = fitted.predict_proba(X)
     elif method == "coef_":
         coef, intercept = linear_parts(fitted)
         scores = np.asarray(X @ coef.T) + intercept

@@ -187,6 +187,11 @@ class Tally(NamedTuple):
         return ratio(false_positives - false_negatives, size, 0)
 
     @property
+    def false_positives(self) -> Margin:
+        """The weight of the rows that are wrongly predicted to be of the class."""
+        return self.predicted - self.correct
+
+    @property
     def recall(self) -> Margin:
         """The recall. Like precision and F1, it is NaN for a class with no rows."""
         return ratio(self.correct, self.true)
@@ -211,6 +216,19 @@ class Tally(NamedTuple):
         """The groups' total biases, averaged by their sizes. Opposite biases do not cancel."""
         sizes = self.total.max(axis=1)
         return float(ratio(self.total_bias(bias) @ sizes, sizes.sum(), 0))
+
+    def least_total_bias(self, z: float) -> Float[np.ndarray, " groups"]:
+        """A lower confidence bound, `z` standard errors down, on each group's total variation.
+
+        Noise adds to the size of every class's bias b, so with many classes their sum is far too
+        large. By Stein's lemma, b tanh(b / s) - s / cosh(b / s)^2 is on average no more than the
+        true size, where s is the standard error of b. Its variance is under 1.6 s^2.
+        """
+        false_positives, false_negatives, size = self.errors
+        error = ratio(np.sqrt(false_positives + false_negatives), size, 0)
+        sign = np.tanh(ratio(self.bias, error, 0))
+        sizes = self.bias * sign - error * (1 - sign**2)
+        return (sizes.sum(axis=1) - z * np.sqrt(1.6 * (error**2).sum(axis=1))) / 2
 
     def chance_bias(self) -> float:
         """The mean bias that sampling noise gives an unbiased model with as many errors."""

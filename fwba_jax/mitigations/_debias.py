@@ -4,6 +4,9 @@
 2. Fit there, and keep only the direction of the weights.
 3. Average the directions.
 4. Set the intercepts so that, out of fold, each class is predicted as often as it occurs.
+
+The directions have no intercepts worth keeping, so offsets shrink toward a line in the logarithm of
+a class's size. Two classes are always on such a line, and are matched in full.
 """
 
 from dataclasses import dataclass
@@ -11,9 +14,15 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._correction.cross_fitting import class_midpoint_weights, evening_stretch, repeats
+from fwba_jax._correction.cross_fitting import (
+    class_midpoint_weights,
+    evening_stretch,
+    extrapolate_to_average,
+    repeats,
+)
 from fwba_jax._correction.groups import fit_groups
 from fwba_jax._correction.offsets import balancing_threshold, matching_offsets
+from fwba_jax._correction.shrinkage import shrink_offsets
 from fwba_jax._inputs.labels import Coded
 from fwba_jax._model import NEVER, Frame, GroupedLinearModel, LinearModel
 from fwba_jax.mitigations._task import LinearMitigation, Task
@@ -29,7 +38,7 @@ class Debiased(LinearMitigation):
 
     name = "debiased"
     fits = 16  # twenty, each to four fifths of the rows
-    version = 2
+    version = 3
 
     def apply(self, task: Task) -> LinearModel:
         return self._cross_fit(task)[0]
@@ -43,7 +52,7 @@ class Debiased(LinearMitigation):
         (runs, n, d), y = task.X.shape, task.y
         held_out = task.held_out(_FOLDS, repeats(n))
         anchor, X, midway, variance = task._per_feature(_fold_moments, y, ~held_out)
-        times = held_out.sum(axis=1)
+        scored = held_out.any(axis=1)
         frame = Frame(anchor + midway, evening_stretch(variance))
         fits = self._linear(task, task._train(task.rule, ~held_out, frames=frame))
 
@@ -53,10 +62,10 @@ class Debiased(LinearMitigation):
             intercept = -np.vecdot(coef, midway[:, :, None])
             by_fit = (coef.reshape(runs, -1, d) @ X.mT).reshape(*intercept.shape, n)
             by_fit = (by_fit + intercept[..., None]) * held_out[:, :, None]
-            scores = by_fit.sum(axis=1, dtype=float) / np.maximum(times, 1)[:, None]
+            singles = by_fit.reshape(runs, -1, _FOLDS, *by_fit.shape[2:]).sum(axis=2, dtype=float)
             coef = coef.mean(axis=1).astype(float)
             intercept = intercept.mean(axis=1, dtype=float) - np.vecdot(coef, anchor)
-            offsets = _fit_offsets(scores, y, times > 0)
+            scores, offsets = _fit_offsets(singles, task, scored)
 
         # With one class, or no direction, there is nothing to balance: predict the commonest class.
         constant = np.isnan(offsets).any(axis=1) & np.isfinite(coef).all(axis=(1, 2))
@@ -66,7 +75,7 @@ class Debiased(LinearMitigation):
         intercept = np.where(constant[:, None], commonest, intercept + offsets)
         output, converged = slice(None) if fits._many else 0, np.asarray(fits.converged.all(axis=1))
         models = LinearModel(coef[:, output], intercept[:, output], converged, classes=fits.classes)
-        return models, np.where(times[:, None] > 0, scores + offsets[..., None], np.nan)
+        return models, np.where(scored[:, None], scores + offsets[..., None], np.nan)
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class DebiasedByGroup(Debiased):
     """
 
     name = "debiased-by-group"
-    version = 1
+    version = 2
 
     def apply(self, task: Task) -> LinearModel:
         models, scores = self._cross_fit(task)
@@ -92,7 +101,9 @@ class DebiasedByGroup(Debiased):
                 present, codes = np.unique(task.y[run, rows].astype(int), return_inverse=True)
                 own = Coded(task.sensitive_features[run, rows], list(groups))
                 logits, common = scores[run].T[rows][:, present], np.zeros(len(present))
-                found, _ = fit_groups(logits, common, codes, np.ones(len(codes)), own)
+                found, _ = fit_groups(
+                    logits, common, codes, np.ones(len(codes)), task._units_of(run, rows), own
+                )
                 offsets[run][:, present] = found.known
         offsets = offsets if models._many else np.diff(offsets)[..., 0]
         return GroupedLinearModel(**vars(models), group_offsets=offsets, groups=groups)
@@ -131,19 +142,39 @@ def _directions(fits: LinearModel, dtype: np.dtype) -> Float[np.ndarray, "runs f
 
 
 def _fit_offsets(
-    scores: Scores, y: np.ndarray, scored: np.ndarray
-) -> Float[np.ndarray, "runs outputs"]:
-    """Find offsets to the `scored` rows' scores that predict each class as often as it occurs.
+    singles: Float[np.ndarray, "runs repeats outputs n"], task: Task, scored: np.ndarray
+) -> tuple[Scores, Float[np.ndarray, "runs outputs"]]:
+    """Find the average fit's offsets from the `scored` rows' out-of-fold scores in each repeat.
 
-    A run's offsets are NaN if they cannot be found.
+    Returns scores that stand for the average's, and offsets, which are NaN for a run with none.
     """
+    times, scores = singles.shape[1], singles.mean(axis=1)
+    of_mean, of_singles = (
+        _match(np.concatenate(parts, axis=-1), task.y, scored)
+        for parts in ([scores], singles.swapaxes(0, 1))
+    )
+    offsets = extrapolate_to_average(of_mean, of_singles, times, times * _FOLDS)
+    scores += np.nan_to_num(of_mean - offsets)[..., None]
+    for run in np.flatnonzero(np.isfinite(offsets).all(axis=1) & (task.classes > 2)):
+        present, codes = np.unique(task.y[run, rows := scored[run]], return_inverse=True)
+        own, sizes = scores[run][np.ix_(present, rows)].T, [np.log(np.bincount(codes))]
+        offsets[run, present] = shrink_offsets(
+            offsets[run, present], own, codes, np.ones(len(codes)), task._units_of(run, rows), sizes
+        )
+    return scores, offsets
+
+
+def _match(scores: Scores, y: np.ndarray, scored: np.ndarray) -> Float[np.ndarray, "runs outputs"]:
+    """Find offsets that predict each class as often as it occurs. `scores` may repeat the rows."""
+    n = y.shape[1]
+    y, scored = (np.tile(each, scores.shape[-1] // n) for each in (y, scored))
     if scores.shape[1] == 1:
-        return -balancing_threshold(scores[:, 0], y, scored)[:, None]
+        return -balancing_threshold(scores[:, 0], y, scored, _rows=n)[:, None]
     offsets = np.full(scores.shape[:2], np.nan)
     for run, rows in enumerate(scored):
         present, codes = np.unique(y[run, rows], return_inverse=True)
         own, weight = scores[run][np.ix_(present, rows)].T, np.ones(len(codes))
         if len(present) > 1 and np.isfinite(own).all() and own.any():
             shares, offsets[run] = np.bincount(codes) / len(codes), NEVER
-            offsets[run, present] = matching_offsets(own, codes, shares, weight, len(codes))
+            offsets[run, present] = matching_offsets(own, codes, shares, weight, n)
     return offsets

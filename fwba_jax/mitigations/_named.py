@@ -54,6 +54,7 @@ class Experts(LinearMitigation):
 
     name = "experts"
     fits = 30
+    version = 2
 
     def apply(self, task: Task) -> LinearModel:
         # Each run refines its own grid, so the pairs are vectorized and the runs are not.
@@ -80,6 +81,7 @@ class L1(Mitigation):
     strengths: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
     name = "l1"
     fits = 30
+    version = 2
     _refusal = "needs a gradient rule such as sgd; got {}"
 
     def supports(self, rule: Rule) -> bool:

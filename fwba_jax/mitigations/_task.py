@@ -4,14 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import signature
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fwba_jax._correction.cross_fitting import stratified_folds, usable_folds
+from fwba_jax._correction.cross_fitting import (
+    find_copies,
+    row_keys,
+    stratified_folds,
+    usable_folds,
+)
 from fwba_jax._inputs.checks import Mistake, check_count
 from fwba_jax._inputs.labels import as_weights
 from fwba_jax._inputs.names import name_of
@@ -91,7 +96,8 @@ class Task:
         rule: Whatever `fit` takes as one.
         X, y: The rows and their class codes: 0 and 1, or with more `classes`, 0, 1, 2 and so on.
         seed, runs: The base seed and each run's index, from which shuffles and folds follow.
-        groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold.
+        groups: Each row's unit, such as a patient. Cross-validation keeps a unit in one fold;
+            without units, it keeps copies of a row in one.
         sensitive_features: Each row's protected group, as a code from 0 up.
     """
 
@@ -156,11 +162,11 @@ class Task:
 
     def held_out(self, folds: int, repeats: int = 1) -> Bool[np.ndarray, "runs fits n"]:
         """Mark each fold's held-out rows, for `repeats` stratified splits of each training set."""
-        if (folds, repeats) not in self._shared:
-            self._shared[folds, repeats] = np.stack(
+        if (key := (folds, repeats, self._own_width)) not in self._shared:
+            self._shared[key] = np.stack(
                 [self._held_out_of(run, folds, repeats) for run in range(len(self.y))]
             )
-        return self._shared[folds, repeats].copy()
+        return self._shared[key].copy()
 
     def apply(self, mitigation: Mitigation) -> Any:
         """Apply a mitigation, check what it returns, and give its models as one batch."""
@@ -197,15 +203,30 @@ class Task:
 
         It is called once for all the copies of this task, so they must give it the same arguments.
         """
-        if compute not in self._shared:
-            self._shared[compute] = compute(self._all_features, *given)
-        return [array[..., : self.X.shape[-1]] for array in self._shared[compute]]
+        if (key := (compute, self._own_width)) not in self._shared:
+            self._shared[key] = compute(self._all_features, *given)
+        return [array[..., : self.X.shape[-1]] for array in self._shared[key]]
+
+    @cached_property
+    def _units(self) -> list[Any]:
+        """For each run, the unit of each row: the one given, or else its copies; or None."""
+        if self._groups is not None:
+            return list(self._groups)
+        return list(map(find_copies, map(row_keys, self.X), self.y.astype(int)))
+
+    @property
+    def _own_width(self) -> int | None:
+        """The width, if rows have units: copies in these features may differ in others."""
+        return self.X.shape[-1] if any(units is not None for units in self._units) else None
+
+    def _units_of(self, run: int, rows: np.ndarray) -> np.ndarray | None:
+        return None if self._units[run] is None else self._units[run][rows]
 
     def _held_out_of(self, run: int, folds: int, repeats: int) -> Bool[np.ndarray, "fits n"]:
-        y, groups = self.y[run], None if self._groups is None else self._groups[run]
+        y, groups = self.y[run], self._units[run]
         rng = np.random.default_rng(self._keys.folds[run])
         held_out = stratified_folds(y, groups, folds, repeats, rng)
-        if groups is not None and (y != y[0]).any():
+        if self._groups is not None and (y != y[0]).any():
             present, codes = np.unique(y.astype(int), return_inverse=True)
             usable_folds(codes, ~held_out, held_out, present.tolist())  # for its error
         return held_out

@@ -328,12 +328,13 @@ def test_a_large_audit_shows_its_progress(monkeypatch, caplog):
     assert "Cross-validating, fold 5 of 5" in caplog.text
 
 
-def test_a_fix_that_cannot_be_fitted_to_these_rows_gets_no_command():
+def test_a_class_that_these_rows_lack_does_not_stop_a_fix():
     y, logits = scored(600, 0.5, shift=2)
     scores = pd.DataFrame({1: logits, 0: 0, 2: -3.0})
     result = audit_predictions(y, None, scores=scores, kind="logits").to_dict()
-    assert result["command"] is None
-    assert 'there are none of "2"' in result["advice"]
+    assert result["recommendation"] == "match-prior"
+    with pytest.warns(UserWarning, match="class 2, so it is left as it is"):
+        exec(result["command"], {"fwba_jax": fwba_jax, "scores": scores, "y_true": y})
     with pytest.raises(ValueError, match="No row has a value of the group"):
         audit_predictions(y, y, groups=[None] * 600)
 

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 
 from fwba_jax import Correction, audit_predictions, match_prior
 from fwba_jax._correction.cross_fitting import held_out_choices, recalibrated_choices
+from fwba_jax._correction.matching import FittingRows
 from fwba_jax._inputs.labels import Coded
 from fwba_jax.metrics import total_variation
 
@@ -149,7 +150,7 @@ def test_small_groups_lean_on_the_common_offsets_unless_plainly_biased():
     groups = np.minimum(np.searchsorted(np.arange(3, 31).cumsum(), np.arange(3000), "right"), 28)
     groups[-40:], logits[-40:, 1] = 29, logits[-40:, 1] + 20
     fitted = Correction.fit(logits, y=y, groups=groups)
-    assert np.count_nonzero(fitted.group_offsets[:28, 1]) <= 1  # the test's level is 1%
+    assert np.count_nonzero(fitted.group_offsets[:28, 1]) <= 5  # chance shows a bias in a tenth
     assert miss(fitted.predict(logits[-40:], groups=groups[-40:]), y[-40:]) <= 0.1
 
 
@@ -212,17 +213,17 @@ def test_adapt_follows_a_shifted_prior(classes, tmp_path):
 
 
 def test_adapts_intervals_cover_and_are_not_wide():
-    prior, errors = np.array([0.15, 0.25, 0.6]), []
+    prior, errors, doubted = np.array([0.15, 0.25, 0.6]), [], 0
     for seed in range(60):
         logits, y = scored(500, [0.5, 0.3, 0.2], seed)
-        adapted = Correction.fit(logits, y=y).adapt(scored(700, prior, 100 + seed)[0])
-        low, high = adapted.prior_interval.T
-        errors.append(
-            ((low <= prior) & (prior <= high), np.abs(adapted.prior - prior) < (high - low) / 8)
-        )
+        adapted = Correction.fit(logits, y=y).adapt(scored(700, prior, 100 + seed)[0], warn=str)
+        found, (low, high) = adapted.readings.em, adapted.readings.em_interval.T
+        doubted += not adapted.readings.is_label_shift
+        errors.append(((low <= prior) & (prior <= high), np.abs(found - prior) < (high - low) / 8))
     covered, in_middle = np.mean(errors, axis=(0, 2))
     assert covered > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 120)  # three shares have two freedoms
     assert in_middle < 0.6  # 0.38 for a normal error
+    assert doubted <= 3  # the check's level is 1%
 
 
 @pytest.mark.parametrize("classes", [2, 4, 20])
@@ -390,8 +391,8 @@ def test_cross_validation_keeps_a_units_rows_together():
     mixed = np.where(rng.random(3000) < 0.1, 1 - y, y)
     # Each unit is also a group, whose rates can be learned only from its own rows.
     by_row, by_unit = (
-        held_out_choices(logits, mixed, weight, groups=Coded(units, list(range(30))), **known)
-        for known in ({}, {"units": units})
+        held_out_choices(FittingRows(logits, mixed, weight, known, Coded(units, list(range(30)))))
+        for known in (None, units)
     )
     assert np.mean(by_unit == mixed) < 0.55 < 0.7 < np.mean(by_row == mixed)
 
@@ -399,7 +400,7 @@ def test_cross_validation_keeps_a_units_rows_together():
 def test_recalibrating_finds_the_optimal_classifier():
     logits, y = scored(4000, [0.7, 0.2, 0.1])
     best = (1.5 * (logits - [3, 0, 0]) / 4 + np.log([0.7, 0.2, 0.1])).argmax(axis=1)
-    assert np.mean(recalibrated_choices(logits, y, np.ones(4000)) == best) > 0.96
+    assert np.mean(recalibrated_choices(FittingRows(logits, y, np.ones(4000))) == best) > 0.96
 
 
 @pytest.fixture

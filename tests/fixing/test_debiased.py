@@ -166,17 +166,6 @@ def test_undoing_a_class_weight_is_said():
         DebiasedClassifier(inner, cv=2, target_prior="uniform").fit(X, Y)
 
 
-def test_scores_too_coarse_to_hold_the_shares_on_new_rows_are_said():
-    rng = np.random.default_rng(0)
-    y = rng.random(400) < 0.25
-    noise = rng.normal(size=(400, 2))
-    with pytest.warns(UserWarning, match="only a few different scores"):
-        DebiasedClassifier(KNeighborsClassifier()).fit(noise + y[:, None], y)
-    with warnings.catch_warnings(action="error"):
-        DebiasedClassifier(KNeighborsClassifier(60)).fit(noise + y[:, None], y)
-        DebiasedClassifier(KNeighborsClassifier()).fit(noise + 6 * y[:, None], y)
-
-
 def test_weights_that_the_estimator_cannot_take_are_refused():
     with pytest.raises(
         ValueError, match="KNeighborsClassifier cannot be fitted with sample_weight"
@@ -197,7 +186,7 @@ def test_target_prior():
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])
 def test_groups_stay_in_one_fold(cv):
     model, groups = DebiasedClassifier(sgd(), cv=cv), np.arange(150) // 5
-    trained_on, held_out = folds(model._rows(X, Y, groups, None, {}), cv, groups, 0)
+    trained_on, held_out = folds(model._rows(X, Y, {"groups": groups}, {}), cv, groups, 0)
     assert all(
         not set(groups[a]) & set(groups[b]) for a, b in zip(trained_on, held_out, strict=True)
     )

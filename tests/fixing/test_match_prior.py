@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 from fwba_jax import match_prior
 from fwba_jax._correction import offsets as _offsets
-from fwba_jax._correction.offsets import shrink_offsets
 from fwba_jax.metrics import total_variation
 from fwba_jax.mitigations import balancing_threshold
 
@@ -110,7 +109,7 @@ def test_a_threshold_is_midway_in_a_gap_and_takes_the_nearer_side_of_a_tie():
         ({"prior": {0: 0.5, 1: 0.5}}, "share for each"),
         ({"y": list("abc")}, "data frame"),
         ({"y": [0, 1, 1]}, "3 unnamed columns"),
-        ({"logits": pd.DataFrame(np.eye(3), columns=[*"abc"]), "y": [*"abb"]}, "No labeled row"),
+        ({"logits": pd.DataFrame(np.eye(3), columns=[*"abc"]), "y": [*"bbb"]}, "No labeled row"),
         ({"y": [0, 1]}, "same number of rows"),
         ({"logits": [[np.nan, 1]], "prior": 0.5}, "missing"),
     ],
@@ -157,13 +156,3 @@ def test_a_language_models_scores(data_dir):
     truth = table.label[1::2]
     assert (said == truth).mean() >= 0.57
     assert (said.value_counts() - truth.value_counts()).abs().sum() / 2 / len(said) < 0.08
-
-
-def test_noisy_offsets_are_shrunk_and_real_differences_are_kept():
-    logits, y = scored(600, [1 / 30] * 30)
-    weight, planted = np.ones(600), np.random.default_rng(0).normal(size=30)
-    for size, most in ((0, 0.6), (5, 1.1)):
-        scores = logits - size * planted
-        found = match_prior(scores, y=y, prior="uniform")
-        calm = shrink_offsets(found, scores, y, weight, np.empty((0, 30)))
-        assert np.std(calm - size * planted) < most * np.std(found - size * planted)

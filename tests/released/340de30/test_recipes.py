@@ -24,6 +24,7 @@ class Planned(Exception):
     """Carries the cells' recipes out of a run, before any work is done."""
 
 
+@pytest.mark.usefixtures("_released_versions")
 @pytest.mark.parametrize("name", RELEASED)
 def test_an_experiments_cells_keep_their_digests(name, request, monkeypatch):
     def stop(experiment, options, grid, recipes):

@@ -27,6 +27,15 @@ MODELS = json.loads((HERE / "pickles/expected.json").read_text())
 OFFSETS = json.loads((HERE / "fixes/expected.json").read_text())
 
 
+def test_runs_of_an_earlier_version_are_computed_again_and_not_deleted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder,) = shutil.copytree(HERE / "folders/mitigations", tmp_path / "results").iterdir()
+    saved = chunks(folder)
+    run_command(CASES["FOLDERS"]["mitigations"], inputs=HERE / "inputs")
+    assert set(saved) < set(chunks(folder))
+
+
+@pytest.mark.usefixtures("_released_versions")
 @pytest.mark.parametrize("name", CASES["FOLDERS"])
 def test_a_folder_opens_and_its_runs_are_kept(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
@@ -94,4 +103,4 @@ def test_saved_offsets_load_whole_and_save_again(tmp_path, name):
         for attribute in expected.keys() & {"prior", "offsets", "prior_interval"}:
             assert_same(getattr(correction, attribute), expected[attribute])
         if "adapted_prior" in expected:
-            assert_same(correction.adapt(scores, **given).prior, expected["adapted_prior"])
+            assert_same(correction.adapt(scores, **given).readings.em, expected["adapted_prior"])

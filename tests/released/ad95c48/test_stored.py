@@ -43,6 +43,7 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.usefixtures("_released_versions")
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_folder_is_found_and_its_runs_are_reused(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
