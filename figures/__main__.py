@@ -40,6 +40,7 @@ def main() -> None:
         help="a .png, .pdf or .svg figure, or a .tex or .md table; may be repeated. By default the "
         "folder's own figure is replaced",
     )
+    add("--overwrite", action="store_true", help="also replace a file that we did not write")
     given = vars(parser.parse_args())
     first, *more = folders = given.pop("folder")
     if more and not given["out"]:

@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 
 from figures import _causes, _data_sets, _subgroups, _sweep
 from figures._columns import text, value_names
+from figures._files import check_replaceable, write_signed
 from figures._results import (
     Tables,
     Unusable,
     axes_of,
+    is_share,
     load,
     read_csv,
     read_table,
@@ -55,6 +57,7 @@ def redraw(
     title: str | None = None,
     labels: Mapping[Any, str] | None = None,
     out: Location | Sequence[Location] | None = None,
+    overwrite: bool = False,
 ) -> Figure:
     """Plot an experiment's saved results, write the figure or a table, and return the figure.
 
@@ -71,6 +74,7 @@ def redraw(
         out: One file or several: .png, .pdf or .svg for the figure, and .tex or .md for a table
             with standard errors. By default, one folder's figure.png and figure.pdf are replaced,
             and nothing else is written.
+        overwrite: Also replace a file that we did not write, or that has been changed since.
     """
     labels = labels and {text(name, most=200): str(label) for name, label in labels.items()}
     choices: dict[str, Any] = {"x": x, "y": y, "series": series, "log": log, "labels": labels}
@@ -78,20 +82,27 @@ def redraw(
     chosen = "sweep"
     if isinstance(folder, Location):
         folder = Path(folder).expanduser()
-        own = str(required_record(folder).get("figure"))
+        own = str((record := required_record(folder)).get("figure"))
         chosen = "sweep" if choices else own
         if chosen not in FIGURES:
             raise Unusable(f"The results ask for the unknown figure {own!r}.")
         tables = [read_table(folder / f"{name}.csv") for name in _INPUTS.get(chosen, ["summary"])]
-        out = [folder / "figure.png", folder / "figure.pdf"] if out is None else out
+        if out is None:  # the figures of a folder from an earlier release have no signature
+            out, overwrite = (
+                [folder / "figure.png", folder / "figure.pdf"],
+                overwrite or "signed" not in record,
+            )
     else:
         tables = [_summary_of(folder)]
     table = tables[0]
-    for name in labels or ():
-        if name not in chain(table, *(value_names(table[axis], {}) for axis in axes_of(table))):
+    if labels:
+        known = {*chain(table, *(value_names(table[axis], {}) for axis in axes_of(table)))}
+        for name in sorted(labels.keys() - known):
             logging.getLogger(__name__).warning("warning: no column or value is called %r.", name)
     out = [out] if isinstance(out, Location) else out or []
     kinds = {Path(file): _kind_of(file) for file in out}
+    for path in () if overwrite else kinds:
+        check_replaceable(path)
 
     def draw() -> Figure:
         figure = FIGURES[chosen](*tables, **choices)
@@ -106,10 +117,7 @@ def redraw(
         summary = read_table(folder / "summary.csv") if isinstance(folder, Path) else table
         files[path] = typeset(summary, kinds[path], x, y, series, title, labels or {}).encode()
     for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_name(f"{path.name}.unfinished")
-        unfinished.write_bytes(content)
-        unfinished.replace(path)
+        write_signed(path, content)
     return figure
 
 
@@ -129,8 +137,8 @@ def _summary_of(results: Any) -> pd.DataFrame:
     table = results.summary if isinstance(results, Tables) else results
     columns = {*table} if isinstance(table, pd.DataFrame) and len(table) else set()
     if "seeds" not in columns and {"run", "bias", "accuracy", "failed"} <= columns:
-        axes = axes_of(table, "cell" if "cell" in columns else "run")
         runs = table.reset_index(drop=True)
+        axes = _axes_of_runs(runs)
         cell = runs[axes].astype(str).groupby(axes, sort=False, dropna=False).ngroup()
         grid = runs.loc[~cell.duplicated(), axes].reset_index(drop=True)
         table = summarize(grid, runs.drop(columns=axes).assign(cell=cell))
@@ -139,4 +147,22 @@ def _summary_of(results: Any) -> pd.DataFrame:
             "Give results folders, what sims.load or fwba_jax.simulate returns, or at least one "
             f"row of a summary with its `seeds` column; got {results!r:.80}."
         )
-    return read_csv(StringIO(table.to_csv(index=False)))
+    texts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "string"]
+    return read_csv(StringIO(table.to_csv(index=False)), texts)
+
+
+def _axes_of_runs(runs: pd.DataFrame) -> list[str]:
+    """Name the parameters of a table of runs, with any that a user has added after them.
+
+    A run occurs once in a cell. So an added column is a parameter if it tells repeats of a run
+    apart, and several runs share each of its values.
+    """
+    axes = axes_of(runs, "cell" if "cell" in runs else "run")
+    key = [*axes, *runs.columns.intersection(["run", "seed"])]
+    for name in runs.columns.difference([*key, "cell", "failed", "converged", "path"], sort=False):
+        if runs.duplicated(key).any() and not is_share(str(name)):
+            texts = runs[[*key, name]].astype(str)
+            is_shared = texts[name].nunique() <= len(runs) / 2 or runs["run"].nunique() == 1
+            if is_shared and texts.duplicated().sum() < texts.duplicated(key).sum():
+                axes, key = [*axes, name], [*key, name]
+    return axes

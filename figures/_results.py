@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +59,24 @@ def read_table(file: Path) -> pd.DataFrame:
     if not file.is_file():
         raise Unusable(f"{file.parent} has no {file.name}; run its experiment again to finish it.")
     try:
-        return pd.read_parquet(file) if file.suffix == ".parquet" else read_csv(file)
+        if file.suffix == ".parquet":
+            return pd.read_parquet(file)
+        # A CSV file has no types, and the runs show which axes are text, such as 007.
+        runs = file.with_name("runs.parquet")
+        fields = parquet.read_schema(runs) if runs.exists() else ()
+        return read_csv(
+            file, [field.name for field in fields if str(field.type).endswith("string")]
+        )
     except (ValueError, OSError) as error:
         raise Unusable(f"{file} cannot be read: {error}") from error
 
 
-def read_csv(source: Any) -> pd.DataFrame:
+def read_csv(source: Any, texts: list[str]) -> pd.DataFrame:
+    """Read a table of ours, without the `'` that keeps a spreadsheet from running a cell."""
     # Only an empty cell is missing: a class or a data set may well be called "None".
-    return pd.read_csv(source, keep_default_na=False, na_values=[""])
+    kinds = dict.fromkeys(texts, str)
+    table = pd.read_csv(source, dtype=kinds, keep_default_na=False, na_values=[""])
+    return table.replace(r"^'(?= *[-=+@\t\r\n])", "", regex=True)
 
 
 class Tables(NamedTuple):

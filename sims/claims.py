@@ -83,6 +83,7 @@ class Claims(Experiment, DataFlags):
     """Test each claim of Leino et al. (ICLR 2019) by simulation, against fixed criteria."""
 
     name = figure = "claims"
+    document_names = "claims.csv", "checks.csv", "claims.md"
     default_seeds = 100
 
     datasets: tuple[str, ...] = ()

@@ -28,6 +28,7 @@ class ClassPriors(ImageExperiment):
     """
 
     name = figure = "class_priors"
+    document_names = "classes.csv", "table.md"
     shown: ClassVar = dict.fromkeys(("bias_change", "accuracy_change", "kept"), ".2%")
 
     shares: Annotated[tuple[float, ...], Positive(or_zero=True)] = ()

@@ -31,6 +31,7 @@ class NoContext:
     """
 
     name = "no-context"
+    document_names = ("images.csv",)
 
     def __call__(self, train: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Any:
         model = train(X, y)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import jinja2
 
 import fwba_jax
-from fwba_jax._io.files import make_folder, write_atomically
+from fwba_jax._io.files import check_ours, make_folder, write_atomically
 from sims import Experiment
 from sims._data import DataFlags
 from sims._runner.cli import experiment_command, parse_flags
@@ -78,6 +78,7 @@ class Paper(Options, DataFlags):
         shared = Options(**self.flags_for(Options))
         if not self.dry_run:
             make_folder(out)
+            check_ours(out / "index.html", b"Not run for lack of data</h2>", self.overwrite)
         done, not_run = [], []
         for number, kind in enumerate(kinds, 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)

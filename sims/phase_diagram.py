@@ -31,6 +31,7 @@ class PhaseDiagram(Sweep):
     """
 
     name = figure = "phase_diagram"
+    document_names = ("predicted.csv",)
     default_seeds = 32
 
     resolution: Annotated[int, Count(least=2, most=200)] = 25

@@ -46,6 +46,7 @@ class RealData(Experiment, DataFlags):
     """
 
     name = figure = "real_data"
+    document_names = "table.md", "table.tex"
     default_seeds = 100
     baseline = ("mitigation", "none")
     shown: ClassVar = dict.fromkeys((*_SHOWN, "reported_bias", "reported_accuracy"), ".1%")

@@ -13,6 +13,14 @@ SKIPPED = "Skipped, since the prediction takes over about two seconds; slow=True
 class Mistake(ValueError):
     """An error in the user's input. Commands print its message; other errors keep a traceback."""
 
+    def __str__(self) -> str:
+        return shorten(super().__str__(), 1500)  # it may quote a user's cell, of any length
+
+
+def shorten(text: str, most: int = 60) -> str:
+    """Cut the middle out of a text of more than `most` characters."""
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
+
 
 class NoPrediction(Mistake):
     """The theory does not cover this request, or its equations could not be solved."""

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fwba_jax._inputs.checks import shorten
 from fwba_jax.metrics._table import Interval
 
 WIDTH, MOST_ROWS = 88, 25
@@ -26,9 +27,13 @@ class Section(NamedTuple):
 
 def section_text(section: Section, most_rows: int = MOST_ROWS) -> str:
     """The section for a terminal, with its paragraphs wrapped and its columns aligned."""
-    lines = [line for each in section.paragraphs for line in textwrap.wrap(each, WIDTH - 2)]
+    lines = [
+        line
+        for each in section.paragraphs
+        for line in textwrap.wrap(shorten(each, 1000), WIDTH - 2)
+    ]
     if section.rows:
-        rows = [section.header, *section.rows[:most_rows]]
+        rows = [list(map(shorten, row)) for row in (section.header, *section.rows[:most_rows])]
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines += [""] * bool(lines)
         lines += ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], others)]) for r in rows]
@@ -42,7 +47,7 @@ def points(value: float) -> str:
 
 
 def quoted(label: Any) -> str:
-    return f'"{shown(label)}"'
+    return f'"{shorten(shown(label))}"'
 
 
 def join_labels(labels: Sequence[Any], last: str, most: int = 3) -> str:
@@ -63,7 +68,8 @@ def shown(label: Any) -> str:
 
 def percent(share: float | None, interval: Interval | None = None) -> str:
     text = "undefined" if share is None else f"{share:.{_digits(share)}%}"
-    return f"{text} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else text
+    ends = (f"{100 * end:.{_digits(share or 0)}f}" for end in interval or ())
+    return f"{text} ({' to '.join(ends)})" if interval else text
 
 
 def signed(value: float | None, interval: Interval | None = None, unit: float = 100) -> str:
@@ -71,11 +77,11 @@ def signed(value: float | None, interval: Interval | None = None, unit: float = 
     if value is None:
         return "undefined"
     numbers = value, *(interval or ())
-    digits = 2 if unit != 100 else _digits(max(map(abs, numbers))) if interval else 1
+    digits = 2 if unit != 100 else _digits(max(map(abs, numbers)))
     texts = [f"{unit * number:+z.{digits}f}" for number in numbers]
     return "{} ({} to {})".format(*texts) if interval else texts[0]
 
 
 def _digits(share: float) -> int:
-    """Choose how many decimals a percentage gets: one, or more if it would print as 0.0."""
-    return 1 if not 1e-6 < abs(share) < 0.001 else 2 if abs(share) >= 0.0001 else 4
+    """Choose how many decimals a percentage gets: one, or more for one of very many classes."""
+    return 1 + sum(1e-6 < abs(share) < limit for limit in (2e-3, 2e-4, 2e-5))

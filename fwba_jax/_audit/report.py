@@ -22,7 +22,7 @@ from fwba_jax._audit.formatting import (
     signed,
 )
 from fwba_jax._audit.verdict import headline
-from fwba_jax._inputs.checks import Caution, look_up
+from fwba_jax._inputs.checks import Caution, look_up, shorten
 from fwba_jax._io.files import write_atomically
 from fwba_jax.metrics._table import LEVEL
 
@@ -114,7 +114,7 @@ def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> s
 
 def _cautions(audit: Findings) -> list[str]:
     """Sentences on what was merged, dropped or assumed in reading the input."""
-    found = [shown(note) for note in audit.notes if isinstance(note, Caution)]
+    found = [shorten(shown(note), 1000) for note in audit.notes if isinstance(note, Caution)]
     lacking = {name: count for name, count in audit.missing.items() if count}
     if audit.rows_left_out:
         counts = [f"{n:,} with no {name}" for name, n in lacking.items() if "group" not in name]

@@ -24,7 +24,15 @@ _File = Annotated[conf.Positional[Path | None], conf.arg(metavar="FILE")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditFlags(ColumnFlags):
+class _SharedFlags(ColumnFlags):
+    json: bool = False
+    """Print the result as one JSON object."""
+    overwrite: bool = False
+    """Replace files that the command did not write, or that have been changed since."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditFlags(_SharedFlags):
     """Does a model predict one class too often? Why, and what would each fix cost?
 
     With --predictions or --scores this audits those columns. With neither, it trains and
@@ -38,8 +46,6 @@ class AuditFlags(ColumnFlags):
     over this, as in 0.05; or if the labels are swapped, or a class is hardly ever predicted."""
     out: Path | None = None
     """A folder for report.html and audit.json, and after training, coefficients.csv."""
-    json: bool = False
-    """Print the result as one JSON object."""
     model: Literal["lbfgs-penalized-intercept", "lbfgs", "sgd"] = "lbfgs-penalized-intercept"
     """What to train: logistic regression by this solver. sgd is the paper's."""
     ignore: tuple[str, ...] = ()
@@ -48,7 +54,7 @@ class AuditFlags(ColumnFlags):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixFlags(ColumnFlags):
+class FixFlags(_SharedFlags):
     """Add an offset to each class's score, so that each class is predicted as often as it occurs.
 
     Give --target, --prior or both, to find the offsets; or --offsets, to apply earlier ones. With
@@ -65,8 +71,6 @@ class FixFlags(ColumnFlags):
     CLASS=SHARE for each. With --offsets, estimate finds them from these rows' scores."""
     offsets: Path | None = None
     """A file of offsets from an earlier run, to apply to these rows."""
-    json: bool = False
-    """Print the result as one JSON object."""
     train: conf.Suppress[Path | None] = None
 
 

@@ -20,12 +20,12 @@ from fwba_jax._audit.formatting import Section, quoted, section_text, shown, sig
 from fwba_jax._audit.report import FORMAT, Audit, page
 from fwba_jax._audit.verdict import gate_failures, headline, measure
 from fwba_jax._cli import AuditFlags
-from fwba_jax._inputs.checks import Mistake, listing
+from fwba_jax._inputs.checks import Mistake, listing, typed_flag
 from fwba_jax._inputs.scores import Kind
 from fwba_jax._io.cells import column_name
-from fwba_jax._io.files import make_folder, to_csv, write_atomically
+from fwba_jax._io.files import check_ours, make_folder, to_csv, write_atomically
 from fwba_jax._io.inputs import Inputs, is_own_scores, other_reading, read_inputs
-from fwba_jax._io.options import ColumnFlags, as_flag
+from fwba_jax._io.options import ColumnFlags
 from fwba_jax.metrics._table import Interval, Predictions, paired_change, z_for
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,11 @@ def run(path: Path, flags: AuditFlags) -> None:
     if trains and (flags.train or flags.targets):
         raise Mistake("--train and --targets go with --predictions or --scores.")
     if flags.out:
-        _check_overwrites(flags.out, path, list(_OUTPUTS)[: 3 if trains else 2])
+        make_folder(flags.out)
+        for name in list(_OUTPUTS)[: 3 if trains else 2]:
+            if (flags.out / name).resolve() == path.resolve():
+                raise Mistake(f"--out would overwrite the input, {path}. Choose another folder.")
+            check_ours(flags.out / name, _OUTPUTS[name], flags.overwrite)
 
     inputs = read_inputs(path, flags, "features" if trains else "skip")
     pairs, coefficients = list[ModelPair](), None
@@ -150,10 +154,10 @@ def _write_fix_line(path: Path, flags: ColumnFlags, kind: Kind, by_group: bool, 
     names = "target", "targets", "predictions", "scores", "kind", "classes", "positive"
     words = flags.as_flags(*names, "weights", "unit", *["group"] * by_group)
     if prior:
-        words += as_flag("prior", [f"{label}={share}" for label, share in prior.items()])
+        words.append(typed_flag("prior", *(f"{label}={share}" for label, share in prior.items())))
     out = "fixed-again.csv" if path.name == "fixed.csv" else "fixed.csv"
     file = f"./{path}" if str(path).startswith("-") else str(path)
-    return shlex.join(["fwba", "fix", file, *words, "--out", out])
+    return " ".join(["fwba fix", shlex.quote(file), *words, "--out", out])
 
 
 def _unless_readings_disagree(audit: Audit, reread: AuditInput, marker: str) -> Audit:
@@ -214,16 +218,6 @@ def _gate_failure(audits: Mapping[str, Audit], max_bias: float) -> str:
         for found, own in zip(reasons.values(), gate_failures(audit, max_bias), strict=True):
             found += [f"in {quoted(name)}, {each}" if name else each for each in own]
     return " ".join(f"{lead}: {'; '.join(found[:5])}." for lead, found in reasons.items() if found)
-
-
-def _check_overwrites(folder: Path, source: Path, names: list[str]) -> None:
-    make_folder(folder)
-    for path in filter(Path.exists, map(folder.joinpath, names)):
-        is_ours = path.is_file() and _OUTPUTS[path.name] in path.read_bytes()
-        if not is_ours or path.resolve() == source.resolve():
-            raise Mistake(
-                f"--out would overwrite {path}, which is not from an audit. Choose another folder."
-            )
 
 
 def _save(folder: Path, contents: Sequence[str | None]) -> None:

@@ -17,6 +17,9 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 
 from fwba_jax._inputs.checks import Mistake
 
+# Put before a value that starts with a dash, such as -ve, so that the parser takes it for no flag.
+_GUARD = " \t"
+
 
 @contextmanager
 def command() -> Iterator[None]:
@@ -54,7 +57,7 @@ def parse_flags(
     hints = {k: v for kind in fields_of or [target] for k, v in get_type_hints(kind).items()}
     words = _merge_repeated_flags(sys.argv[1:] if argv is None else argv, hints)
     registry = ConstructorRegistry()
-    registry.primitive_rule(_whole_numbers)
+    registry.primitive_rule(_words_and_whole_numbers)
     config = (tyro.conf.FlagCreatePairsOff,)
     return tyro.cli(target, args=words, config=config, registry=registry, **about)
 
@@ -77,10 +80,10 @@ def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[s
         values = [[*each[0].split("=", 1)[1:], *each[1:]] for each in (first, *later)]
         flag, hint = first[0].partition("=")[0], hints.get(name)
         several = {tuple, list, Sequence} & set(map(get_origin, (hint, *get_args(hint))))
-        if not later:
+        if several or hint is bool:  # what follows a switch is not its value
+            leading += [flag, *(re.sub("^(?=-(?!h$))", _GUARD, v) for each in values for v in each)]
+        elif not later:
             leading += first
-        elif several or hint is bool:  # what follows a switch is not its value
-            leading += [flag, *(value for each in values for value in each)]
         elif any(each[:1] != values[0][:1] for each in values):
             choices = " and as ".join(" ".join(each[:1]) or "nothing" for each in values)
             raise Mistake(f"{flag} takes one value, and is given as {choices}. Keep one.")
@@ -89,14 +92,16 @@ def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[s
     return leading
 
 
-def _whole_numbers(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
-    if info.type is not int:
+def _words_and_whole_numbers(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+    if (kind := info.type) not in (int, str):
         return None
     return PrimitiveConstructorSpec(
         nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: _whole_number(words[0]),
-        is_instance=lambda value: isinstance(value, int),
+        metavar=kind.__name__.upper(),
+        instance_from_str=lambda w: (
+            _whole_number(w[0]) if kind is int else w[0].removeprefix(_GUARD)
+        ),
+        is_instance=lambda value: isinstance(value, kind),
         str_from_instance=lambda value: [str(value)],
     )
 

@@ -118,8 +118,6 @@ class _ScoredRows:
     def fit(self, prior: Sequence[str]) -> Correction:
         """Fit a correction to these rows, for the words of --prior if there are any."""
         logits = self.logits
-        if all((each == each[0]).all() for each in logits.values):
-            raise Mistake("These scores tell no rows apart: they are the same in every row.")
         if self.groups is not None and (ungrouped := pd.isna(self.groups).any(axis=1).sum()):
             self.table.notes.append(f"Rows with no group get the common offsets: {ungrouped:,}.")
         return Correction.fit(
@@ -280,7 +278,6 @@ def _read_later_scores(
         # A list's items have an order, and so have columns that were typed one by one.
         in_order=len(scores.stems) == len(flags.scores) or "0" in table or bool(saved.per_label),
         top_label=scores.is_lone and bool(saved_flags.predictions),
-        any_word=True,
     )
     return saved.read(table, clues)
 

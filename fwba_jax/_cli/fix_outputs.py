@@ -1,7 +1,7 @@
 """What `fwba fix` leaves: the corrected table, and its offsets.
 
 The offsets file records a checksum of itself and of each table written beside it. So a file is
-known by its content, and one that the user has made or edited is never overwritten.
+known by its content, and one that the user has made or edited is replaced only with --overwrite.
 """
 
 import hashlib
@@ -16,7 +16,14 @@ from fwba_jax._cli import FixFlags
 from fwba_jax._correction.correction import Correction
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.cells import FileTable
-from fwba_jax._io.files import make_folder, reading, replacing, write_atomically
+from fwba_jax._io.files import (
+    clear_unfinished,
+    make_folder,
+    not_ours,
+    reading,
+    replacing,
+    write_atomically,
+)
 from fwba_jax._io.writers import write_table
 
 
@@ -66,6 +73,8 @@ class Outputs:
             raise Mistake(f"The new offsets would replace {flags.offsets}. Choose another --out.")
         self._check_ours(None)
         make_folder(self.out.parent)
+        for path in (self.out, self.beside):
+            clear_unfinished(path.parent, path.name)
 
     def write(self, table: FileTable, correction: Correction, saved: SavedFlags) -> list[str]:
         """Write the table and its offsets, and return any warning about the table's cells."""
@@ -95,26 +104,19 @@ class Outputs:
         known to be ours only once we have made the very same again, which has the `new_digest`.
         """
         digests: tuple[str, ...] = ()
-        if self.beside.exists():
+        if self.beside.exists() and (self._applies_beside or not self.flags.overwrite):
             try:
                 content, saved = read_offsets_file(self.beside)
             except Mistake:
-                raise _not_ours(self.beside) from None
+                raise not_ours(self.beside) from None
             if _json_digest(content) not in (digests := saved.digests) and not self._applies_beside:
-                raise _not_ours(self.beside)
-        if self._applies_beside and not digests and not new_digest:
+                raise not_ours(self.beside)
+        if self.flags.overwrite or (self._applies_beside and not digests and not new_digest):
             return digests
         ours = *digests, new_digest
         if self.out.exists() and not (self.out.is_file() and _file_digest(self.out) in ours):
-            raise _not_ours(self.out)
+            raise not_ours(self.out)
         return digests
-
-
-def _not_ours(path: Path) -> Mistake:
-    return Mistake(
-        f"{path} exists, and is not from fwba fix, or has been changed since. Choose another "
-        "--out, or remove it."
-    )
 
 
 def _same_file(first: Path, second: Path) -> bool:

@@ -1,6 +1,5 @@
 """What `fwba fix` prints: what the correction does to the rows, as text or as fields."""
 
-import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from fwba_jax._cli import FixFlags
 from fwba_jax._correction.correction import Correction
 from fwba_jax._correction.shift import Readings
 from fwba_jax._correction.storage import as_plain
-from fwba_jax._inputs.checks import Caution
+from fwba_jax._inputs.checks import Caution, shorten, typed_flag
 from fwba_jax._inputs.labels import Coded
 from fwba_jax.metrics._table import Predictions, Tally, macro_mean
 
@@ -53,7 +52,7 @@ class FixReport(NamedTuple):
         """Write the cautions, the tables under the other `notes`, the findings, and `last`."""
         wrap = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False).fill
         cautions = dict.fromkeys(note for note in notes if isinstance(note, Caution))
-        blocks = [wrap(shown(f"Warning: {caution}")) for caution in cautions]
+        blocks = [wrap(shorten(shown(f"Warning: {caution}"), 1000)) for caution in cautions]
         notes = [shown(note) for note in notes if note not in cautions]
         if self.before and flags.prior and not flags.offsets:
             notes.append(
@@ -192,11 +191,11 @@ class FixReport(NamedTuple):
             )
         elif not (flags.offsets or flags.prior):
             is_pair = len(classes) == 2 and not flags.targets
-            example = shlex.quote(f"{classes[-1]}=0.05") if is_pair else "CLASS=SHARE for each"
+            example = typed_flag("prior", f"{classes[-1] if is_pair else 'CLASS'}=0.05")
             yield (
                 "The fix assumes that this file's shares of the classes are those that the model "
                 "will meet. If they are not, as in a balanced or enriched test set, it can cost "
-                f"much accuracy: give the real ones, as in --prior {example}."
+                f"much accuracy: give the real ones, as in {example}."
             )
         if self.correction.groups:
             yield (

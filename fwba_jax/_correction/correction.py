@@ -168,9 +168,11 @@ class Correction:
         """
         scores = unpack_scores(scores)
         check_aligned(scores=scores, y=y, groups=groups, group_scores=group_scores, units=units)
-        clues = Clues(kind, () if classes is None else list(classes))
+        clues = Clues(kind, () if classes is None else list(classes), strict=offsets is None)
         logits = fitting_logits(scores, y, prior, clues)
         logits.check_complete()
+        if offsets is None and all((each == each[0]).all() for each in logits.values):
+            raise Mistake("These scores tell no rows apart: they are the same in every row.")
         rows = FittingRows(
             logits.values[0],
             code_labels(y, classes := logits.classes),
@@ -408,7 +410,7 @@ class Correction:
     def _membership(self, groups: Any, notes: list[str]) -> Membership:
         """Mark each new row's group among the fitted ones, and add a note if some have none.
 
-        A data frame with the fitted columns is read in their order. A value may be spelled
+        Several columns go by their names, if they have any. A value may be spelled
         otherwise than it was, such as 1.0 for 1.
         """
 
@@ -417,9 +419,14 @@ class Correction:
 
         if not (fitted := self.groups):
             raise Mistake("This correction was fitted without groups; leave them out.")
-        given = {str(column): column for column in column_names(groups)}
-        if len(given) > 1 and set(given) == set(self.group_columns):
-            groups = groups[[given[column] for column in self.group_columns]]
+        given = {plain(column): column for column in column_names(groups)}
+        if len(given) > 1 and (wanted := list(map(plain, self.group_columns))):
+            if not given.keys() >= set(wanted):
+                raise Mistake(
+                    f"The groups were fitted on the columns {listing(self.group_columns)}; got "
+                    f"{listing(given.values())}. Give them the same names."
+                )
+            groups = groups[[given[name] for name in wanted]]
         codes, names = coded_groups(groups)
         places = Coded(codes, match_labels(names, fitted, values_of)).among(fitted)
         if (unseen := places < 0).any():

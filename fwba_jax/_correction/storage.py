@@ -35,15 +35,20 @@ def to_json(correction: Any) -> str:
 def as_plain(value: Any) -> Any:
     """Convert a value to JSON's types. A record's empty fields are omitted."""
     if hasattr(value, "_fields") or is_dataclass(value):
-        fields = {key: as_plain(getattr(value, key)) for key in signature(type(value)).parameters}
+        fields = {key: getattr(value, key) for key in signature(type(value)).parameters}
+        fields = as_plain({key: list(v) if type(v) is tuple else v for key, v in fields.items()})
         return {key: each for key, each in fields.items() if each not in (None, [])}
     if isinstance(value, dict):
         return {key: as_plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return list(map(as_plain, value))
-    return value if isinstance(value, str | int | float | None) else str(value)
+    # A class or a group may be anything, such as a date or a pair, and is then saved as its text.
+    is_plain = isinstance(value, str | int | None) or (
+        isinstance(value, float) and np.isfinite(value)
+    )
+    return value if is_plain else str(value)
 
 
 def read_fields(path: Path, schema: type) -> tuple[Fields, list[Fields]]:

@@ -3,6 +3,7 @@
 Those of numbers live in `theory`, the lowest layer, which needs them too.
 """
 
+import shlex
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -11,9 +12,9 @@ from typing import TypeVar
 
 import psutil
 
-from theory._checks import Mistake, check_count, check_finite, check_positive, check_share
+from theory._checks import Mistake, check_count, check_finite, check_positive, check_share, shorten
 
-__all__ = ["Mistake", "check_count", "check_finite", "check_positive", "check_share"]
+__all__ = ["Mistake", "check_count", "check_finite", "check_positive", "check_share", "shorten"]
 
 
 T = TypeVar("T")
@@ -59,9 +60,16 @@ def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
 
 
 def listing(items: Iterable[object], most: int = 40) -> str:
-    shown = [repr(item) for item in items]
+    shown = [shorten(repr(item)) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def typed_flag(name: str, *values: object) -> str:
+    """Write a flag for a shell. A value that starts with a dash must not pass for another flag."""
+    flag, texts = f"--{name.replace('_', '-')}", list(map(str, values))
+    has_dash = any(text.startswith("-") for text in texts)
+    return shlex.join([f"{flag}={text}" for text in texts] if has_dash else [flag, *texts])
 
 
 def respelled(name: str, choices: Iterable[str]) -> str:

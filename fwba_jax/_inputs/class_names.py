@@ -127,7 +127,6 @@ def match_lone_column(
     notes: list[str],
     given: Sequence[Any] = (),
     likely: Any = None,
-    any_word: bool = False,
 ) -> list[Any]:
     """Order the two classes of a table of one column, so that the one that it scores is last.
 
@@ -144,7 +143,7 @@ def match_lone_column(
             f"One column of scores is for two classes; got {listing(known or given, 10)}. Give a "
             "column for each class."
         )
-    own = known[class_code(given[-1], known)] if given else class_in_name(name, known, any_word)
+    own = known[class_code(given[-1], known)] if given else class_in_name(name, known)
     classes = known[::-1] if known[0] == (likely if own is None else own) else known
     notes.append(f"{repr(name) if name else 'The column'} was read as the score of {classes[1]!r}.")
     return classes
@@ -170,17 +169,16 @@ def classes_in_names(names: Sequence[Any], known: Sequence[Any]) -> list[Any]:
     return best
 
 
-def class_in_name(name: str, classes: Sequence[Any], any_word: bool = True) -> Any:
+def class_in_name(name: str, classes: Sequence[Any]) -> Any:
     """Return the class that a lone column's name says it scores, or None.
 
     p_spam is for spam, and p_not_spam for the other class. fold0_prob names none. A class that the
-    name ends in comes before one that is only a word of it. Without `any_word`, only the ending
-    counts, less a word such as "prob": a series is often named without thought, and no_show_prob is
-    not for the class "no".
+    name ends in comes before one that is only a word of it. "No" before another word negates
+    that word, so no_show_prob is not for the class "no", though no_prob is.
     """
     words = [(word.start(), word[0]) for word in _WORD.finditer(name)]
-    if not any_word:
-        words = [w for w in words if not re.fullmatch(r"(?i)prob[a-z]*|score|logit", w[1])][-1:]
+    words = [w for w in words if not re.fullmatch(r"(?i)prob[a-z]*|score|logit", w[1])]
+    words = [w for w in words if w[1].lower() not in _NEGATIONS or w == words[-1]]
     endings = [(start.end(), name[start.end() :]) for start in re.finditer(r"^|[\W_]", name)]
     found = set()
     for start, text in endings + words:

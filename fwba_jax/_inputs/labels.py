@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from fwba_jax._inputs.checks import Mistake, listing
+from fwba_jax._inputs.checks import Mistake, listing, typed_flag
 
 Codes = Int[np.ndarray, " n"]
 ByRow = Float[np.ndarray, " n"]
@@ -120,7 +120,10 @@ def coded_groups(groups: Any, name: str = "groups") -> Coded:
     codes = table.groupby(list(table), observed=True).ngroup().fillna(-1).to_numpy(int)
     kinds, first = np.unique(codes, return_index=True)
     examples = table.iloc[first[kinds >= 0]].itertuples(index=False)
-    return Coded(codes, [" & ".join(map(str, row)) for row in examples])
+    names = [" & ".join(map(str, row)) for row in examples]
+    # Values such as 1 and "1" have one name, and so are one group.
+    merged, distinct = pd.factorize(np.array(names, object))
+    return Coded(np.append(merged, -1)[codes], distinct.tolist())
 
 
 def codes_in(labels: Any, classes: Sequence[Any]) -> Codes:
@@ -152,7 +155,8 @@ def foreign_labels(names: tuple[str, str], classes: list[Any], strangers: list[A
     return Mistake(
         f"{names[1]} has labels that {names[0]} never has: {listing(strangers, 10)}. "
         f"The labels of {names[0]} are {listing(classes, 10)}; use the same in both. If "
-        f"{strangers[0]!r} means no answer, make it missing, as with --missing {strangers[0]}."
+        f"{strangers[0]!r} means no answer, make it missing, "
+        f"as with {typed_flag('missing', strangers[0])}."
     )
 
 

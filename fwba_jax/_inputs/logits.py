@@ -28,7 +28,6 @@ class Clues(NamedTuple):
         positive: The class that one column scores, if nothing else says.
         in_order: Whether columns whose names mention no class may be taken in the classes' order.
         top_label, strict: As in `read_scores`.
-        any_word: As in `class_in_name`.
     """
 
     kind: Kind | None = None
@@ -38,7 +37,6 @@ class Clues(NamedTuple):
     in_order: bool = False
     top_label: bool = False
     strict: bool = False
-    any_word: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def lone_score_classes(
         means = rising.groupby(codes_in(clues.predicted, known)).mean().reindex([0, 1])
         if means.notna().all():
             likely = known[int(means[0] <= means[1])]
-    return match_lone_column(table, known, notes, clues.classes, likely, clues.any_word)
+    return match_lone_column(table, known, notes, clues.classes, likely)
 
 
 def to_logits(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from fwba_jax._inputs.checks import Caution, Mistake, look_up
+from fwba_jax._inputs.checks import Caution, Mistake, look_up, typed_flag
 from fwba_jax._inputs.labels import Codes
 from fwba_jax._inputs.scores import Columns, Kind
 
@@ -75,7 +75,8 @@ def read_scores(
         if alone and not multilabel:
             worse += (
                 f" This one was taken to score {classes[1]!r}. If it scores {classes[0]!r}, name "
-                f"it p_{classes[0]}, or pass --positive {classes[0]}."
+                f"it p_{classes[0]}, or pass {typed_flag('positive', classes[0])} (in Python, "
+                f"classes={list(classes)[::-1]})."
             )
     if doubt := worse or _disagreement(values, kind, predicted, multilabel):
         if guessed or (worse and strict):

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwba_jax._inputs.checks import Mistake, UnknownName, listing, look_up
 from fwba_jax._inputs.class_names import plain
+from fwba_jax._io.files import DISARMED
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array
 # Columns' names, each with its stem: what a pattern's * stood for, or else the whole name.
@@ -24,6 +26,9 @@ Stems = dict[str, str]
 # What a reader does with the columns that no flag names: leave them out, keep those that a model
 # can train on, or keep all that is needed to write the table again.
 Others = Literal["skip", "features", "keep"]
+
+# pandas tells Arrow of its periods and intervals on first use. Until then they read as numbers.
+pa.array(pd.PeriodIndex([], freq="D"))
 
 
 @dataclass
@@ -104,7 +109,8 @@ def distinct(column: Column) -> tuple[np.ndarray, list[str]]:
     """Code each cell by its position among the column's distinct texts. A null is the text ""."""
     column = column if is_number(column) else to_text(column)
     values = column.unique()
-    return np.asarray(pc.index_in(column, values)), to_text(values).fill_null("").to_pylist()
+    texts = [DISARMED.sub("", text) for text in to_text(values).fill_null("").to_pylist()]
+    return np.asarray(pc.index_in(column, values)), texts
 
 
 def to_floats(column: Column) -> np.ndarray:
@@ -119,7 +125,7 @@ def to_matrix(column: Column) -> np.ndarray | None:
     if not is_list or len(pc.list_value_length(column).unique()) > 1:
         return None
     items = pc.list_flatten(column)
-    is_numeric = len(items) and is_number(items) and items.type != pa.bool_()
+    is_numeric = len(items) and is_number(items)
     return to_floats(items).reshape(len(column), -1) if is_numeric else None
 
 
@@ -139,6 +145,8 @@ def to_text(column: Column) -> Column:
         items = pc.binary_join(column.cast(pa.list_(pa.string())), ", ")
         return pc.binary_join_element_wise("[", items, "]", "")
     values = column.to_pylist()
+    if getattr(column.type, "extension_name", "").startswith("pandas."):
+        values = [None if pd.isna(value) else value for value in column.to_pandas()]
     if pa.types.is_map(column.type):
         values = [None if pairs is None else {_as_text(k): v for k, v in pairs} for pairs in values]
     return _text_column(values)

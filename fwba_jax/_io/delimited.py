@@ -137,7 +137,7 @@ def _is_padded(lines: list[str], separator: str) -> bool:
 
 
 def _count_names(expected: Sequence[str], cells: Sequence[str]) -> int:
-    return len(set(map(plain, expected)) & set(map(plain, cells)))
+    return len(set(map(plain, expected)) & {plain(cell.lstrip("'")) for cell in cells})
 
 
 def _build_table(
@@ -158,7 +158,10 @@ def _build_table(
     if not top:
         raise Mistake("it is empty.")
     titles, header = _find_header([cells for _, cells in top], layout, needed)
-    names = [name.strip() or f"unnamed {place}" for place, name in enumerate(header)]
+    names = [
+        files.DISARMED.sub("", name).strip() or f"unnamed {place}"
+        for place, name in enumerate(header)
+    ]
     try:
         wanted = list(select_columns(needed, names))
     except Mistake as error:
@@ -241,7 +244,8 @@ def _read_columns(
 
 def _header_is_data(table: FileTable, names: list[str], wanted: list[str]) -> bool:
     """Whether the header recurs as a row, or a column is named by a number that it also holds."""
-    is_numbered = names[:3] == ["0", "1", "2"]  # as pandas names columns
+    # pandas numbers columns that have no names, and so does fwba fix.
+    is_numbered = names[:3] == ["0", "1", "2"] or names[-1].startswith("corrected")
     numbers = [] if is_numbered else filter(str.isdigit, wanted)
     return _has_row(table.data.columns, table.headers.values()) or any(
         _has_row([table.data[name]], [name]) for name in numbers

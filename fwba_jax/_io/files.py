@@ -1,6 +1,7 @@
 """Guards for any file: an error names it, one too large is refused, and none is half written."""
 
 import csv
+import glob
 import gzip
 import os
 import re
@@ -28,6 +29,7 @@ MAX_LINE_BYTES = 16 << 20
 
 # A spreadsheet runs a cell that starts so as a formula, unless it is only a signed number.
 FORMULA_START = r"^ *[-=+@\t\r\n]"
+DISARMED = re.compile(r"^'(?= *[-=+@])")  # the mark that we put before one
 SIGNED_NUMBER = r"(?i)^ *(-|[+-]([\d.,]+(e[+-]?\d+)?%?|inf))$"
 
 
@@ -96,13 +98,40 @@ def make_folder(path: Path, *, flag: str = "--out") -> None:
         ) from error
 
 
+def check_ours(path: Path, marker: bytes, overwrite: bool) -> None:
+    """Refuse to replace a file that lacks the `marker`, which all that we write there have."""
+    clear_unfinished(path.parent, path.name)
+    if path.exists() and not (path.is_file() and (overwrite or marker in path.read_bytes())):
+        raise not_ours(path)
+
+
+def not_ours(path: Path) -> Mistake:
+    return Mistake(
+        f"{path} exists, and is not from this command, or has been changed since. Move it, choose "
+        "another --out, or pass --overwrite."
+    )
+
+
+def clear_unfinished(folder: Path, name: str | None = None) -> None:
+    """Delete what a killed run left of `replacing` the file `name`, or any file."""
+    for file in folder.glob(f"{glob.escape(name) if name else '*'}.{'[0-9a-f]' * 8}.unfinished"):
+        file.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write to, which replaces `path` only if the block succeeds."""
+    """Give a temporary path to write to, which replaces `path` only if the block succeeds.
+
+    The file keeps its permissions, and any link to it.
+    """
     # Not from `tempfile`, whose files only their owner can read.
-    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.unfinished")
+    unfinished = Path(f"{(path := path.resolve())}.{secrets.token_hex(4)}.unfinished")
     try:
+        if mode := path.exists() and path.stat().st_mode:
+            unfinished.touch(0o600)
         yield unfinished
+        if mode:
+            unfinished.chmod(mode)
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

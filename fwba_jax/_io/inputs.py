@@ -141,7 +141,6 @@ class Inputs:
             self.positive(known),
             top_label=top_label,
             strict=strict,
-            any_word=True,
         )
         try:
             logits = read_logits(table, known, clues, truth)
@@ -343,7 +342,7 @@ def _parse_alike(inputs: Inputs, names: Sequence[str], flags: ColumnFlags) -> li
 
     The list ends with the training table's column `names[0]`, or with None if there is no table.
     """
-    columns = {name: inputs.table.data[name] for name in names}
+    columns = {name: _from_one_hot(name, inputs.table.data[name]) for name in names}
     if not inputs.trained:
         return [*parse_labels(columns, flags, inputs.table.notes), None]
     data = inputs.trained.data
@@ -351,18 +350,26 @@ def _parse_alike(inputs: Inputs, names: Sequence[str], flags: ColumnFlags) -> li
     return parse_labels(columns, flags, inputs.table.notes)
 
 
+def _from_one_hot(name: str, column: Column) -> Column:
+    """Convert a column of one-hot rows, as Keras takes labels, to their classes' positions."""
+    if (matrix := to_matrix(column)) is None:
+        return column
+    if not np.isin(matrix, (0, 1)).all() or (matrix.sum(axis=1) != 1).any():
+        raise Mistake(
+            f"{name!r} is a matrix, and its rows are not one-hot. Give scores as --scores, and "
+            "several labels a row as --targets."
+        )
+    return pa.array(matrix.argmax(axis=1))
+
+
 def _read_several_labels(inputs: Inputs) -> None:
     """Read the true and the predicted labels, with a column of 0 and 1 a label, into `inputs`."""
     flags, targets = inputs.flags, inputs.chosen["targets"]
     if flags.target or flags.train:
         raise Mistake(f"--targets does not go with {'--target' if flags.target else '--train'}.")
-    # A label is what a pattern's * matched, or else its column's name: billing for is_billing.
-    labels = list(targets.values())
-    if labels == list(targets) or len(set(labels)) < len(labels):
-        labels = without_common_words(list(targets))
 
-    def indicator(name: str) -> np.ndarray:
-        codes, seen = encode(name, unify_labels(inputs.table.data[name], missing=flags.missing)[0])
+    def indicator(name: str, column: Column) -> np.ndarray:
+        codes, seen = encode(name, unify_labels(column, missing=flags.missing)[0])
         if others := [label for label in seen if label_key(label) not in _ANSWERS]:
             raise Mistake(
                 f"With --targets, the column {name!r} must hold 0 and 1; it has "
@@ -370,10 +377,20 @@ def _read_several_labels(inputs: Inputs) -> None:
             )
         return np.array([*(_ANSWERS[label_key(label)] for label in seen), np.nan])[codes]
 
-    inputs.y = pd.DataFrame(dict(zip(labels, map(indicator, targets), strict=True)))
+    def indicators(names: Stems) -> pd.DataFrame:
+        """Read a column for each label, or one column of lists, whose labels are 0, 1, 2, ..."""
+        columns = {name: inputs.table.data[name] for name in names}
+        if len(columns) == 1 and (matrix := to_matrix(*columns.values())) is not None:
+            columns = {str(place): pa.array(values) for place, values in enumerate(matrix.T)}
+        return pd.DataFrame({name: indicator(name, column) for name, column in columns.items()})
+
+    # A label is what a pattern's * matched, or else its column's name: billing for is_billing.
+    truth, labels = indicators(targets), list(targets.values())
+    if labels == list(targets) or len(set(labels)) < len(truth.columns):
+        labels = without_common_words(list(truth))
     if len(labels) == 1:
         raise Mistake("--targets takes a column for each of several labels. For one, use --target.")
+    inputs.y = truth.set_axis(labels, axis=1)
     if names := inputs.chosen["predictions"]:
-        table = pd.DataFrame({name: indicator(name) for name in names})
-        table = select_classes(table, labels, "predictions", inputs.table.notes)
+        table = select_classes(indicators(names), labels, "predictions", inputs.table.notes)
         inputs.predictions = {" ".join(flags.predictions): table.set_axis(labels, axis=1)}

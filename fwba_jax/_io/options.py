@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
+from fwba_jax._inputs.checks import typed_flag
+
 MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 
 
@@ -71,18 +73,10 @@ class ColumnFlags(Layout):
     """A file of the training rows, with the same target and group columns."""
 
     def as_flags(self, *names: str) -> list[str]:
-        """Write the fields `names`, and those of `Layout`, as command-line flags; omit defaults."""
+        """Write the fields `names`, and those of `Layout`, as a shell takes them; omit defaults."""
         words = []
         for name in (*names, *(field.name for field in fields(Layout))):
             if (value := getattr(self, name)) != getattr(ColumnFlags, name):
                 values = value if isinstance(value, tuple) else [value] * (value is not True)
-                words += as_flag(name, list(map(str, values)))
+                words.append(typed_flag(name, *values))
         return words
-
-
-def as_flag(name: str, values: list[str]) -> list[str]:
-    """Write a flag and its values. One that starts with a dash would pass for another flag."""
-    flag = f"--{name.replace('_', '-')}"
-    if any(value.startswith("-") for value in values):
-        return [f"{flag}={value}" for value in values]
-    return [flag, *values]

@@ -23,6 +23,7 @@ from fwba_jax._io.options import Layout
 log = logging.getLogger(__name__)
 
 INDEX_PREFIX = "__index_level_"  # of the column in which pandas saves an index that has no name
+_SCHEMA_KEY = re.compile(rb"spark.*row\.metadata|schema$")
 _BYTES_WORTH_A_LINE = 50 << 20
 _DELTA = Caution(
     "This folder is a Delta table, whose log is not read: rows that were deleted or replaced may "
@@ -150,7 +151,9 @@ def _read_parquet(path: Path, needed: Sequence[str], others: Others) -> FileTabl
     _check_parquet_size(own, len(names))
 
     def read_part(part: Path) -> pa.Table:
-        data = parquet.ParquetFile(part, pre_buffer=False).read(own[part])
+        # Spark's times are in microseconds. As nanoseconds, the year 9999 would wrap around.
+        file = parquet.ParquetFile(part, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        data = file.read(own[part])
         for name, value in parts[part].items():
             if name in names and name not in own[part]:
                 data = data.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(data)))
@@ -158,12 +161,15 @@ def _read_parquet(path: Path, needed: Sequence[str], others: Others) -> FileTabl
 
     if not (data := pa.concat_tables(map(read_part, parts), promote_options="permissive")):
         raise Mistake("it has no rows.")
+    # Another tool's copy of the schema would hide a column that we add.
+    footer = {k: v for k, v in (data.schema.metadata or {}).items() if not _SCHEMA_KEY.search(k)}
     # Partition values are text, and pandas fails if its metadata gives them another type.
     if described := data.schema.pandas_metadata:
         for column in described["columns"]:
             if any(column["name"] in values for values in parts.values()):
                 column["numpy_type"] = "object"
-                data = data.replace_schema_metadata({"pandas": json.dumps(described)})
+                footer[b"pandas"] = json.dumps(described)
+    data = data.replace_schema_metadata(footer)
     return FileTable(data, notes=[_DELTA] if (path / "_delta_log").is_dir() else [])
 
 
@@ -173,9 +179,10 @@ def _list_parts(folder: Path) -> dict[Path, dict[str, str | None]]:
     Names that start with _ or a dot are skipped, since Spark keeps its logs there.
     """
     parts = {}
-    for part in sorted(folder.rglob("*.parquet"), key=str):
+    for part in sorted(folder.rglob("*"), key=str):
         steps = part.relative_to(folder).parts
-        if part.is_file() and not any(re.fullmatch(r"\..*|_[^=]*", step) for step in steps):
+        is_part = part.is_file() and part.suffix.lower() in (".parquet", ".parq", ".pq", "")
+        if is_part and not any(re.fullmatch(r"\..*|_[^=]*", step) for step in steps):
             pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
             parts[part] = {k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in pairs}
     if not parts:

@@ -29,6 +29,7 @@ from fwba_jax._inputs.labels import (
     check_aligned,
     coded_groups,
     codes_in,
+    column_names,
     unit_codes,
 )
 from fwba_jax._inputs.scores import Scores
@@ -159,9 +160,11 @@ class DebiasedClassifier(LinearWrapper):
                     protected["group_scores"] = chances
                 except Exception as error:  # a classifier's settings may suit only the real labels
                     self._group_model = f"fitting the estimator to the groups failed ({error})."
-            best, self._correction = fit_corrected(
+            best, correction = fit_corrected(
                 self.estimator, rows, None if frozen else split, scored, shares, **protected
             )
+        columns = list(map(str, column_names(sensitive_features)))
+        self._correction = replace(correction, group_columns=columns)
         self.classes_, self.method_ = rows.classes, best.method
         self.estimators_, self._average = best.fits, best.average
         for stale in ("coef_", "intercept_"):
@@ -234,7 +237,7 @@ class DebiasedClassifier(LinearWrapper):
                     warnings.warn(caveat, stacklevel=3)
             return {"group_scores": self._group_model.chances(X)}
         check_aligned(X=indexable(X)[0], sensitive_features=sensitive_features)
-        return {"groups": coded_groups(sensitive_features, "sensitive_features")}
+        return {"groups": sensitive_features}
 
     def _rows(self, X: Any, y: Any, given: dict[str, Any], params: Any) -> TrainingData:
         """Check the arguments of `fit`: those that it names, in `given`, and the other `params`."""

@@ -108,7 +108,7 @@ class Options:
     resume: bool = False
     """Keep the saved runs of cells that hold your own code, which you vouch has not changed."""
     overwrite: bool = False
-    """Discard the results that the folder holds. Other files stay."""
+    """Discard the folder's results, and replace any file that has an output's name."""
     dry_run: bool = False
     """Print the parameter settings, the number of runs and the memory needed, and stop."""
 
@@ -162,6 +162,8 @@ class Experiment(ABC):
     # An axis and its reference value: cells get their paired difference from the cell that has it.
     baseline: ClassVar[tuple[str, str] | None] = None
     shown: ClassVar[Shown] = {}
+    # The names of its `documents`, so that a user's file in their way is noticed before the work.
+    document_names: ClassVar[tuple[str, ...]] = ()
     _slow_theory = False  # the runner sets it for --slow-theory
     _memory_remedy: ClassVar[str] = "Use less data."  # said when a job cannot fit in memory
 

@@ -9,7 +9,7 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cache
@@ -25,9 +25,10 @@ from filelock import FileLock, Timeout
 from pyarrow import parquet
 
 import figures
+from figures._files import check_replaceable, signature
 from figures._results import FORMAT, Record, lists_an_axis, read_record
 from fwba_jax._inputs.names import without_addresses
-from fwba_jax._io.files import make_folder, to_csv, write_atomically
+from fwba_jax._io.files import clear_unfinished, make_folder, to_csv, write_atomically
 from sims._runner.experiment import Mistake, Options, digest_inputs
 from sims._runner.identity import Recipe, is_default
 
@@ -137,6 +138,7 @@ class Folder:
     record: Record
     digests: Mapping[int, str]
     recipes: Mapping[int, list[str]]
+    overwrite: bool
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Yield the experiment's saved runs, a table per file. A damaged file is deleted."""
@@ -183,14 +185,18 @@ class Folder:
 
         The folder counts as unfinished until all the tables are written.
         """
+        if not self.overwrite:  # again, since an experiment need not declare its documents
+            _check_files(self.path, [*OUTPUTS, *documents], self.record)
         self.update(seeds=None, files=sorted({*self.record["files"], *documents}))
         tables = {"runs.parquet": _with_axes(grid, runs), "summary.csv": summary}
         for name, content in {**tables, **documents}.items():
-            is_table = isinstance(content, pd.DataFrame)
-            write_atomically(self.path / name, to_csv(content) if is_table else content)
+            content = to_csv(content) if isinstance(content, pd.DataFrame) else content
+            content = content.encode() if isinstance(content, str) else content
+            write_atomically(path := self.path / name, content + signature(path, content))
         made_by, recipes = ([*map(each.get, grid.index)] for each in (self.digests, self.recipes))
         self.update(seeds=seeds, made_by=made_by, recipes=recipes)
         _draw(self.path)
+        self.update(signed=True)  # only now is that so of a folder from an earlier release
 
 
 @contextmanager
@@ -205,16 +211,18 @@ def open_folder(
     path = options.out or request.default_folder()
     make_folder(path)
     with _lock(path):
-        stored, record = read_record(path), request.record
+        stored, record = read_record(path), request.record | {"signed": True}
+        names = [*OUTPUTS, *experiment.document_names]
         if options.overwrite:
-            _clear(path, stored["files"] if stored else [])
+            _clear(path, names, stored["files"] if stored else [])
         elif stored:
             record = request.continued(path, stored)
-        elif _chunk_files(path) or any((path / name).exists() for name in ("run.json", *OUTPUTS)):
+        elif _chunk_files(path) or (path / "run.json").exists():
             raise Mistake(
                 f"{path} holds results, but no readable run.json to say whose. "
                 "Choose another folder with --out, or pass --overwrite to discard them."
             )
+        _check_files(path, names, stored)
         # Unseen code begins afresh under a new name, which is recorded before any run is saved.
         # So --resume continues the latest start alone, and never mixes runs from before an edit.
         starts = record.setdefault("starts", [])
@@ -223,11 +231,11 @@ def open_folder(
         start = "".join(starts[-1:])
         digests = {cell: recipe.digest(options.seed, start) for cell, recipe in recipes.items()}
         vouched = {cell: r.ways for cell, r in recipes.items() if r.seen or options.resume}
-        folder = Folder(path, record, digests, vouched)
+        folder = Folder(path, record, digests, vouched, options.overwrite)
         folder.update()
         (path / "chunks").mkdir(exist_ok=True)
-        for leftover in _chunk_files(path, "*.unfinished"):
-            leftover.unlink()
+        clear_unfinished(path)
+        clear_unfinished(path / "chunks")
         yield folder
 
 
@@ -272,17 +280,26 @@ def _lock(path: Path) -> AbstractContextManager[object]:
         return nullcontext()
 
 
-def _clear(path: Path, documents: list[str]) -> None:
-    """Delete a folder's runs, tables, figures and `documents`. Other files stay."""
+def _check_files(path: Path, names: Iterable[str], stored: Record | None) -> None:
+    """Refuse to replace any of these files, unless the run that `stored` records wrote it."""
+    for name in names:
+        is_listed = stored is not None and name in (*OUTPUTS, *stored["files"])
+        # An earlier release's files have no signature.
+        if not is_listed or "signed" in (stored or ()):
+            check_replaceable(path / name, is_listed=is_listed)
+
+
+def _clear(path: Path, names: list[str], documents: list[str]) -> None:
+    """Delete a folder's runs and `documents`. Files to be written again keep their permissions."""
     for file in _chunk_files(path):
         file.unlink()
-    for name in (*OUTPUTS, *documents):
-        if Path(name).name == name and not (path / name).is_dir():
-            (path / name).unlink(missing_ok=True)
+    for name in {*names, *documents}:
+        if Path(name).name == name and (file := path / name).is_file():
+            write_atomically(file, b"") if name in names else file.unlink()
 
 
-def _chunk_files(path: Path, suffix: str = "") -> list[Path]:
-    files = sorted((path / "chunks").glob(f"*.parquet{suffix}"))
+def _chunk_files(path: Path) -> list[Path]:
+    files = sorted((path / "chunks").glob("*.parquet"))
     return [file for file in files if _CHUNK.match(file.name)]
 
 
@@ -303,4 +320,4 @@ def _with_axes(grid: pd.DataFrame, runs: pd.DataFrame) -> bytes:
 
 
 def _draw(path: Path) -> None:
-    figures.redraw(path)
+    figures.redraw(path, overwrite=True)

@@ -8,8 +8,11 @@ import pandas as pd
 import pytest
 
 import figures
+import fwba_jax
 import sims
+import theory
 from sims.asymmetry_sweep import AsymmetrySweep
+from sims.real_data import RealData
 from tests.helpers import run, run_script, typed
 
 pytestmark = pytest.mark.usefixtures("_no_figures")
@@ -221,3 +224,43 @@ def test_the_command_writes_a_figure_and_a_table_and_leaves_the_folders(folders,
     assert lines[3] == r"50\% \& a\_b & few & n = 40 \\"
     assert lines[8] == rf"32 &  & {100 * last.accuracy:.2f} $\pm$ {100 * last.accuracy_se:.2f} \\"
     assert not (folders[0] / "figure.png").exists()
+
+
+def test_any_two_stored_folders_join_or_are_refused_with_the_reason():
+    stored = [path.parent for path in Path(__file__).parents[1].glob("released/**/run.json")]
+    assert len({path.name.partition("-")[0] for path in stored}) > 10
+    for pair in zip(stored, stored[1:] + stored[:1], strict=True):
+        counts = [len(sims.load(folder).runs) for folder in pair]
+        assert max(counts) <= len(sims.load(*pair).runs) <= sum(counts)
+
+
+def test_two_folders_of_real_data(tmp_path):
+    for name, flags in {"a": "--mitigation none", "b": "--mitigation none parity --seed 1"}.items():
+        run(RealData, f"--datasets breast-cancer --seeds 2 {flags}", tmp_path / name)
+    assert sims.load(tmp_path / "a", tmp_path / "b").summary.seeds.tolist() == [4, 2]
+
+
+def test_text_stays_text(tmp_path):
+    class Codes(sims.Sweep):
+        def points(self):
+            pairs = {"007": "+ve", "7": "=x"}.items()
+            return [{"n": 20, "rule": "naive-bayes", "code": c, "sign": s} for c, s in pairs]
+
+    for seed in (0, 1):
+        sims.main(Codes, f"--seeds 2 --seed {seed} --out {tmp_path / str(seed)}".split())
+    for results in (tmp_path / "0", sims.load(tmp_path / "0"), sims.load(*tmp_path.glob("?"))):
+        figures.redraw(results, y="bias", out=tmp_path / "a.md")
+        assert "| 007 | +ve |" in (tmp_path / "a.md").read_text()
+    assert sims.load(tmp_path / "0").summary.code.tolist() == ["007", "7"]
+
+
+def test_a_column_that_the_user_added_is_an_axis_if_it_tells_runs_apart(tmp_path):
+    runs = pd.concat(
+        fwba_jax.simulate(theory.synthetic(weak=weak), n=20, rule="naive-bayes", seeds=4)
+        .eval("errors = 1 - accuracy")
+        .assign(weak=weak)
+        for weak in (16, 1000)
+    )
+    (line, *_) = figures.redraw(runs, y="errors").axes[0].lines
+    assert line.get_xdata().tolist() == [16, 1000]
+    assert line.get_ydata() == pytest.approx(runs.groupby("weak").errors.mean().to_numpy())
