@@ -31,7 +31,6 @@ class NoContext:
     """
 
     name = "no-context"
-    document_names = ("images.csv",)
 
     def __call__(self, train: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Any:
         model = train(X, y)
@@ -53,6 +52,7 @@ class Kitchen(Sweep, DataFlags):
     """
 
     name = figure = "kitchen"
+    document_names = ("images.csv",)
     default_seeds = 96
     baseline = ("mitigation", "none")
     shown = ("bayes_bias", "predicted_bias")

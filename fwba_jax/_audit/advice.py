@@ -73,8 +73,10 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix], write: Command | Non
         for spot in audit.blind_spots
         if spot.by is None and spot.share > ONE_POINT
     ]
-    commands = {"command": fix and fix.command, "command_for_train_prior": for_train_prior}
-    return replace(audit, recommendation=action, advice=[opening, *details], **commands)
+    audit = replace(
+        audit, command=fix.command if fix else None, command_for_train_prior=for_train_prior
+    )
+    return replace(audit, recommendation=action, advice=[opening, *details])
 
 
 def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation:

@@ -68,7 +68,7 @@ class FixReport(NamedTuple):
     def fields(self, flags: FixFlags, notes: list[str]) -> dict[str, Any]:
         """What `text` says, as plain values. Each list has an entry for each class or group."""
         correction, readings = self.correction, self.readings
-        fields = {
+        fields: dict[str, Any] = {
             "rows": self.rows,
             "classes": correction.classes,
             "prior": correction.prior,

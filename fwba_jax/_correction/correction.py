@@ -171,7 +171,11 @@ class Correction:
         clues = Clues(kind, () if classes is None else list(classes), strict=offsets is None)
         logits = fitting_logits(scores, y, prior, clues)
         logits.check_complete()
-        if offsets is None and all((each == each[0]).all() for each in logits.values):
+        if (
+            offsets is None
+            and logits.shape[0] > 1
+            and all((each == each[0]).all() for each in logits.values)
+        ):
             raise Mistake("These scores tell no rows apart: they are the same in every row.")
         rows = FittingRows(
             logits.values[0],
@@ -297,7 +301,9 @@ class Correction:
             adapted = replace(
                 self,
                 prior_interval=np.array([part.prior_interval[1] for part in parts]),
-                readings=shift.Readings(*(e[:, 1] for e in estimates), any(moved), all(fits)),
+                readings=shift.Readings._make(
+                    [*(e[:, 1] for e in estimates), any(moved), all(fits)]
+                ),
                 **_summarize(parts, self.classes),
             )
         _issue(adapted.caveats, warn)
@@ -529,8 +535,9 @@ _NO_CALIBRATION = (
     "Fit them again, with labeled rows"
 )
 _ADAPT = (
-    "The scores look like a mix of the old classes, so follow EM: --prior estimate, or adapt in "
-    "Python."
+    "The scores look like a mix of the old classes. If only the shares have changed, follow EM, "
+    "with --prior estimate (adapt in Python). A new population can look the same, so if in doubt, "
+    "label some rows."
 )
 _KEEP = (
     "The new scores do not look like any mix of the old classes, so EM cannot be trusted, and the "

@@ -17,12 +17,10 @@ from scipy.special import softmax
 
 from fwba_jax._correction.offsets import (
     best_class,
-    matching_offsets,
     shares_of,
-    shortfall,
     typical_margin,
 )
-from fwba_jax._correction.shrinkage import shrink_offsets
+from fwba_jax._correction.shrinkage import match_if_possible, measure_evidence, shrink_offsets
 from fwba_jax._inputs.labels import ByRow, Coded, Codes, effective_rows
 from fwba_jax._inputs.scores import ByClass, Scores
 from fwba_jax.metrics._table import check_pairs, total_variation
@@ -132,19 +130,29 @@ def fit_groups(
     members = np.split(order, np.searchsorted(groups.codes[order], np.arange(count)))[1:]
     known, predicted = np.zeros((2, count, classes))
     sizes, targets, caveats = np.ones(count), {}, list[str]()
+    # Offsets that leave all rows less bias than chance would have removed that part of the noise,
+    # and so some of each group's, in proportion to its size.
+    squares, variance = map(sum, measure_evidence(logits, offsets, codes, weight, units))
+    removed = 1 - min(squares / (variance or 1), 1)
     for code, (name, rows) in enumerate(zip(groups.names, members, strict=True)):
         if not len(rows):
             continue
         scores, own, truth = logits[rows] + offsets, weight[rows], codes[rows]
-        size, shares = effective_rows(own), shares_of(truth, own, classes)
-        before = shares_of(scores.argmax(axis=1), own, classes)
-        wanted = np.maximum(shares, 0.2 / size)  # a share of zero would need an infinite offset
-        found = matching_offsets(scores, truth, wanted / wanted.sum(), own, size * _SHARPENING)
-        matched = shares_of(best_class(scores, found), own, classes)
-        caveats += shortfall(matched, shares, own, f" of the group {name!r}")
-        if total_variation(matched - shares) < total_variation(before - shares):
-            in_units = None if units is None else units[rows]
-            known[code] = shrink_offsets(found, scores, truth, own, in_units)
+        size = effective_rows(own)
+        # A share of zero would need an infinite offset.
+        shares = np.maximum(shares_of(truth, own, classes), 0.2 / size)
+        found, missed = match_if_possible(
+            scores,
+            truth,
+            shares / shares.sum(),
+            own,
+            size * _SHARPENING,
+            of=f" of the group {name!r}",
+        )
+        noise = 1 - removed * own.sum() / weight.sum()
+        in_units = None if units is None else units[rows]
+        known[code] = shrink_offsets(found, scores, truth, own, in_units, noise=noise)
+        caveats += missed
         predicted[code], sizes[code] = (
             shares_of(best_class(scores, known[code]), own, classes),
             size,

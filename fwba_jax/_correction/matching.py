@@ -64,10 +64,11 @@ class FittingRows(NamedTuple):
     def subset(self, keep: np.ndarray) -> "FittingRows":
         if keep.all():  # a copy of the logits may be large
             return self
-        return self._make(
+        parts: Any = (
             None if part is None else part.subset(keep) if isinstance(part, Coded) else part[keep]
             for part in self
         )
+        return FittingRows(*parts)
 
     def counted(self) -> "FittingRows":
         """The rows that have weight, and a label if there are labels."""

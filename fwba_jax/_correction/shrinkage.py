@@ -18,6 +18,7 @@ clearly biased on their own are corrected first, in full, and the factor is foun
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
@@ -31,7 +32,7 @@ from fwba_jax._correction.offsets import (
 )
 from fwba_jax._inputs.labels import ByRow, Codes, effective_rows, rows_stood_for
 from fwba_jax._inputs.scores import ByClass, Scores
-from fwba_jax.metrics._table import Predictions
+from fwba_jax.metrics._table import Predictions, total_variation
 
 # The levels of the tests: of all the classes together, of any one class, and of a shifted prior.
 # They were chosen on the sets of benchmarks.few_labels.
@@ -63,12 +64,29 @@ def supported_offsets(
     if shift > chdtri(len(present) - 1, _LEVEL_OF_SHIFT):
         covariates += [np.log(shares), np.log(own)]
     start = None if start is None else start[present]
-    matched = matching_offsets(scores, codes, shares, aimed, rows_stood_for(weight), start)
+    matched, caveats = match_if_possible(
+        scores, codes, shares, aimed, rows_stood_for(weight), start
+    )
     found = shrink_offsets(matched, scores, codes, aimed, units, covariates)
     offsets = np.full(logits.shape[1], np.median(found))
     offsets[present] = found
-    predicted = shares_of(best_class(scores, matched), aimed, len(present))
-    return offsets - offsets[0], shortfall(predicted, shares, aimed)
+    return offsets - offsets[0], caveats
+
+
+def match_if_possible(
+    scores: Scores, codes: Codes, shares: ByClass, weight: ByRow, *more: Any, of: str = ""
+) -> tuple[ByClass, tuple[str, ...]]:
+    """Give the `matching_offsets`, and a warning if ties keep them from matching the `shares`.
+
+    If they then remove under a tenth of the bias, they would only cost accuracy, and are zero.
+    """
+    matched = matching_offsets(scores, codes, shares, weight, *more)
+    before, after = (
+        shares_of(best_class(scores, matched * on), weight, len(shares)) for on in (0, 1)
+    )
+    is_useless = total_variation(after - shares) > 0.9 * total_variation(before - shares)
+    caveats = shortfall(after, shares, weight, of)
+    return 0 * matched if caveats and is_useless else matched, caveats
 
 
 def shrink_offsets(
@@ -78,11 +96,13 @@ def shrink_offsets(
     weight: ByRow,
     units: Codes | None = None,
     covariates: Sequence[ByClass] = (),
+    noise: float = 1,
 ) -> ByClass:
     """Keep as much of the offsets `matched`, which match these rows' shares, as the rows support.
 
     They shrink toward no offsets at all; or toward their regression on `covariates`, which have a
-    value for each class. Rows of one of the `units` count as one piece of evidence.
+    value for each class. Rows of one of the `units` count as one piece of evidence. `noise` is
+    the fraction of their variance that earlier offsets have left.
     """
     classes = len(matched)
     design = np.column_stack([np.ones(classes), *covariates])
@@ -91,20 +111,24 @@ def shrink_offsets(
         own = root * in_doubt
         line = design @ np.linalg.lstsq(design * own[:, None], matched * own)[0]
         offsets = np.where(in_doubt, line, matched) - line[0]
-        rows = Predictions(list(range(classes)), codes, best_class(scores, offsets), weight, units)
-        gained, lost, size = rows.tally().errors[:, 0]
-        squares, variance = ((gained - lost) / size) ** 2, (gained + lost) / size**2
+        squares, variance = measure_evidence(scores, offsets, codes, weight, units)
+        variance *= noise
         alone = in_doubt * squares / np.maximum(variance, 1e-300)
         # The worst go first, since the rows that one class takes make others look biased too.
         is_clear = alone > max(chdtri(1, _LEVEL_ALONE / classes), alone.max() / 2)
         if not is_clear.any():
             freedom = np.clip(np.count_nonzero(in_doubt * variance) - 1, 1, freedom)
             statistic = freedom * (in_doubt @ squares) / max(in_doubt @ variance, 1e-300)
-            return offsets + supported_part(statistic, freedom) * (matched - line[0] - offsets)
+            part = max(0.0, 1 - (chdtri(freedom, _LEVEL) / max(statistic, 1e-9)) ** 2)
+            return offsets + part * (matched - line[0] - offsets)
         in_doubt &= ~is_clear
     return matched
 
 
-def supported_part(statistic: float, freedom: int) -> float:
-    """The fraction to keep of an estimate whose test against zero gave this chi-squared."""
-    return max(0.0, 1 - (chdtri(freedom, _LEVEL) / max(statistic, 1e-9)) ** 2)
+def measure_evidence(
+    scores: Scores, offsets: ByClass, codes: Codes, weight: ByRow, units: Codes | None
+) -> tuple[ByClass, ByClass]:
+    """Each class's squared bias under these offsets, and the variance that chance gives it."""
+    rows = Predictions(list(range(len(offsets))), codes, best_class(scores, offsets), weight, units)
+    gained, lost, size = rows.tally().errors[:, 0]
+    return ((gained - lost) / size) ** 2, (gained + lost) / size**2

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fwba_jax._inputs.checks import Caution, Mistake, listing
+from fwba_jax._inputs.checks import Mistake, listing
 from fwba_jax._io import files
 from fwba_jax._io.cells import FileTable, Others, from_array, from_values, is_named, select_columns
 from fwba_jax._io.delimited import read_delimited, read_sheet
@@ -25,10 +25,6 @@ log = logging.getLogger(__name__)
 INDEX_PREFIX = "__index_level_"  # of the column in which pandas saves an index that has no name
 _SCHEMA_KEY = re.compile(rb"spark.*row\.metadata|schema$")
 _BYTES_WORTH_A_LINE = 50 << 20
-_DELTA = Caution(
-    "This folder is a Delta table, whose log is not read: rows that were deleted or replaced may "
-    "be counted. Export it as plain Parquet to be sure."
-)
 
 
 def read_table(path: Path, layout: Layout, needed: Sequence[str], others: Others) -> FileTable:
@@ -170,7 +166,7 @@ def _read_parquet(path: Path, needed: Sequence[str], others: Others) -> FileTabl
                 column["numpy_type"] = "object"
                 footer[b"pandas"] = json.dumps(described)
     data = data.replace_schema_metadata(footer)
-    return FileTable(data, notes=[_DELTA] if (path / "_delta_log").is_dir() else [])
+    return FileTable(data)
 
 
 def _list_parts(folder: Path) -> dict[Path, dict[str, str | None]]:
@@ -178,6 +174,11 @@ def _list_parts(folder: Path) -> dict[Path, dict[str, str | None]]:
 
     Names that start with _ or a dot are skipped, since Spark keeps its logs there.
     """
+    if any(b"remove" in file.read_bytes() for file in folder.glob("_delta_log/[0-9]*")):
+        raise Mistake(
+            "it is a Delta table that keeps rows which were deleted or replaced, and we do not "
+            "read its log. Export it as plain Parquet."
+        )
     parts = {}
     for part in sorted(folder.rglob("*"), key=str):
         steps = part.relative_to(folder).parts

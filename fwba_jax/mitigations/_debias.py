@@ -52,7 +52,7 @@ class Debiased(LinearMitigation):
         (runs, n, d), y = task.X.shape, task.y
         held_out = task.held_out(_FOLDS, repeats(n))
         anchor, X, midway, variance = task._per_feature(_fold_moments, y, ~held_out)
-        scored = held_out.any(axis=1)
+        scored = held_out.sum(axis=1) > 0
         frame = Frame(anchor + midway, evening_stretch(variance))
         fits = self._linear(task, task._train(task.rule, ~held_out, frames=frame))
 
@@ -155,7 +155,7 @@ def _fit_offsets(
     )
     offsets = extrapolate_to_average(of_mean, of_singles, times, times * _FOLDS)
     scores += np.nan_to_num(of_mean - offsets)[..., None]
-    for run in np.flatnonzero(np.isfinite(offsets).all(axis=1) & (task.classes > 2)):
+    for run in np.flatnonzero(np.isfinite(offsets).all(axis=1) & (task.classes > 2)).tolist():
         present, codes = np.unique(task.y[run, rows := scored[run]], return_inverse=True)
         own, sizes = scores[run][np.ix_(present, rows)].T, [np.log(np.bincount(codes))]
         offsets[run, present] = shrink_offsets(

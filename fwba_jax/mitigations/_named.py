@@ -54,7 +54,6 @@ class Experts(LinearMitigation):
 
     name = "experts"
     fits = 30
-    version = 2
 
     def apply(self, task: Task) -> LinearModel:
         # Each run refines its own grid, so the pairs are vectorized and the runs are not.

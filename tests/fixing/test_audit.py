@@ -346,10 +346,10 @@ def test_quartiles_of_large_numbers_have_distinct_names():
     assert len({group.label for group in result.groups}) == 4 + 2 + 8
 
 
-@pytest.mark.parametrize("slope", [0, -1])
-def test_a_correction_of_scores_with_no_skill_is_finite(slope):
+@pytest.mark.parametrize("spread", [1e-9, 1])
+def test_a_correction_of_scores_with_no_skill_is_finite(spread):
     y, noise = np.arange(600) % 3, np.random.default_rng(0).normal(size=(600, 3))
-    scores = slope * (2 * np.eye(3)[y] + noise) + [0.3, 0.1, 0]
+    scores = spread * noise + [0.3, 0.1, 0]
     rows = np.arange(600) < 500 - 100 * y
     fitted = Correction.fit(scores[rows], y=y[rows], kind="logits", warn=print)
     assert np.isfinite(fitted.adapt(scores, warn=print).prior).all()

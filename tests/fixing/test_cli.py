@@ -123,7 +123,7 @@ def test_only_an_audits_own_files_are_overwritten(audit, tmp_path, capsys):
     for _ in range(2):
         audit(CLEAN, f"{COLUMNS} --out {tmp_path}")
     (tmp_path / "report.html").write_text("mine")
-    assert "not from an audit" in refusal(capsys, audit, CLEAN, f"{COLUMNS} --out {tmp_path}")
+    assert "not from this command" in refusal(capsys, audit, CLEAN, f"{COLUMNS} --out {tmp_path}")
     assert (tmp_path / "report.html").read_text() == "mine"
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit, softmax
@@ -14,6 +14,7 @@ from fwba_jax import Correction, audit_predictions, match_prior
 from fwba_jax._correction.cross_fitting import held_out_choices, recalibrated_choices
 from fwba_jax._correction.matching import FittingRows
 from fwba_jax._inputs.labels import Coded
+from fwba_jax._inputs.score_kinds import worse_than_chance
 from fwba_jax.metrics import total_variation
 
 RELEASED = Path(__file__).parents[1] / "released/ad95c48"
@@ -253,9 +254,11 @@ def test_a_file_of_format_1_predicts_as_it_did(name):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_degenerate_scores_give_finite_results(rows, two):
     rows[:, 1] = np.maximum(rows[:, 1], -5)
+    rows[0, 1] += 0.5  # scores that never vary are refused
     logits = np.tile(rows[:, : 3 - two], (50, 1))
     y, groups = np.arange(300) % (3 - two), np.arange(300) // 150
     chances = 0.1 + 0.8 * groups
+    assume(not worse_than_chance(logits, "logits", y))
     fitted = Correction.fit(logits, y=y, groups=groups, group_scores=chances, kind="logits")
     adapted = fitted.adapt(logits[y > 0], groups=groups[y > 0])
     assert json.loads(adapted.to_json())  # which refuses what is not finite

@@ -85,7 +85,7 @@ def test_text_stays_text_and_no_column_is_replaced(fix, capsys):
     ("flags", "out", "message"),
     [
         (f"{SCORES} --prior uniform", "./in.csv", "is the input"),
-        (f"{SCORES} --prior uniform", "mine.csv", "not from fwba fix"),
+        (f"{SCORES} --prior uniform", "mine.csv", "not from this command"),
         (f"{SCORES} --prior uniform", "out.xlsx", "must be a .csv"),
         (SCORES, "out.csv", "--target"),
         (f"{SCORES} --prior 0.5 0.5", "out.csv", "each of the 3 classes"),

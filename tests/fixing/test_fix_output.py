@@ -30,7 +30,7 @@ def test_offsets_beside_a_users_file_do_not_make_it_ours(fix, capsys):
     Path("data.csv").write_text(mine)
     command(f"data.csv {FIT} --out data.parquet")
     for source in ("in.csv", "data.parquet"):
-        assert "not from fwba fix" in refusal(capsys, command, f"{source} {FIT} --out data.csv")
+        assert "not from this command" in refusal(capsys, command, f"{source} {FIT} --out data.csv")
     assert Path("data.csv").read_text() == mine
     assert not list(Path().glob("*.unfinished"))
 
@@ -86,7 +86,7 @@ def test_an_output_with_no_checksum_is_never_replaced(fix, capsys, name):
     released = Path(__file__).parents[1] / "released/ad95c48"
     shutil.copy(released / "fixes" / name, ".")
     line = f"{released}/inputs/many.csv --scores ash elm oak --prior uniform --out many.csv"
-    assert f"{name} exists, and is not from fwba fix" in refusal(capsys, command, line)
+    assert f"{name} exists, and is not from this command" in refusal(capsys, command, line)
     assert Path(name).read_bytes() == (released / "fixes" / name).read_bytes()
 
 

@@ -443,3 +443,10 @@ def test_it_serves_several_labels_one_at_a_time(serve):
     found = serve(json.loads(fitted.to_json()), scores.join(sex))
     np.testing.assert_array_equal(found, fitted.predict(scores, groups=sex))
     assert not np.array_equal(found, scores > expit(0))
+
+
+def test_offsets_that_ties_make_useless_are_not_applied():
+    y = 1 * (np.arange(1000) % 10 < 6)
+    with pytest.warns(UserWarning, match="cannot part rows"):
+        fitted = Correction.fit(np.where(np.arange(1000) < 10, y + 1, 1), y=y, kind="logits")
+    assert not fitted.offsets.any()

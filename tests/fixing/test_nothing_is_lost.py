@@ -279,3 +279,12 @@ def test_a_thousand_classes_get_enough_digits():
     assert ["0", "40", "0.10%", "0.12%", "+0.03"] in [
         line.split()[:5] for line in text.splitlines()
     ]
+
+
+def test_a_delta_table_is_read_only_if_it_keeps_no_deleted_rows(capsys):
+    Path("table/_delta_log").mkdir(parents=True)
+    parquet.write_table(with_scores({}, 600), "table/part-0.parquet")
+    Path("table/_delta_log/000.json").write_text('{"add": {"path": "part-0.parquet"}}')
+    assert fields(capsys, f"audit table {FIT}")["rows"] == 600
+    Path("table/_delta_log/001.json").write_text('{"remove": {"path": "part-0.parquet"}}')
+    assert "Delta table" in refusal(capsys, fwba, f"audit table {FIT}")

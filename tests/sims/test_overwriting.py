@@ -1,5 +1,6 @@
 """No command replaces a file that it did not write, and a replaced file keeps its permissions."""
 
+import runpy
 import shlex
 import sys
 from io import StringIO
@@ -9,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import figures.__main__
 import sims
 from fwba_jax import _cli
 from sims import paper
@@ -40,7 +40,10 @@ def command(tmp_path, monkeypatch):
         name, *words = shlex.split(line)
         monkeypatch.setattr(sys, "argv", [name, *words])
         monkeypatch.setattr(sys, "stdout", StringIO())  # which a command may close
-        mains = {"paper": paper.main, "figures": figures.__main__.main}
+        mains = {
+            "paper": paper.main,
+            "figures": lambda: runpy.run_module("figures", run_name="__main__"),
+        }
         mains["real_data"] = lambda: sims.main(RealData)
         try:
             mains.get(name, lambda: _cli.main([name, *words]))()

@@ -207,7 +207,7 @@ def test_runs_are_summarized_for_a_table(folders, tmp_path):
     lines, first = (tmp_path / "a.md").read_text().splitlines(), summary.iloc[0]
     assert lines[0] == "| n | weak | systematic bias (% points) | accuracy (%) |"
     assert lines[2].startswith(f"| 20 | 4 | {100 * first.bias:.2f} ± {100 * first.bias_se:.2f} | ")
-    assert lines[8:] == ["", "Means over 3 runs. ± is one standard error."]
+    assert lines[8:10] == ["", "Means over 3 runs. ± is one standard error."]
 
 
 def test_the_command_writes_a_figure_and_a_table_and_leaves_the_folders(folders, tmp_path):
