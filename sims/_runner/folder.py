@@ -211,7 +211,7 @@ def open_folder(
     path = options.out or request.default_folder()
     make_folder(path)
     with _lock(path):
-        stored, record = read_record(path), request.record | {"signed": True}
+        stored, record = read_record(path), dict(request.record, signed=True)
         names = [*OUTPUTS, *experiment.document_names]
         if options.overwrite:
             _clear(path, names, stored["files"] if stored else [])
