@@ -5,7 +5,7 @@ optimizer on its samples of weights.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,11 +15,12 @@ import numpy as np
 import theory
 from fwba_jax import losses
 from fwba_jax._inputs.checks import check_count
-from theory._distribution import as_mixture
+from fwba_jax.distributions._gaussian import source_of
 from theory._dynamics import predict_paths
-from theory._dynamics.discretization import MOST_SLICES, Optimizer, Training
+from theory._dynamics.discretization import MOST_SLICES, Optimizer, Training, evaluate_schedule
 
-_TRIAL_STEPS = 64
+# The models on which an optimizer is checked: their features, and the scale of their gradients.
+_TRIAL_FEATURES, _TRIAL_SCALES = 1000, np.array([1e-6, 1, 1e6], np.float32)
 # A distribution, and the number of training steps after which to predict; None is after the last.
 Request = tuple[Any, int | None]
 
@@ -30,11 +31,12 @@ class Prediction(NamedTuple):
     confusion: Any = None
     intercepts: Any = None  # one for each output, from gradient rules only
     why_not: str = ""
+    runs: Any = None  # the tables of single runs, where theory says how they differ
 
 
 _NOT_NORMAL = (
-    "Theory covers only independent normal features: theory.Gaussians and theory.Mixture, with or "
-    "without LabelNoise."
+    "The theory of gradient descent covers only normal features. If they are correlated, the "
+    "classes must share their covariance, and the rule must commute with rotations."
 )
 
 
@@ -47,7 +49,11 @@ def predict_descent_cells(
     """
     check_count("n", n, least=1)
     training = _describe_training(rule, n)
-    cells = [(_to_mixture(data), training.steps if at is None else at) for data, at in requests]
+    rotate = training.commutes_with_rotations
+    cells = [
+        (source_of(data).mixture(rotate=rotate), training.steps if at is None else at)
+        for data, at in requests
+    ]
     steps = sorted({step for _, step in cells})
     paths = predict_paths(
         dict.fromkeys(data for data, _ in cells if data), training, steps, slow=slow
@@ -60,71 +66,46 @@ def predict_descent_cells(
     return [found.get(cell, Prediction(why_not=_NOT_NORMAL)) for cell in cells]
 
 
-def normal_mixture(distribution: Any) -> theory.Mixture:
-    """Convert a distribution to the `Mixture` that theory works on, or raise `NoPrediction`."""
-    if mixture := _to_mixture(distribution):
-        return mixture
-    raise theory.NoPrediction(_NOT_NORMAL)
-
-
 def predict_optimum(distribution: Any) -> Any:
     """The optimal classifier's table on a `Mixture`, with or without label noise; else None."""
-    clean, mixture = getattr(distribution, "distribution", distribution), _to_mixture(distribution)
-    if mixture and isinstance(clean, theory.Mixture):
-        return theory.bayes_performance(mixture).confusion
+    if isinstance(getattr(distribution, "distribution", distribution), theory.Mixture):
+        mixture = source_of(distribution).mixture(rotate=False)
+        return mixture and theory.bayes_performance(mixture).confusion
     return None
-
-
-def _to_mixture(distribution: Any) -> theory.Mixture | None:
-    """Convert a distribution to a `Mixture`, if its features are independent and normal.
-
-    With label noise, each component splits into the rows that are flipped and those that are not.
-    """
-    noisy = hasattr(distribution, "flip")
-    clean = distribution.distribution if noisy else distribution
-    if not isinstance(clean, theory.Gaussians | theory.Mixture):
-        return None
-    clean = as_mixture(clean)
-    if not noisy:
-        return clean
-    flips = np.broadcast_to(distribution.flip, 2)[clean._labels]
-    chances = np.column_stack([1 - flips, flips])
-    component, flipped = np.nonzero(chances)
-    _, means, variances = clean._moments
-    return theory.Mixture(
-        (clean._shares[:, None] * chances)[component, flipped],
-        clean.counts,
-        means[component],
-        variances[component],
-        labels=np.take(clean.classes, clean._labels[component] ^ flipped),
-        groups=np.take(clean.group_names, clean._groups[component]),
-    )
 
 
 def _describe_training(rule: Any, n: int) -> Training:
     """Describe a gradient descent `rule` to theory, with NumPy functions in place of JAX's."""
     named = getattr(rule.loss, "__module__", "") == losses.__name__
-    schedule = rule.learning_rate
     training = Training(
         n,
         rule.epochs,
-        rule.loss.__name__ if named else partial(in_float64, jax.vmap(rule.loss)),
-        partial(in_float64, schedule) if callable(schedule) else schedule,
+        rule.loss.__name__ if named else partial(_in_float64, rule.loss),
+        partial(learning_rates, rule.learning_rate),
         rule.alpha if rule.penalty == "l2" else 0,
         rule.intercept_rate,
         min(rule.batch_size or n, n),
         rule.averaged,
         rule.multiclass == "softmax",
+        commutes_with_rotations=rule.commutes_with_rotations,
+        # The engine's own derivative, which `stop_gradient` sets apart from the loss's values.
+        slope=partial(_in_float64, jax.grad(rule.loss)),
     )
     if rule.optimizer or (rule.penalty == "l1" and rule.alpha):
         return training._replace(optimizer=_build_optimizer(rule, training))
     return training
 
 
-def in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
-    """Call a JAX function, such as a schedule, in double precision, and return a NumPy array."""
+def _in_float64(function: Callable[[Any], Any], values: np.ndarray) -> np.ndarray:
+    """Apply a JAX function to each value, in double precision, and return a NumPy array."""
     with jax.enable_x64(True):
-        return np.asarray(function(values))
+        return np.asarray(jax.vmap(function)(values))
+
+
+def learning_rates(schedule: Any, steps: np.ndarray) -> np.ndarray:
+    """Evaluate a learning rate, which may be a JAX function, at `steps` in double precision."""
+    with jax.enable_x64(True):
+        return evaluate_schedule(schedule, steps, jax.vmap)
 
 
 def _build_optimizer(rule: Any, training: Training) -> Optimizer:
@@ -138,13 +119,7 @@ def _build_optimizer(rule: Any, training: Training) -> Optimizer:
         if not rule.optimizer:
             updates = -rates[now] * gradient
         else:
-            if not state:
-                _check_treats_weights_alone(
-                    rule.optimizer, (max(len(weights), 3), *weights.shape[1:])
-                )
-                inner = _start_optimizer(rule.optimizer, rates, weights)
-            updates, inner = _update(rule.optimizer, rates, weights, gradient, inner)
-            updates = np.array(updates)
+            updates, inner = _update_checked(rule.optimizer, rates, weights, gradient, inner)
         updates[-1] *= rule.intercept_rate
         weights = weights + updates
         if rule.penalty != "l1":
@@ -181,31 +156,30 @@ def _update(optimizer: Any, rates: Any, weights: Any, gradient: Any, state: Any)
     return jax.vmap(of_sample, in_axes=-1, out_axes=-1)(weights, gradient, state)
 
 
-@lru_cache(maxsize=64)
-def _check_treats_weights_alone(optimizer: Any, shape: tuple[int, ...]) -> None:
-    """Refuse an optimizer whose step for one weight depends on the others, or on its position.
+def _update_checked(
+    optimizer: Any, rates: np.ndarray, weights: np.ndarray, gradient: np.ndarray, states: Any
+) -> tuple[np.ndarray, Any]:
+    """Compute the sampled weights' updates, or refuse if one weight's depends on the others.
 
-    Each sample of the first half has a twin in the second, with the same gradients for one weight
-    and one intercept. The twin's other gradients have another scale, and that weight another place.
-    The arrays have the `shape` of theory's own, so that JAX compiles one program for both.
+    A sample has one weight for each block, where a model has many. So beside the samples, at every
+    step, the optimizer trains a few wide models. Each holds the first sample's first weight and
+    intercept, with their gradients, in another place among weights of another scale. Their updates
+    must be the sample's.
     """
-    rng, half = np.random.default_rng(0), shape[-1] // 2
-    scales = 10 ** rng.uniform(-6, 6, shape[-1])
-    rates, weights = np.full(MOST_SLICES, 0.01, np.float32), np.zeros(shape, np.float32)
+    shape = (_TRIAL_FEATURES + 1, weights.shape[1], len(_TRIAL_SCALES))
+    wide = np.array([np.resize(each[:-1], shape) * _TRIAL_SCALES for each in (weights, gradient)])
+    wide[:, -2:, -1] = [each[[0, -1], 0, :1] for each in (weights, gradient)]
     try:
-        state = _start_optimizer(optimizer, rates, weights)
-    except TypeError as error:  # as when its state holds a random key
-        raise theory.NoPrediction(
-            f"Theory cannot run this optimizer on samples: {error}"
-        ) from error
-    for _ in range(_TRIAL_STEPS):
-        gradient = (rng.uniform(-1, 2, shape) * scales).astype(np.float32)
-        gradient[-2, -1, half:], gradient[-1, 0, half:] = gradient[[0, -1], 0, :half]
+        state, trial = states or (_start_optimizer(optimizer, rates, w) for w in (weights, wide[0]))
         updates, state = _update(optimizer, rates, weights, gradient, state)
-        weights = weights + np.asarray(updates)
-    first, second = weights[[0, -1], 0, :half], weights[[-2, -1], [-1, 0], half:]
-    if not np.allclose(first, second, rtol=1e-3, atol=0):
+        in_trial, trial = _update(optimizer, rates, *wide, trial)
+    except (TypeError, ValueError, AttributeError) as error:  # as when it holds a random key
+        raise theory.NoPrediction(f"Theory cannot run this optimizer: {error}") from error
+    updates = np.array(updates)
+    gaps = np.abs(np.asarray(in_trial)[-2:, -1] - updates[[0, -1], 0, :1])
+    if not gaps.max() <= 1e-4 * np.abs(updates).max():
         raise theory.NoPrediction(
-            "Theory covers optimizers that treat each weight alone. In a trial, this one's step "
-            "for a weight depended on the others or on chance, as with clipping by the global norm."
+            "Theory covers optimizers that treat each weight alone. This one's step for a weight "
+            "depends on the others, on their number or on chance, as with clipping by the norm."
         )
+    return updates, (state, trial)

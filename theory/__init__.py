@@ -1,4 +1,4 @@
-"""Predictions of bias amplification on Gaussian data, computed without training a model.
+"""Predictions of bias amplification computed without training a model.
 
 NumPy and SciPy in float64, sharing no numerical code with the engine that it checks.
 """

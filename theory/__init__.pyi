@@ -13,7 +13,7 @@ from ._distribution import Group as Group
 from ._distribution import Mixture as Mixture
 from ._distribution import synthetic as synthetic
 from ._ridge import predict_ridge as predict_ridge
-from ._ridge import samples_needed as samples_needed
+from ._sample_size import samples_needed as samples_needed
 from ._sgd import Trajectory as Trajectory
 from ._sgd import predict_one_pass as predict_one_pass
 from ._sgd import predict_sgd as predict_sgd

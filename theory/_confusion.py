@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, owens_t
 
-from theory._checks import Mistake
+from theory._checks import Mistake, check_positive
 from theory._distribution import Gaussians, Mixture, as_mixture, by_feature
 from theory._numerics import Floats, normal_points
 
@@ -26,17 +26,45 @@ class Performance(_BiasAndAccuracy):
     With over two classes, `bias` has a last axis for the classes: each one's predicted share less
     its true share. `confusion` is the table P[group, true, predicted] that both come from. It sums
     to 1, with groups and classes in sorted order.
+
+    A prediction is a mean over training sets. Where theory also says how single models differ,
+    `runs` is a sample of their tables, P[run, group, true, predicted]. Elsewhere it is None.
     """
 
     confusion: Any = None
+    runs: Any = None
 
-    def __new__(cls, bias: Any, accuracy: Any, *, confusion: Any = None) -> Self:
+    def __new__(cls, bias: Any, accuracy: Any, *, confusion: Any = None, runs: Any = None) -> Self:
         self = super().__new__(cls, bias, accuracy)
-        self.confusion = confusion
+        self.confusion, self.runs = confusion, runs
         return self
 
+    @property
+    def spread(self) -> Any:
+        """The standard deviation of the bias over training sets; None where it is not predicted."""
+        return None if self.runs is None else _plain(self._biases.std(axis=0))
 
-def from_confusion(table: Floats) -> Performance:
+    def chance_beyond(self, level: float) -> Any:
+        """The chance that one trained model has |bias| over `level`; None where `spread` is.
+
+        >>> from theory import predict_ridge, synthetic
+        >>> predicted = predict_ridge(synthetic(weak=64), n=30)
+        >>> print(f"{predicted.spread:.2f} {predicted.chance_beyond(0.05):.1f}")
+        0.09 0.6
+        """
+        check_positive("level", level, or_zero=True)
+        return None if self.runs is None else _plain((abs(self._biases) > level).mean(axis=0))
+
+    @property
+    def _biases(self) -> Any:
+        return None if self.runs is None else from_confusion(self.runs).bias
+
+
+def _plain(values: Any) -> Any:
+    return values if values.ndim else float(values)
+
+
+def from_confusion(table: Floats, *, runs: Any = None) -> Performance:
     """Compute the bias and accuracy of P[..., group, true, predicted].
 
     Working from the errors alone keeps very small ones accurate.
@@ -44,7 +72,7 @@ def from_confusion(table: Floats) -> Performance:
     errors = table.sum(axis=-3) * (1 - np.eye(table.shape[-1]))
     bias, accuracy = errors.sum(axis=-2) - errors.sum(axis=-1), 1 - errors.sum(axis=(-2, -1))
     measures = bias[..., 1] if table.shape[-1] == 2 else bias, accuracy
-    return Performance(*(a if a.ndim else float(a) for a in measures), confusion=table)
+    return Performance(*map(_plain, measures), confusion=table, runs=runs)
 
 
 def performance(

@@ -21,7 +21,7 @@ from theory._numerics import Floats, mix
 # A mixture of Gaussians with independent features: many classes, and protected groups.
 
 
-_MOST_BLOCKS = 200  # beyond which the solvers take seconds
+_MOST_BLOCKS = 64  # beyond which the solvers of gradient descent take seconds
 
 
 class Moments(NamedTuple):
@@ -203,26 +203,25 @@ def _rotate_blocks(counts: Floats, moments: Floats) -> tuple[Floats, Floats]:
     """Replace many blocks, whose `moments` are their means and then variances, by a few like them.
 
     Features of equal variances matter only through their number and the dot products of their
-    components' means, so one block for each component can stand for them all. If that leaves too
-    many, variances within 5%, 10% or at most 20% of each other are taken as equal.
+    components' means. So they rotate into at most one feature for each component, which hold the
+    means, and a block of pure noise. If that leaves too many, variances within 10%, 20% or at most
+    35% of each other are merged. The features that hold the means keep the variances along their
+    own directions, so the error of merging is of the second order.
     """
     means, variances = np.hsplit(moments, 2)
-    for width in (1e-9, 0.05, 0.1, 0.2):
+    for width in (1e-9, 0.1, 0.2, 0.3):
         bins, kind = np.unique(np.log(variances) // width, axis=0, return_inverse=True)
-        if len(bins) * means.shape[1] <= _MOST_BLOCKS:
+        if len(bins) * (means.shape[1] + 1) <= _MOST_BLOCKS:
             break
-    else:
-        return counts, moments
     blocks = []
     for own in kind == np.arange(len(bins))[:, None]:
-        factor = np.linalg.qr(np.sqrt(counts[own, None]) * means[own], mode="r")
-        count, variance = (
-            counts[own].sum() / len(factor),
-            np.average(variances[own], 0, counts[own]),
-        )
-        blocks += [[count, *row, *variance] for row in factor / np.sqrt(count)]
+        axes = np.linalg.qr(scaled := np.sqrt(counts[own, None]) * means[own]).Q
+        axes = axes @ np.linalg.eigh(axes.T * variances[own, 0] @ axes).eigenvectors
+        blocks += [[1, *row] for row in np.hstack([axes.T @ scaled, axes.T**2 @ variances[own]])]
+        if rest := counts[own].sum() - axes.shape[1]:
+            blocks.append([rest, *0 * means[0], *np.average(variances[own], 0, counts[own])])
     table = np.array(blocks)
-    return table[:, 0], table[:, 1:]
+    return (table[:, 0], table[:, 1:]) if len(table) < len(counts) else (counts, moments)
 
 
 def _numbers(name: str, values: Any) -> Floats:

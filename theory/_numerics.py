@@ -1,4 +1,4 @@
-"""Linear algebra and quasi-random points for the solvers. Leading axes hold separate problems."""
+"""Linear algebra, quadrature and quasi-random points. Leading axes hold separate problems."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import expit, ndtri, wrightomega
 
 Floats = NDArray[np.float64]
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+_NORMAL_EDGES = np.linspace(-9, 9, 13)
+_LOSS_EDGES = np.array([-30, -18, -11, -7, -4, -2, 0, 2, 4, 6.5, 9, 12, 15, 18, 22, 26, 31, 37.0])
 
 
 def mix(coefficients: Floats, arrays: Floats) -> Floats:
@@ -80,6 +84,39 @@ def _clipped_eigen(matrices: Floats) -> tuple[Floats, Floats]:
         return np.maximum(matrices[..., 0], 0), np.ones_like(matrices)
     values, axes = np.linalg.eigh((matrices + matrices.mT) / 2)
     return np.maximum(values, 0), axes
+
+
+def margin_quadrature(
+    mean: Floats, spread: Floats, response: Floats, coarseness: int = 1
+) -> tuple[Floats, Floats]:
+    """Find nodes and weights for averaging over a row's fitted margin e = h + response sigmoid(-e).
+
+    The logistic loss is curved only near 0, while the spread of h ~ N(mean, spread^2) can be in the
+    thousands. So these are Gauss-Legendre panels, with edges at both scales. A `coarseness` of 2
+    keeps every second edge.
+    """
+    mean, spread, response = mean[..., None], spread[..., None], response[..., None]
+    edges = fit_margins(mean + spread * _NORMAL_EDGES[::coarseness], response)
+    of_loss = _LOSS_EDGES[::coarseness].clip(edges[..., :1], edges[..., -1:])
+    edges = np.sort(np.append(edges, of_loss, axis=-1))
+    half, shape = np.diff(edges)[..., None] / 2, (*edges.shape[:-1], -1)
+    nodes = (edges[..., :-1, None] + half * (1 + _NODES)).reshape(shape)
+    # h is explicit in e, so integrating over e spares solving for it at every node.
+    shift = response * expit(-nodes)
+    density = (1 + shift * expit(nodes)) * np.exp(-0.5 * ((nodes - shift - mean) / spread) ** 2)
+    weights = (half * _WEIGHTS).reshape(shape) * density
+    return nodes, weights / weights.sum(axis=-1, keepdims=True)
+
+
+def fit_margins(before: Floats, response: Floats) -> Floats:
+    """Solve e = h + V sigmoid(-e) by Newton's method, from the solution in the exponential tail."""
+    mirrored = before < -response / 2  # e < 0 is the case e > 0 with h replaced by -h - V
+    before = np.where(mirrored, -before - response, before)
+    after = before + wrightomega(np.log(response) - before)
+    for _ in range(4):
+        slope = expit(-after)
+        after = after - (after - before - response * slope) / (1 + response * slope * (1 - slope))
+    return np.where(mirrored, -after, after)
 
 
 @lru_cache(maxsize=32)

@@ -11,23 +11,30 @@ e = h + V_c f, where f = -loss'(e) is its residual. With H = loss''(e), and j a 
 
 Here a_j is a feature's mean weights and K_j their Hessian; docs/theory.md has the derivation. Only
 differences between the classes' scores matter, so a score has one dimension fewer than there are
-classes. There are two solvers, and `predict_ridge` checks the theory's limits for both.
+classes. There are two solvers, and `predict_ridge` checks the theory's limits for both. `_spread`
+says how single runs differ from this solution.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, helmert
-from scipy.special import expit, wrightomega
+from scipy.linalg import helmert
+from scipy.special import expit
 
-from theory._checks import NoPrediction, check_count, check_positive, check_share
-from theory._closed_forms import bayes_performance
-from theory._confusion import Performance, from_confusion, from_scores
+from theory._checks import NoPrediction, check_count, check_positive
+from theory._confusion import PRECISE, Performance, from_confusion, from_scores
 from theory._distribution import Blocks, Gaussians, Mixture, Moments, as_mixture
-from theory._numerics import Floats, apply_to_eigenvalues, mix, normal_points, trace
+from theory._numerics import (
+    Floats,
+    apply_to_eigenvalues,
+    margin_quadrature,
+    mix,
+    normal_points,
+    trace,
+)
+from theory._spread import covariance_of_margins, covariance_of_means
 
 # The equations describe large samples, and fail when a class has only a few rows. Among many
 # classes a rare one has too small a share for that to show so soon.
@@ -35,12 +42,16 @@ _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 15, 3
 # The variance of the mean scores between runs, as a share of a score's variance; and how far adding
 # it may move the bias or the accuracy.
 _MOST_BETWEEN_RUNS, _MOST_MOVED = 0.2, 0.01
+_FEWEST_FOR_WIDENING = 12  # features; with fewer, adding that variance made predictions worse
 _MOST_HESSIANS, _MOST_WEIGHTS = 12_000, 1_000  # entries, beyond which a solution takes minutes
-_MOST_ROWS = 10**9
+# The runs that are drawn for the spread. Among many classes, each is counted at lattice points.
+_RUNS, _RUNS_AMONG_MANY, _POINTS_A_RUN = 4096, 512, 509
+_MOST_FOR_MARGINS = 12  # components, beyond which `covariance_of_margins` takes seconds
 
-
-class _TooFewRows(NoPrediction):
-    """The theory does not hold for this n, but would for a larger one."""
+UNSOLVED = (
+    "The ridge equations could not be solved at lam={:g}. A larger lam, or features on a smaller "
+    "scale, makes them better conditioned."
+)
 
 
 class _Scores(NamedTuple):
@@ -62,7 +73,7 @@ class _RowSums(NamedTuple):
 def predict_ridge(
     distribution: Gaussians | Mixture, n: int, *, lam: float = 1.0, lam_b: float = 0.0
 ) -> Performance:
-    """Predict the mean bias and accuracy of the converged logistic fit to `n` points.
+    """Predict the converged logistic fit to `n` points: its mean bias, accuracy and `spread`.
 
     The fit minimizes sum_i loss(y_i, w.x_i + b) + lam/2 |w|^2 + lam_b/2 b^2, so `lam_b=0` leaves
     the intercept free. With over two classes it is multinomial. docs/theory.md has the equations.
@@ -80,7 +91,7 @@ def predict_ridge(
     mixture = as_mixture(distribution)
     rows = _FEWEST_CLASS_ROWS if mixture._outputs == 1 else _FEWEST_ROWS_AMONG_MANY
     if n < (fewest := int(np.ceil(rows / mixture.prior.min() - 1e-9))):
-        raise _TooFewRows(
+        raise NoPrediction(
             f"The ridge prediction needs about {rows} rows of each class: at this prior, n of "
             f"{fewest} or more."
         )
@@ -90,64 +101,36 @@ def predict_ridge(
     solve = _solve_two_classes if two_classes else _solve_mixture
     try:
         with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
-            (means, covariances, _), sums = solve(mixture, n, lam, lam_b)
-            between_runs = _covariance_between_runs(mixture._moments, sums, n, lam, lam_b)
+            solution = (means, covariances, _), sums = solve(mixture, n, lam, lam_b)
+            between_runs = of_runs = covariance_of_means(mixture._moments, sums, n, lam, lam_b)
+            if mixture._outputs == 1 and len(mixture.shares) <= _MOST_FOR_MARGINS:
+                of_runs = covariance_of_margins(mixture, solution, n, lam, lam_b)
+            root = apply_to_eigenvalues(lambda values: np.sqrt(values.clip(0)), of_runs)
     except np.linalg.LinAlgError as error:
-        raise NoPrediction(
-            f"The ridge equations could not be solved at lam={lam:g}, n={n}. "
-            "A larger lam, or features on a smaller scale, makes them better conditioned."
-        ) from error
+        raise NoPrediction(UNSOLVED.format(lam)) from error
     basis = _contrasts(mixture)[-mixture._outputs :]
+    between_runs = np.einsum("ckcl->ckl", between_runs.reshape(2 * means.shape))
 
-    def measure(covariances: Floats) -> Performance:
-        return from_confusion(from_scores(mixture, means @ basis.T, basis @ covariances @ basis.T))
+    def measure(means: Floats, covariances: Floats, points: int = PRECISE) -> Floats:
+        return from_scores(mixture, means @ basis.T, basis @ covariances @ basis.T, points)
 
-    predicted = measure(covariances)
+    table, widened = measure(means, covariances), measure(means, covariances + between_runs)
+    moved = np.abs(np.hstack(from_confusion(widened)) - np.hstack(from_confusion(table))).max()
     share = mixture._shares @ (trace(between_runs) / trace(covariances))
     # Far from the boundary, as on very wide data, it does not matter that runs differ. Few rows
     # have a residual there, so only the two-class solver's quadrature can be trusted.
-    if share > _MOST_BETWEEN_RUNS and not (
-        two_classes and np.allclose(measure(covariances + between_runs), predicted, 0, _MOST_MOVED)
-    ):
-        raise _TooFewRows("So few rows decide this fit that runs differ too much for the theory.")
-    return predicted
+    differ = share > _MOST_BETWEEN_RUNS and not (two_classes and moved <= _MOST_MOVED)
+    if differ or (moved > _MOST_MOVED and mixture.features < _FEWEST_FOR_WIDENING):
+        raise NoPrediction("So few rows decide this fit that runs differ too much for the theory.")
+    # That variance is one of several terms of its order. While it moves the table by under half a
+    # point the others are as large, and it is left out. From a point on, it counts in full.
+    table += (widened - table) * np.clip(2 * moved / _MOST_MOVED - 1, 0, 1)
 
-
-def samples_needed(
-    distribution: Gaussians | Mixture, bias: float, *, lam: float = 1.0, lam_b: float = 0.0
-) -> int:
-    """The n from which the ridge fit's predicted |bias| stays at or under `bias`, in every class.
-
-    The bias can cross zero on its way, so the search comes down from a billion samples in factors
-    of two and bisects the last crossing. If there is none, the answer is the smallest n that
-    `predict_ridge` covers.
-
-    Raises:
-        NoPrediction: if a billion samples are not enough.
-
-    >>> from theory import synthetic
-    >>> samples_needed(synthetic(weak=64), bias=0.05, lam_b=1)
-    255
-    """
-    check_share("bias", bias)
-
-    def is_enough(n: int) -> bool:
-        try:
-            return np.abs(predict_ridge(distribution, n, lam=lam, lam_b=lam_b).bias).max() <= bias
-        except _TooFewRows:
-            if n == _MOST_ROWS:
-                raise
-            return False
-
-    if not is_enough(n := _MOST_ROWS):
-        floor = max(np.ravel(bayes_performance(distribution).bias), key=abs)
-        raise NoPrediction(
-            f"{n:,} samples do not bring the bias under {bias:g}. With unlimited data it is the "
-            f"Bayes-optimal classifier's, {floor:.4g}."
-        )
-    while is_enough(n // 2):
-        n //= 2
-    return bisect_left(range(n), True, n // 2, key=is_enough)
+    count = _RUNS if mixture._outputs == 1 else _RUNS_AMONG_MANY
+    normals = np.random.default_rng(0).standard_normal((count // 2, len(root)))
+    departures = (np.vstack([normals, -normals]) @ root).reshape(count, *means.shape)
+    runs = measure(means + departures, covariances, _POINTS_A_RUN)
+    return from_confusion(table, runs=runs)
 
 
 def is_slow(mixture: Mixture) -> bool:
@@ -158,32 +141,6 @@ def is_slow(mixture: Mixture) -> bool:
 def _contrasts(mixture: Mixture) -> Floats:
     """The matrix that turns a score into a logit for each class."""
     return np.array([[0.0], [1.0]]) if mixture._outputs == 1 else helmert(mixture._outputs).T
-
-
-def _covariance_between_runs(
-    moments: Moments, sums: _RowSums, n: int, lam: float, lam_b: float
-) -> Floats:
-    """Estimate how each component's mean scores m vary between runs, which the equations ignore.
-
-    Over all components, let S = sum_j kron(mu_j mu_j', K_j^-1), with the intercept as a feature,
-    and let T be the same sum of K_j^-1 (sum_c var_cj Q_c) K_j^-1. To first order the covariance is
-    (I + S U)^-1 (S (Q - M M' / n) S + T) (I + U S)^-1.
-    """
-    (counts, means, variances), (residuals, squares, curvatures) = moments, sums
-    components, size = residuals.shape
-    inverses = np.linalg.inv(lam * np.eye(size) + mix(variances.T, curvatures))
-    noise = inverses @ mix(variances.T, squares) @ inverses
-    s, t = (
-        np.einsum("cb,db,bkl->ckdl", means * counts, means, a, optimize=True)
-        for a in (inverses, noise)
-    )
-    # A free intercept is given a negligible penalty, so that its Hessian has an inverse.
-    s += np.linalg.inv(lam_b * np.eye(size) + 1e-6 * curvatures.sum(axis=0))[:, None]
-    s, t = (a.reshape(residuals.size, -1) for a in (s, t))
-    damping = np.linalg.inv(np.eye(len(s)) + s @ block_diag(*curvatures))
-    sampling, gain = block_diag(*squares) - np.outer(residuals, residuals) / n, damping @ s
-    covariance = gain @ sampling @ gain.T + damping @ t @ damping.T
-    return np.einsum("ckcl->ckl", covariance.reshape(components, size, components, size))
 
 
 # Any mixture: fixed-point iteration, with averages over lattice points.
@@ -347,9 +304,6 @@ def _typical_deviation(log_covariances: Floats) -> float:
 # quadrature. With a million features so few rows have a residual that a lattice would miss them.
 
 _SIGNS = np.array([-1.0, 1.0])  # of classes 0 and 1; a score times its sign is a margin
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
-_NORMAL_EDGES = np.linspace(-9, 9, 13)
-_LOSS_EDGES = np.array([-30, -18, -11, -7, -4, -2, 0, 2, 4, 6.5, 9, 12, 15, 18, 22, 26, 31, 37.0])
 
 
 def _solve_two_classes(
@@ -429,40 +383,11 @@ def _two_class_errors(
 def _sum_rows(scores: _Scores, rows: Floats) -> _RowSums:
     """Compute M, Q and U for two classes that have these numbers of `rows`."""
     means, q, response = scores
-    nodes, weights = _margin_quadrature(means * _SIGNS, np.sqrt(q), response)
+    nodes, weights = margin_quadrature(means * _SIGNS, np.sqrt(q), response)
     residual = expit(-nodes)
     hessian = residual * expit(nodes)
     terms = _SIGNS[:, None] * residual, residual**2, hessian / (1 + response[..., None] * hessian)
     return _RowSums(*rows * np.vecdot(terms, weights))
-
-
-def _margin_quadrature(mean: Floats, spread: Floats, response: Floats) -> tuple[Floats, Floats]:
-    """Find nodes and weights for averaging over a row's fitted margin e = h + response sigmoid(-e).
-
-    The loss is curved only near 0, while the spread of h ~ N(mean, spread^2) can be in the
-    thousands. So these are Gauss-Legendre panels, with edges at both scales.
-    """
-    mean, spread, response = mean[..., None], spread[..., None], response[..., None]
-    edges = _fit_margins(mean + spread * _NORMAL_EDGES, response)
-    edges = np.sort(np.append(edges, _LOSS_EDGES.clip(edges[..., :1], edges[..., -1:]), axis=-1))
-    half, shape = np.diff(edges)[..., None] / 2, (*edges.shape[:-1], -1)
-    nodes = (edges[..., :-1, None] + half * (1 + _NODES)).reshape(shape)
-    # h is explicit in e, so integrating over e spares solving for it at every node.
-    shift = response * expit(-nodes)
-    density = (1 + shift * expit(nodes)) * np.exp(-0.5 * ((nodes - shift - mean) / spread) ** 2)
-    weights = (half * _WEIGHTS).reshape(shape) * density
-    return nodes, weights / weights.sum(axis=-1, keepdims=True)
-
-
-def _fit_margins(before: Floats, response: Floats) -> Floats:
-    """Solve e = h + V sigmoid(-e) by Newton's method, from the solution in the exponential tail."""
-    mirrored = before < -response / 2  # e < 0 is the case e > 0 with h replaced by -h - V
-    before = np.where(mirrored, -before - response, before)
-    after = before + wrightomega(np.log(response) - before)
-    for _ in range(4):
-        slope = expit(-after)
-        after = after - (after - before - response * slope) / (1 + response * slope * (1 - slope))
-    return np.where(mirrored, -after, after)
 
 
 def _find_root(errors: Callable[[Floats], Floats], unknowns: Floats, tolerance: float) -> Floats:

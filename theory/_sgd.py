@@ -61,8 +61,8 @@ def predict_sgd(
     Args:
         loss: "logistic", "hinge", "perceptron", "modified_huber", "squared_hinge", or a function
             from an array of margins to their losses.
-        learning_rate: A constant, or a function from an array of step numbers to their sizes. By
-            default 10,000 / (1,000 + t).
+        learning_rate: A constant, or a function from step numbers to their sizes. By default
+            10,000 / (1,000 + t).
         intercept_rate: A factor on the intercept's step.
         batch_size: Rows whose gradients are averaged in a step; None takes them all.
         averaged: Report the mean of the weights over the second half of the steps so far.

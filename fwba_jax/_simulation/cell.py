@@ -19,7 +19,13 @@ from fwba_jax.rules import as_rule
 
 _COLUMNS = [
     *("bayes_bias", "bayes_accuracy"),
-    *("predicted_bias", "predicted_accuracy", "predicted_intercept", "why_not"),
+    *(
+        "predicted_bias",
+        "predicted_accuracy",
+        "predicted_intercept",
+        "predicted_bias_sd",
+        "why_not",
+    ),
 ]
 _NEEDS_A_LABEL = (
     "Theory predicts each class's mean bias, and not the mean of a run's total variation. Give the "
@@ -115,10 +121,11 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
     """Predict a classifier's bias and accuracy from theory, without training it.
 
     The table has a row for each cell (parameter setting). Cells of one rule and n are solved
-    together. The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`, `predicted_accuracy`
-    and, for gradient rules, `predicted_intercept`; all of the cell's `label` and `group`. What is
-    not known is NaN, and `why_not` says why. With `slow=False`, predictions that would take over
-    about two seconds are left out, and their `why_not` starts with "Skipped".
+    together. The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`,
+    `predicted_accuracy`, `predicted_intercept` (of gradient rules) and `predicted_bias_sd` (the
+    spread between runs); all of the cell's `label` and `group`. What is not known is NaN, and
+    `why_not` says why. With `slow=False`, predictions that would take over about two seconds are
+    left out, and their `why_not` starts with "Skipped".
 
     >>> import theory
     >>> table = predict([Cell(theory.synthetic(), 100, rule) for rule in ("sgd", "svm")])
@@ -155,11 +162,13 @@ def _read(cell: Cell, table: Any) -> tuple[float, float]:
     return float(measures["bias"]), float(measures["accuracy"])
 
 
-def _columns(cell: Cell, prediction: Prediction) -> tuple[float, float, float, str]:
-    """Read a cell's predicted bias, accuracy and intercept, and the reason if it has none."""
-    table, intercepts, why_not = prediction
+def _columns(cell: Cell, prediction: Prediction) -> tuple[float, float, float, float, str]:
+    """Read a cell's predicted bias, accuracy, intercept and spread, or why it has none."""
+    table, intercepts, why_not, runs = prediction
     (bias, accuracy), label = _read(cell, table), cell._place[1]
     if table is not None and table.shape[-1] > 2 and label is None:
-        return np.nan, accuracy, np.nan, _NEEDS_A_LABEL
+        return np.nan, accuracy, np.nan, np.nan, _NEEDS_A_LABEL
     intercept = np.nan if intercepts is None else intercepts[label if len(intercepts) > 1 else 0]
-    return bias, accuracy, intercept, why_not
+    # A run may leave no row of a small group to measure on.
+    spread = np.nan if runs is None else pd.Series(read_table(runs, *cell._place)["bias"]).std()
+    return bias, accuracy, intercept, spread, why_not

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import isqrt
+from math import inf, isqrt
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from fwba_jax._inputs.labels import as_array
 from fwba_jax._jax.device import VECTOR, Program, cut, dot, map_batch, on_cpu, pad_to, runs_per_call
 from fwba_jax._jax.random import Keys, run_keys, spawned_keys, uniform
 from fwba_jax.metrics._table import Table
+from theory import Mixture
+from theory._resampling import Population, sample_size
 
 # A JAX pytree that is called as recipe(keys, n), in compiled code, to draw one run's `Samples`.
 # Their rows end in the columns of `padding`.
@@ -24,6 +26,7 @@ Recipe = Callable[[Keys, int], Any]
 
 # Test rows come in parts of a fixed size, so that they do not depend on what else is simulated.
 _ROWS_A_PART, _PARTS_SCORED_AT_ONCE = 50, 400
+_DRAWS_FOR_THE_PRIOR = 10
 
 
 class Samples(NamedTuple):
@@ -58,6 +61,7 @@ class Distribution(ABC):
             `LinearModel` that was trained on `n` rows.
         dtype: The precision of the rows.
         labels, group_names: What the class codes and the group codes stand for.
+        most_rows: The largest training set that can be drawn.
     """
 
     recipe: Any = None
@@ -65,6 +69,7 @@ class Distribution(ABC):
     dtype: Any = np.dtype(np.float64)
     labels: Any = (0, 1)
     group_names: Any = (0,)
+    most_rows: Any = inf
 
     @property
     @abstractmethod
@@ -87,6 +92,30 @@ class Distribution(ABC):
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         """The Bayes classifier's confusion table, with its log odds shifted; None if unknown."""
         return None
+
+    def mixture(self, *, rotate: bool) -> Mixture | None:
+        """This distribution as a mixture of independent normal features, if it is one.
+
+        With `rotate`, for a rule that commutes with rotations, a rotation of it will do.
+        """
+        return None
+
+    def population_size(self, n: int) -> int:
+        """The number of rows of `population(n)`."""
+        return sample_size(self.features, n)
+
+    def population(self, n: int) -> Population:
+        """The rows of two classes that theory draws `n` from: by default, a large sample."""
+        size = self.population_size(n)
+        draws = (self.draw(run_keys(0, [run]), size) for run in range(_DRAWS_FOR_THE_PRIOR))
+        (X,), (y,), groups = next(draws)
+        # The bias can be very sensitive to the prior, so that is counted on many more rows.
+        share = np.mean([y.mean(), *(each.y.mean() for each in draws)])
+        prior, y, zeros = np.array([1 - share, share]), y.astype(int), np.zeros(size, int)
+        chances, groups = n * prior[y] / np.bincount(y)[y], zeros if groups is None else groups[0]
+        return Population(
+            X, y, prior, chances, zeros, np.arange(size), groups, len(self.group_names), True
+        )
 
     @property
     def noiseless(self) -> "Distribution":

@@ -92,6 +92,14 @@ class Normal(Distribution):
     data: Any
 
     @property
+    def labels(self) -> tuple[Any, ...]:
+        return getattr(self.data, "classes", (0, 1))
+
+    @property
+    def group_names(self) -> tuple[Any, ...]:
+        return getattr(self.data, "group_names", (0,))
+
+    @property
     def means(self) -> Float[np.ndarray, "components d"]:
         return by_feature(self.data).means
 
@@ -101,7 +109,7 @@ class Normal(Distribution):
 
     @abstractmethod
     def distance(self) -> float | None:
-        """The Mahalanobis distance of two classes that share a covariance; otherwise None."""
+        """The Mahalanobis distance of the two components, if they share a covariance; else None."""
 
     def exact(self, models: LinearModel, n: int) -> Table:
         """Compute each linear model's confusion table; NaN if it diverged.
@@ -139,9 +147,10 @@ class Normal(Distribution):
 
         Its score, the log odds, is normal: of mean logit(prior) ± D^2 / 2, and of variance D^2.
         """
-        if (distance := self.distance()) is None:
-            return None
         mixture = as_mixture(self.data)
+        two = len(mixture.shares) == 2 and len(self.group_names) == 1
+        if not two or (distance := self.distance()) is None:
+            return None
         sides = mixture._labels[:, None] - 0.5
         means = logit(mixture.prior[1]) + log_odds_shift + sides * distance**2
         return from_scores(mixture, means, np.full((1, 1, 1), distance**2))
@@ -187,17 +196,12 @@ class Gaussian(Normal):
         return np.dtype(np.float64 if self.double else np.float32)
 
     @property
-    def labels(self) -> tuple[Any, ...]:
-        return getattr(self.data, "classes", (0, 1))
-
-    @property
-    def group_names(self) -> tuple[Any, ...]:
-        return getattr(self.data, "group_names", (0,))
-
-    @property
     def shares_variances(self) -> bool:
         """Whether each feature has the same variance in every component."""
         return not np.ptp(by_block(self.data).variances, axis=0).any()
+
+    def mixture(self, *, rotate: bool) -> Mixture:
+        return as_mixture(self.data)
 
     def recipe(self) -> NormalColumns:
         return _recipe(self)
@@ -215,7 +219,7 @@ class Gaussian(Normal):
 
     def distance(self) -> float | None:
         counts, means, variances = by_block(self.data)
-        if len(means) > 2 or len(self.group_names) > 1 or not self.shares_variances:
+        if not self.shares_variances:
             return None
         return np.sqrt(counts @ ((means[1] - means[0]) ** 2 / variances[0]))
 

@@ -18,6 +18,7 @@ from fwba_jax._inputs.labels import read_row_labels
 from fwba_jax._jax.random import Key, Keys
 from fwba_jax._model import as_codes, as_rows, check_rows
 from fwba_jax.distributions._base import Data, Distribution, Samples, WeightedRows
+from theory._resampling import Population
 
 _FEWEST_LEFT = 5
 
@@ -113,16 +114,30 @@ class Pool(Distribution):
     def shown_prior(self) -> str:
         return "/".join(f"{share:.4g}" for share in np.ravel(self.share))
 
+    @property
+    def most_rows(self) -> int:
+        return max(0, floor(self._allowed.min() + 1e-9))
+
     def check(self, n: int) -> None:
-        allowed = (self._counts - _FEWEST_LEFT) / self.prior
-        if n > (most := floor(allowed.min() + 1e-9)):
-            short = int(allowed.argmin())
+        if n > self.most_rows:
+            short = int(self._allowed.argmin())
             raise Mistake(
                 f"n = {n:,} at a prior of {self.shown_prior} takes "
                 f"{ceil(n * self.prior[short] - 1e-9):,} rows of class {self.labels[short]}. "
                 f"The data has {self._counts[short]:,}, and {_FEWEST_LEFT} must be left to measure "
-                f"on. Use an n of at most {max(most, 0):,}, or another prior."
+                f"on. Use an n of at most {self.most_rows:,}, or another prior."
             )
+
+    def population_size(self, n: int) -> int:
+        return len(self.y)
+
+    def population(self, n: int) -> Population:
+        y = self.y.astype(int)
+        chances = (n * self.prior / self._counts)[y]
+        groups = 0 * y if self.groups is None else self.groups.astype(int)
+        return Population(
+            self.X, y, self.prior, chances, y, self.units, groups, len(self.group_names)
+        )
 
     def draw(self, keys: Keys, n: int) -> Samples:
         rows = np.array([self._drawn(key, n) for key in keys.noise])
@@ -151,6 +166,11 @@ class Pool(Distribution):
     @cached_property
     def _counts(self) -> Int[np.ndarray, " classes"]:
         return np.bincount(self.y)
+
+    @property
+    def _allowed(self) -> Float[np.ndarray, " classes"]:
+        """The largest n that leaves enough rows of each class to measure on."""
+        return (self._counts - _FEWEST_LEFT) / self.prior
 
     def _drawn(self, key: Key, n: int) -> Int[np.ndarray, " n"]:
         """Choose a run's training rows. Class sizes round at random, so their mean is exact."""

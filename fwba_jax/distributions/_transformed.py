@@ -13,7 +13,8 @@ from fwba_jax._jax.random import Keys, uniform
 from fwba_jax.distributions._base import Data, Derived, Distribution, Recipe, Samples, Table
 from fwba_jax.distributions._correlated import Correlated
 from fwba_jax.distributions._gaussian import source_of
-from theory import Gaussians, Mixture
+from theory import Gaussians, Mixture, NoPrediction
+from theory._resampling import Population
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,28 @@ class Flipped(Derived):
         if len(self.labels) > 2:
             raise Mistake(f"LabelNoise takes two classes; got {len(self.labels):,}.")
         self.inner.check(n)
+
+    def mixture(self, *, rotate: bool) -> Mixture | None:
+        """Split each component into the rows that are flipped and those that are not."""
+        if not (clean := self.inner.mixture(rotate=rotate)):
+            return None
+        flips = np.take(self.flips, clean._labels)
+        chances = np.column_stack([1 - flips, flips])
+        component, flipped = np.nonzero(chances)
+        _, means, variances = clean._moments
+        return Mixture(
+            (clean._shares[:, None] * chances)[component, flipped],
+            clean.counts,
+            means[component],
+            variances[component],
+            labels=np.take(clean.classes, clean._labels[component] ^ flipped),
+            groups=np.take(clean.group_names, clean._groups[component]),
+        )
+
+    def population(self, n: int) -> Population:
+        if np.isfinite(self.inner.most_rows):
+            raise NoPrediction("Theory does not cover label noise on a data set; flip its labels.")
+        return super().population(n)
 
     def reduced(self, n: int) -> "Flipped | None":
         inner = self.inner.reduced(n)

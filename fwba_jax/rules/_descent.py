@@ -18,7 +18,7 @@ from fwba_jax._inputs.checks import Mistake, check_count, check_positive, look_u
 from fwba_jax._jax.device import Program, map_batch, pad_to, round_up, runs_per_call
 from fwba_jax._jax.random import Key
 from fwba_jax._model import NEVER, Frame, LinearModel, coded_classes
-from fwba_jax._prediction import in_float64, predict_descent_cells
+from fwba_jax._prediction import learning_rates, predict_descent_cells
 from fwba_jax.distributions._base import Batch
 from fwba_jax.rules import _lockstep, _plain
 from fwba_jax.rules._plain import Method, Parameters, Problem
@@ -39,8 +39,8 @@ class Descent(Rule):
 
     Attributes:
         loss: A function of the margin; see `fwba_jax.losses`.
-        learning_rate: A constant, or a function from an array of step numbers to their sizes, such
-            as an optax schedule.
+        learning_rate: A constant, or a function from step numbers to their sizes, such as an optax
+            schedule.
         penalty: On the weights, never the intercept. "l1" is Tsuruoka's cumulative L1 penalty.
         alpha: The penalty's strength, per row. Unlike scikit-learn's, it does not change the step.
         optimizer: A function from a learning rate to an optax optimizer, such as `optax.adam`.
@@ -109,7 +109,7 @@ class Descent(Rule):
         return one_row and not (self.averaged and self.penalty == "l1")
 
     def predict(self, distribution: Any, n: int) -> theory.Performance:
-        table, _, why_not = self._predict_cells(n, [(distribution, None)])[0]
+        table, _, why_not, _ = self._predict_cells(n, [(distribution, None)])[0]
         if why_not:
             raise theory.NoPrediction(why_not)
         return from_confusion(table)
@@ -208,10 +208,9 @@ def _second_halves(marks: Any, stops: np.ndarray) -> Float[np.ndarray, "stops ma
 
 @lru_cache(maxsize=16)
 def _rates(learning_rate: Any, steps: int, dtype: np.dtype) -> np.ndarray:
-    if callable(learning_rate):
-        learning_rate = in_float64(learning_rate, np.arange(steps))
+    rates = learning_rates(learning_rate, np.arange(steps)).astype(dtype)
     # With a standard length, rules that differ in their epochs share a program.
-    return np.pad(np.full(steps, learning_rate, dtype), (0, round_up(max(steps, 4096)) - steps))
+    return np.pad(rates, (0, round_up(max(steps, 4096)) - steps))
 
 
 def _without_absent(w: Array, b: Array, y: Array, count: Array) -> Parameters:

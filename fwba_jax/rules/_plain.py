@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from fwba_jax._inputs.checks import Mistake
 from fwba_jax._jax import random
 from fwba_jax._jax.device import dot, unsigned
 from fwba_jax._jax.random import Key
@@ -56,7 +57,6 @@ def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) 
     the average over the steps since the stop before.
     """
     rates, alpha = problem.rates, problem.alpha
-    optimizer = method.optimizer(lambda t: rates[t]) if method.optimizer else None
     ridge = 0 if method.l1 else alpha
 
     def step(state: Any, t: Array, rows: Array, real: Array) -> Any:
@@ -83,10 +83,25 @@ def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) 
     outputs = (method.outputs,) if method.outputs > 1 else ()
     zero = (jnp.zeros((*outputs, X.shape[1]), X.dtype), jnp.zeros(outputs, X.dtype))
     debt = zero[0], jnp.zeros((), X.dtype)
-    start: Any = (zero, optimizer.init(zero) if optimizer else None, debt, zero)
+    optimizer, moments = _start(method.optimizer, rates, zero) if method.optimizer else (None, None)
+    start: Any = (zero, moments, debt, zero)
     return run_epochs(
         method, problem, step, start, lambda state: state[3 if method.averaged else 0]
     )
+
+
+def _start(build: Any, rates: Array, zero: Parameters) -> tuple[Any, Any]:
+    """Build an optax optimizer and its first state, and check that it can take a step."""
+    try:
+        optimizer = build(lambda t: rates[t])
+        optimizer.update(zero, moments := optimizer.init(zero), zero)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise Mistake(
+            "optimizer must take a schedule, and step from gradients and weights alone, as "
+            "optax.adam does. If it takes only a number, write lambda _: optax.rprop(0.01). "
+            f"This one says: {error!s:.200}"
+        ) from error
+    return optimizer, moments
 
 
 def slope(method: Method, scores: Array, y: Array) -> Array:

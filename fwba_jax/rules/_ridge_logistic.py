@@ -14,11 +14,14 @@ from jaxtyping import Float
 from scipy.special import expit, log_expit, log_softmax
 
 import theory
-from fwba_jax._inputs.checks import check_positive
+from fwba_jax._inputs.checks import check_count, check_positive
+from fwba_jax._inputs.labels import as_weights
 from fwba_jax._model import LinearModel
-from fwba_jax._prediction import normal_mixture
+from fwba_jax.distributions._gaussian import source_of
 from fwba_jax.rules._convex import ByRow, Convex, Coordinates, Iterate, Products
 from fwba_jax.rules._rule import TrainingSet
+from theory._checks import SKIPPED
+from theory._resampling import check_cost, predict_population
 from theory._ridge import is_slow
 
 Scores = Float[np.ndarray, "outputs n"]
@@ -56,11 +59,51 @@ class Ridge(Convex):
             options.setdefault("intercept_penalty", options["alpha"] * self.lam_b / self.lam)
         return super().with_options(**options)
 
-    def predict(self, distribution: Any, n: int) -> theory.Performance:
-        return theory.predict_ridge(normal_mixture(distribution), n, lam=self.lam, lam_b=self.lam_b)
+    def predict(
+        self, distribution: Any, n: int, *, sample_weight: Any = None
+    ) -> theory.Performance:
+        """Predict from theory the mean bias and accuracy on `n` rows, and their `spread`.
 
-    def _is_slow(self, distribution: Any) -> bool:
-        return is_slow(normal_mixture(distribution))
+        It covers any data of two classes, and normal features of any classes.
+
+        Args:
+            sample_weight: A factor on each row's loss: one for each row of a `Resampled`, or a
+                function of the rows' classes and protected groups, which are numbered from 0.
+
+        Raises:
+            theory.NoPrediction: where the theory does not hold, or would take minutes.
+        """
+        return self._predict(distribution, n, sample_weight, slow=True)
+
+    def _predict_quickly(self, distribution: Any, n: int) -> theory.Performance:
+        if type(self).predict is not Ridge.predict:  # a subclass has a theory of its own
+            return self.predict(distribution, n)
+        return self._predict(distribution, n, None, slow=False)
+
+    def _predict(
+        self, distribution: Any, n: int, sample_weight: Any, *, slow: bool
+    ) -> theory.Performance:
+        check_count("n", n, least=1)
+        (source := source_of(distribution)).check(n)
+        if sample_weight is None and (mixture := source.mixture(rotate=True)):
+            if not slow and is_slow(mixture):
+                raise theory.NoPrediction(SKIPPED)
+            try:
+                return theory.predict_ridge(mixture, n, lam=self.lam, lam_b=self.lam_b)
+            except theory.NoPrediction:
+                # The solver for any rows also covers few rows of a class, but takes seconds.
+                if source.mixture(rotate=False) or len(source.labels) > 2:
+                    raise
+        if len(source.labels) > 2:
+            raise theory.NoPrediction(
+                "With over two classes, theory needs normal features and no weights on rows."
+            )
+        check_cost(source.population_size(n), source.features, slow=slow)
+        population = source.population(n)
+        if callable(sample_weight):
+            sample_weight = sample_weight(population.y, population.groups)
+        weights = as_weights(sample_weight, len(population.y))
+        return predict_population(population, weights, self.lam, self.lam_b)
 
     def fit(self, data: TrainingSet) -> LinearModel:
         return data.solve(partial(_fit_scipy, self.lam, self.lam_b))

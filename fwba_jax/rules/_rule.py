@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -25,11 +25,14 @@ from fwba_jax._model import (
 )
 from fwba_jax._prediction import Prediction, Request
 from fwba_jax.distributions._base import Batch
-from theory._checks import SKIPPED
+from fwba_jax.distributions._gaussian import source_of
+from theory._sample_size import search_sizes
 
 Widths = tuple[int, ...]  # ascending numbers of features
 
 _PROBES = 16
+# The largest n that `samples_needed` tries: on normal features, and where a sample stands for them.
+_MOST_NORMAL_ROWS, _MOST_SAMPLED_ROWS = 10**6, 4000
 
 jax.tree_util.register_dataclass(Frame)
 
@@ -160,6 +163,20 @@ class Rule:
         """
         raise theory.NoPrediction(f"Theory does not cover {self}.")
 
+    def samples_needed(self, distribution: Any, bias: float, *, chance: float | None = None) -> int:
+        """The n from which this rule's predicted |bias| stays at or under `bias`, in every class.
+
+        That is the mean bias over training sets; or with a `chance`, such as 0.9, the bias of that
+        share of the trained models. It warns if a smaller n that theory does not cover may be
+        enough. Of a data set it leaves at least a quarter of each class to measure on.
+
+        Raises `theory.NoPrediction` if no n that theory covers is enough.
+        """
+        source = source_of(distribution)
+        most = _MOST_NORMAL_ROWS if source.mixture(rotate=True) else _MOST_SAMPLED_ROWS
+        most = source.most_rows * 3 // 4 if np.isfinite(source.most_rows) else most
+        return search_sizes(partial(self.predict, distribution), bias, chance, most)
+
     def cost(self, *, nested: bool) -> float:
         """Estimate the training time, in CPU nanoseconds for each entry of X.
 
@@ -225,9 +242,9 @@ class Rule:
         """Adapt settings that name the user's `labels` (None for 0 and 1) or `columns`."""
         return self
 
-    def _is_slow(self, distribution: Any) -> bool:
-        """Whether `predict` would take over about two seconds."""
-        return False
+    def _predict_quickly(self, distribution: Any, n: int) -> theory.Performance:
+        """`predict`, but refuse with the reason `SKIPPED` what takes over about two seconds."""
+        return self.predict(distribution, n)
 
     def _predict_cells(
         self, n: int, requests: Sequence[Request], *, slow: bool = True
@@ -239,9 +256,8 @@ class Rule:
             if step is not None:
                 return Prediction(why_not=f"Theory does not cover the steps of {self}.")
             try:
-                if not slow and self._is_slow(distribution):
-                    return Prediction(why_not=SKIPPED)
-                return Prediction(self.predict(distribution, n).confusion)
+                predicted = (self.predict if slow else self._predict_quickly)(distribution, n)
+                return Prediction(predicted.confusion, runs=predicted.runs)
             except theory.NoPrediction as error:
                 return Prediction(why_not=str(error))
 

@@ -154,7 +154,8 @@ def log_ratio(name, X):
 def test_the_optimum_is_the_likelihood_ratios_or_is_left_empty(name):
     make, draw = CASES[name]
     row = fwba_jax.predict([Cell(make(), N)]).iloc[0]
-    assert name == "noisy normals" or (np.isnan(row.predicted_bias) and row.why_not)
+    is_normal = name in ("noisy normals", "factors", "covariance")
+    assert is_normal or (np.isnan(row.predicted_bias) and row.why_not)
     if any(word in name for word in ("rectified", "sampler", "resampled")):
         assert np.isnan(row.bayes_bias)
         return

@@ -107,7 +107,7 @@ def test_the_two_solvers_of_ridge_agree(lam_b):
         (replace(ADAM, batch_size=1), synthetic(), 1000, "1,024 steps"),
         (RULES["sgd"], Mixture([0.01] * 100, [9] * 100, np.eye(100), 1), 1000, "minutes"),
         (RULES["lbfgs"], replace(THREE, shares=[0.5, 0.49, 0.01]), 100, "rows of each class"),
-        (RULES["lbfgs"], Poisson([(30, 1, 2)]), 100, "normal features"),
+        (RULES["sgd"], Poisson([(30, 1, 2)]), 100, "normal features"),
     ],
 )
 def test_where_it_does_not_hold_it_refuses(rule, data, n, message):

@@ -12,6 +12,7 @@ import theory
 from fwba_jax.rules import RULES
 from tests.helpers import PenalizedIntercept
 from theory import _ridge
+from theory._numerics import margin_quadrature
 
 SETTINGS = [
     {"weak": 16, "prior": 0.8},
@@ -81,9 +82,7 @@ def test_quadrature_at_narrow_and_wide_spreads(mean, spread, response):
         e = optimize.brentq(lambda e: e - h - response * special.expit(-e), h - 1, h + response + 1)
         return special.expit(-e) * stats.norm.pdf(z)
 
-    nodes, weights = _ridge._margin_quadrature(
-        *(np.array([value]) for value in (mean, spread, response))
-    )
+    nodes, weights = margin_quadrature(*(np.array([value]) for value in (mean, spread, response)))
     expected = integrate.quad(slope, -9, 9, limit=200)[0]
     assert np.sum(weights * special.expit(-nodes)) == pytest.approx(expected, rel=1e-4)
 
@@ -166,7 +165,8 @@ def test_runs_that_differ_far_from_the_boundary_are_predicted():
 
 def test_samples_needed_counts_only_sizes_that_theory_covers():
     data = replace(FAINT, prior=0.5)
-    n = theory.samples_needed(data, 0.01)
+    with pytest.warns(UserWarning, match="only the least n that theory covers"):
+        n = theory.samples_needed(data, 0.01)
     assert theory.predict_ridge(data, n).bias == pytest.approx(0, abs=1e-6)
     with pytest.raises(theory.NoPrediction, match="runs differ"):
         theory.predict_ridge(data, n - 1)

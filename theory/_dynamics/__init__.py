@@ -41,7 +41,7 @@ def predict_paths(
 
     Unless `slow`, predictions that would take over about two seconds are skipped.
     """
-    loss, stops = differentiate_loss(training.loss), np.unique(steps)
+    loss, stops = differentiate_loss(training), np.unique(steps)
     if len(stops) > _MOST_STOPS and not training.optimizer:
         # Predictions change fastest at first, so most of the stops that are solved for are early.
         first, last = max(stops[0], 1), stops[-1]
@@ -54,7 +54,7 @@ def predict_paths(
         if reason := validity.check_before(mixture, training, loss):
             paths[mixture] = _refuse(steps, reason)
         else:
-            blocks = Blocks.of(mixture, rotate=not training.optimizer)
+            blocks = Blocks.of(mixture, rotate=training.commutes_with_rotations)
             kinds = len(np.unique(blocks.variances, axis=0))
             alike[mixture.labels, len(blocks.counts), kinds][mixture] = blocks
     for batch in alike.values():

@@ -5,6 +5,7 @@ runs and weights. A `Resolution` fixes the slices and the sizes of the samples.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Training(NamedTuple):
     averaged: bool = False
     softmax: bool = False
     optimizer: Optimizer | None = None  # it applies the schedule and intercept_rate itself
+    commutes_with_rotations: bool = True
+    slope: Callable[[Floats], Any] | None = None  # the loss's derivative, if it is known
 
     @property
     def epoch_steps(self) -> int:
@@ -54,11 +57,26 @@ class Training(NamedTuple):
 
     def rates(self, steps: Steps) -> Floats:
         """Evaluate the learning rate at each of `steps`."""
-        given = self.schedule(steps) if callable(self.schedule) else self.schedule
-        rates = np.broadcast_to(np.asarray(given, float), steps.shape)
+        rates = evaluate_schedule(self.schedule, steps)
         if not (np.isfinite(rates) & (rates >= 0)).all():
             raise Mistake("learning_rate must give steps that are finite and 0 or more.")
         return rates
+
+
+def evaluate_schedule(schedule: Any, steps: Steps, *vectorizers: Callable[[Any], Any]) -> Floats:
+    """Evaluate a learning rate, which is a number or a function, at each of `steps`.
+
+    A function that takes one step number at a time, as some of optax's do, goes through the first
+    of the `vectorizers` that works, or else through a loop.
+    """
+    if not callable(schedule):
+        return np.full(len(steps), schedule, float)
+    # Such a function could mistake a short array for one with an entry for each of its pieces.
+    padded = np.resize(steps, max(len(steps), _MOST_RATES))
+    for function in (schedule, *(vectorize(schedule) for vectorize in vectorizers)):
+        with suppress(TypeError, ValueError):
+            return np.full(len(padded), function(padded), float)[: len(steps)]
+    return np.array([schedule(step) for step in steps], float)
 
 
 class Slices(NamedTuple):

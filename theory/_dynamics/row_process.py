@@ -49,8 +49,9 @@ _LOSSES = {
 }
 
 
-def differentiate_loss(loss: str | Callable[[Floats], Any]) -> MarginLoss:
-    """Look up a named loss, or tabulate a function's left derivative, which training uses too."""
+def differentiate_loss(training: Training) -> MarginLoss:
+    """Look up a named loss, or tabulate a function's derivative: by default, its left one."""
+    loss = training.loss
     if not callable(loss):
         if loss not in _LOSSES:
             raise Mistake(
@@ -61,7 +62,8 @@ def differentiate_loss(loss: str | Callable[[Floats], Any]) -> MarginLoss:
     nudge = 1e-7 * np.maximum(np.abs(margins), 1)
     with np.errstate(all="ignore"):
         left, here = (np.asarray(loss(at), float) for at in (margins - nudge, margins))
-        residuals = np.clip(np.nan_to_num((left - here) / nudge, nan=1e12), -1e12, 1e12)
+        slopes = training.slope(margins) if training.slope else (here - left) / nudge
+        residuals = np.clip(np.nan_to_num(-slopes, nan=1e12), -1e12, 1e12)
     usual = np.abs(residuals[np.abs(margins) < 3]).max()
     residuals[np.abs(residuals) < 1e-13 * usual] = 0  # which would be subnormal once squared
     curvature = np.abs(np.diff(residuals) / np.diff(margins))[np.abs(margins[1:]) < 10].max()

@@ -13,6 +13,8 @@ from theory._dynamics.row_process import MarginLoss
 from theory._numerics import Floats, trace
 
 _FEWEST_FEATURES, _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 12, 10, 3
+# A few directions may have more of the noise if many others have the rest, as with shared factors.
+_MANY_FEATURES, _FEWEST_OF_MANY = 64, 8
 # The share of a score's variance that is between runs: near the boundary, and in every component.
 _MOST_SHARE_AT_BOUNDARY, _MOST_SHARE_THROUGHOUT = 0.12, 0.15
 # In the paper's case: that share in a class whose departures move the bias this far; and in both
@@ -50,10 +52,14 @@ def check_before(mixture: Mixture, training: Training, loss: MarginLoss) -> str:
         return "This loss is flat near a margin of 0, so training never starts."
     counts, means, variances = mixture._moments
     noise = variances @ counts
-    if (noise**2 / (variances**2 @ counts)).min() < _FEWEST_FEATURES:
-        return f"The theory of SGD needs at least {_FEWEST_FEATURES} features that share the noise."
+    fewest = _FEWEST_FEATURES if mixture.features < _MANY_FEATURES else _FEWEST_OF_MANY
+    if (noise**2 / (variances**2 @ counts)).min() < fewest:
+        return f"The theory of SGD needs at least {fewest} features that share the noise."
     fewest = _FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else _FEWEST_ROWS_AMONG_MANY
-    if training.epochs > 1 and training.n * mixture.prior.min() < fewest - 1e-9:
+    # One pass does not memorize rows. But among many classes, one that a run lacks is left out.
+    if (
+        training.epochs > 1 or mixture._outputs > 1
+    ) and training.n * mixture.prior.min() < fewest - 1e-9:
         return f"Theory needs about {fewest} rows of each class for SGD."
     rates = training.rates(np.geomspace(1, training.steps, 256).astype(int) - 1)
     squared_length = (noise + means**2 @ counts).max() + training.intercept_rate
