@@ -205,12 +205,12 @@ def mechanisms(summary: pd.DataFrame) -> Figure:
     )
     _heat_map(every, summary)
     causes = Hues(summary["method"].map(_CAUSES))
-    causes.dots(alone, summary.loc[:, :"bias_se"], summary["data"], "bias")  # without theory
+    causes.dots(alone, summary.filter(regex="^(?!bayes_)"), summary["data"], "bias")
     name_rows(every, summary["data"].unique())
     alone.axvline(0, **GUIDE)
     alone.set_title("Each cause on its own")
     note = "Bars are 95% intervals. A gray number's interval includes zero."
-    legend(figure, *causes.keys, note=note)
+    legend(figure, *causes.keys, PREDICTED_TICK, note=note)
     return figure
 
 

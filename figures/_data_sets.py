@@ -13,6 +13,7 @@ from figures._style import (
     GRAY,
     GUIDE,
     ORANGE,
+    PREDICTED,
     Hues,
     Look,
     dots,
@@ -30,25 +31,31 @@ _SEVERAL_LABELS = {"bias": "sum of the labels' |bias| (% points)", "macro_f1": "
 
 
 def learning_curve(summary: pd.DataFrame) -> Figure:
-    """Plot bias against training size, and against two image classes' gap in mean pixel value."""
+    """Plot bias against training size, and against two image classes' gap in mean pixel value.
+
+    Each learning rule has a row of panels.
+    """
     is_pair = summary.get("ink_gap", pd.Series(index=summary.index)).notna()
     sets, pairs = summary[~is_pair], summary[is_pair]
     headings = {"bias": "Systematic", "bias_sd": "From run to run"} if len(sets) else {}
-    figure, (axes,) = panels("Bias on real data", 1, len(headings) + bool(len(pairs)), width=3.9)
-    hues = _hues_of_settings(sets, "dataset")
-    for ax, (measure, heading) in zip(axes, headings.items(), strict=False):
-        hues.curves(ax, sets, "n", measure)
-        ax.axhline(0, **GUIDE)
-        ax.set(title=heading, xscale="log", xticks=sets["n"].unique())
-    if len(pairs):
-        _plot_against_ink(axes[-1], pairs)
-    legend(figure, *hues.keys, note="Bands and bars are 95% intervals.")
+    rules, hues = summary["rule"].unique(), _hues_of_settings(sets, "dataset")
+    columns = len(headings) + bool(len(pairs))
+    figure, grid = panels("Bias on real data", len(rules), columns, width=3.9)
+    for rule, axes in zip(rules, grid, strict=True):
+        for ax, (measure, heading) in zip(axes, headings.items(), strict=False):
+            hues.curves(ax, sets[sets["rule"] == rule], "n", measure)
+            ax.axhline(0, **GUIDE)
+            ax.set(title=f"{heading}: {text(rule)}", xscale="log", xticks=sets["n"].unique())
+        if len(pairs):
+            _plot_against_ink(axes[-1], pairs[pairs["rule"] == rule])
+    theory = [PREDICTED] * bool(sets.filter(["predicted_bias"]).count().any())
+    legend(figure, *hues.keys, *theory, note="Bands and bars are 95% intervals.")
     return figure
 
 
 def _hues_of_settings(table: pd.DataFrame, first: str) -> Hues:
     """Make a series of each setting, named by the column `first` and by the others that vary."""
-    axes = [first, *(a for a in ("prior", "rule", "mitigation") if table[a].nunique() > 1)]
+    axes = [first, *(a for a in ("prior", "mitigation") if table[a].nunique() > 1)]
     forms = {"n": "n = {}", "prior": "prior = {}"}
     parts = [value_names(table[a], {}).map(forms.get(a, "{}").format) for a in axes]
     return Hues(pd.Series(map(", ".join, zip(*parts, strict=True)), table.index))

@@ -84,6 +84,10 @@ class Sweep(Experiment):
         return [self._job(family) for family in fwba_jax.plan(cells, weights=self.needs_weights)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+        by_cell = runs.groupby("cell")["bias"]
+        squares = ((runs["bias"] - by_cell.transform("mean")) ** 2).groupby(runs["cell"])
+        spread = by_cell.std()
+        summary = summary.assign(bias_sd=spread, bias_sd_se=squares.sem() / (2 * spread))
         unused = ["why_not"] + ["predicted_intercept"] * ("intercept" not in summary)
         return summary.join(self._theory.drop(columns=unused))
 

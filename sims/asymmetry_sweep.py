@@ -216,7 +216,7 @@ def _distribution_from(
     elif point.get("correlation") is not None:
         factors = 1 if point.get("factors") is None else point["factors"]
         correlated = kinds.Correlated(data, point["correlation"], factors=factors)
-        data = correlated if point["correlation"] else data  # at 0, theory has a prediction
+        data = correlated if point["correlation"] else data  # at 0, theory covers every rule
     return kinds.Rectified(data) if point.get("features") == "rectified" else data
 
 

@@ -31,7 +31,7 @@ class LearningCurve(Sweep, BackboneFlags):
 
     name = figure = "learning_curve"
     baseline = ("mitigation", "none")
-    shown = ("bias_sd",)
+    shown = ("predicted_bias", "bias_sd", "predicted_bias_sd")
 
     datasets: tuple[str, ...] = ()
     """Names, files that hold X and Y, fashion-mnist:A,B, or fashion-mnist:all for its 45 pairs. By
@@ -41,7 +41,8 @@ class LearningCurve(Sweep, BackboneFlags):
     prior: tuple[float, ...] = (0.5,)
     """The share of class 1, in training and in measuring."""
     rule: tuple[str, ...] = ("sgd",)
-    """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own."""
+    """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own.
+    Theory predicts lbfgs and lbfgs-penalized-intercept."""
     mitigation: tuple[str, ...] = ("none",)
     """Any of its mitigations; MODULE:NAME is a function of your own."""
 
@@ -60,10 +61,7 @@ class LearningCurve(Sweep, BackboneFlags):
         return {name: (data.X, data.y) for name, data in self._sets.items()}
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        by_cell = runs.groupby("cell")["bias"]
-        squares = ((runs["bias"] - by_cell.transform("mean")) ** 2).groupby(runs["cell"])
-        spread = by_cell.std()
-        summary = summary.assign(bias_sd=spread, bias_sd_se=squares.sem() / (2 * spread))
+        summary = super().annotate(summary, runs)
         if self._ink is None:
             return summary
         gaps = {name: self._ink[b] - self._ink[a] for name, (a, b) in _PAIRS.items()}
@@ -88,11 +86,13 @@ class LearningCurve(Sweep, BackboneFlags):
         return [
             "bias sd is how much the bias varies from run to run. Standard errors are over draws "
             "from one data set; another of its size would differ by more.",
+            *super().remarks(summary),
             *self._families.notes,
         ]
 
-    def _precompute(self) -> None:
-        """Skip the theoretical predictions of bias, since there are none for real data."""
+    def _simulated_points(self) -> list[Point]:
+        """Leave the 45 pairs that come last by default without theory, which is not drawn there."""
+        return [p for p in self.points() if self.datasets or p["dataset"] not in _PAIRS]
 
     @cached_property
     def _ink(self) -> np.ndarray | None:

@@ -55,7 +55,7 @@ class Mechanisms(Sweep, DataFlags):
 
     name = figure = "mechanisms"
     default_seeds = 48
-    shown = ()
+    shown = ("predicted_bias",)
 
     data: Annotated[tuple[str, ...], OneOf("kind of data", [*_SYNTHETIC, _REAL])] = ()
     """normal, correlated, noisy-labels, unequal-variances, rectified, poisson, bernoulli,
@@ -88,7 +88,8 @@ class Mechanisms(Sweep, DataFlags):
         return {name: (data.X, data.y) for name, data in self._real.items()}
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        return [f"{_REAL}: Not run. Pass --download."] if self.data == tuple(_SYNTHETIC) else []
+        missing = [f"{_REAL}: Not run. Pass --download."] * (self.data == tuple(_SYNTHETIC))
+        return super().remarks(summary) + missing
 
     @cached_property
     def _real(self) -> Available[Dataset]:

@@ -28,7 +28,7 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
     "many_classes": (8, {}),
     "dynamics": (128, {}),
     "mechanisms": (4, {}),
-    "learning_curve": (16, {"n": (30, 100)}),
+    "learning_curve": (16, {"n": (30, 100), "rule": ("sgd",)}),
     "learning_rules": (8, {"n": (100,)}),
     "variance_sweep": (8, {"n": (100, 300)}),
     "overestimation": (16, {"n": (100, 300, 1000)}),
@@ -43,12 +43,14 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
 }
 # Where the page shows more than a command's defaults, which stay as they were released.
 _SETTINGS: dict[str, dict[str, Any]] = {
+    "learning_curve": {"rule": ("sgd", "lbfgs")},
     "prior_matching": {"cases": CASES},
     "protected_attribute": {
         "data": ("adult",),
         "mitigation": ("none", "parity", "experts", "debiased", "debiased-by-group"),
     },
 }
+_WITH_SLOW_THEORY = ("mechanisms", "learning_curve")  # except under --quick
 _CELEBA = (
     "CelebA: its terms forbid redistribution. Get it from "
     "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html and run "
@@ -83,8 +85,10 @@ class Paper(Options, DataFlags):
         for number, kind in enumerate(kinds, 1):
             log.info("%d of %d: %s", number, len(kinds), kind.name)
             seeds, settings = EXPERIMENTS[kind.name] if self.quick else (None, {})
-            experiment = kind(**settings, **_SETTINGS.get(kind.name, {}), **self.flags_for(kind))
+            experiment = kind(**_SETTINGS.get(kind.name, {}) | settings, **self.flags_for(kind))
             options = replace(shared, out=out / kind.name, seeds=self.seeds or seeds)
+            if kind.name in _WITH_SLOW_THEORY and not self.quick:
+                options = replace(options, slow_theory=True)
             try:
                 if results := run(experiment, options):
                     done.append((experiment, results))

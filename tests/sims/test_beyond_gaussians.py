@@ -43,7 +43,7 @@ def test_flags_and_files_give_what_python_does(flags, data, tmp_path, monkeypatc
     summary = run(AsymmetrySweep, f"{flags} --n 30 --rule lbfgs --seeds 3", tmp_path / "out")
     expected = simulate(data, 30, rule="lbfgs", seeds=3).bias.mean()
     assert summary.bias.tolist() == pytest.approx([expected])
-    assert summary.predicted_bias.isna().all()
+    assert summary.predicted_bias.isna().all()  # it is slow, or 30 rows are too few for it
 
 
 def test_kinds_of_data_share_a_figure(tmp_path):
@@ -79,6 +79,15 @@ def test_the_two_causes(tmp_path):
     bias = run(Mechanisms, f"{flags} --seeds 6", tmp_path).bias
     assert bias[:3].tolist() == pytest.approx([0.18, -0.285, 0], abs=0.06)
     assert bias[3] < -0.1
+
+
+def test_a_learning_curve_has_the_ridge_fits_predicted_bias_and_spread(tmp_path):
+    flags = "--datasets breast-cancer --n 100 --rule sgd lbfgs --seeds 200"
+    sgd, ridge = run(LearningCurve, flags, tmp_path).itertuples()
+    assert ridge.predicted_bias == pytest.approx(ridge.bias, abs=0.005 + 3 * ridge.bias_se)
+    assert ridge.predicted_bias_sd == pytest.approx(ridge.bias_sd, rel=0.3)
+    assert np.isnan(sgd.predicted_bias_sd)
+    assert sgd.bias_sd > 2 * ridge.bias_sd
 
 
 def test_sandals_against_ankle_boots(data_dir, tmp_path):
