@@ -42,8 +42,8 @@ lint: .venv/installed-all
 
 # The rows for fairlearn and QuaPy appear if those are installed; we ran 0.15.0 and 0.2.3.
 benchmark: .venv/installed-all
-	for name in engine rules counts mixtures commands planning scale predictions theory_speed \
-		dynamics escape audit files matching few_labels harm causes units groups labels shift; do \
+	for name in engine rules networks counts mixtures commands planning scale predictions theory_speed \
+		dynamics any_data escape audit files matching few_labels harm causes units groups labels shift; do \
 		$(BIN)/python -m benchmarks.$$name || exit; done
 
 # The manual's figures and tables are copies of what the paper command writes.

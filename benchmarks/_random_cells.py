@@ -16,6 +16,7 @@ import pandas as pd
 import fwba_jax
 import theory
 from fwba_jax import Cell, losses
+from fwba_jax.distributions import Correlated
 from fwba_jax.rules import RULES, Descent, Ridge
 
 # The last three played no part in setting the theory's limits.
@@ -26,6 +27,7 @@ OPTIMIZERS = {
     **{name: getattr(optax, name) for name in ("adamax", "adabelief", "yogi")},
 }
 _MOST_ENTRIES = 4e6  # in one training set, where the engine cannot shrink it
+NO_SPREAD = 0.1  # points, added to both spreads before taking their ratio, since many are 0
 Rng = np.random.Generator
 
 
@@ -104,6 +106,45 @@ def with_l1(rng: Rng, families: int) -> Iterator[Cell]:
             yield Cell(random_synthetic(rng, weak, unequal=False), n, own)
 
 
+def random_correlated(rng: Rng, normals: Any, *, factors: int | None) -> Correlated:
+    """Shared `factors`; or with None, a covariance whose eigenvalues fall as a power of k."""
+    if factors:
+        return Correlated(normals, log_uniform(rng, 0.02, 0.5), factors=factors)
+    axes = np.linalg.qr(rng.standard_normal((normals.features,) * 2)).Q
+    spectrum = np.arange(1, len(axes) + 1) ** -rng.uniform(0.2, 1.1)
+    spectrum *= log_uniform(rng, 3, 30) / spectrum.mean()
+    return Correlated(normals, covariance=axes * spectrum @ axes.T)
+
+
+def correlated(rng: Rng, families: int) -> Iterator[Cell]:
+    """Four cells of correlated normals for each family; one family in four has three classes."""
+    for family in range(families):
+        n, weak = round(log_uniform(rng, 60, 600)), round(log_uniform(rng, 64, 600))
+        name, factors = ("plain", "momentum")[family // 2 % 2], int(rng.integers(1, 9))
+        rule = random_batches(rng, n, name, 150) if family % 5 > 2 else Descent()
+        for _ in range(4):
+            normals: Any = random_synthetic(rng, weak, unequal=False)
+            if family % 4 == 3:
+                normals = random_mixture(rng, 3, 1, weak)
+                normals = replace(normals, variances=normals.variances[0])
+            data = random_correlated(rng, normals, factors=factors if family % 3 else None)
+            yield Cell(data, n, with_random_step(rng, rule))
+
+
+def very_wide(rng: Rng, families: int) -> Iterator[Cell]:
+    """Few rows of very many features, where only the first few rows may have a gradient.
+
+    The families take turns at averaging, at small batches, and at mixtures of four components.
+    """
+    for family in range(families):
+        n, weak = round(log_uniform(rng, 60, 150)), round(log_uniform(rng, 1e4, 1e5))
+        rule = (Descent(averaged=True), Descent(batch_size=4), Descent())[family % 3]
+        for _ in range(8):
+            data: Any = random_synthetic(rng, weak, unequal=False)
+            data = random_mixture(rng, 2, 2, weak) if family % 3 == 2 else data
+            yield Cell(data, n, with_random_step(rng, rule))
+
+
 def mixtures(rng: Rng, families: int, kind: str, members: int = 5) -> Iterator[Cell]:
     """Families of mixtures, trained by "sgd", "ridge" or one of the "optimizers"."""
     for family in range(families):
@@ -130,13 +171,15 @@ def compare(cell: Cell, margin: float, work: float) -> dict[str, Any]:
     started = time.process_time()
     predicted = fwba_jax.predict(cell.split("group"))
     data, rule = cell.distribution, cell.rule
-    classes = len(getattr(data, "classes", "01"))
-    found = {"classes": classes, "n": cell.n, "features": data.features}
+    classes, features = len(cell.labels), getattr(data, "normals", data).features
+    found = {"classes": classes, "n": cell.n, "features": features}
     found |= {"seconds": time.process_time() - started, "why_not": predicted["why_not"][0]}
     if found["why_not"]:
         return found
-    shrunk = isinstance(data, theory.Gaussians) and rule.commutes_with_rotations
-    width = min(data.features, 2 * cell.n) if shrunk else data.features
+    shrunk = rule.commutes_with_rotations and (
+        isinstance(data, theory.Gaussians) or features > 3000
+    )
+    width = min(features, 2 * cell.n) if shrunk else features
     each = cell.n * width * (1 + classes / 4) * (5 + getattr(rule, "epochs", 100))
     seeds = int(np.clip(work / each, 32, 2000))
     runs = fwba_jax.simulate(data, cell.n, rule=rule, seeds=seeds, by="group")
@@ -145,6 +188,10 @@ def compare(cell: Cell, margin: float, work: float) -> dict[str, Any]:
     errors = 100 * bias.sem().to_numpy()
     worst = np.argmax(gaps - 3 * errors)
     wrong = not gaps[worst] <= margin + 3 * errors[worst]
+    spreads = (100 * predicted["predicted_bias_sd"].to_numpy() + NO_SPREAD) / (
+        100 * bias.std().to_numpy() + NO_SPREAD
+    )
+    found["spread"] = spreads[np.argmax(np.abs(spreads - 1))]
     return found | {"runs": seeds, "gap": gaps[worst], "error": errors[worst], "wrong": wrong}
 
 
@@ -158,6 +205,11 @@ def report(name: str, cells: Iterable[Cell], margin: float, work: float) -> None
             f"{answered['gap'].median():.2f} and error {answered['error'].median():.2f}. Largest:"
         )
         print(answered.sort_values(["wrong", "gap"]).tail(4).round(2).to_string())
+        if len(spreads := answered["spread"].dropna()):
+            print(
+                f"{len(spreads)} have a spread, from {spreads.min():.2f} to {spreads.max():.2f} "
+                f"times the simulated one; {sum(abs(spreads - 1) > 0.3)} are over 30% off."
+            )
     for reason, count in table["why_not"].value_counts().drop("", errors="ignore").items():
         print(f"{count} refused: {reason}")
     print(end="", flush=True)

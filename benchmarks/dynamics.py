@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import theory
-from benchmarks._random_cells import mixtures, report, two_classes, with_l1
+from benchmarks._random_cells import correlated, mixtures, report, two_classes, very_wide, with_l1
 from fwba_jax import Cell
 from sims.asymmetry_sweep import AsymmetrySweep
 
@@ -30,6 +30,8 @@ CHECKS = {
     "sgd-far": (partial(two_classes, families=10, batches=False, far=True), 0.75),
     "l1": (partial(with_l1, families=6), 0.5),
     "sweep": (default_sweep, 0.5),
+    "correlated": (partial(correlated, families=10), 0.75),
+    "wide": (partial(very_wide, families=6), 0.75),
 }
 
 

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MARKED = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(<!-- end -->)", re.M | re.S)
 _TUNED_ON = ["arcene", "colon", "pc/mac", "prostate"]
+_CURVE_KEYS = ["rule", "dataset", "n"]
 _REPORTED = "reported_bias, reported_accuracy"
 
 Read = Callable[..., pd.DataFrame]
@@ -106,16 +107,18 @@ def mechanisms(read: Read) -> pd.DataFrame:
     cells = rows.assign(text=shown(rows, "bias")).pivot(
         index="data", columns="method", values="text"
     )
-    methods = ["sgd", "centered", "lbfgs", "equal-lbfgs", "debiased"]
+    ridge = rows[rows["method"] == "lbfgs"].set_index("data")
+    cells["lbfgs, predicted"] = ridge["predicted_bias"].map(percent)
+    methods = ["sgd", "centered", "lbfgs", "lbfgs, predicted", "equal-lbfgs", "debiased"]
     return cells.loc[rows["data"].unique(), methods].reset_index()
 
 
 def learning_curve(read: Read) -> pd.DataFrame:
     rows = read("learning_curve")
     rows = rows[~rows["dataset"].str.contains(r":\d")]
-    return table(
-        rows, ["dataset", "n"], "bias: systematic bias, bias_sd: its spread over runs, accuracy"
-    )
+    measures = "bias: systematic bias, predicted_bias: predicted, bias_sd: its spread over runs"
+    measures += ", predicted_bias_sd: predicted spread, accuracy"
+    return table(rows.sort_values("rule", ascending=False, kind="stable"), _CURVE_KEYS, measures)
 
 
 def real_data(read: Read) -> pd.DataFrame:
