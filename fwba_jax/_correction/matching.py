@@ -113,14 +113,17 @@ def fitting_groups(groups: Any, group_scores: Any) -> tuple[Coded | None, Chance
 
     Groups that come as `Coded` are in that order already.
     """
+    coded = None if groups is None else coded_groups(groups)
+    if coded and not coded.names:
+        raise Mistake("No row has a group. Is a column of the groups empty?")
     if group_scores is None:
-        return None if groups is None else coded_groups(groups), None
-    if groups is None:
+        return coded, None
+    if not coded:
         raise Mistake(
             "Give the true groups beside group_scores (--group beside --group-scores); it is "
             "their shares that must match."
         )
-    coded, table = coded_groups(groups), as_table(group_scores, "group_scores")
+    table = as_table(group_scores, "group_scores")
     if not isinstance(groups, Coded):
         names = known_classes(coded, table)
         if table.shape[1] == 1:

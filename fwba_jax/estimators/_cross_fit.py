@@ -166,6 +166,10 @@ def fit_corrected(
     )
     if best.coarse and was - now > ONE_POINT:
         offsets, caveats = 0 * offsets, (_COARSE.format(100 * (was - now)),)
+        # An average of such fits can be more biased than one, so use the plain fit to all rows.
+        every = rows.weight[None] > 0
+        plain = _cross_fit(estimator, fit_weighted, rows, every, ~every)
+        best, center = best._replace(fits=plain.fits, average=plain.average), plain.average.center
     correction = Correction.fit(
         scores,
         y=codes,

@@ -301,7 +301,7 @@ def test_tied_scores_are_not_parted_at_a_cost():
     X, new = X - 0.5 * y[:, None], new - 0.5 * truth[:, None]
     with pytest.warns(UserWarning, match="left as it is.*only a few different scores"):
         fixed = DebiasedClassifier(KNeighborsClassifier(), cv=2).fit(X, y)
-    assert fixed.score(new, truth) > KNeighborsClassifier().fit(X, y).score(new, truth) - 0.01
+    np.testing.assert_array_equal(fixed.predict(new), KNeighborsClassifier().fit(X, y).predict(new))
 
 
 class Recording(LogisticRegression):

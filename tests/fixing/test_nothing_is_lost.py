@@ -288,3 +288,9 @@ def test_a_delta_table_is_read_only_if_it_keeps_no_deleted_rows(capsys):
     assert fields(capsys, f"audit table {FIT}")["rows"] == 600
     Path("table/_delta_log/001.json").write_text('{"remove": {"path": "part-0.parquet"}}')
     assert "Delta table" in refusal(capsys, fwba, f"audit table {FIT}")
+
+
+def test_an_empty_column_of_groups_is_named():
+    y = np.arange(100) % 2
+    with pytest.raises(ValueError, match="No row has a group"):
+        Correction.fit(y + np.linspace(-1, 1, 100), y=y, groups=[None] * 100)
