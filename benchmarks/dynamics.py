@@ -11,7 +11,7 @@ from fwba_jax import Cell
 from sims.asymmetry_sweep import AsymmetrySweep
 
 # No cell of these seeds played a part in setting the theory's limits.
-SEED, OTHER_SEEDS = 20261229, {"mixtures-optimizers": 20261230}
+SEED, OTHER_SEEDS = 20261229, {"mixtures-optimizers": 20261230, "wide": 20270101}
 
 
 def default_sweep(rng: np.random.Generator) -> list[Cell]:

@@ -93,3 +93,17 @@ def test_theory_alone_takes_such_a_schedule_too():
     assert predicted(lambda t: 0.01 if t < 50 else 0.001) == pytest.approx(
         predicted(lambda t: np.where(t < 50, 0.01, 0.001))
     )
+
+
+def test_wide_groups_whose_few_rows_decide_the_bias_are_refused():
+    """The equations are over two points off here."""
+    data = Mixture(
+        shares=[0.21, 0.3, 0.22, 0.27],
+        counts=[4108, 3384, 5222],
+        means=[[0.98, 0.85, 1.04], [0.33, 0.67, 0.29], [0.99, 0.81, 1.18], [0.35, 0.63, 0.44]],
+        variances=[[14.5, 9.6, 7.3], [18.6, 12.4, 6.6], [18, 11, 5.3], [17.6, 11.8, 5.4]],
+        labels=[0, 1, 0, 1],
+        groups=[0, 0, 1, 1],
+    )
+    with pytest.raises(theory.NoPrediction, match="very few rows decide"):
+        Descent(learning_rate=0.0002).predict(data, 64)

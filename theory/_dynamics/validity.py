@@ -17,6 +17,7 @@ _FEWEST_FEATURES, _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 12, 10, 3
 _MANY_FEATURES, _FEWEST_OF_MANY = 64, 8
 # The share of a score's variance that is between runs: near the boundary, and in every component.
 _MOST_SHARE_AT_BOUNDARY, _MOST_SHARE_THROUGHOUT = 0.12, 0.15
+_WIDE = 100  # features a row, from which one such component is enough: a few rows fit all others
 # In the paper's case: that share in a class whose departures move the bias this far; and in both
 # classes, over the square of the `separation` of their means.
 _MOST_SHARE, _MOST_BIAS_MOVED, _MOST_FAR_SHARE = 0.25, 0.0035, 5
@@ -101,6 +102,7 @@ def check_after(
     elif (
         (mixture._shares @ (near * share)).mean(axis=1).max() > _MOST_SHARE_AT_BOUNDARY
         or share.mean(axis=(0, 2)).min() > _MOST_SHARE_THROUGHOUT
+        or (share[-1].max() > _MOST_SHARE_THROUGHOUT and mixture.features > _WIDE * training.n)
         or (rate_spread > most_spread and mixture._outputs == 1 and not training.is_plain_sgd)
     ):
         return _RUNS_DIFFER
