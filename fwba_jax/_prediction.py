@@ -34,6 +34,15 @@ class Prediction(NamedTuple):
     runs: Any = None  # the tables of single runs, where theory says how they differ
 
 
+def attempt(predict: Callable[..., theory.Performance], *given: Any, **options: Any) -> Prediction:
+    """Call `predict`, and keep its reason if it refuses."""
+    try:
+        predicted = predict(*given, **options)
+    except theory.NoPrediction as error:
+        return Prediction(why_not=str(error))
+    return Prediction(predicted.confusion, runs=predicted.runs)
+
+
 _NOT_NORMAL = (
     "The theory of gradient descent covers only normal features. If they are correlated, the "
     "classes must share their covariance, and the rule must commute with rotations."

@@ -112,7 +112,7 @@ def performance(
 
 
 def from_scores(
-    mixture: Mixture, means: Floats, covariances: Floats, points: int = PRECISE, count: Any = None
+    mixture: Mixture, means: Floats, covariances: Floats, points: int = PRECISE
 ) -> Floats:
     """Compute the table P[group, true, predicted] of a classifier with normal scores.
 
@@ -120,7 +120,7 @@ def from_scores(
     of which a positive score predicts the second. Otherwise the highest score wins, and the first
     of those that tie. Up to three classes it is exact, and beyond it counts a prime number of
     lattice `points`. Scores that are not finite give NaN, except that a mean of minus infinity is a
-    class that is never predicted. `count` replaces `count_wins`.
+    class that is never predicted.
     """
     means, covariances = np.asarray(means, float), np.asarray(covariances, float)
     if means.shape[-1] == 1:
@@ -133,7 +133,7 @@ def from_scores(
     if means.shape[-1] == 3:
         rates = _rates_of_three(means, covariances)
     else:
-        rates = _rates_of_many(means, covariances, points, count or count_wins)
+        rates = _rates_of_many(means, covariances, points)
     return from_rates(mixture, np.where(finite, rates, np.nan))
 
 
@@ -169,7 +169,7 @@ def _rates_of_three(means: Floats, covariances: Floats) -> Floats:
     return np.clip(halves.sum(axis=-1) - (z.prod(axis=-1) < 0) / 2, 0, 1)
 
 
-def _rates_of_many(means: Floats, covariances: Floats, points: int, count: Any) -> Floats:
+def _rates_of_many(means: Floats, covariances: Floats, points: int) -> Floats:
     """The probability that each of many normal scores is the highest, counted at lattice points."""
     outputs = means.shape[-1]
     centering = np.eye(outputs) - 1 / outputs  # what all scores share decides nothing
@@ -180,11 +180,11 @@ def _rates_of_many(means: Floats, covariances: Floats, points: int, count: Any) 
         gaps = np.maximum((means - means.max(axis=-1, keepdims=True)) / scale, -_FAR)
     gaps -= 1e-5 * np.arange(outputs)  # ties go to the first
     factors = axes[..., :0:-1] * (deviations / scale)[..., None, :]
-    wins = count(factors, gaps, normal_points(points, outputs - 1))
+    wins = _count_wins(factors, gaps, normal_points(points, outputs - 1))
     return wins / wins.sum(axis=-1, keepdims=True)
 
 
-def count_wins(factors: Floats, means: Floats, normals: Floats) -> Floats:
+def _count_wins(factors: Floats, means: Floats, normals: Floats) -> Floats:
     """Count the columns of `normals` where each entry of `factors @ normals + means` is highest."""
     outputs, points = means.shape[-1], normals.shape[1]
     factors = np.broadcast_to(factors, (*means.shape, outputs - 1))

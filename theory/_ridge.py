@@ -16,8 +16,9 @@ says how single runs differ from this solution.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
@@ -38,7 +39,7 @@ from theory._spread import covariance_of_margins, covariance_of_means
 
 # The equations describe large samples, and fail when a class has only a few rows. Among many
 # classes a rare one has too small a share for that to show so soon.
-_FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY = 15, 3
+_FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY, _FEWEST_PAIR_ROWS = 15, 3, 10
 # The variance of the mean scores between runs, as a share of a score's variance; and how far adding
 # it may move the bias or the accuracy.
 _MOST_BETWEEN_RUNS, _MOST_MOVED = 0.2, 0.01
@@ -88,7 +89,41 @@ def predict_ridge(
     check_count("n", n, least=1)
     check_positive("lam", lam)
     check_positive("lam_b", lam_b, or_zero=True)
-    mixture = as_mixture(distribution)
+    return predict_mixture(as_mixture(distribution), n, lam, lam_b)
+
+
+def balanced(rows: Floats, pairs: np.ndarray, balance: str) -> tuple[Floats, Floats]:
+    """Balance the `pairs` of a group and a class, by their "weights" or by dropping "rows".
+
+    Each entry is a component or a row, with so many expected `rows` in a training set. Returns
+    each one's weight, and its expected rows afterwards.
+    """
+    totals = np.bincount(pairs, rows)
+    n, sizes = rows.sum(), totals[totals > 0]
+    if balance == "weights":
+        return n / len(sizes) / totals[pairs], rows
+    fewest = np.random.default_rng(0).multinomial(round(n), sizes / n, _RUNS).min(axis=1).mean()
+    return np.ones(len(rows)), rows * fewest / totals[pairs]
+
+
+def predict_mixture(
+    mixture: Mixture, n: Any, lam: float, lam_b: float, balance: str = ""
+) -> Performance:
+    """`predict_ridge`, for training sets that may first be `balanced`."""
+    tested, weights = mixture, np.ones(len(mixture.shares))
+    if balance:
+        pairs = mixture._groups * len(mixture.classes) + mixture._labels
+        weights, kept = balanced(n * mixture._shares, pairs, balance)
+        if (
+            mixture._outputs > 1
+            or len(np.unique(pairs)) < len(pairs)
+            or kept.min() < _FEWEST_PAIR_ROWS
+        ):
+            raise NoPrediction(
+                "The prediction of balancing needs two classes, and for each pair of a group and "
+                f"a class, one component with about {_FEWEST_PAIR_ROWS} rows or more."
+            )
+        mixture, n = replace(mixture, shares=kept / kept.sum()), kept.sum()
     rows = _FEWEST_CLASS_ROWS if mixture._outputs == 1 else _FEWEST_ROWS_AMONG_MANY
     if n < (fewest := int(np.ceil(rows / mixture.prior.min() - 1e-9))):
         raise NoPrediction(
@@ -97,14 +132,16 @@ def predict_ridge(
         )
     if not np.ptp(mixture._moments.means, axis=0).any():
         raise NoPrediction("The ridge prediction needs class means that differ.")
-    two_classes = len(mixture.shares) == 2
-    solve = _solve_two_classes if two_classes else _solve_mixture
+    two_classes = len(mixture.shares) == 2 and not balance
+    solve: Any = _solve_two_classes if two_classes else partial(_solve_mixture, weights=weights)
     try:
         with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
             solution = (means, covariances, _), sums = solve(mixture, n, lam, lam_b)
             between_runs = of_runs = covariance_of_means(mixture._moments, sums, n, lam, lam_b)
             if mixture._outputs == 1 and len(mixture.shares) <= _MOST_FOR_MARGINS:
-                of_runs = covariance_of_margins(mixture, solution, n, lam, lam_b)
+                of_runs = covariance_of_margins(
+                    mixture, solution, n, lam, lam_b, weights, bool(balance)
+                )
             root = apply_to_eigenvalues(lambda values: np.sqrt(values.clip(0)), of_runs)
     except np.linalg.LinAlgError as error:
         raise NoPrediction(UNSOLVED.format(lam)) from error
@@ -112,7 +149,7 @@ def predict_ridge(
     between_runs = np.einsum("ckcl->ckl", between_runs.reshape(2 * means.shape))
 
     def measure(means: Floats, covariances: Floats, points: int = PRECISE) -> Floats:
-        return from_scores(mixture, means @ basis.T, basis @ covariances @ basis.T, points)
+        return from_scores(tested, means @ basis.T, basis @ covariances @ basis.T, points)
 
     table, widened = measure(means, covariances), measure(means, covariances + between_runs)
     moved = np.abs(np.hstack(from_confusion(widened)) - np.hstack(from_confusion(table))).max()
@@ -146,7 +183,9 @@ def _contrasts(mixture: Mixture) -> Floats:
 # Any mixture: fixed-point iteration, with averages over lattice points.
 
 
-def _solve_mixture(mixture: Mixture, n: int, lam: float, lam_b: float) -> tuple[_Scores, _RowSums]:
+def _solve_mixture(
+    mixture: Mixture, n: int, lam: float, lam_b: float, weights: Floats
+) -> tuple[_Scores, _RowSums]:
     """Iterate the equations to a fixed point, first on a few lattice points and then on many."""
     blocks, components, classes = (
         Blocks.of(mixture, rotate=True),
@@ -156,7 +195,7 @@ def _solve_mixture(mixture: Mixture, n: int, lam: float, lam_b: float) -> tuple[
     if components * classes**2 > _MOST_HESSIANS or len(blocks.counts) * classes > _MOST_WEIGHTS:
         raise NoPrediction("The ridge theory would take minutes for so many classes or blocks.")
     coarse, fine = (
-        _FixedPointMap(mixture, blocks, n, lam, lam_b, points)
+        _FixedPointMap(mixture, blocks, n, lam, lam_b, points, weights)
         for points in (251, 2039 if components * classes <= 40 else 1021)
     )
     scores = _find_fixed_point(coarse, coarse.guess(), 2e-2)
@@ -166,12 +205,21 @@ def _solve_mixture(mixture: Mixture, n: int, lam: float, lam_b: float) -> tuple[
 class _FixedPointMap:
     """The map from the unknowns m, q and V to those that the equations give for them.
 
-    It averages over a number of lattice `points`, which stand for each component's rows.
+    It averages over a number of lattice `points`, which stand for each component's rows. A
+    row's loss counts as many times as its component's entry of `weights`.
     """
 
     def __init__(
-        self, mixture: Mixture, blocks: Blocks, n: int, lam: float, lam_b: float, points: int
+        self,
+        mixture: Mixture,
+        blocks: Blocks,
+        n: int,
+        lam: float,
+        lam_b: float,
+        points: int,
+        weights: Floats,
     ) -> None:
+        self._weights = weights[:, None, None]
         self._blocks, self._basis, self._rows = blocks, _contrasts(mixture), n * mixture._shares
         self._targets, self._eye = self._basis[mixture._labels, None], np.eye(self._basis.shape[1])
         self._penalties = np.full((len(blocks.counts), 1, 1), lam) * self._eye
@@ -187,21 +235,20 @@ class _FixedPointMap:
 
     def __call__(self, scores: _Scores) -> _Scores:
         root = apply_to_eigenvalues(np.sqrt, scores.covariances)
-        self._fitted = self._fit_rows(
-            scores.means[:, None] + self._normals @ root, scores.responses
-        )
+        responses = self._weights * scores.responses
+        self._fitted = self._fit_rows(scores.means[:, None] + self._normals @ root, responses)
         _, residuals, hessians = self._differentiate(self._fitted, self._targets)
         curvatures: np.ndarray = np.linalg.solve(
-            self._eye + hessians @ scores.responses[:, None], hessians
+            self._eye + hessians @ responses[:, None], hessians
         )
         return self._update(scores.means, residuals, curvatures)
 
     def _update(self, means: Floats, residuals: Floats, curvatures: Floats) -> _Scores:
         """Compute m, q and V from the sampled rows' f and (I + H V)^-1 H. m takes a Newton step."""
-        (counts, centers, variances), rows = self._blocks, self._rows[:, None, None]
+        (counts, centers, variances), rows = self._blocks, self._rows[:, None, None] * self._weights
         self.sums = total, squares, curvature = _RowSums(
             rows[:, 0] * residuals.mean(axis=1),
-            rows * (residuals.mT @ residuals) / residuals.shape[1],
+            rows * self._weights * (residuals.mT @ residuals) / residuals.shape[1],
             rows * curvatures.mean(axis=1),
         )
         hessians = self._penalties + mix(variances, curvature)

@@ -48,10 +48,13 @@ def covariance_of_margins(
     n: int,
     lam: float,
     lam_b: float,
+    row_weights: Floats,
+    fixed_totals: bool,
 ) -> Floats:
     """Estimate the covariance between runs of the components' m / sqrt(q), times their sqrt(q).
 
-    `solution` is m, q, V and then M, Q, U.
+    `solution` is m, q, V and then M, Q, U. With `fixed_totals`, each component has the same total
+    of `row_weights` in every run, as after balancing.
 
     It is for two classes, where those ratios decide a run's table. Unlike `covariance_of_means` it
     lets q and V vary too, which matters with few features or a penalized intercept.
@@ -76,8 +79,10 @@ def covariance_of_margins(
     def by_row(scores: Floats) -> tuple[Floats, Floats]:
         """The terms that rows add to M, Q and U, and those rows' shares."""
         m, q, v = scores[..., None]
-        margins, shares = margin_quadrature((signs * m)[:, 0], np.sqrt(scores[1]), scores[2])
-        f = expit(-margins)
+        margins, shares = margin_quadrature(
+            (signs * m)[:, 0], np.sqrt(scores[1]), row_weights * scores[2]
+        )
+        f = row_weights[:, None] * expit(-margins)
         # The mean of the last is U's, by Stein's lemma.
         terms = np.array([signs * f, f**2, f * (signs * m + v * f - margins) / q])
         terms = (terms[:, None] * eye[..., None]).reshape(scores.size, -1)
@@ -91,7 +96,12 @@ def covariance_of_margins(
     features = (features - features.mean(axis=-1, keepdims=True)) * np.sqrt(counts)[:, None]
     features = features.reshape(scores.size, -1)
     noise = features @ features.T / normals.shape[1]
-    noise += n * to_scores @ np.cov(terms, aweights=shares, ddof=0) @ to_scores.T
+    of_rows, totals = (terms * shares) @ terms.T, terms @ shares
+    # What is left of each sum's mean square, once the number of rows is fixed, or each component's.
+    of_rows -= np.outer(totals, totals) * (
+        np.tile(eye / mixture._shares, (3, 3)) if fixed_totals else 1
+    )
+    noise += n * to_scores @ of_rows @ to_scores.T
     # The data's noise along both the residuals and the weights is in both sums. Count it once.
     ratios = np.sqrt(sums[1] / q)
     twice = to_scores[:, -len(m) :] * ratios - np.vstack([0 * eye, 0 * eye, eye / ratios])

@@ -40,32 +40,9 @@ class Keys(NamedTuple):
 
 def run_keys(seed: int | list[int], runs: Iterable[int]) -> Keys:
     """Derive the keys of each of the `runs` from the base `seed`, by NumPy's `SeedSequence`."""
-    indices, count = [int(run) for run in runs], 2 * len(Keys._fields)
-    if len(indices) > 8 and max(indices) < 2**32 and isinstance(seed, int) and seed < 2**64:
-        pool = np.random.SeedSequence(seed).pool
-        state = _spawn_states(pool, np.array(indices, np.uint32), count)
-    else:
-        sequences = (np.random.SeedSequence(seed, spawn_key=(run,)) for run in indices)
-        state = np.array([sequence.generate_state(count) for sequence in sequences])
+    sequences = (np.random.SeedSequence(seed, spawn_key=(int(run),)) for run in runs)
+    state = np.array([sequence.generate_state(2 * len(Keys._fields)) for sequence in sequences])
     return Keys(*np.split(state, len(Keys._fields), axis=1))
-
-
-def _spawn_states(pool: np.ndarray, runs: np.ndarray, count: int) -> np.ndarray:
-    """Compute `SeedSequence(seed, spawn_key=(run,)).generate_state(count)` for many runs at once.
-
-    NumPy's own takes 15 microseconds a run, with the interpreter locked. That is a fifth of the
-    time of the cheapest runs.
-    """
-
-    def hashed(values: np.ndarray, start: int, factor: int, steps: range) -> np.ndarray:
-        keys = np.array([start * factor**step % 2**32 for step in steps], np.uint32)
-        values = (values ^ keys) * (keys * np.uint32(factor))
-        return values ^ values >> 16
-
-    spawn_keys = hashed(runs[:, None], 0x43B0D7E5, 0x931E8875, range(16, 20))
-    mixed = 0xCA01F9DD * pool - 0x4973F715 * spawn_keys
-    cycled = np.tile(mixed ^ mixed >> 16, count)[:, :count]
-    return hashed(cycled, 0x8B51F9DD, 0x58F38DED, range(count))
 
 
 def spawned_keys(key: Key, count: int) -> Keys:

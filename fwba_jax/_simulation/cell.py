@@ -10,22 +10,19 @@ import numpy as np
 import pandas as pd
 
 from fwba_jax._inputs.checks import Mistake, check_count, listing, look_up
-from fwba_jax._prediction import Prediction, predict_optimum
+from fwba_jax._prediction import Prediction, attempt, predict_optimum
 from fwba_jax.distributions._base import Distribution
 from fwba_jax.distributions._gaussian import source_of
-from fwba_jax.metrics._table import read_table
+from fwba_jax.metrics._table import read_table, worst_recall
 from fwba_jax.mitigations._named import as_mitigation
 from fwba_jax.rules import as_rule
 
+_PREDICTED = "bias", "accuracy", "intercept", "bias_sd", "recall", "worst_group_accuracy"
 _COLUMNS = [
-    *("bayes_bias", "bayes_accuracy"),
-    *(
-        "predicted_bias",
-        "predicted_accuracy",
-        "predicted_intercept",
-        "predicted_bias_sd",
-        "why_not",
-    ),
+    "bayes_bias",
+    "bayes_accuracy",
+    *(f"predicted_{name}" for name in _PREDICTED),
+    "why_not",
 ]
 _NEEDS_A_LABEL = (
     "Theory predicts each class's mean bias, and not the mean of a run's total variation. Give the "
@@ -121,11 +118,11 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
     """Predict a classifier's bias and accuracy from theory, without training it.
 
     The table has a row for each cell (parameter setting). Cells of one rule and n are solved
-    together. The columns are `bayes_bias`, `bayes_accuracy`, `predicted_bias`,
-    `predicted_accuracy`, `predicted_intercept` (of gradient rules) and `predicted_bias_sd` (the
-    spread between runs); all of the cell's `label` and `group`. What is not known is NaN, and
-    `why_not` says why. With `slow=False`, predictions that would take over about two seconds are
-    left out, and their `why_not` starts with "Skipped".
+    together. The columns are `bayes_bias` and `bayes_accuracy`; and with the prefix `predicted_`,
+    `bias`, `accuracy`, `recall`, `intercept` (of gradient rules), `bias_sd` (the spread between
+    runs) and `worst_group_accuracy`. All but the last are of the cell's `label` and `group`. What
+    is not known is NaN, and `why_not` says why. With `slow=False`, predictions that would take over
+    about two seconds are left out, and their `why_not` starts with "Skipped".
 
     >>> import theory
     >>> table = predict([Cell(theory.synthetic(), 100, rule) for rule in ("sgd", "svm")])
@@ -134,9 +131,16 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
     """
     together = defaultdict(list)
     found: dict[int, Prediction] = {}
+    mitigated: dict[Hashable, Prediction] = {}
     for place, cell in enumerate(cells):
         if not cell.mitigation._changes_the_model:
             together[cell.rule, cell.n].append(place)
+            continue
+        if (key := cell._training) not in mitigated:
+            mitigated[key] = attempt(
+                cell.mitigation._predict, cell.rule, cell.distribution, cell.n, slow=slow
+            )
+        found[place] = mitigated[key]
     for (rule, n), places in together.items():
         requests = [(cells[place].distribution, cells[place].step) for place in places]
         found.update(zip(places, rule._predict_cells(n, requests, slow=slow), strict=True))
@@ -146,29 +150,29 @@ def predict(cells: Sequence[Cell], *, slow: bool = True) -> pd.DataFrame:
         table = source_of(distribution).optimum()
         return predict_optimum(distribution) if table is None else table
 
-    mitigated = Prediction(why_not="Theory does not cover mitigations.")
     rows = [
-        (*_read(cell, optimum(cell.distribution)), *_columns(cell, found.get(place, mitigated)))
+        _read("bayes", cell, optimum(cell.distribution)) | _columns(cell, found[place])
         for place, cell in enumerate(cells)
     ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _read(cell: Cell, table: Any) -> tuple[float, float]:
-    """Compute bias and accuracy from a confusion table, for the class and group `cell` names."""
-    if table is None:
-        return np.nan, np.nan
-    measures = read_table(table, *cell._place)
-    return float(measures["bias"]), float(measures["accuracy"])
+def _read(source: str, cell: Cell, table: Any) -> dict[str, Any]:
+    """Read a confusion table for the class and group that `cell` names, as columns of `source`."""
+    measures = {} if table is None else read_table(table, *cell._place)
+    return {f"{source}_{name}": float(value) for name, value in measures.items()}
 
 
-def _columns(cell: Cell, prediction: Prediction) -> tuple[float, float, float, float, str]:
-    """Read a cell's predicted bias, accuracy, intercept and spread, or why it has none."""
+def _columns(cell: Cell, prediction: Prediction) -> dict[str, Any]:
+    """Read what is predicted of a cell, or why nothing is."""
     table, intercepts, why_not, runs = prediction
-    (bias, accuracy), label = _read(cell, table), cell._place[1]
+    found, label = _read("predicted", cell, table) | {"why_not": why_not}, cell._place[1]
+    if runs is not None:
+        found["predicted_worst_group_accuracy"] = worst_recall(runs).mean()
     if table is not None and table.shape[-1] > 2 and label is None:
-        return np.nan, accuracy, np.nan, np.nan, _NEEDS_A_LABEL
-    intercept = np.nan if intercepts is None else intercepts[label if len(intercepts) > 1 else 0]
-    # A run may leave no row of a small group to measure on.
-    spread = np.nan if runs is None else pd.Series(read_table(runs, *cell._place)["bias"]).std()
-    return bias, accuracy, intercept, spread, why_not
+        return found | {"predicted_bias": np.nan, "why_not": _NEEDS_A_LABEL}
+    if intercepts is not None:
+        found["predicted_intercept"] = intercepts[label if len(intercepts) > 1 else 0]
+    if runs is not None:  # a run may leave no row of a small group to measure on
+        found["predicted_bias_sd"] = pd.Series(read_table(runs, *cell._place)["bias"]).std()
+    return found

@@ -16,7 +16,7 @@ from fwba_jax._jax.device import cut, pad_to
 from fwba_jax._model import GroupedLinearModel, LinearModel, Models
 from fwba_jax._simulation.cell import Cell
 from fwba_jax.distributions._base import Batch, Distribution
-from fwba_jax.metrics._table import Table, read_table
+from fwba_jax.metrics._table import Table, read_table, worst_recall
 from fwba_jax.mitigations._task import Task
 from fwba_jax.rules import Rule
 
@@ -95,6 +95,8 @@ class Family:
             values = read_table(tables[:, training_of[own]], *place)
             for name in names:
                 found[name][:, own] = values[name]
+        if len(self.source.group_names) > 1:
+            found["worst_group_accuracy"] = worst_recall(tables)[:, training_of]
         kept = {"failed": np.isnan(tables).any(axis=(2, 3, 4)), **kept}
         if not self.weights:
             del kept["coef"]
@@ -171,7 +173,7 @@ def _measure(
     tables = np.full((*shape, len(source.group_names), classes, classes), np.nan)
     converged, coef = np.zeros(shape, bool), np.full(shape, None)
     intercept = np.full(shape, np.nan if classes == 2 else None)
-    waiting: dict[tuple[int, Any], list[Any]] = defaultdict(list)
+    waiting: dict[tuple[int, Any, int], list[Any]] = defaultdict(list)
     for models, lane_of in trained:
         places, lanes = list(lane_of), list(lane_of.values())
         converged[:, places] = models.converged[:, lanes]
@@ -190,10 +192,13 @@ def _measure(
                 if linear and source.exact:
                     tables[run, place] = source.exact(model, batch.n)
                 elif not model.failed:
-                    waiting[run, _by_scores if linear else _by_rows].append((model, place, group))
+                    # A network's test rows come in parts whose size depends on its first layer.
+                    units = 0 if linear else len(getattr(model.estimator, "first_weights", ()))
+                    way = _by_scores if linear else _by_layers if units else _by_rows
+                    waiting[run, way, units].append((model, place, group))
 
     # All of a run's models see the same test rows, so that their differences are paired.
-    for (run, predict), own in waiting.items():
+    for (run, predict, _), own in waiting.items():
         parts = predict(batch, run, [(model, widths[place]) for model, place, _ in own])
         found = sum(_count(*part) for part in parts)
         for table, (_, place, group) in zip(np.asarray(found), own, strict=True):
@@ -229,6 +234,17 @@ def _by_scores(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestPar
     for scores, shares in batch.source.test_scores(batch.keys.of(run), batch.n, flat):
         scores = scores.reshape(-1, *intercept.shape) + intercept
         yield scores[..., 0] > 0 if coef.shape[1] == 1 else scores.argmax(axis=-1), shares
+
+
+def _by_layers(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:
+    """Predict a run's test rows by networks, from the rows' products with each first layer."""
+    source, networks = batch.source, [model.estimator for model, _ in models]
+    firsts = (pad_to(network.first_weights, source.features) for network in networks)
+    tests = [source.test_scores(batch.keys.of(run), batch.n, first) for first in firsts]
+    for parts in zip(*tests, strict=True):
+        each = zip(networks, parts, strict=True)
+        predicted = [network.last.predict(network.units(part.X)) for network, part in each]
+        yield np.column_stack(predicted), parts[0].shares
 
 
 def _by_rows(batch: Batch, run: int, models: list[tuple[Any, int]]) -> TestParts:

@@ -1,9 +1,9 @@
 """Draw independent normal features, and measure linear classifiers on them with no test set."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import logit
 
 from fwba_jax._inputs.checks import Mistake, listing
-from fwba_jax._jax.device import Program, cut, map_batch, pad_to, vector_sums
+from fwba_jax._jax.device import cut, pad_to
 from fwba_jax._jax.random import Keys, chi, normals
 from fwba_jax._model import LinearModel, as_codes
 from fwba_jax.distributions._base import (
@@ -22,12 +22,13 @@ from fwba_jax.distributions._base import (
     Data,
     Distribution,
     Table,
+    WeightedRows,
     block_prefixes,
     by_row,
     padding,
 )
 from theory import Gaussians, Mixture
-from theory._confusion import PRECISE, count_wins, from_scores
+from theory._confusion import PRECISE, from_rates, from_scores
 from theory._distribution import as_mixture, by_block, by_feature
 
 Weights = Float[np.ndarray, "models outputs d"]
@@ -37,7 +38,7 @@ Covariances = Float[np.ndarray, "models components outputs outputs"]
 # The limits of each precision: by what factor a standard deviation may differ from 1, and how far
 # from the origin a mean may lie, as a multiple of the smallest difference that matters.
 _SINGLE, _DOUBLE = (1e3, 1e3), (1e30, 1e10)
-_ENTRIES_IN_CACHE, _MOST_CLASSES_COMPILED, _MODELS_A_CALL = 1 << 16, 24, 8
+_ENTRIES_IN_CACHE = 1 << 16
 
 # By the id of their `data`, which stays valid since each keeps its data alive.
 _SOURCES: WeakValueDictionary[int, "Gaussian"] = WeakValueDictionary()
@@ -138,9 +139,28 @@ class Normal(Distribution):
             parts = zip(*map(moments, cut(flat, at_once)), strict=True)
             size, centers, spreads = (np.concatenate(each, dtype=float) for each in parts)
             intercept = np.asarray(models.intercept, means.dtype).reshape(len(flat), 1, -1)
-            tables = from_scores(mixture, centers + intercept / size, spreads, points, _count_wins)
+            tables = from_scores(mixture, centers + intercept / size, spreads, points)
         tables[~np.isfinite(size + intercept).all(axis=(1, 2))] = np.nan
         return tables.reshape(*np.shape(models.converged), *tables.shape[1:])
+
+    def test_scores(self, keys: Keys, n: int, coef: np.ndarray) -> Iterator[WeightedRows]:
+        """Draw the scores `X @ coef.T` of one run's test rows, which are normal, and not the rows.
+
+        Each component gets the same points, whose signs the run flips at random.
+        """
+        mixture, coef = as_mixture(self.data), pad_to(coef.astype(float), self.means.shape[1])
+        variances, axes = np.linalg.eigh(
+            self.covariances(coef[None])[0].reshape(-1, *[len(coef)] * 2)
+        )
+        signs = np.random.default_rng(keys.test).choice([-1, 1], variances.shape)
+        roots = np.float32(axes * (signs * np.sqrt(variances.clip(0)))[:, None]).mT
+        means = (self.means @ coef.T).astype(np.float32)
+        points = _standard_normals(self.test_size(n) // 4, len(coef))
+        shares = from_rates(mixture, np.eye(len(self.means)))  # by group, class and component
+        for part in cut(points, _ENTRIES_IN_CACHE * 16 // len(coef)):
+            noises = np.broadcast_to(part @ roots, (len(self.means), *part.shape))
+            for mean, noise, share in zip(means, noises, shares.T / len(points), strict=True):
+                yield WeightedRows(mean + noise, np.repeat(share.T[..., None], len(part), -1))
 
     def optimum(self, log_odds_shift: float = 0) -> Table | None:
         """Compute the Bayes classifier's confusion table, if the classes have a `distance` D.
@@ -245,6 +265,11 @@ class Gaussian(Normal):
         return counts if self.rows is None else np.minimum(counts, self.rows + 1)
 
 
+@lru_cache(maxsize=4)
+def _standard_normals(rows: int, columns: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((rows, columns), np.float32)
+
+
 def _is_resolved(data: Any, scale: float, reach: float) -> Bool[np.ndarray, " blocks"]:
     """Whether each block of features is within the limits of a precision."""
     counts, means, variances = by_block(data)
@@ -285,27 +310,3 @@ def _recipe(source: Gaussian) -> NormalColumns:
         *(pad_to(each, source.features + extra) for each in by_column),
         *(np.pad(each, (0, extra), "edge") for each in bartlett),
     )
-
-
-def _count_wins(factors: np.ndarray, means: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Count at how many lattice points each class has the top score, `means + factors @ normals`.
-
-    It is theory's `count_wins`, compiled for components that share their `factors`. In NumPy it
-    would add a fifth to the time of a simulation of ten classes.
-    """
-    if factors.shape[1] > 1 or means.shape[-1] > _MOST_CLASSES_COMPILED:
-        return count_wins(factors, means, normals)
-    noise, points, shifts = (a.astype(np.float32) for a in (factors[:, 0], normals, means))
-    count = partial(_count, means.shape[-1], None, size=_MODELS_A_CALL, dtype=np.float32)
-    parts = cut(np.arange(len(means)), _MODELS_A_CALL)
-    return np.concatenate([count(noise[own] @ points, shifts[own]) for own in parts])
-
-
-@Program
-def _count(classes: int, _: None, noise: Array, means: Array) -> Array:
-    def of_component(mean: Array) -> Array:
-        scores = [noise[label] + mean[label] for label in range(classes)]
-        best = reduce(lambda a, b: jnp.where(a > b, a, b), scores)
-        return vector_sums([(score == best).astype(jnp.int32) for score in scores])
-
-    return map_batch(of_component, means)

@@ -114,6 +114,12 @@ def read_table(table: Table, group: int | None = None, label: int | None = None)
     return {"bias": bias.take(label, -1), "accuracy": accuracy, "share": share, "recall": recall}
 
 
+def worst_recall(table: Table) -> Float[np.ndarray, "*batch"]:
+    """The worst group's accuracy: the lowest recall over the pairs of a group and a class."""
+    recalls = ratio(np.einsum("...kk->...k", table), table.sum(axis=-1))
+    return np.fmin.reduce(recalls, axis=(-2, -1))
+
+
 def total_variation(bias: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarray, "*batch"]:
     """The share of predictions that must change for each class to be predicted at its true rate.
 

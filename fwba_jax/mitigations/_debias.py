@@ -26,6 +26,7 @@ from fwba_jax._correction.shrinkage import shrink_offsets
 from fwba_jax._inputs.labels import Coded
 from fwba_jax._model import NEVER, Frame, GroupedLinearModel, LinearModel
 from fwba_jax.mitigations._task import LinearMitigation, Task
+from fwba_jax.rules import Rule, as_rule
 
 Scores = Float[np.ndarray, "runs outputs n"]
 
@@ -87,6 +88,9 @@ class DebiasedByGroup(Debiased):
 
     name = "debiased-by-group"
     version = 2
+
+    def supports(self, rule: Rule) -> bool:
+        return super().supports(rule) and not as_rule(rule)._last_layer
 
     def apply(self, task: Task) -> LinearModel:
         models, scores = self._cross_fit(task)

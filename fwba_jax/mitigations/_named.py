@@ -10,17 +10,17 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
+import theory
 from fwba_jax._correction.pruning import expert_mask, parity_mask
 from fwba_jax._inputs.checks import Mistake, look_up
-from fwba_jax._model import Frame, LinearModel, Models
+from fwba_jax._model import Frame, LinearModel, Models, stack
 from fwba_jax.metrics._table import read_table
 from fwba_jax.mitigations._debias import Debiased, DebiasedByGroup
 from fwba_jax.mitigations._task import Function, LinearMitigation, Mitigation, Task
 from fwba_jax.rules import Ridge, Rule, as_rule
-
-_L1_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Experts(LinearMitigation):
     """Keep the strongest weights of each sign, in the numbers that leave the least bias."""
 
     name = "experts"
-    fits = 30
+    fits = 10
 
     def apply(self, task: Task) -> LinearModel:
         # Each run refines its own grid, so the pairs are vectorized and the runs are not.
@@ -72,14 +72,19 @@ def _pruned(models: LinearModel, mask: np.ndarray) -> LinearModel:
 
 @dataclass(frozen=True)
 class L1(Mitigation):
-    """Retrain with an L1 penalty, of the strength with the least cross-validated error plus |bias|.
+    """Retrain with an L1 penalty, whose strength is chosen as the paper's authors chose it.
+
+    That is the one with the least |bias| on the training rows, among those that lose no accuracy
+    there. As with experts, the unpenalized model always qualifies, and ties go to the higher
+    accuracy and then to the weaker penalty.
 
     `strengths` are fractions of the smallest strength that makes a converged logistic fit all zero.
+    If there is only one, it is used as it is.
     """
 
     strengths: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1)
     name = "l1"
-    fits = 30
+    fits = 10
     version = 2
     _refusal = "needs a gradient rule such as sgd; got {}"
 
@@ -87,30 +92,57 @@ class L1(Mitigation):
         return as_rule(rule).supports_l1
 
     def apply(self, task: Task) -> LinearModel:
-        rule = task.rule.with_options(penalty="l1")
-        member = task.y[:, None] == np.arange(task.classes == 2, task.classes)[:, None]
+        (runs, n), one_hot = task.y.shape, np.eye(task.classes)
+        member = one_hot[task.y.astype(int)].mT
         gradient = (member - member.mean(axis=-1, keepdims=True)).astype(task.X.dtype) @ task.X
-        zeroing = np.abs(gradient).max(axis=(1, 2))[:, None] / task.y.shape[1]
-        alphas = zeroing * np.array(self.strengths)
-        best = _cross_validate(task, rule, alphas) if alphas.shape[1] > 1 else alphas
-        return task._train(rule, alphas=best)[:, 0]
+        alphas = np.abs(gradient).max(axis=(1, 2))[:, None] / n * np.sort(self.strengths)
+        rule, use = task.rule.with_options(penalty="l1"), np.ones((*alphas.shape, n), bool)
+        penalized = task._train(rule, use, alphas=alphas)
+        if len(self.strengths) == 1:
+            return penalized[:, 0]
+        fits = stack([task.baseline(), *(penalized[:, j] for j in range(alphas.shape[1]))])
+        with np.errstate(invalid="ignore", over="ignore"):  # of a fit that diverged
+            scores = fits.decision_function(task.X)
+        predicted = scores.argmax(axis=-1) if fits._many else 1 * (scores > 0)
+        measures = read_table((member @ one_hot[predicted])[:, :, None])
+        accuracy = np.where(fits.failed, -np.inf, measures["accuracy"])
+        order = np.lexsort([-accuracy, np.abs(measures["bias"]), accuracy < accuracy[0]], axis=0)
+        return fits[order[0], np.arange(runs)]
 
 
-def _cross_validate(task: Task, rule: Rule, alphas: np.ndarray) -> Float[np.ndarray, "runs 1"]:
-    """Choose each run's L1 strength among `alphas`, by its table of out-of-fold counts."""
-    held_out = np.tile(task.held_out(_L1_FOLDS), (1, alphas.shape[1], 1))
-    fits = task._train(rule, ~held_out, alphas=alphas.repeat(_L1_FOLDS, axis=1))
-    with np.errstate(invalid="ignore", over="ignore"):
-        X = task.X[:, None].mT if fits._many else task.X.mT
-        scores = fits.coef @ X + fits.intercept[..., None]
-    y, one_hot = task.y[:, None].astype(int), np.eye(task.classes)
-    predicted = scores.argmax(axis=2) if fits._many else scores > 0
-    predicted = np.where(fits.failed[..., None], (y + 1) % task.classes, predicted)  # all wrong
-    by_fold = one_hot[y].mT @ (one_hot[predicted] * held_out[..., None])
-    tables = by_fold.reshape(*alphas.shape, _L1_FOLDS, task.classes, -1)
-    measures = read_table(tables)  # which pools the folds, as it does groups
-    best = (np.abs(measures["bias"]) - measures["accuracy"]).argmin(axis=1)
-    return np.take_along_axis(alphas, best[:, None], 1)
+@dataclass(frozen=True)
+class BalancedWeights(Mitigation):
+    """Give each class, or each pair of a protected group and a class, the same total weight."""
+
+    name = "balanced-weights"
+    fits = 1
+    commutes_with_rotations = True
+    _by_sampling = False
+
+    def apply(self, task: Task) -> Models:
+        groups = 0 if task.sensitive_features is None else task.sensitive_features
+        pairs, weights = groups * task.classes + task.y, np.empty(task.y.shape)
+        for run, own in enumerate(pairs):
+            sizes = (rows := pd.Series(own)).value_counts()
+            if self._by_sampling:
+                shuffled = rows.sample(frac=1, random_state=task.rng(run))
+                weights[run] = shuffled.groupby(shuffled).cumcount().sort_index() < sizes.min()
+            else:
+                weights[run] = len(own) / len(sizes) / rows.map(sizes)
+        if self._by_sampling:
+            return task.train(subsets=weights[:, None] > 0)[:, 0]
+        return task.train(sample_weight=weights)
+
+    def _predict(self, rule: Rule, distribution: Any, n: int, *, slow: bool) -> theory.Performance:
+        return rule._predict_balanced(distribution, n, by_sampling=self._by_sampling, slow=slow)
+
+
+@dataclass(frozen=True)
+class BalancedSample(BalancedWeights):
+    """Drop rows at random until each class, or each pair of a group and a class, has as many."""
+
+    name = "balanced-sample"
+    _by_sampling = True
 
 
 @dataclass(frozen=True)
@@ -156,6 +188,8 @@ MITIGATIONS: Mapping[str, Mitigation] = MappingProxyType(
             Debiased,
             StandardizedLbfgs,
             DebiasedByGroup,
+            BalancedWeights,
+            BalancedSample,
         )
     }
 )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+import theory
 from fwba_jax._correction.cross_fitting import (
     find_copies,
     row_keys,
@@ -70,6 +71,9 @@ class Mitigation(ABC):
         Return a batch of models, as `task.train` does, or a list.
         """
 
+    def _predict(self, rule: Rule, distribution: Any, n: int, *, slow: bool) -> theory.Performance:
+        raise theory.NoPrediction("Theory does not cover this mitigation.")
+
     def _check(self, rule: Rule, *, holds: bool = True) -> None:
         if not holds or not self.supports(rule):
             reason = self._refusal.format(rule)
@@ -77,7 +81,10 @@ class Mitigation(ABC):
 
 
 class LinearMitigation(Mitigation):
-    """A mitigation that works on weights, and so needs a rule whose classifiers are linear."""
+    """A mitigation that works on weights, and so needs a rule whose classifiers are linear.
+
+    A `Network` will do too: the mitigation then gets its last hidden layer as the features.
+    """
 
     _refusal = "needs a linear classifier, with coef_ and intercept_, which {} is not"
 
@@ -171,6 +178,8 @@ class Task:
     def apply(self, mitigation: Mitigation) -> Any:
         """Apply a mitigation, check what it returns, and give its models as one batch."""
         mitigation._check(self.rule)
+        if self.rule._last_layer and isinstance(mitigation, LinearMitigation):
+            return self._apply_to_last_layer(mitigation)
         models, maker = mitigation.apply(self), f"The mitigation {mitigation.name}"
         if isinstance(models, list | tuple) and len(models) == len(self.X):
             pairs = zip(models, self.X, strict=True)
@@ -183,6 +192,20 @@ class Task:
             complete = isinstance(models, Classifiers) and models.each.shape == (runs,)
         if not complete:
             raise Mistake(f"{maker} must return a classifier of all the features for each run.")
+        return models
+
+    def _apply_to_last_layer(self, mitigation: Mitigation) -> Classifiers:
+        """Mitigate each network as a linear classifier of its last hidden layer's units."""
+        models = replace(self.baseline(), each=self.baseline().each.copy())
+        for run in np.flatnonzero(~models.failed).tolist():
+            network, own = (model := models.each[run]).estimator, slice(run, run + 1)
+            units = network.units(self.X[run] @ network.first_weights.T)[None]
+            given: Any = {"classes": self.classes, "seed": self._seed, "runs": self._runs[own]}
+            groups = None if self._groups is None else self._groups[own]
+            task = Task(self.rule._last_layer, units, self.y[own], groups=groups, **given)
+            task._baseline, task._once = stack([network.last]), self._once
+            last = task.apply(mitigation)[0]
+            models.each[run] = replace(model, estimator=replace(network, last=last))
         return models
 
     def _train(self, rule: Rule, use: np.ndarray | None = None, **settings: Any) -> Any:

@@ -17,11 +17,12 @@ from fwba_jax._inputs.checks import Mistake, look_up
 from fwba_jax.rules._descent import Descent, _sklearn_steps  # noqa: F401
 from fwba_jax.rules._estimator import _Estimator
 from fwba_jax.rules._naive_bayes import NaiveBayes
+from fwba_jax.rules._network import Network
 from fwba_jax.rules._ridge_logistic import Ridge
 from fwba_jax.rules._rule import Rule
 from fwba_jax.rules._svm import SVM
 
-__all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Ridge", "Rule", "as_rule"]
+__all__ = ["RULES", "SVM", "Descent", "NaiveBayes", "Network", "Ridge", "Rule", "as_rule"]
 
 
 def _slowly_falling_steps(t: Any) -> Any:
@@ -52,6 +53,7 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "lbfgs-penalized-intercept": Ridge(lam_b=1.0),
         "svm": SVM(),
         "naive-bayes": NaiveBayes(),
+        "mlp": Network(),
     }
 )
 

@@ -83,14 +83,16 @@ def descend(method: Method, X: Float[Array, "n d"], y: Array, problem: Problem) 
     outputs = (method.outputs,) if method.outputs > 1 else ()
     zero = (jnp.zeros((*outputs, X.shape[1]), X.dtype), jnp.zeros(outputs, X.dtype))
     debt = zero[0], jnp.zeros((), X.dtype)
-    optimizer, moments = _start(method.optimizer, rates, zero) if method.optimizer else (None, None)
+    optimizer, moments = (
+        start_optimizer(method.optimizer, rates, zero) if method.optimizer else (None, None)
+    )
     start: Any = (zero, moments, debt, zero)
     return run_epochs(
         method, problem, step, start, lambda state: state[3 if method.averaged else 0]
     )
 
 
-def _start(build: Any, rates: Array, zero: Parameters) -> tuple[Any, Any]:
+def start_optimizer(build: Any, rates: Array, zero: Any) -> tuple[Any, Any]:
     """Build an optax optimizer and its first state, and check that it can take a step."""
     try:
         optimizer = build(lambda t: rates[t])
@@ -146,8 +148,8 @@ def run_epochs(
     problem: Problem,
     step: Callable[[State, Array, Array, Array], State],
     state: State,
-    parameters: Callable[[State], Parameters],
-) -> Parameters:
+    parameters: Callable[[State], Any],
+) -> Any:
     """Run the training loop over epochs and shuffled minibatches; return `parameters(state)`.
 
     It calls `step(state, t, rows, real)`, where `real` is False for rows that only pad a batch.

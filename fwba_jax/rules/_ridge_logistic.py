@@ -22,7 +22,7 @@ from fwba_jax.rules._convex import ByRow, Convex, Coordinates, Iterate, Products
 from fwba_jax.rules._rule import TrainingSet
 from theory._checks import SKIPPED
 from theory._resampling import check_cost, predict_population
-from theory._ridge import is_slow
+from theory._ridge import balanced, is_slow, predict_mixture
 
 Scores = Float[np.ndarray, "outputs n"]
 Vector = Float[np.ndarray, " size"]
@@ -80,8 +80,15 @@ class Ridge(Convex):
             return self.predict(distribution, n)
         return self._predict(distribution, n, None, slow=False)
 
+    def _predict_balanced(
+        self, distribution: Any, n: int, *, by_sampling: bool, slow: bool
+    ) -> theory.Performance:
+        return self._predict(
+            distribution, n, None, slow=slow, balance=("weights", "rows")[by_sampling]
+        )
+
     def _predict(
-        self, distribution: Any, n: int, sample_weight: Any, *, slow: bool
+        self, distribution: Any, n: int, sample_weight: Any, *, slow: bool, balance: str = ""
     ) -> theory.Performance:
         check_count("n", n, least=1)
         (source := source_of(distribution)).check(n)
@@ -89,10 +96,10 @@ class Ridge(Convex):
             if not slow and is_slow(mixture):
                 raise theory.NoPrediction(SKIPPED)
             try:
-                return theory.predict_ridge(mixture, n, lam=self.lam, lam_b=self.lam_b)
+                return predict_mixture(mixture, n, self.lam, self.lam_b, balance)
             except theory.NoPrediction:
                 # The solver for any rows also covers few rows of a class, but takes seconds.
-                if source.mixture(rotate=False) or len(source.labels) > 2:
+                if (source.mixture(rotate=False) and not balance) or len(source.labels) > 2:
                     raise
         if len(source.labels) > 2:
             raise theory.NoPrediction(
@@ -102,6 +109,10 @@ class Ridge(Convex):
         population = source.population(n)
         if callable(sample_weight):
             sample_weight = sample_weight(population.y, population.groups)
+        if balance:
+            pairs = 2 * population.groups + population.y
+            sample_weight, chances = balanced(population.chances, pairs, balance)
+            population = population._replace(chances=chances, strata=pairs)
         weights = as_weights(sample_weight, len(population.y))
         return predict_population(population, weights, self.lam, self.lam_b)
 

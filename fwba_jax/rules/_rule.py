@@ -23,7 +23,7 @@ from fwba_jax._model import (
     coded_classes,
     stack,
 )
-from fwba_jax._prediction import Prediction, Request
+from fwba_jax._prediction import Prediction, Request, attempt
 from fwba_jax.distributions._base import Batch
 from fwba_jax.distributions._gaussian import source_of
 from theory._sample_size import search_sizes
@@ -126,6 +126,7 @@ class Rule:
     supports_l1 = False
     path: Any = "solver"
     _draws_inside: Any = False  # whether `_train_nested` draws the rows inside compiled code
+    _last_layer: Any = None  # of a network: the rule that trains a classifier of its last units
 
     def __init_subclass__(cls) -> None:
         # The shortcuts of our rules would go around a `fit` or `train` that a subclass replaces.
@@ -246,6 +247,12 @@ class Rule:
         """`predict`, but refuse with the reason `SKIPPED` what takes over about two seconds."""
         return self.predict(distribution, n)
 
+    def _predict_balanced(
+        self, distribution: Any, n: int, *, by_sampling: bool, slow: bool
+    ) -> theory.Performance:
+        """Predict the rule when each pair of a group and a class gets equal weight, or rows."""
+        raise theory.NoPrediction("Theory covers balancing only for the ridge rules.")
+
     def _predict_cells(
         self, n: int, requests: Sequence[Request], *, slow: bool = True
     ) -> list[Prediction]:
@@ -255,11 +262,7 @@ class Rule:
         def answer(distribution: Any, step: int | None) -> Prediction:
             if step is not None:
                 return Prediction(why_not=f"Theory does not cover the steps of {self}.")
-            try:
-                predicted = (self.predict if slow else self._predict_quickly)(distribution, n)
-                return Prediction(predicted.confusion, runs=predicted.runs)
-            except theory.NoPrediction as error:
-                return Prediction(why_not=str(error))
+            return attempt(self.predict if slow else self._predict_quickly, distribution, n)
 
         return [answer(*request) for request in requests]
 

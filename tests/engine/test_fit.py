@@ -54,13 +54,12 @@ def test_fit_takes_any_two_labels(labels, rule):
     assert both.predict(X).tolist() == [model.predict(X).tolist()] * 2
 
 
-@pytest.mark.parametrize("mitigation", ["debiased", "l1"])
 @pytest.mark.parametrize("groups", [lambda y: np.zeros(len(y)), lambda y: y])
-def test_groups_that_leave_nothing_to_hold_out_are_refused(mitigation, groups):
+def test_groups_that_leave_nothing_to_hold_out_are_refused(groups):
     X, y = sample(DATA, 40)
     few = pytest.warns(UserWarning, match="sensitive_features")
     with few, pytest.raises(ValueError, match="from two units"):
-        fit(X, y, mitigation=mitigation, groups=groups(y))
+        fit(X, y, mitigation="debiased", groups=groups(y))
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,10 @@ from sklearn.svm import SVC
 
 import theory
 from fwba_jax import Cell, LinearModel, fit, losses, plan, sample, simulate
-from fwba_jax.distributions import LabelNoise, Resampled, Sampler, _gaussian
+from fwba_jax.distributions import LabelNoise, Resampled, Sampler
 from fwba_jax.mitigations import MITIGATIONS, Mitigation
 from fwba_jax.rules import RULES, Descent, Ridge
 from tests.helpers import errors_apart
-from theory import _confusion
 
 N, SLOW = 60, Descent(learning_rate=0.01)
 # Three classes in two groups. Ash has the most weak features, and the last block shows the group.
@@ -324,16 +323,3 @@ def test_five_classes_are_measured_as_theory_measures_them(variances):
     for run, own in runs.groupby("run"):
         expected = theory.performance(mixture, own.coef[run], own.intercept[run])
         np.testing.assert_allclose(own.bias, expected.bias, atol=4e-3)  # the lattice's error
-
-
-def test_the_compiled_count_of_wins_is_theorys():
-    rng = np.random.default_rng(0)
-    given = rng.normal(size=(11, 1, 5, 4)), rng.normal(size=(11, 5, 5)), rng.normal(size=(4, 4093))
-    np.testing.assert_allclose(_gaussian._count_wins(*given), _confusion.count_wins(*given), atol=1)
-
-
-def test_a_run_that_diverges_is_marked():
-    rule = Descent(learning_rate=1e38, penalty="none")
-    runs = simulate(TREES, N, rule=rule, mitigation=["none", "debiased"], seeds=2, by="group")
-    assert runs.failed.all()
-    assert runs.bias.isna().all()

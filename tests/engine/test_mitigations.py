@@ -106,6 +106,21 @@ def test_folds_hold_each_row_out_once_and_keep_groups_whole(y, size):
     assert all(not set(groups[rows]) & set(groups[~rows]) for rows in held_out)
 
 
+def test_l1_takes_the_least_training_bias_that_loses_no_training_accuracy():
+    l1, chosen = MITIGATIONS["l1"], set()
+    for run in range(8):
+        X, y = sample(theory.synthetic(weak=64), 100, run=run)
+        X = X.astype(float)
+        each = [replace(l1, strengths=(strength,)) for strength in l1.strengths]
+        models = [fit(X, y, mitigation=m) for m in ("none", *each)]
+        said = np.array([model.predict(X) for model in models])
+        right, bias = np.sum(said == y, axis=1), np.sum(said, axis=1)
+        best = min(range(7), key=lambda j: (right[j] < right[0], abs(bias[j] - sum(y)), -right[j]))
+        np.testing.assert_allclose(fit(X, y, mitigation="l1").coef, models[best].coef, rtol=1e-6)
+        chosen.add(best)
+    assert len(chosen) > 2
+
+
 def test_l1_changes_the_penalty_and_not_the_step(monkeypatch):
     X, y = sample(theory.synthetic(), 100)
     X = X.astype(float)
@@ -114,7 +129,7 @@ def test_l1_changes_the_penalty_and_not_the_step(monkeypatch):
     monkeypatch.setattr(
         Task, "_train", lambda *given, **k: rules.append(given[1]) or original(*given, **k)
     )
-    assert np.count_nonzero(MITIGATIONS["l1"].apply(task).coef) < 1002
+    assert np.count_nonzero(replace(MITIGATIONS["l1"], strengths=(0.1,)).apply(task).coef) < 1002
     assert set(rules) == {replace(RULES["sgd"], penalty="l1")}
 
 

@@ -282,9 +282,7 @@ def test_cells_share_a_draw_only_where_one_sample_is_a_corner_of_the_other():
     assert sorted(sorted(family.cells) for family in families) == [[0, 1, 2], [3], [4], [5], [6]]
 
 
-@pytest.mark.parametrize("seed", [0, 7, 2**32, 2**63, [1, 2, 3, 4, 5]])
-@pytest.mark.parametrize("first", [0, 2**32 - 20, 2**32 - 10])
-def test_a_runs_keys_are_those_of_its_seed_sequence_in_a_batch_of_any_size(seed, first):
-    runs = range(first, first + 20)
+def test_a_runs_keys_are_those_of_its_seed_sequence():
+    seed, runs = 7, range(2**32 - 10, 2**32 + 10)
     states = [np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(12) for run in runs]
     np.testing.assert_array_equal(np.hstack(run_keys(seed, runs)[:6]), states, strict=True)

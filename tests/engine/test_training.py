@@ -156,7 +156,10 @@ def test_naive_bayes_is_scikit_learns_with_pooled_variances():
     )
 
 
-@pytest.mark.parametrize("name", RULES)
+LINEAR_RULES = [name for name in RULES if name != "mlp"]
+
+
+@pytest.mark.parametrize("name", LINEAR_RULES)
 def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
     easy = theory.synthetic(weak=1000, weak_variance=1, origin=1)
     X, y = data(1000, 100, weak_variance=1, origin=1)
@@ -166,7 +169,7 @@ def test_every_rule_learns_an_easy_problem_and_survives_one_class(name):
     assert model[1].predict(X[y]).all()
 
 
-@pytest.mark.parametrize("name", [*RULES, "l1"])
+@pytest.mark.parametrize("name", [*LINEAR_RULES, "l1"])
 def test_rules_declare_truly_whether_they_commute_with_rotations(name):
     rule = RULES.get(name) or Descent(penalty="l1", alpha=0.1)
     rule = rule.with_options(learning_rate=0.003)

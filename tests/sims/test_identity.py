@@ -108,6 +108,6 @@ def test_our_methods_are_told_apart_and_keep_their_digests():
     assert not any(each.unseen for each in found)
     assert identify(Descent(alpha=1)).digest == identify(Descent(alpha=1.0)).digest
     assert " ".join(each.digest[:4] for each in found).startswith(
-        "d608 ad09 e7da 9d8e 38e5 a5a4 91b3 85fe 201d abc6 44e0 a8ab ab76 1c00 "
-        "8334 581b c90c e95d dba6 20e1 ddef"
+        "d608 ad09 e7da 9d8e 38e5 a5a4 91b3 85fe 201d abc6 44e0 a8ab ab76 1c00 018b "
+        "8334 581b c90c e95d dba6 20e1 ddef a21f a22b 17af"
     )
