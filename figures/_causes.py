@@ -90,14 +90,33 @@ def overestimation(summary: pd.DataFrame) -> Figure:
 
 
 def learning_rules(summary: pd.DataFrame) -> Figure:
-    """Plot the bias and accuracy of each learning rule (loss and optimizer)."""
-    height = 1 + 0.3 * summary["rule"].nunique()
+    """Plot the bias and accuracy of each learning rule, and below that, the bias of networks."""
+    is_network = summary.get("width", pd.Series(index=summary.index)).notna()
+    linear, networks = summary[~is_network], summary[is_network]
+    heights = [1 + 0.3 * linear["rule"].nunique(), *[3] * is_network.any().item()]
     title = "Bias and accuracy of each learning rule, on the same samples"
-    figure, axes = panels(title, 1, 2, width=4.8, height=height, sharey=True)
-    settings = Hues(summary.apply("n = {0.n}, {0.weak} weak".format, axis=1))
-    for ax, measure in zip(axes[0], MEASURES, strict=True):
-        settings.dots(ax, summary, summary["rule"], measure)
-    note = "Bars, mostly narrower than the points, are 95% intervals."
+    figure, (above, *below) = panels(
+        title,
+        len(heights),
+        2,
+        width=4.8,
+        height=sum(heights) / len(heights),
+        sharey="row",
+        height_ratios=heights,
+    )
+    settings = Hues(linear.apply("n = {0.n}, {0.weak} weak".format, axis=1))
+    for ax, measure in zip(above, MEASURES, strict=True):
+        settings.dots(ax, linear, linear["rule"], measure)
+    for axes in below:
+        kinds = Hues(networks.apply("{0.rule}, depth {0.depth:g}".format, axis=1))
+        for ax, origin, data in zip(axes, (0, 1), ("the paper's", "centered"), strict=True):
+            kinds.curves(ax, networks[networks["origin"] == origin], "width", "bias")
+            ax.axhline(0, **DASHED)
+            ax.set(
+                title=f"Networks on {data} data", xscale="log", xticks=networks["width"].unique()
+            )
+        axes[1].legend(handles=kinds.keys)
+    note = "Bars and bands are 95% intervals."
     legend(figure, *settings.keys, OPTIMAL, PREDICTED_TICK, note=note)
     return figure
 

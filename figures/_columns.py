@@ -27,6 +27,7 @@ _LABELS = {
     "bias_sd": "standard deviation of the bias (% points)",
     "abs_bias": "mean |bias| (% points)",
     "accuracy": "accuracy (%)",
+    "worst_group_accuracy": "the worst group's accuracy (%)",
 }
 
 

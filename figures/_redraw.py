@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import getmembers, isfunction
 from io import StringIO
 from itertools import chain
@@ -36,11 +37,11 @@ FIGURES: dict[str, Callable[..., Figure]] = {"sweep": _sweep.draw} | {
     for name, draw in getmembers(module, isfunction)
     if draw.__module__ == module.__name__ and name[0] != "_"
 }
-# The folder's CSV files that a figure takes, if not just the summary.
+# The folder's CSV files that a figure takes, if not just the summary. A third may be absent.
 _INPUTS = {
     "claims": ("claims", "checks"),
     "class_priors": ("classes",),
-    "kitchen": ("summary", "images"),
+    "kitchen": ("summary", "images", "zhao"),
     "phase_diagram": ("summary", "predicted"),
 }
 _PICTURES, _TABLES = ("png", "pdf", "svg"), ("tex", "md")
@@ -86,7 +87,8 @@ def redraw(
         chosen = "sweep" if choices else own
         if chosen not in FIGURES:
             raise Unusable(f"The results ask for the unknown figure {own!r}.")
-        tables = [read_table(folder / f"{name}.csv") for name in _INPUTS.get(chosen, ["summary"])]
+        names = [f"{name}.csv" for name in _INPUTS.get(chosen, ["summary"])]
+        tables = [read_table(folder / n) for n in names if n in [*names[:2], *record["files"]]]
         if out is None:  # the figures of a folder from an earlier release have no signature
             out, overwrite = (
                 [folder / "figure.png", folder / "figure.pdf"],
@@ -112,6 +114,8 @@ def redraw(
 
     pictures = [path for path in kinds if kinds[path] in _PICTURES]
     figure, rendered = render(draw, *map(kinds.__getitem__, pictures))
+    # A notebook shows a figure that pyplot did not make only if it has this method.
+    vars(figure)["_repr_png_"] = partial(_as_png, figure)
     files = dict(zip(pictures, rendered, strict=True))
     for path in kinds.keys() - pictures:
         summary = read_table(folder / "summary.csv") if isinstance(folder, Path) else table
@@ -119,6 +123,10 @@ def redraw(
     for path, content in files.items():
         write_signed(path, content)
     return figure
+
+
+def _as_png(figure: Figure) -> bytes:
+    return render(lambda: figure, "png")[1][0]
 
 
 def _kind_of(file: Location) -> str:

@@ -25,7 +25,9 @@ Record = dict[str, Any]
 _ENTRIES = {"experiment": str, "config": dict, "inputs": dict, "files": list}
 _KNOWN_BEFOREHAND = ("bayes_", "predicted_", "reported_")
 FIRST_COLUMNS = ["seeds", "failed", "bias", "bias_se", "abs_bias", "accuracy", "accuracy_se"]
-_SHARE = re.compile(r"((bayes|predicted|reported)_)?((abs_)?bias|accuracy|share|recall)(_\w+)?")
+_SHARE = re.compile(
+    r"((bayes|predicted|reported)_)?((abs_)?bias|(worst_group_)?accuracy|share|recall)(_\w+)?"
+)
 
 
 class Unusable(ValueError):
@@ -105,13 +107,7 @@ class _SavedCell(NamedTuple):
 
 
 def load(*folders: str | Path) -> Tables:
-    """Load the `summary` and the `runs` tables of one results folder, or of several joined.
-
-    Runs with the same value of every parameter are pooled, and a run that several folders hold
-    counts once; `runs` has each one's base `seed`. An experiment or flag in which the folders
-    differ becomes a column. A joined summary is recomputed from the runs, and keeps the columns of
-    theory's predictions and of the paper's reported values.
-    """
+    """Read one results folder, or join several, as `sims.load` describes."""
     if not folders:
         raise Unusable("Give at least one results folder.")
     saved = [_read(Path(folder).expanduser()) for folder in folders]

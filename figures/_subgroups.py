@@ -3,6 +3,8 @@
 Each public function draws the tables of the experiment that has its name.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -27,6 +29,7 @@ from figures._style import (
     runs_note,
     scale_x,
 )
+from figures._sweep import draw
 
 _TRUTH: Look = {"color": "black", "linewidth": 1}  # the line of a model with no bias
 _WOMEN = "said to be women, in kitchens (%)"
@@ -36,7 +39,7 @@ _METRICS = {"zhao": "Zhao et al.", "a_to_t": "sex to income", "t_to_a": "income 
 _HELD_EQUAL = {"weak": "percent", "percent": "weak"}
 
 
-def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
+def kitchen(summary: pd.DataFrame, images: pd.DataFrame, zhao: Any = None) -> Figure:
     """Plot how often models say "woman" in kitchens, the fixes, and amplification on images."""
     kitchens = summary[summary["group"] == "kitchen"].copy()
     share = kitchens["share"].mean()
@@ -45,7 +48,12 @@ def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
     fixes, rules = kitchens[kitchens["part"] == "fixes"], Hues(kitchens["rule"])
     usual = fixes.iloc[0]
     title = f"Women are {share:.0%} of the people in kitchens. What do models say?"
-    figure, ((distance, context), (fixed, real)) = panels(title, 2, 2, width=5.2, height=3.3)
+    figure, axes = panels(title, 2 if zhao is None else 3, 2, width=5.2, height=3.3)
+    distance, context, fixed, real, *published = axes.ravel()
+    for ax, (name, table) in zip(
+        published, zhao.groupby("data", sort=False) if published else (), strict=True
+    ):
+        _plot_published(ax, name, table)
     context.sharey(distance)
     for ax, x in ((distance, "distance"), (context, "context")):
         table = kitchens[kitchens["part"] == x].sort_values(x)
@@ -54,7 +62,7 @@ def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
         ax.axhline(100 * share, **_TRUTH)
         ax.set_ylabel(_WOMEN)
     distance.annotate(
-        f"even the optimal classifier says {usual['bayes_bias']:.0%}",
+        f"at this distance, even the optimal\nclassifier says {usual['bayes_bias']:.0%}",
         (usual["distance"], 100 * usual["bayes_bias"]),
         (24, 18),
         textcoords="offset points",
@@ -83,6 +91,26 @@ def kitchen(summary: pd.DataFrame, images: pd.DataFrame) -> Figure:
     note = f"{runs_note(summary)} Kitchen models train on {usual['n']:,g} scenes."
     legend(figure, *rules.keys, PREDICTED, OPTIMAL, key("the data", **_TRUTH), note=note)
     return figure
+
+
+def _plot_published(ax: Axes, name: str, table: pd.DataFrame) -> None:
+    """Plot Zhao et al.'s predicted shares of men, and the curves that their other set gives."""
+    rows = 100 * table.select_dtypes("number").sort_values("share")
+    ax.plot("share", "said", ".", data=rows, color=GRAY, label=f"their {len(rows)} results")
+    ax.plot(
+        "share", "optimal", data=rows, label=f"Proposition 1, D = {table['distance'].max():.2f}"
+    )
+    ax.plot("share", "line", ":", data=rows, label="a straight line")
+    ax.plot("share", "share", data=rows, label="", **_TRUTH)
+    ax.legend()
+    title = f"Zhao et al.'s {name}; curves fitted to their other set"
+    ax.set(title=title, xlabel="men in training (%)", ylabel="said to be men (%)")
+
+
+def spurious_features(summary: pd.DataFrame) -> Figure:
+    """Plot the worst group's accuracy, and the overall one, against the noise features."""
+    y, labels = ["worst_group_accuracy", "accuracy"], {"noise": "noise features"}
+    return draw(summary, "noise", y, "mitigation", labels=labels)
 
 
 def _plot_marked_images(ax: Axes, images: pd.DataFrame) -> None:

@@ -48,6 +48,9 @@ def draw(
 ) -> Figure:
     """Plot a summary as curves, or as dots if `x` is not numeric. The options are `redraw`'s."""
     labels, measures = labels or {}, chosen_measures(summary, y)
+    if {*measures} == {"worst_group_accuracy"}:  # which is the same in each group's and class's row
+        others = [axis for axis in axes_of(summary) if axis not in CATEGORIES]
+        summary = summary.drop_duplicates(others).drop(columns=list(CATEGORIES), errors="ignore")
     x, series, split = _layout(summary, x, series)
     curves = _is_numeric(summary[x]) and (summary[x].nunique() > 1 or bool(log))
     if log and not (curves and summary[x].min() >= 0 and summary[x].max() > 0):

@@ -29,7 +29,7 @@ from sims._runner.identity import identify, is_ours
 
 log = logging.getLogger(__name__)
 
-_SKIPPED = "Their predictions are slow: pass --slow-theory for them."
+_SKIPPED = "Their predictions are slow: pass --slow-theory (slow_theory=True) for them."
 _BY_CLASS = (
     "A class's bias is its predicted share less its true one, within the group. With no label, the "
     "bias of more than two classes is their total variation."
@@ -53,9 +53,16 @@ class Sweep(Experiment):
     more than two classes. `by = "class"` or `"group"` splits any data, in that way.
     """
 
-    shown: ClassVar[Shown] = ("recall", "bayes_bias", "predicted_bias", "predicted_accuracy")
+    shown: ClassVar[Shown] = (
+        "recall",
+        "worst_group_accuracy",
+        "bayes_bias",
+        "predicted_bias",
+        "predicted_accuracy",
+    )
     by: ClassVar[str | None] = None
     needs_weights: ClassVar[bool] = False
+    _checks_axes = False  # our own experiments read all of theirs
     _step_axis = "save_at"  # the axis that says after how many steps a model is measured
 
     def points(self) -> list[Point]:
@@ -88,8 +95,10 @@ class Sweep(Experiment):
         squares = ((runs["bias"] - by_cell.transform("mean")) ** 2).groupby(runs["cell"])
         spread = by_cell.std()
         summary = summary.assign(bias_sd=spread, bias_sd_se=squares.sem() / (2 * spread))
-        unused = ["why_not"] + ["predicted_intercept"] * ("intercept" not in summary)
-        return summary.join(self._theory.drop(columns=unused))
+        unused = {"intercept", "recall", "worst_group_accuracy"} - {*summary}
+        return summary.join(
+            self._theory.drop(columns=["why_not", *map("predicted_{}".format, unused)])
+        )
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         reasons = self._theory["why_not"].replace(r"^Skipped.*", _SKIPPED, regex=True)
@@ -130,7 +139,7 @@ class Sweep(Experiment):
         return fwba_jax.Cell(self.distribution(point), point["n"], *method, step=step, **part)
 
     def _split(self, points: list[Point]) -> list[Point]:
-        if not is_ours(type(self)):
+        if self._checks_axes or not is_ours(type(self)):
             for axis in dict.fromkeys(axis for point in points for axis in point if axis != "n"):
                 self._check_axis(axis, points)
         simulated = len(self._simulated_points())
@@ -172,8 +181,8 @@ class Sweep(Experiment):
         if misspelled or varies:
             hint = f"Did you mean {nearest[0]!r}? " if misspelled else ""
             raise Mistake(
-                f"The axis {axis!r} changes nothing in {type(self).__name__}. {hint}Read it in "
-                f"distribution or rule_at, or drop it. A Sweep itself knows {', '.join(AXES)}."
+                f"The axis {axis!r} changes nothing in {self.name}. {hint}Read it where the "
+                f"distribution or the rule is made, or drop it. A sweep knows {', '.join(AXES)}."
             )
         log.warning("warning: nothing reads the axis %r; it is only a label.", axis)
 

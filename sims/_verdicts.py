@@ -49,6 +49,8 @@ CHANGES: list[Point] = [
     *(NARROW | {"rule": rule} for rule in ("sgd", "lbfgs")),
     *(SMALL_STEP | {"rule": rule} for rule in ("sgd", *OTHER_LOSSES)),
 ]
+FOR_NETWORKS: Point = {"n": 128, "weak": 256}
+OPPOSED: Point = {"n": 1000, "weak": 100, "weak_opposed": 100}  # a test from the authors' replies
 HARD_TO_SEE, EASY_TO_SEE = 0.762, 3  # the distance between women and men in the kitchen
 KITCHEN_RULES = ("sgd-small-step", "sgd")
 _UNCENTERED = "the data is not centered"
@@ -162,6 +164,7 @@ def direction(select: Select) -> list[Check]:
         Check("Bias with 1,000 weak features less that with 64", bias() - bias(weak=64)),
         _below("Bias when the 1,000 support class 0", bias(weak=0, weak_opposed=1000)),
         Check("Bias with 64 weak features less that with 16", growth, _AT_THE_CEILING),
+        _near_zero("Bias with 100 for each class, n = 1,000", select("bias", study="opposed")),
         _below("Bias when the 64 support class 0", bias(weak=0, weak_opposed=64), _AT_THE_CEILING),
         Check(
             "Bias when the 1,000 support class 1 but are zero in it (origin 2)",
@@ -258,6 +261,15 @@ def without_context(select: Select) -> list[Check]:
     return [_near_zero("Amplification left", _amplification(select, mitigation="no-context"))]
 
 
+def networks(select: Select) -> list[Check]:
+    bias = partial(select, "bias", study="networks")
+    return [
+        Check("Bias of mlp at n = 128, 256 weak features", bias(origin=0.0)),
+        _near_zero("The same, centered", bias(origin=1.0)),
+        _below("The same, mirrored", bias(origin=2.0)),
+    ]
+
+
 CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "The Bayes-optimal classifier's bias is Proposition 1's, and is zero at p = 1/2": proposition,
     "Logistic regression converges to the Bayes-optimal classifier": convergence,
@@ -269,4 +281,5 @@ CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "Parity helps little, experts cut bias and keep accuracy, and L1 is not enough": mitigations,
     "In the kitchen, context counts as evidence of gender, which amplifies it": context,
     "Keeping the context from counting removes that bias": without_context,
+    "In a network too, the origin causes a bias (our own question)": networks,
 }

@@ -22,9 +22,11 @@ from sims._verdicts import (
     CLAIMS,
     CONVERGING,
     EASY_TO_SEE,
+    FOR_NETWORKS,
     HARD_TO_SEE,
     KITCHEN_RULES,
     NARROW,
+    OPPOSED,
     WIDE,
     Check,
     verdict,
@@ -45,7 +47,7 @@ data. Each effect is a mean over {runs} runs, in percent, with its 95% interval.
 only when the whole interval is on one side of its criterion.
 
 With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64. Claims 9 and
-10 use `sims.kitchen`'s defaults."""
+10 use `sims.kitchen`'s defaults. The last question is our own."""
 _CLAIM = ["claim", "statement", "verdict"]
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
@@ -177,6 +179,8 @@ class Claims(Experiment, DataFlags):
             ("synthetic", replace(mitigated, datasets=("synthetic",))),
             ("narrow", _Cells(grid(**WIDE | NARROW, mitigation=PAPERS_MITIGATIONS))),
             ("kitchen", kitchen),
+            ("opposed", _Cells([OPPOSED])),
+            ("networks", _Cells(grid(**FOR_NETWORKS, rule="mlp", origin=(0.0, 1.0, 2.0)))),
         ]
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 import fwba_jax
 import theory
@@ -14,6 +15,7 @@ from fwba_jax.datasets import Dataset
 from sims import Sweep, grid, main
 from sims._data import Available, DataFlags
 from sims._data.derived import mark_images
+from sims._data.tables import load_zhao
 from sims._runner.display import readable
 from sims._runner.experiment import Count, Mistake, Point, Positive, Share
 
@@ -48,11 +50,12 @@ class Kitchen(Sweep, DataFlags):
 
     The class is woman or man, and the group is the scene. Features of the person depend only on the
     class, and context features only on the scene. The bias is set beside the Bayes-optimal
-    classifier's; the rest is what learning adds. The same is then tried on real images.
+    classifier's; the rest is what learning adds. The same is then tried on real images,
+    and Proposition 1 on the shares that Zhao et al. published.
     """
 
     name = figure = "kitchen"
-    document_names = ("images.csv",)
+    document_names = "images.csv", "zhao.csv"
     default_seeds = 96
     baseline = ("mitigation", "none")
     shown = ("bayes_bias", "predicted_bias")
@@ -60,7 +63,7 @@ class Kitchen(Sweep, DataFlags):
 
     distance: Annotated[tuple[float, ...], Positive()] = (0.762, 0.25, 0.5, 1, 1.5, 2, 3)
     """How visible the person is: the Mahalanobis distance between women and men. The first is used
-    where something else varies; at 0.762 the optimal classifier says 84%."""
+    where something else varies; 0.762 was fitted so that the optimal classifier says 84%."""
     context: Annotated[tuple[int, ...], Count()] = (64, 0, 1, 4, 16, 256)
     """Context features. The first is used where something else varies."""
     share: Annotated[float, Share()] = 0.67
@@ -134,14 +137,25 @@ class Kitchen(Sweep, DataFlags):
         for target in ("class", "group"):
             alone = summary[summary["part"] == f"{target} alone"]
             table = table.assign(**{f"{target}_accuracy": alone["accuracy"].to_numpy()})
-        return {"images.csv": table}
+        return dict(zip(self.document_names, [table, *self._zhao.values()], strict=False))
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         note = (
             f"The bias is the share of kitchens where a model says woman, less {self.share:.0%}, "
             "and the accuracy is within kitchens. summary.csv has the other scenes too."
         )
-        return [note, *self._images.notes, *super().remarks(summary)]
+        notes = [*self._images.notes, *self._zhao.notes]
+        for name, own in (part for table in self._zhao.values() for part in table.groupby("data")):
+            squares = own[["share", "line", "optimal"]].sub(own["said"], axis=0) ** 2
+            errors = 100 * squares.mean() ** 0.5
+            doubt = 100**2 * (squares["line"] - squares["optimal"]).sem() / errors.iloc[1:].sum()
+            notes.append(
+                f"On Zhao et al.'s {name}, the root mean square error is {errors.share:.1f} points "
+                f"with no amplification. Fitted to the other set, a line has {errors.line:.1f} and "
+                f"Proposition 1 has {errors.optimal:.1f}. Their difference has a standard error of "
+                f"{doubt:.1f}."
+            )
+        return [note, *notes, *super().remarks(summary)]
 
     def _cell(self, point: Point) -> Any:
         own = {"mitigation": NoContext()} if point["mitigation"] == NoContext.name else {}
@@ -154,6 +168,16 @@ class Kitchen(Sweep, DataFlags):
             lambda name: [self.read_set(f"{name}:{pair}") for pair in (_CLASSES, _MARKS)],
             [_FASHION] if self.blend else [],
         )
+
+    @cached_property
+    def _zhao(self) -> Available[pd.DataFrame]:
+        """Zhao et al.'s two sets of shares, each beside the curves fitted to the other."""
+
+        def cross_fit(_: str) -> pd.DataFrame:
+            first, second = load_zhao(self)
+            return pd.concat([_fit_curves(second, first), _fit_curves(first, second)])
+
+        return Available(cross_fit, ["zhao2017"])
 
     @cached_property
     def _resampled(self) -> dict[tuple[str, float | None], Any]:
@@ -174,6 +198,17 @@ class Kitchen(Sweep, DataFlags):
             found["class alone", blend] = Resampled(X, y)
             found["group alone", blend] = Resampled(X, in_group)
         return found
+
+
+def _fit_curves(train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
+    """Add to `test` what a straight line and Proposition 1 say, each fitted to `train`."""
+
+    def optimal(share: Any, distance: float) -> Any:
+        return share + theory.bayes_bias(np.clip(share, 1e-9, 1 - 1e-9), distance)
+
+    (distance,), _ = scipy.optimize.curve_fit(optimal, train["share"], train["said"], bounds=(0, 9))
+    line = np.polyval(np.polyfit(train["share"], train["said"], 1), test["share"]).clip(0, 1)
+    return test.assign(line=line, optimal=optimal(test["share"], distance), distance=distance)
 
 
 if __name__ == "__main__":

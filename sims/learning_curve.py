@@ -30,6 +30,7 @@ class LearningCurve(Sweep, BackboneFlags):
     """
 
     name = figure = "learning_curve"
+    document_names = ("ink.csv",)
     baseline = ("mitigation", "none")
     shown = ("predicted_bias", "bias_sd", "predicted_bias_sd")
 

@@ -1,8 +1,12 @@
 """Compare losses and optimizers, to find which of them causes bias amplification."""
 
 from dataclasses import dataclass
+from typing import Annotated, Any
 
-from sims import Sweep, main
+import fwba_jax
+from sims import Sweep, grid, main
+from sims._runner.experiment import Count, Point
+from sims._verdicts import FOR_NETWORKS
 
 _RULES = (
     *("sgd", "sgd-hinge", "sgd-squared-hinge", "sgd-modified-huber", "sgd-perceptron"),
@@ -13,7 +17,11 @@ _RULES = (
 
 @dataclass(frozen=True, kw_only=True)
 class LearningRules(Sweep):
-    """Compare the bias of losses and optimizers with plain SGD's, on the same training samples."""
+    """Compare the bias of losses and optimizers with plain SGD's, on the same training samples.
+
+    Networks of several widths and depths are trained too, on 128 rows of 256 weak features, with
+    the data as it is and centered.
+    """
 
     name = figure = "learning_rules"
     default_seeds = 64
@@ -27,6 +35,26 @@ class LearningRules(Sweep):
     """The number of weak (high-variance) features."""
     rule: tuple[str, ...] = _RULES
     """The rules to compare."""
+    width: tuple[int, ...] = (8, 64, 256)
+    """The units in each hidden layer of a network. With none, the networks are skipped."""
+    depth: Annotated[tuple[int, ...], Count(least=1)] = (1, 3)
+    """Its hidden layers."""
+
+    def points(self) -> list[Point]:
+        linear = grid(n=self.n, weak=self.weak, rule=self.rule)
+        sizes: Point = {"width": self.width, "depth": self.depth, "origin": (0.0, 1.0)}
+        return linear + (
+            grid(**FOR_NETWORKS, rule=("mlp", "mlp-adam"), **sizes) if self.width else []
+        )
+
+    def rule_at(self, point: Point) -> Any:
+        import optax  # which imports JAX
+
+        if "width" not in point or point["rule"] == "sgd":  # the last is a network's baseline
+            return super().rule_at(point)
+        adam: Point = {"optimizer": optax.adam, "learning_rate": 0.001}
+        hidden = (point["width"],) * point["depth"]
+        return fwba_jax.rules.Network(hidden=hidden, **adam if point["rule"] == "mlp-adam" else {})
 
 
 if __name__ == "__main__":

@@ -40,8 +40,8 @@ _METHODS = {
     "equal-centered": ("sgd", "centered"),
     "equal-lbfgs": ("lbfgs", "none"),
     "debiased": ("sgd", "debiased"),
-    "network": ("network", "none"),
-    "centered-network": ("network", "centered"),
+    "network": ("mlp", "none"),
+    "centered-network": ("mlp", "centered"),
 }
 
 
@@ -78,11 +78,8 @@ class Mechanisms(Sweep, DataFlags):
         return self._distributions[point["data"]][point["method"].startswith("equal-")]
 
     def rule_at(self, point: Point) -> Any:
-        from sims._trials.two_layer import TwoLayer
-
-        own = {"network": TwoLayer(), "fast-intercept": fwba_jax.rules.Descent(intercept_rate=100)}
         rule, _ = _METHODS[point["method"]]
-        return own.get(rule, rule)
+        return fwba_jax.rules.Descent(intercept_rate=100) if rule == "fast-intercept" else rule
 
     def inputs(self) -> dict[str, Any]:
         return {name: (data.X, data.y) for name, data in self._real.items()}

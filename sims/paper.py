@@ -29,7 +29,7 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
     "dynamics": (128, {}),
     "mechanisms": (4, {}),
     "learning_curve": (16, {"n": (30, 100), "rule": ("sgd",)}),
-    "learning_rules": (8, {"n": (100,)}),
+    "learning_rules": (8, {"n": (100,), "width": (8, 64)}),
     "variance_sweep": (8, {"n": (100, 300)}),
     "overestimation": (16, {"n": (100, 300, 1000)}),
     "convergence": (32, {"n": (100, 1000, 10_000)}),
@@ -40,6 +40,7 @@ EXPERIMENTS: dict[str, tuple[int, dict[str, Any]]] = {
     "class_priors": (2, {"epochs": 2, "train_rows": 2000}),
     "prior_matching": (2, {"epochs": 2, "train_rows": 2000}),
     "protected_attribute": (4, {}),
+    "spurious_features": (8, {"noise": (10, 100, 1000)}),
 }
 # Where the page shows more than a command's defaults, which stay as they were released.
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -73,8 +74,11 @@ class Paper(Options, DataFlags):
     """Run just these experiments."""
 
     def write(self) -> None:
-        from sims._runner.run import run  # it imports JAX, which --help must not wait for
+        # These import JAX, which --help must not wait for.
+        from sims._runner.compilation import cache_compilations
+        from sims._runner.run import run
 
+        cache_compilations()
         out = self.out or Path("results", "paper-quick" if self.quick else "paper")
         kinds = [_class_of(name) for name in dict.fromkeys(self.only or EXPERIMENTS)]
         shared = Options(**self.flags_for(Options))

@@ -26,13 +26,23 @@ _USUAL = (
     *("synthetic", "breast-cancer"),
 )
 _MITIGATIONS = ("none", "parity", "experts", "l1", "centered", "debiased", "standardized-lbfgs")
-_SHOWN = ("bias", "abs_bias", "accuracy", "abs_bias_floor", "prior", "asymmetry")
-_TEST_SHARE = 0.25
+_SHOWN = (
+    "bias",
+    "abs_bias",
+    "accuracy",
+    "abs_bias_floor",
+    "bias_low",
+    "bias_high",
+    "prior",
+    "asymmetry",
+)
+_TEST_SHARE, _SHUFFLES = 0.25, 20
 _BATCH_BYTES = 4 << 20
 _COPIES = 10  # of the data, which training holds at most
 _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
     "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
+    "Bias low and high hold 95% of the splits, each by its mean bias over 20 orders of the rows.",
     "Reported columns are those of Leino et al. (ICLR 2019) for SGD, whose bias has no sign.",
     "On the synthetic data each run draws 100 new rows, and a linear model is measured exactly.",
 ]
@@ -99,6 +109,11 @@ class RealData(Experiment, DataFlags):
             | reported(row.dataset, row.mitigation if row.rule == "sgd" else "")
             for row in summary.itertuples()
         ]
+        if "bias_of_20" in runs:
+            by_split = runs.groupby("cell")["bias_of_20"]
+            summary = summary.assign(
+                bias_low=by_split.quantile(0.025), bias_high=by_split.quantile(0.975)
+            )
         return summary.join(pd.DataFrame(facts))
 
     def documents(self, summary: pd.DataFrame, runs: pd.DataFrame) -> dict[str, str]:
@@ -198,10 +213,30 @@ class Splits:
                 asymmetry=fwba_jax.metrics.asymmetry(model.coef) if linear else np.nan,
                 abs_bias_floor=list(map(chance_abs_bias, predicted != y)),
             )
+            rule, mitigation = self.methods[cell]
+            if mitigation.name == "none" and linear and rule.steps(1) and not model.failed.all():
+                measures["bias_of_20"] = self._mean_of_shuffles(rule, seed, runs, X, y)
             measures.loc[model.failed] = np.nan
             status = {"failed": model.failed, "converged": model.converged}
             tables.append(measures.assign(cell=cell, run=runs, **status))
         return pd.concat(tables)
+
+    def _mean_of_shuffles(self, rule: Any, seed: int, runs: range, X: Any, y: Any) -> np.ndarray:
+        """Average each split's bias on its test rows over fits that differ only in their order."""
+        train = np.stack(
+            [
+                np.flatnonzero(~held_out_rows(self.data.y, self.data.groups, seed, run))
+                for run in runs
+            ]
+        )
+        rows, biases = (self._rows(train), self.data.y[train]), []
+        for shuffle in range(1, _SHUFFLES + 1):
+            own = [run + (shuffle << 48) for run in runs]  # far from any other run's index
+            model = fwba_jax.mitigations.Task(rule, *rows, seed=seed, runs=own).baseline()
+            biases.append(
+                np.where(model.failed, np.nan, (model.decision_function(X) > 0).mean(axis=1))
+            )
+        return np.mean(biases, axis=0) - y.mean(axis=1)
 
 
 def held_out_rows(y: np.ndarray, units: np.ndarray | None, seed: int, run: int) -> np.ndarray:

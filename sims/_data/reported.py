@@ -1,6 +1,8 @@
 """Figures and class priors reported by Leino et al. (ICLR 2019). None of these is ours.
 
-The paper gives the bias without a sign, and not its splits, repeats or step sizes.
+The paper gives the bias without a sign, and not its splits or step sizes. In their replies to
+reviewers (OpenReview forum S1ecm2C9K7), the authors add that prostate's bias is toward the smaller
+class, and correct its bias after experts from 10.0 to 9.8.
 """
 
 from collections.abc import Sequence
@@ -20,7 +22,7 @@ _TABLE = {
     "glioma": (69.4, 54.8, (17.4, 17.4, 12.2, 17.0), (76.3, 76.3, 76.7, 75.44)),
     "micromass": (69.0, 54.1, (0.68, 0.66, 0.69, 0.68), (98.4, 98.4, 98.4, 98.4)),
     "pc/mac": (50.5, 60.6, (1.6, 1.6, 1.4, 1.6), (89.0, 89.0, 88.0, 89.0)),
-    "prostate": (51.0, 44.4, (47.3, 47.2, 10.0, 28.1), (52.7, 52.8, 90.2, 71.3)),
+    "prostate": (51.0, 44.4, (47.3, 47.2, 9.8, 28.1), (52.7, 52.8, 90.2, 71.3)),
     "smokers": (51.9, 50.4, (47.4, 45.4, 8.0, 33.0), (50.0, 50.7, 59.0, 51.2)),
     "synthetic": (50.0, 99.9, (24.1, 17.2, 23.6, 5.7), (74.9, 77.9, 74.8, 71.4)),
 }

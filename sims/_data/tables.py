@@ -1,8 +1,8 @@
-"""Adult, Banking77, GoEmotions and a file of a model's scores, each as a list of data frames.
+"""Adult, Banking77, GoEmotions, and others' scores and results, each as a list of data frames.
 
 Adult is Becker and Kohavi's (1996, UCI Machine Learning Repository), and Banking77 is Casanueva et
 al.'s (2020, PolyAI). Both are under CC BY 4.0. GoEmotions is Demszky et al.'s (2020, Google
-Research), under Apache 2.0.
+Research), under Apache 2.0. The shares of men are the published results of Zhao et al. (2017).
 """
 
 from csv import QUOTE_NONE
@@ -48,6 +48,30 @@ _EMOTIONS = published(
         "test.tsv": "sha256:0587b2dd8b27b97352adbfc3fb083d46005c8946657fdc2b1ca8b1cc7f1f8be4",
     },
 )
+_ZHAO = published(
+    "zhao2017",
+    f"{GITHUB}/uclanlp/reducingbias/2c8d5401a1ab64ba47f3218a120505eb07db9157/results",
+    {
+        "imSitu_gender_ratio_dev_res.csv": (
+            "sha256:2ec20493fe407241327281981ce02fbfa9c09a5b95383078084366f03099427c"
+        ),
+        "COCO_gender_ratio_dev_res.csv": (
+            "sha256:10291b1a183588337b126673d9dbb60f93a16c9f807adfab4f734fe646545766"
+        ),
+    },
+)
+
+
+def load_zhao(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:
+    """Load the share of men with each imSitu verb and COCO object, in training and as `said`."""
+    tables = []
+    for path in map(flags.locate, _ZHAO):
+        with reading(path):
+            table = pd.read_csv(path)[["training_ratio", "gender_ratio_before_RBA"]].astype(float)
+        tables.append(
+            table.set_axis(["share", "said"], axis=1).assign(data=path.name.split("_")[0])
+        )
+    return tables
 
 
 def load_adult(flags: DataFlags = _NO_FLAGS) -> list[pd.DataFrame]:

@@ -30,8 +30,10 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
     with experiment_command():
         experiment, options = _parse(kind, argv)
         # Imported only now, so that --help and a mistyped flag do not wait for JAX.
+        from sims._runner.compilation import cache_compilations
         from sims._runner.run import run
 
+        cache_compilations()
         if results := run(experiment, options):
             print_results(results.table, results.remarks, results.folder)
 

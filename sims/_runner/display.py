@@ -1,6 +1,7 @@
 """What the runner prints. Results go to standard output, and progress to standard error."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -32,7 +33,7 @@ _MEASURES = {"bias": ".2%", "abs_bias": ".2%", "accuracy": ".2%"}
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show the progress of `total` runs, and yield a function that adds a count of finished runs.
 
-    Progress is a bar on a terminal, and otherwise an occasional line in the log.
+    That is a bar on a terminal, a count in a notebook, and otherwise an occasional line in the log.
     """
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -44,7 +45,10 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         def advance(runs: int) -> None:
             nonlocal last_line
             bar.advance(task, runs)
-            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            if console.is_jupyter:  # where a bar would need a package of widgets
+                done = f"{bar.tasks[0].completed:,} of {total:,} runs"
+                print(f"\r{title}: {done}", end="", file=sys.stderr, flush=True)
+            elif bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 log.info("%s: %d of %d runs", title, bar.tasks[0].completed, total)
                 last_line = time.monotonic()
 

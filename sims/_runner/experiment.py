@@ -5,7 +5,6 @@ runner checks each value before any work.
 """
 
 import hashlib
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -27,8 +26,6 @@ from fwba_jax._inputs.checks import (
     respelled,
 )
 from sims._runner.display import Shown, readable
-
-log = logging.getLogger(__name__)
 
 Point = dict[str, Any]
 
@@ -224,28 +221,26 @@ def grid(**axes: Any) -> list[Point]:
     """Return every combination of parameter values as a dict. Each is given a value or a list."""
     values = []
     for name, given in axes.items():
-        given = given.tolist() if isinstance(given, np.ndarray) else given
+        given = given.tolist() if isinstance(given, np.ndarray | pd.Series | pd.Index) else given
         each = given if isinstance(given, tuple | list | range) else [given]
         if not each:
             raise Mistake(f"{flag(name)} needs at least one value.")
-        distinct = {key_of(value): value for value in each}
-        # To scikit-learn, max_features=1 is one feature, and 1.0 is all of them.
-        if {type(v) for v in each if type(v) in (int, float) and v == 1} == {int, float}:
-            log.warning(
-                f"warning: {name} lists both 1 and 1.0, and is run only at {distinct[1]}. If they "
-                "differ to your model, list the models themselves."
-            )
-        values.append(distinct.values())
+        values.append({key_of(value): value for value in each}.values())
     return [dict(zip(axes, point, strict=True)) for point in product(*values)]
 
 
 def key_of(value: Any) -> Hashable:
-    """A dictionary key for any value: the value itself, or its id if it cannot be hashed."""
+    """A dictionary key for any value: the value itself, or its id if it cannot be hashed.
+
+    1 and 1.0 differ, since to scikit-learn `max_features=1` is one feature, and 1.0 is all of them.
+    """
+    if isinstance(value, tuple):
+        return tuple(map(key_of, value))
     try:
         hash(value)
     except TypeError:
-        return tuple(map(key_of, value)) if isinstance(value, tuple) else ("object", id(value))
-    return value
+        return "object", id(value)
+    return value, isinstance(value, float), isinstance(value, bool)
 
 
 def digest(*arrays: Any) -> str:

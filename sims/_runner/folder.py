@@ -195,7 +195,8 @@ class Folder:
             write_atomically(path := self.path / name, content + signature(path, content))
         made_by, recipes = ([*map(each.get, grid.index)] for each in (self.digests, self.recipes))
         self.update(seeds=seeds, made_by=made_by, recipes=recipes)
-        _draw(self.path)
+        if self.record["figure"]:
+            _draw(self.path)
         self.update(signed=True)  # only now is that so of a folder from an earlier release
 
 
@@ -225,7 +226,7 @@ def open_folder(
         _check_files(path, names, stored)
         # Unseen code begins afresh under a new name, which is recorded before any run is saved.
         # So --resume continues the latest start alone, and never mixes runs from before an edit.
-        starts = record.setdefault("starts", [])
+        starts: Any = record.setdefault("starts", [])
         if not all(recipe.seen for recipe in recipes.values()) and not (options.resume and starts):
             starts.append(secrets.token_hex(8))
         start = "".join(starts[-1:])

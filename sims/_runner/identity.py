@@ -41,7 +41,7 @@ EXPERIMENTS = (
     *("asymmetry_sweep", "claims", "class_priors", "convergence", "deep_experts", "dynamics"),
     *("implicit_l2", "kitchen", "learning_curve", "learning_rules", "many_classes", "mechanisms"),
     *("origin_shift", "overestimation", "phase_diagram", "prior_matching", "protected_attribute"),
-    *("real_data", "variance_sweep"),
+    *("real_data", "spurious_features", "variance_sweep"),
 )
 # Being installed is not enough: a user's own package is, and what it imports may change under it.
 _LIBRARIES = (

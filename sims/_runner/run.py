@@ -19,7 +19,6 @@ from fwba_jax._inputs.checks import ROW_BYTES, check_fits
 from fwba_jax._inputs.names import labels_of
 from fwba_jax._jax.threads import as_finished, worker_count
 from sims._runner import cluster, display
-from sims._runner.compilation import cache_compilations
 from sims._runner.experiment import (
     Experiment,
     Job,
@@ -62,7 +61,6 @@ class Results:
 
 def run(experiment: Experiment, options: Options) -> Results | None:
     """Run an experiment, reusing any saved runs, and write its results. A dry run returns None."""
-    cache_compilations()
     check_flags(options)
     check_flags(experiment)
     experiment = experiment.resolved()
@@ -94,7 +92,7 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
         background = ThreadPoolExecutor(1)
         precomputed = background.submit(int if options.scheduler else experiment._precompute)
-        for module in _FOR_DRAWING:  # which take a second to import
+        for module in _FOR_DRAWING * bool(experiment.figure):  # which take a second to import
             background.submit(import_module, module)
         background.shutdown(wait=False)
         if options.target_se:
@@ -216,9 +214,10 @@ def _as_table(points: list[Point]) -> pd.DataFrame:
     for axis in dict.fromkeys(chain.from_iterable(points)):
         values = [point.get(axis) for point in points]
         kinds = {type(value) for value in values if value is not None}
+        distinct = {key_of(value): value for value in values if value is not None}
         mixed = len(kinds) > 1 and bool(kinds & {str, bool})  # Parquet has no such column
-        if mixed or not (kinds <= _PLAIN or all(map(_is_data, values))):
-            distinct = {key_of(value): value for value in values if value is not None}
+        is_data = not mixed and (kinds <= _PLAIN or all(map(_is_data, values)))
+        if not is_data or len({*distinct.values()}) < len(distinct):  # as when it has 1 and 1.0
             names = dict(zip(distinct, labels_of([*distinct.values()]), strict=True))
             values = [names.get(key_of(value)) for value in values]
         columns[axis] = values

@@ -38,9 +38,12 @@ def test_overestimation(tmp_path):
 
 
 def test_learning_rules(tmp_path):
-    assert LearningRules.rule == tuple(RULES)
-    summary = run(LearningRules, "--n 100 --rule sgd-hinge svm --seeds 8", tmp_path)
-    assert summary.bias_change.tolist() == pytest.approx([0, -0.235], abs=0.01)
+    assert (*LearningRules.rule, "mlp") == tuple(RULES)
+    flags = "--n 100 --rule sgd-hinge svm --width 8 --depth 1 --seeds 8"
+    summary = run(LearningRules, flags, tmp_path)
+    assert summary.bias_change[:2].tolist() == pytest.approx([0, -0.235], abs=0.01)
+    raw, centered = summary[summary.rule == "mlp"].sort_values("origin").bias
+    assert raw > 0.05 > abs(centered)
     assert summary.predicted_bias[0] == pytest.approx(summary.bias[0], abs=0.01)
 
 
@@ -133,7 +136,7 @@ def test_the_paper_lists_what_it_could_not_run(tmp_path):
     summary = pd.read_csv(tmp_path / "learning_curve/summary.csv")
     spread = pd.read_parquet(tmp_path / "learning_curve/runs.parquet").groupby("n").bias.std()
     assert summary.bias_sd.tolist() == pytest.approx(spread.tolist())
-    assert not summary.columns.str.startswith("predicted").any()
+    assert summary.predicted_bias.isna().all()  # theory has none for SGD on real data
 
 
 def test_the_paper_has_every_experiment():

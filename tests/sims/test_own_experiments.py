@@ -49,11 +49,9 @@ def test_a_count_is_averaged_like_any_other_measure(tmp_path):
     assert list(load(tmp_path).summary) == list(summary)
 
 
-def test_a_grid_says_when_it_takes_one_feature_and_all_of_them_for_one_value(caplog):
-    assert len(grid(alpha=[0, 0.0, 1, 1])) == 2
-    assert not caplog.text
-    assert grid(max_features=[1, 1.0]) == [{"max_features": 1}]
-    assert "max_features lists both 1 and 1.0" in caplog.text
+def test_a_grid_keeps_one_feature_and_all_of_them_apart():
+    values = [point["max_features"] for point in grid(max_features=[1, 1.0, 1])]
+    assert list(map(repr, values)) == ["1", "1.0"]
 
 
 @pytest.mark.parametrize(

@@ -37,5 +37,5 @@ def test_an_experiments_cells_keep_their_digests(name, request, monkeypatch):
         runner.run(_class_of(name)(**_SETTINGS.get(name, {})), Options())
     recipes = planned.value.args[0].values()
     assert all(recipe.seen for recipe in recipes)
-    pairs = zip(recipes, RELEASED[name], strict=True)
-    assert [old and recipe.digest(0, "")[:8] for recipe, old in pairs] == RELEASED[name]
+    # An experiment may have gained cells since.
+    assert {*RELEASED[name]} - {None} <= {recipe.digest(0, "")[:8] for recipe in recipes}
