@@ -128,6 +128,25 @@ def real_data(read: Read) -> pd.DataFrame:
     return found.assign(dataset=found["dataset"].mask(found["dataset"].duplicated(), ""))
 
 
+def splits(read: Read) -> pd.DataFrame:
+    rows = read("real_data").dropna(subset=["bias_low", "reported_bias"])
+    return table(rows, ["dataset"], "bias_low: from, bias_high: to, reported_bias: reported size")
+
+
+def networks(read: Read) -> pd.DataFrame:
+    rows = read("learning_rules").dropna(subset="width").query("origin == 0")
+    cells = rows.assign(text=shown(rows, "bias"), depth=rows["depth"].map("{:g}".format))
+    found = cells.pivot(index=["rule", "depth"], columns="width", values="text")
+    return found.rename(columns="{:g} units".format).reset_index()
+
+
+def spurious_features(read: Read) -> pd.DataFrame:
+    rows = read("spurious_features").query("noise in (10, 100, 1000, 6000)")
+    measures = "worst_group_accuracy: the worst group's accuracy"
+    measures += ", predicted_worst_group_accuracy: predicted, accuracy: overall accuracy"
+    return table(rows.sort_values("mitigation", kind="stable"), ["mitigation", "noise"], measures)
+
+
 def prior_matching(read: Read) -> pd.DataFrame:
     measures = "bias: total variation, accuracy, accuracy_change: its change"
     rows = read("prior_matching")
@@ -175,6 +194,7 @@ TABLES: dict[str, Callable[[Read], pd.DataFrame]] = {
     for make in (
         *(headline, asymmetry, dynamics, mechanisms, learning_curve, real_data, prior_matching),
         *(deep_experts, backbone, class_priors, kitchen, many_classes, adult),
+        *(splits, networks, spurious_features),
     )
 }
 
