@@ -150,8 +150,8 @@ class FittedNetwork:
     def units(self, products: np.ndarray) -> np.ndarray:
         """The last hidden layer's outputs, from the rows' `products` with the first weights."""
         with jax.enable_x64(products.dtype == np.float64):
-            scores = products + self.first_intercepts.astype(products.dtype)
-            return np.asarray(_forward(self.activation, self.middle, scores))
+            shift = self.first_intercepts.astype(products.dtype)
+            return np.asarray(_forward(self.activation, self.middle, products, shift))
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.last.predict(self.units(X @ self.first_weights.T))
@@ -162,11 +162,12 @@ def _as_function(activation: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _forward(activation: Any, middle: Layers, scores: Array) -> Array:
-    """Pass the first layer's `scores` through the activation and the `middle` layers."""
+def _forward(activation: Any, middle: Layers, products: Array, shift: Array) -> Array:
+    """Pass the first layer's `products` and intercepts `shift` through the hidden layers."""
+    units = _as_function(activation)(products + shift[None])
     for weights, shift in middle:
-        scores = dot(_as_function(activation)(scores), weights) + shift[None]
-    return _as_function(activation)(scores)
+        units = _as_function(activation)(dot(units, weights) + shift[None])
+    return units
 
 
 def _train_run(
@@ -184,7 +185,7 @@ def _train_run(
         def loss(layers: Layers, rows: Array, real: Array) -> Array:
             (w, b), *middle, (last, shift) = layers
             x = frame.transform(X[rows]) if frame else X[rows]
-            scores = dot(_forward(activation, middle, dot(x, w) + b[None]), last) + shift[None]
+            scores = dot(_forward(activation, middle, dot(x, w), b), last) + shift[None]
             if method.softmax:
                 each = optax.softmax_cross_entropy_with_integer_labels(scores, y[rows])
             else:
