@@ -53,7 +53,7 @@ class Experts(LinearMitigation):
     """Keep the strongest weights of each sign, in the numbers that leave the least bias."""
 
     name = "experts"
-    fits = 10
+    fits = 30
 
     def apply(self, task: Task) -> LinearModel:
         # Each run refines its own grid, so the pairs are vectorized and the runs are not.
