@@ -4,7 +4,7 @@ A `version`, 1 unless stated, is raised whenever a mitigation's results change b
 rounding, so that older saved runs are not mixed with new ones.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
@@ -117,24 +117,14 @@ class BalancedWeights(Mitigation):
     name = "balanced-weights"
     fits = 1
     commutes_with_rotations = True
-    _by_sampling = False
+    _balance = "weights"
 
     def apply(self, task: Task) -> Models:
-        groups = 0 if task.sensitive_features is None else task.sensitive_features
-        pairs, weights = groups * task.classes + task.y, np.empty(task.y.shape)
-        for run, own in enumerate(pairs):
-            sizes = (rows := pd.Series(own)).value_counts()
-            if self._by_sampling:
-                shuffled = rows.sample(frac=1, random_state=task.rng(run))
-                weights[run] = shuffled.groupby(shuffled).cumcount().sort_index() < sizes.min()
-            else:
-                weights[run] = len(own) / len(sizes) / rows.map(sizes)
-        if self._by_sampling:
-            return task.train(subsets=weights[:, None] > 0)[:, 0]
+        weights = [len(own) / own.nunique() / own.map(own.value_counts()) for own in _pairs(task)]
         return task.train(sample_weight=weights)
 
     def _predict(self, rule: Rule, distribution: Any, n: int, *, slow: bool) -> theory.Performance:
-        return rule._predict_balanced(distribution, n, by_sampling=self._by_sampling, slow=slow)
+        return rule._predict_balanced(distribution, n, self._balance, slow=slow)
 
 
 @dataclass(frozen=True)
@@ -142,7 +132,22 @@ class BalancedSample(BalancedWeights):
     """Drop rows at random until each class, or each pair of a group and a class, has as many."""
 
     name = "balanced-sample"
-    _by_sampling = True
+    _balance = "rows"
+
+    def apply(self, task: Task) -> Models:
+        kept = []
+        for run, own in enumerate(_pairs(task)):
+            shuffled = own.sample(frac=1, random_state=task.rng(run))
+            kept.append(
+                [shuffled.groupby(shuffled).cumcount().sort_index() < own.value_counts().min()]
+            )
+        return task.train(subsets=np.array(kept))[:, 0]
+
+
+def _pairs(task: Task) -> Iterator[pd.Series]:
+    """For each run, a code for each row's pair of a protected group and a class."""
+    groups = 0 if task.sensitive_features is None else task.sensitive_features
+    return map(pd.Series, groups * task.classes + task.y)
 
 
 @dataclass(frozen=True)

@@ -81,11 +81,9 @@ class Ridge(Convex):
         return self._predict(distribution, n, None, slow=False)
 
     def _predict_balanced(
-        self, distribution: Any, n: int, *, by_sampling: bool, slow: bool
+        self, distribution: Any, n: int, balance: str, *, slow: bool
     ) -> theory.Performance:
-        return self._predict(
-            distribution, n, None, slow=slow, balance=("weights", "rows")[by_sampling]
-        )
+        return self._predict(distribution, n, None, slow=slow, balance=balance)
 
     def _predict(
         self, distribution: Any, n: int, sample_weight: Any, *, slow: bool, balance: str = ""

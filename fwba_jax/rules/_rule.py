@@ -248,9 +248,9 @@ class Rule:
         return self.predict(distribution, n)
 
     def _predict_balanced(
-        self, distribution: Any, n: int, *, by_sampling: bool, slow: bool
+        self, distribution: Any, n: int, balance: str, *, slow: bool
     ) -> theory.Performance:
-        """Predict the rule when each pair of a group and a class gets equal weight, or rows."""
+        """Predict the rule when each pair of a group and a class gets equal "weights" or "rows"."""
         raise theory.NoPrediction("Theory covers balancing only for the ridge rules.")
 
     def _predict_cells(
