@@ -125,3 +125,4 @@ def test_every_table_of_results_has_a_place_in_the_manual_and_is_filled():
     marked = [match for text in PAGES.values() for match in manual.MARKED.finditer(text)]
     assert sorted(match[2] for match in marked) == sorted(manual.TABLES)
     assert all(re.search(r"\| −?\d+\.\d", match[0]) for match in marked)
+    assert [match[2] for match in marked if " ± " not in match[0]] == ["splits"]  # it has ranges
