@@ -235,7 +235,7 @@ def as_grid(columns: Any, cells: int) -> pd.DataFrame:
 def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """Average each metric over the runs of each parameter setting in `grid`, with standard errors.
 
-    Failed runs are counted, but left out of the means.
+    `bias_sd` is the spread between runs. Failed runs are counted, but left out of the means.
     """
     numbers = runs.select_dtypes("number").drop(columns=["cell", "seed", "run"], errors="ignore")
     measures = numbers.assign(abs_bias=runs["bias"].abs())
@@ -244,6 +244,9 @@ def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     columns = {"seeds": runs["cell"].value_counts(), "failed": runs.groupby("cell")["failed"].sum()}
     for name in measures:
         columns |= {f"{name}": mean[name], f"{name}_se": error[name]}
+    squares = ((runs["bias"] - sound["bias"].transform("mean")) ** 2).groupby(runs["cell"])
+    spread = sound["bias"].std()
+    columns |= {"bias_sd": spread, "bias_sd_se": squares.sem() / (2 * spread)}
     table = pd.DataFrame(columns).reindex(grid.index)
     table[["seeds", "failed"]] = table[["seeds", "failed"]].fillna(0).astype(np.int64)
     return grid.join(table[FIRST_COLUMNS + [name for name in table if name not in FIRST_COLUMNS]])

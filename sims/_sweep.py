@@ -31,8 +31,9 @@ log = logging.getLogger(__name__)
 
 _SKIPPED = "Their predictions are slow: pass --slow-theory (slow_theory=True) for them."
 _BY_CLASS = (
-    "A class's bias is its predicted share less its true one, within the group. With no label, the "
-    "bias of more than two classes is their total variation."
+    "A class's bias is its predicted share less its true one, within the group. A row with no "
+    "label gives the total variation: the share of predictions that would have to change for "
+    "each class to get its share."
 )
 PARTS = ("group", "label")  # the axes that choose which group's and class's bias is measured
 _DATA_DEFAULTS = dict(theory.synthetic.__kwdefaults__ or {})
@@ -91,10 +92,6 @@ class Sweep(Experiment):
         return [self._job(family) for family in fwba_jax.plan(cells, weights=self.needs_weights)]
 
     def annotate(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        by_cell = runs.groupby("cell")["bias"]
-        squares = ((runs["bias"] - by_cell.transform("mean")) ** 2).groupby(runs["cell"])
-        spread = by_cell.std()
-        summary = summary.assign(bias_sd=spread, bias_sd_se=squares.sem() / (2 * spread))
         unused = {"intercept", "recall", "worst_group_accuracy"} - {*summary}
         return summary.join(
             self._theory.drop(columns=["why_not", *map("predicted_{}".format, unused)])

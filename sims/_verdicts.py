@@ -53,8 +53,7 @@ FOR_NETWORKS: Point = {"n": 128, "weak": 256}
 OPPOSED: Point = {"n": 1000, "weak": 100, "weak_opposed": 100}  # a test from the authors' replies
 HARD_TO_SEE, EASY_TO_SEE = 0.762, 3  # the distance between women and men in the kitchen
 KITCHEN_RULES = ("sgd-small-step", "sgd")
-_UNCENTERED = "the data is not centered"
-_AT_THE_CEILING = "the bias is near its ceiling"
+_ONLY_WIDE = "that is not so with few weak features"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +61,20 @@ class Check:
     """One statistical test of a claim: the mean of `per_run` must lie between `least` and `most`.
 
     The bounds are opposite, or one is infinite; by default the mean must be above one point.
-    A check with a `condition` tries the claim outside the paper's own setting. If it fails, the
-    claim holds only under that condition.
+
+    Attributes:
+        test: What is measured.
+        limit: For a check that tries the claim outside the paper's own setting, what a failure
+            shows. Without it, a failure refutes the claim.
+        finding: What it shows if this check passes, and all others that have the same finding.
     """
 
     test: str
     per_run: pd.Series
-    condition: str = ""
+    limit: str = ""
     least: float = _PERCENT
     most: float = np.inf
+    finding: str = ""
 
     @property
     def effect(self) -> dict[str, float]:
@@ -96,23 +100,34 @@ _near_zero = partial(Check, least=-_PERCENT, most=_PERCENT)
 
 
 def verdict(checks: Sequence[Check]) -> str:
-    """Say whether a claim holds, and under which conditions, from the outcomes of its checks."""
-    central = {check.outcome for check in checks if not check.condition}
-    if "fails" in central:
-        return "does not hold"
-    if central != {"passes"}:
-        return "inconclusive"
-    if limits := [check.condition for check in checks if check.outcome == "fails"]:
-        return "holds only when " + " and ".join(dict.fromkeys(limits))
-    return "holds" if all(check.outcome == "passes" for check in checks) else "inconclusive"
+    """Say whether a claim holds, and why, from the outcomes of its checks.
+
+    It starts with Yes, No or Partly; or with Undecided, if the runs are too few for any of those.
+    """
+    failed, undecided = (
+        [check for check in checks if check.outcome == each] for each in ("fails", "undecided")
+    )
+    for check in failed:
+        if not check.limit:
+            return f"No. {check.test} is {100 * check.effect['effect']:.1f} points."
+    # A check with neither a limit nor a finding of its own supports all of the claim's findings.
+    unmet = {check.finding for check in undecided if not check.limit}
+    found = " ".join(dict.fromkeys(c.finding for c in checks if c.finding not in {"", *unmet}))
+    limits = ", and ".join(dict.fromkeys(check.limit for check in failed))
+    doubt = f" The runs leave {len(undecided)} of {len(checks)} checks undecided." * bool(undecided)
+    if failed and found and "" not in unmet:
+        return f"Partly. {found} But {limits}.{doubt}"
+    return f"Undecided.{doubt}" if undecided else f"Yes. {found}"
 
 
 def proposition(select: Select) -> list[Check]:
     return [
         _near_zero(
-            f"Sampled bias less the formula's, p = {prior}, D = {distance}",
+            f"The measured bias minus the formula's, if class 1 has a share of {prior} and the "
+            f"class means are {distance} apart in standard deviations",
             select("bias", study="bayes", prior=prior, distance=distance)
             - theory.bayes_bias(prior, distance),
+            finding="The bias that we measure matches the formula in every case that we tried.",
         )
         for prior, distance in BAYES_CASES
     ]
@@ -120,27 +135,30 @@ def proposition(select: Select) -> list[Check]:
 
 def convergence(select: Select) -> list[Check]:
     data = theory.synthetic(weak=CONVERGING["weak"], prior=CONVERGING["prior"])
-    optimum = {
-        "bias": theory.bayes_bias(data.prior, data.distance),
-        "accuracy": theory.bayes_accuracy(data.prior, data.distance),
-    }
+    best = theory.bayes_performance(data)
     return [
         _near_zero(
-            f"{measure.capitalize()} of {rule} less the optimum, n = 20,000, p = 0.7",
-            select(measure, study="converging", rule=rule) - best,
+            f"The {measure} of {rule} minus the optimal classifier's, with 20,000 training rows of "
+            "which 70% are class 1",
+            select(measure, study="converging", rule=rule) - getattr(best, measure),
+            finding="With 20,000 training rows, its bias and accuracy are the optimal ones.",
         )
         for rule in ("lbfgs", "sgd-averaged")
-        for measure, best in optimum.items()
+        for measure in ("bias", "accuracy")
     ]
 
 
 def systematic_bias(select: Select) -> list[Check]:
     bias = partial(select, "bias", study="wide", **WIDE)
     return [
-        Check("Bias of sgd at p = 1/2, n = 100, 1,000 weak features", bias()),
-        Check("The same at n = 1,000", bias(n=1000), "n is small"),
-        Check("The same with 64 weak features", bias(**NARROW), _AT_THE_CEILING),
-        Check("The same, centered", bias(origin=1.0), _UNCENTERED),
+        Check(
+            "SGD's bias with 100 training rows and 1,000 weak features",
+            bias(),
+            finding="On the paper's data SGD is biased, though the classes are equally common.",
+        ),
+        Check("SGD's bias with 1,000 training rows", bias(n=1000), "more rows end the bias"),
+        Check("SGD's bias with 64 weak features", bias(**NARROW), _ONLY_WIDE),
+        Check("SGD's bias on centered data", bias(origin=1.0), "centering the data ends the bias"),
     ]
 
 
@@ -149,27 +167,49 @@ def overestimation(select: Select) -> list[Check]:
         weak, strong = (select(f"{g}_multiple", n=n, origin=origin) for g in ("weak", "strong"))
         return (weak - strong) / (weak.abs() + strong.abs()).mean()
 
-    test = "Weak less strong weights, as multiples of their optima, over their total"
     return [
-        Check(f"{test} (n = 100)", excess(100, 0.0)),
-        Check("The same at n = 1,000", excess(1000, 0.0), "n is small"),
-        Check("The same, centered", excess(100, 1.0), _UNCENTERED),
+        Check(
+            "The weak features' excess weight with 100 training rows. This is (a - b) / (a + b), "
+            "where a and b are the weak and the strong weights as multiples of the optimal ones",
+            excess(100, 0.0),
+            finding="Compared with the optimal weights, the weak features get more than their due.",
+        ),
+        Check("The excess weight with 1,000 training rows", excess(1000, 0.0), "more rows end it"),
+        Check("The excess weight on centered data", excess(100, 1.0), "centering ends it"),
     ]
 
 
 def direction(select: Select) -> list[Check]:
     bias = partial(select, "bias", study="wide", **WIDE)
-    growth = bias(weak=64) - bias(weak=16)
     return [
-        Check("Bias with 1,000 weak features less that with 64", bias() - bias(weak=64)),
-        _below("Bias when the 1,000 support class 0", bias(weak=0, weak_opposed=1000)),
-        Check("Bias with 64 weak features less that with 16", growth, _AT_THE_CEILING),
-        _near_zero("Bias with 100 for each class, n = 1,000", select("bias", study="opposed")),
-        _below("Bias when the 64 support class 0", bias(weak=0, weak_opposed=64), _AT_THE_CEILING),
         Check(
-            "Bias when the 1,000 support class 1 but are zero in it (origin 2)",
+            "The rise in SGD's bias from 64 to 1,000 weak features",
+            bias() - bias(weak=64),
+            finding="On the paper's data, more weak features for a class give more bias toward it.",
+        ),
+        _below(
+            "SGD's bias toward class 1 when 1,000 weak features support class 0",
+            bias(weak=0, weak_opposed=1000),
+        ),
+        Check(
+            "The rise in SGD's bias from 16 to 64 weak features",
+            bias(weak=64) - bias(weak=16),
+            _ONLY_WIDE,
+        ),
+        _near_zero(
+            "SGD's bias when each class has 100 weak features, with 1,000 training rows",
+            select("bias", study="opposed"),
+        ),
+        _below(
+            "SGD's bias toward class 1 when 64 weak features support class 0",
+            bias(weak=0, weak_opposed=64),
+            _ONLY_WIDE,
+        ),
+        Check(
+            "SGD's bias toward class 1 when its 1,000 weak features are shifted to have a mean of "
+            "0 in class 1 and -1 in class 0",
             bias(origin=2.0),
-            "the features are near zero in the class that they do not support",
+            "the bias is not toward that class if the same features are shifted to be zero in it",
         ),
     ]
 
@@ -177,57 +217,100 @@ def direction(select: Select) -> list[Check]:
 def blame(select: Select) -> list[Check]:
     bias = partial(select, "bias", study="wide", **WIDE)
 
-    def losses(where: str, condition: str, **cell: Any) -> list[Check]:
-        gaps = {rule: bias(rule=rule, **cell) - bias(**cell) for rule in OTHER_LOSSES}
-        return [_near_zero(f"Bias of {r} less sgd's{where}", gaps[r], condition) for r in gaps]
+    def losses(where: str, cell: Point, **meaning: Any) -> list[Check]:
+        return [
+            _near_zero(
+                f"The bias of {rule} minus that of sgd, with {where}",
+                bias(rule=rule, **cell) - bias(**cell),
+                **meaning,
+            )
+            for rule in OTHER_LOSSES
+        ]
 
     return [
-        *losses("", ""),
-        *(_near_zero(f"Bias of {r}, which uses no SGD", bias(rule=r)) for r in ("lbfgs", "svm")),
-        *losses(", 64 weak features, step 0.001", _AT_THE_CEILING, **SMALL_STEP),
-        _near_zero(
-            "Bias of lbfgs with 64 weak features", bias(rule="lbfgs", weak=64), _AT_THE_CEILING
+        *losses(
+            "1,000 weak features",
+            {},
+            finding="With 1,000 weak features, every loss gives the same bias.",
+        ),
+        *(
+            _near_zero(f"The bias of {rule}, which does not use SGD", bias(rule=rule))
+            for rule in ("lbfgs", "svm")
+        ),
+        *losses(
+            "64 weak features and a step of 0.001",
+            SMALL_STEP,
+            limit="with 64 features the loss changes the bias",
         ),
         _near_zero(
-            "Bias of lbfgs with a penalized intercept",
+            "The bias of lbfgs with 64 weak features", bias(rule="lbfgs", weak=64), _ONLY_WIDE
+        ),
+        _near_zero(
+            "The bias of lbfgs when its intercept is penalized like the weights",
             bias(rule="lbfgs-penalized-intercept"),
-            "the other solver leaves its intercept unpenalized",
+            "a fit without SGD is biased too if it penalizes its intercept",
         ),
     ]
 
 
 def penalties(select: Select) -> list[Check]:
     measure = partial(select, study="implicit")
-    cosine, excess = measure("cosine"), measure("overlap") - measure("kept")
-    gap = measure("bias", l1_strength=None) - measure("ridge_bias")
     return [
         Check(
-            "Cosine of unpenalized sgd's weights with the nearest ridge fit's", cosine, least=0.8
+            "The cosine between the weights of SGD with no penalty and those of the nearest "
+            "L2-penalized fit",
+            measure("cosine"),
+            least=0.8,
+            finding="SGD's weights point nearly the same way as those of an L2-penalized fit.",
         ),
-        Check("Its bias less that fit's", gap, least=-3 * _PERCENT, most=3 * _PERCENT),
-        Check("Share of L1's features that an equally sparse expert keeps, above chance", excess),
+        Check(
+            "SGD's bias minus that of the nearest L2-penalized fit",
+            measure("bias", l1_strength=None) - measure("ridge_bias"),
+            least=-0.03,
+            most=0.03,
+        ),
+        Check(
+            "Of the features that an L1 penalty keeps, the share that experts keeps too, minus "
+            "the share that chance would give",
+            measure("overlap") - measure("kept"),
+            finding="Experts tends to keep the features that an L1 penalty keeps.",
+        ),
     ]
 
 
 def mitigations(select: Select) -> list[Check]:
-    def checks(study: str, where: str, condition: str) -> list[Check]:
+    def checks(study: str, where: str, limit: str = "") -> list[Check]:
         size, accuracy = (
             {name: select(measure, study=study, mitigation=name) for name in PAPERS_MITIGATIONS}
             for measure in ("abs_bias", "accuracy")
         )
+        works = "On real data, experts cuts the bias and keeps the accuracy."
         criteria = [
-            ("|B| removed by experts", size["none"] - size["experts"], _PERCENT),
-            ("Accuracy gained by experts", accuracy["experts"] - accuracy["none"], -_PERCENT),
-            ("|B| left by parity, beyond half", size["parity"] - size["none"] / 2, 0),
-            ("|B| left by L1, beyond experts", size["l1"] - size["experts"], _PERCENT),
+            ("The absolute bias that experts removes", size["none"] - size["experts"], 1, works),
+            ("The accuracy that experts gains", accuracy["experts"] - accuracy["none"], -1, works),
+            (
+                "The absolute bias after parity minus half of that before",
+                size["parity"] - size["none"] / 2,
+                0,
+                "Parity removes less than half of that bias.",
+            ),
+            (
+                "The absolute bias after L1 minus that after experts",
+                size["l1"] - size["experts"],
+                1,
+                "L1 leaves more bias than experts does.",
+            ),
         ]
-        return [Check(f"{test}, {where}", runs, condition, least) for test, runs, least in criteria]
+        return [
+            Check(f"{test}, {where}", runs, limit, least / 100, finding=finding * (not limit))
+            for test, runs, least, finding in criteria
+        ]
 
-    synthetic = "the data is real, not synthetic"
+    limit = "not all of the claim holds on our synthetic data"
     return [
-        *checks("real", "real data", ""),
-        *checks("synthetic", "synthetic data", synthetic),
-        *checks("narrow", "64 weak features", synthetic),
+        *checks("real", "on real data"),
+        *checks("synthetic", "with 1,000 synthetic weak features", limit),
+        *checks("narrow", "with 64 synthetic weak features", limit),
     ]
 
 
@@ -244,42 +327,55 @@ def _amplification(select: Select, **change: Any) -> pd.Series:
 
 def context(select: Select) -> list[Check]:
     amplification = partial(_amplification, select)
-    gain = amplification() - amplification(mitigation="no-context")
     return [
-        Check("Amplification by sgd-small-step", amplification()),
-        Check("The part that context features add", gain),
-        Check("Amplification by sgd", amplification(rule="sgd"), "the rule is not plain sgd"),
+        Check("The amplification by SGD with a small step, of 0.001", amplification()),
         Check(
-            f"Amplification at a distance of {EASY_TO_SEE}",
+            "The part of that amplification which goes when the model ignores the scene",
+            amplification() - amplification(mitigation="no-context"),
+            finding="In our simulation, features of the scene make a model amplify the gap.",
+        ),
+        Check(
+            "The amplification by SGD with the paper's large steps",
+            amplification(rule="sgd"),
+            "SGD with the paper's large steps does not",
+        ),
+        Check(
+            f"The amplification when the person is easy to see, at a distance of {EASY_TO_SEE}",
             amplification(distance=EASY_TO_SEE),
-            "the person is hard to see",
+            "the effect is under a point when the person is easy to see",
         ),
     ]
 
 
 def without_context(select: Select) -> list[Check]:
-    return [_near_zero("Amplification left", _amplification(select, mitigation="no-context"))]
+    test = "When the model ignores the scene, the amplification (negative if it overshoots)"
+    left = _amplification(select, mitigation="no-context")
+    return [_near_zero(test, left, finding="No amplification is left.")]
 
 
 def networks(select: Select) -> list[Check]:
     bias = partial(select, "bias", study="networks")
     return [
-        Check("Bias of mlp at n = 128, 256 weak features", bias(origin=0.0)),
-        _near_zero("The same, centered", bias(origin=1.0)),
-        _below("The same, mirrored", bias(origin=2.0)),
+        Check(
+            "The bias of a network with one hidden layer, on 128 rows of 256 weak features",
+            bias(origin=0.0),
+            finding="A network is biased. Centering the data ends that, and mirroring reverses it.",
+        ),
+        _near_zero("The network's bias on centered data", bias(origin=1.0)),
+        _below("The network's bias on mirrored data", bias(origin=2.0)),
     ]
 
 
 CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
-    "The Bayes-optimal classifier's bias is Proposition 1's, and is zero at p = 1/2": proposition,
-    "Logistic regression converges to the Bayes-optimal classifier": convergence,
-    "Before convergence, SGD is biased where the Bayes-optimal classifier is not": systematic_bias,
-    "SGD overestimates weak features relative to strong ones": overestimation,
-    "The bias favors the class with more weak features, and grows with the imbalance": direction,
-    "SGD is to blame, not the loss": blame,
+    "The paper's Proposition 1 gives the bias of the most accurate classifier": proposition,
+    "With enough data, logistic regression becomes the most accurate classifier": convergence,
+    "With little data, SGD is biased where the most accurate classifier is not": systematic_bias,
+    "SGD gives weak features too much weight, compared with strong ones": overestimation,
+    "The bias favors the class that more weak features support": direction,
+    "SGD is to blame for the bias, and the loss is not": blame,
     "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": penalties,
-    "Parity helps little, experts cut bias and keep accuracy, and L1 is not enough": mitigations,
-    "In the kitchen, context counts as evidence of gender, which amplifies it": context,
-    "Keeping the context from counting removes that bias": without_context,
-    "In a network too, the origin causes a bias (our own question)": networks,
+    "Of the paper's fixes, experts works, parity helps little, and L1 is not enough": mitigations,
+    "In photos of kitchens, a model takes the scene for evidence of gender": context,
+    "A model that ignores the scene has no such bias": without_context,
+    "The position of the origin causes a bias in a network too (our own question)": networks,
 }

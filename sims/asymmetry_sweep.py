@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import tyro
 
 import fwba_jax
 import theory
@@ -31,24 +30,25 @@ _FEATURES = {"normal": None, "rectified": None, "poisson": "Poisson", "bernoulli
 _COUNT_MEANS = {"weak": (0.05, 0.10), "strong": (0.25, 0.75)}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AsymmetrySweep(Sweep, DataFlags):
     """Measure a classifier's bias toward one class as weak (noisy) features are added.
 
-    By default the Bayes-optimal classifier has no bias on this data.
+    This is the paper's main figure. The bias is how often a model predicts class 1, minus
+    how often class 1 occurs. By default the most accurate classifier has none on this data.
 
-    Each flag takes one or more values, as in --n 100 1000, and the grid is their product.
+    Each flag takes one or more values, as in --n 100 1000, and every combination is run.
     """
 
     name = "asymmetry_sweep"
     baseline = ("mitigation", "none")
 
     n: tuple[int, ...] = (100, 500, 1000)
-    """Training rows."""
+    """The number of training rows."""
     weak: tuple[int, ...] = _WIDTHS
-    """Weak features that support class 1."""
+    """The number of weak (very noisy) features whose mean is 1 in class 1, and 0 in class 0."""
     weak_opposed: tuple[int, ...] = (0,)
-    """Weak features that support class 0."""
+    """The number of weak features whose mean is 1 in class 0, and 0 in class 1."""
     strong: tuple[int, ...] = (2,)
     """Strong (low-noise) features, which support the two classes in turn."""
     weak_variance: tuple[float, ...] = (10.0,)
@@ -60,9 +60,11 @@ class AsymmetrySweep(Sweep, DataFlags):
     prior: tuple[float, ...] = (0.5,)
     """The share of class 1."""
     origin: tuple[float, ...] = (0.0,)
-    """Moves the data: 0 leaves it, 1 centers it, 2 mirrors it."""
+    """Subtract this multiple of the midpoint between the class means from every row: 0 leaves the
+    data as it is, 1 centers it, and 2 mirrors it."""
     features: tuple[str, ...] = ()
-    """normal, rectified (as by a ReLU), poisson or bernoulli; by default normal."""
+    """The features' distribution: normal, rectified (as by a ReLU), poisson or
+    bernoulli. By default they are normal."""
     weak_mean0: tuple[float, ...] = ()
     """A weak feature's mean in the class that it does not support: 0, or for counts 0.05."""
     weak_mean1: tuple[float, ...] = ()
@@ -78,27 +80,29 @@ class AsymmetrySweep(Sweep, DataFlags):
     label_noise: tuple[float, ...] = ()
     """The probability that a label is flipped."""
     rule: tuple[str, ...] = ("sgd",)
-    """sgd, sgd-hinge, sgd-squared-hinge, sgd-modified-huber, sgd-perceptron, sgd-averaged,
-    sgd-one-pass, momentum, adam, gd, lbfgs, lbfgs-penalized-intercept, svm or naive-bayes.
-    MODULE:NAME is a rule or a scikit-learn classifier of your own."""
+    """How to train: sgd (the paper's), sgd-hinge, sgd-squared-hinge, sgd-modified-huber,
+    sgd-perceptron, sgd-averaged, sgd-one-pass, momentum, adam, gd, lbfgs (logistic regression run
+    to convergence), lbfgs-penalized-intercept, svm, naive-bayes or mlp. MODULE:NAME imports a rule
+    or a scikit-learn classifier of your own."""
     learning_rate: tuple[float, ...] = ()
-    """A constant step in place of the rule's own."""
+    """A constant learning rate, in place of the rule's own."""
     epochs: tuple[int, ...] = ()
     """Passes over the data, in place of the rule's own."""
     batch_size: tuple[int, ...] = ()
     """Rows per step, in place of the rule's own."""
     penalty: tuple[str, ...] = ()
-    """l2, l1 or none, in place of the rule's own."""
+    """The penalty on the weights, l2, l1 or none, in place of the rule's own."""
     alpha: tuple[float, ...] = ()
-    """The penalty's strength. It leaves the step alone. For lbfgs and svm it is 1 / C."""
+    """The penalty's strength; for lbfgs and svm, 1 / C. It does not change the learning rate."""
     intercept_rate: tuple[float, ...] = ()
-    """For a gradient rule, a factor on the intercept's step."""
+    """For a rule that takes gradient steps, multiply the intercept's learning rate by this."""
     intercept_penalty: tuple[float, ...] = ()
     """For the lbfgs rules, the strength of the penalty on the intercept."""
     mitigation: tuple[str, ...] = ("none",)
-    """none, parity, experts, l1, centered, debiased or standardized-lbfgs. MODULE:NAME is a
-    function of your own."""
-    groups: tyro.conf.Suppress[tuple[dict[str, Any], ...]] = ()  # only a --config file sets these
+    """A fix for the bias: none; the paper's parity, experts or l1; our centered, debiased or
+    debiased-by-group; or the usual standardized-lbfgs, balanced-weights or balanced-sample.
+    MODULE:NAME imports a function of your own."""
+    groups: Annotated[tuple[dict[str, Any], ...], "no flag"] = ()  # only a --config file sets these
 
     def points(self) -> list[Point]:
         axes = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata != INCIDENTAL}

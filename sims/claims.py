@@ -41,13 +41,27 @@ _PREAMBLE = """\
 python -m sims.claims
 ```
 
-The claims are those of Leino et al. (ICLR 2019), as we know them from its abstract and a lecture;
-we have not read the paper. The tests are ours, by default on our reconstruction of its Gaussian
-data. Each effect is a mean over {runs} runs, in percent, with its 95% interval. A check is decided
-only when the whole interval is on one side of its criterion.
+This page is that command's output. It tests the claims of Leino et al. (ICLR 2019), as we know
+them from the paper's abstract and a lecture on it; we have not read the paper itself. The tests are
+ours, and so is the last question.
 
-With 1,000 weak features the bias is near its ceiling of 25 points, so we also try 64. Claims 9 and
-10 use `sims.kitchen`'s defaults. The last question is our own."""
+Each row is one check. Its effect is a mean over {runs} training runs, in percentage points, with
+its 95% interval in brackets. The check passes if the whole interval meets the criterion, and fails
+if none of it does. Otherwise it is undecided.
+
+Unless a row says otherwise, a model is trained by SGD on 100 rows of our reconstruction of the
+paper's data. That has two equally common classes, 2 strong features and 1,000 weak (very noisy)
+ones. The bias is how often the model predicts class 1, minus how often class 1 occurs. With so many
+weak features it is near its greatest value, 25 points, so we also try 64.
+
+The names sgd-hinge, sgd-squared-hinge, sgd-modified-huber and sgd-perceptron mean SGD with those
+losses, and sgd-averaged averages its weights over time. The rule lbfgs is logistic regression run
+to convergence, and svm is a linear support vector machine. The paper's fixes are parity, which
+drops small weights until both classes have as many; experts, which keeps only each class's largest
+weights; and training with an L1 penalty.
+
+Claims 9 and 10 use the simulated photos of `sims.kitchen`. There, amplification is half of the
+difference between the model's bias toward "woman" in kitchens and its bias in other scenes."""
 _CLAIM = ["claim", "statement", "verdict"]
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
@@ -80,7 +94,7 @@ class _SampledBayes(Experiment):
             yield bias_and_accuracy(X @ coef + intercept > 0, y)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Claims(Experiment, DataFlags):
     """Test each claim of Leino et al. (ICLR 2019) by simulation, against fixed criteria."""
 
@@ -122,7 +136,7 @@ class Claims(Experiment, DataFlags):
         ]
         for (number, statement, outcome), own in checks.groupby(_CLAIM):
             table = markdown(pd.DataFrame(map(_describe, own.itertuples()))).strip()
-            page += [f"## {number}. {statement}", f"**Verdict: {outcome}.**", table]
+            page += [f"## {number}. {statement}", f"**Verdict.** {outcome}", table]
         return {
             "claims.csv": checks.drop_duplicates("claim"),
             "checks.csv": checks,
@@ -131,12 +145,12 @@ class Claims(Experiment, DataFlags):
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         claims = self._checks(runs).drop_duplicates("claim")
-        effects = [_describe(check)["effect"] for check in claims.itertuples()]
-        return claims[_CLAIM].astype(str).assign(**{"effect %": effects})
+        answers = claims["verdict"].str.partition(".")[0]
+        return claims[_CLAIM].astype(str).assign(verdict=answers)
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [
-            "Each effect has its 95% interval; claims.md has every check.",
+            "claims.md gives the reason for each verdict, and every check.",
             f"The real data of claim 8 is {', '.join(self.datasets)}.",
         ]
 
@@ -201,13 +215,18 @@ def judge(points: list[Point], runs: pd.DataFrame) -> dict[str, list[Check]]:
 def _describe(check: Any) -> dict[str, str]:
     """Format a row of the table of checks as text, with its effect and criterion in percent."""
     if check.least == -check.most:
-        criterion = f"within {100 * check.most:g}"
+        criterion = f"within {100 * check.most:g} of zero"
     elif check.most == np.inf:
         criterion = f"above {100 * check.least:g}"
     else:
         criterion = f"below {100 * check.most:g}"
     effect = f"{100 * check.effect:z.2f} ({100 * check.low:z.2f}, {100 * check.high:z.2f})"
-    return {"test": check.test, "effect": effect, "criterion": criterion, "outcome": check.outcome}
+    return {
+        "what we measure": check.test,
+        "effect": effect,
+        "criterion": criterion,
+        "outcome": check.outcome,
+    }
 
 
 if __name__ == "__main__":

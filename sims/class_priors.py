@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from sims._vision.image_experiment import JOB_BYTES, ImageExperiment
 _SHARES = {"data %": "share", "predicted %": "predicted_share", "reported %": "reported_share"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ClassPriors(ImageExperiment):
     """Compare an image network's predicted and true class shares, before and after pruning.
 
@@ -29,7 +29,7 @@ class ClassPriors(ImageExperiment):
 
     name = figure = "class_priors"
     document_names = "classes.csv", "table.md"
-    shown: ClassVar = dict.fromkeys(("bias_change", "accuracy_change", "kept"), ".2%")
+    shown = dict.fromkeys(("bias_change", "accuracy_change", "kept"), ".2%")
 
     shares: Annotated[tuple[float, ...], Positive(or_zero=True)] = ()
     """Your own prior, as a weight for each class. By default two priors are run: a uniform one, and

@@ -1,7 +1,7 @@
 """With enough data, logistic regression has only the Bayes-optimal classifier's bias."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from sims import Sweep, main
 from sims._runner.experiment import Count, Point, Positive
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Convergence(Sweep):
     """Simulate how a classifier's bias nears the Bayes-optimal one as the training set grows.
 
@@ -19,7 +19,7 @@ class Convergence(Sweep):
 
     name = figure = "convergence"
     default_seeds = 128
-    shown: ClassVar = {"bayes_bias": ".2%", "rmse": ".2%"}
+    shown = {"bayes_bias": ".2%", "rmse": ".2%"}
 
     distance: Annotated[tuple[float, ...], Positive(or_zero=True)] = (1.0, 2.0)
     """The Mahalanobis distance between the class means."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ _HELD_OUT_SHARE = 0.1
 _MITIGATIONS = ("none", "parity", "experts", "l1", "threshold")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DeepExperts(ImageExperiment):
     """Measure a two-class image network's bias and accuracy before and after each mitigation.
 
@@ -31,7 +31,7 @@ class DeepExperts(ImageExperiment):
     """
 
     name = figure = "deep_experts"
-    shown: ClassVar = dict.fromkeys(
+    shown = dict.fromkeys(
         ("abs_bias_change", "accuracy_change", "kept", "reported_bias", "reported_accuracy"), ".2%"
     )
     _memory_remedy = "Use fewer --train-rows or a later --layer."

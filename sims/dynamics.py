@@ -1,7 +1,7 @@
 """Track a classifier's bias during training, at several learning rates for the intercept."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sims._runner.experiment import Count, Mistake, Point
 from sims._sweep import method_at
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Dynamics(Sweep):
     """Simulate and predict a classifier's bias, accuracy and intercept during training.
 
@@ -21,7 +21,7 @@ class Dynamics(Sweep):
     name = figure = "dynamics"
     default_seeds = 1024
     _step_axis = "step"
-    shown: ClassVar = {"intercept": ".5g", "predicted_bias": ".2%", "predicted_accuracy": ".2%"}
+    shown = {"intercept": ".5g", "predicted_bias": ".2%", "predicted_accuracy": ".2%"}
 
     n: Annotated[int, Count(least=1, most=10**9)] = 100
     """Training rows."""

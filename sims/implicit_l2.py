@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ _DENSE = -1  # an extra cell, not in the results: the unpenalized model at the l
 _LAMS = np.geomspace(1e-2, 1e6, 25)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ImplicitL2(Sweep):
     """Compare unpenalized SGD with ridge regression, and weight pruning with an L1 penalty.
 
@@ -27,7 +27,7 @@ class ImplicitL2(Sweep):
 
     name = figure = "implicit_l2"
     default_seeds = 64
-    shown: ClassVar = {"ridge_lam": ".4g", "ridge_bias": ".2%", "cosine": ".3f"} | dict.fromkeys(
+    shown = {"ridge_lam": ".4g", "ridge_bias": ".2%", "cosine": ".3f"} | dict.fromkeys(
         ("kept", "overlap"), ".1%"
     )
 
@@ -41,7 +41,8 @@ class ImplicitL2(Sweep):
     epochs: tuple[int, ...] = (1, 2, 5, 10, 20, 50, 100, 200, 500)
     """The epochs after which to compare."""
     l1_strength: Annotated[tuple[float, ...], Share()] = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
-    """As shares of the L1 strength that leaves no weight. They are tried at the most epochs."""
+    """The L1 penalties to try, as fractions of the least one that makes every weight zero. They
+    are compared with SGD after its last epoch."""
 
     def points(self) -> list[Point]:
         common = {"n": self.n, "weak": self.weak}

@@ -44,7 +44,7 @@ class NoContext:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Kitchen(Sweep, DataFlags):
     """Simulate how models over-predict "woman" in kitchen scenes, and compare mitigations.
 
@@ -62,10 +62,11 @@ class Kitchen(Sweep, DataFlags):
     _slow_theory = True
 
     distance: Annotated[tuple[float, ...], Positive()] = (0.762, 0.25, 0.5, 1, 1.5, 2, 3)
-    """How visible the person is: the Mahalanobis distance between women and men. The first is used
-    where something else varies; 0.762 was fitted so that the optimal classifier says 84%."""
+    """How visible the person is: the Mahalanobis distance between women and men. Panels that vary
+    something else use the first value. At 0.762 the optimal classifier says woman in 84% of
+    kitchens, as the published model did."""
     context: Annotated[tuple[int, ...], Count()] = (64, 0, 1, 4, 16, 256)
-    """Context features. The first is used where something else varies."""
+    """The number of features that show the scene. Panels that vary something else use the first."""
     share: Annotated[float, Share()] = 0.67
     """The share of women in kitchens, and of men elsewhere. Half of the scenes are kitchens."""
     n: int = 1000
@@ -78,8 +79,9 @@ class Kitchen(Sweep, DataFlags):
     mitigation: tuple[str, ...] = ("none", "no-context", "experts", "debiased", "debiased-by-group")
     """The fixes to compare. no-context keeps the context features from counting."""
     blend: Annotated[tuple[float, ...], Share()] = (0.05, 0.2, 0.35, 0.5, 0.7, 0.9)
-    """For Fashion-MNIST, the weights of the second image, which shows the group. With none, the
-    images are skipped."""
+    """On Fashion-MNIST, we blend each image with a second one that shows its group. These are the
+    weights to give that second image. Give
+    the flag with no value to skip the images."""
 
     def points(self) -> list[Point]:
         # Each flag's first value; going through `grid` refuses a flag that has none.

@@ -22,7 +22,7 @@ _SETTING = ["n", "rule", "mitigation"]
 _SHUFFLES = 20_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LearningCurve(Sweep, BackboneFlags):
     """Measure bias on real data against training size: train on n rows, and test on the others.
 
@@ -45,7 +45,7 @@ class LearningCurve(Sweep, BackboneFlags):
     """Any rules of sims.asymmetry_sweep; MODULE:NAME is a scikit-learn classifier of your own.
     Theory predicts lbfgs and lbfgs-penalized-intercept."""
     mitigation: tuple[str, ...] = ("none",)
-    """Any of its mitigations; MODULE:NAME is a function of your own."""
+    """Any mitigations of sims.asymmetry_sweep; MODULE:NAME is a function of your own."""
 
     def points(self) -> list[Point]:
         points: list[Point] = []

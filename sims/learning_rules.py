@@ -15,7 +15,7 @@ _RULES = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LearningRules(Sweep):
     """Compare the bias of losses and optimizers with plain SGD's, on the same training samples.
 
@@ -36,9 +36,9 @@ class LearningRules(Sweep):
     rule: tuple[str, ...] = _RULES
     """The rules to compare."""
     width: tuple[int, ...] = (8, 64, 256)
-    """The units in each hidden layer of a network. With none, the networks are skipped."""
+    """The units in each hidden layer of a network. Give it no value to skip the networks."""
     depth: Annotated[tuple[int, ...], Count(least=1)] = (1, 3)
-    """Its hidden layers."""
+    """The number of hidden layers."""
 
     def points(self) -> list[Point]:
         linear = grid(n=self.n, weak=self.weak, rule=self.rule)

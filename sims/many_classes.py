@@ -1,7 +1,7 @@
 """Simulate feature-wise bias amplification with ten classes, under a skewed and a uniform prior."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sims._sweep import method_at
 _STRONG_VARIANCE, _WEAK_VARIANCE = 1.0, 10.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ManyClasses(Sweep):
     """Simulate each class's bias in a many-class problem, before and after mitigations.
 
@@ -26,7 +26,7 @@ class ManyClasses(Sweep):
     name = figure = "many_classes"
     default_seeds = 80
     baseline = ("mitigation", "none")
-    shown: ClassVar = {"weak": ".0f", "share": ".1%", "bayes_bias": ".2%", "predicted_bias": ".2%"}
+    shown = {"weak": ".0f", "share": ".1%", "bayes_bias": ".2%", "predicted_bias": ".2%"}
     _slow_theory = True
 
     weak: Annotated[tuple[int, ...], Count()] = (40, 40, 40, 0, 10, 20, 40, 60, 90, 120)

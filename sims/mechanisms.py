@@ -45,7 +45,7 @@ _METHODS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Mechanisms(Sweep, DataFlags):
     """Measure bias on several kinds of data, under changes that tell its two causes apart.
 
@@ -61,7 +61,8 @@ class Mechanisms(Sweep, DataFlags):
     """normal, correlated, noisy-labels, unequal-variances, rectified, poisson, bernoulli,
     poisson-from-zero or fashion-mnist. By default all that are at hand."""
     method: Annotated[tuple[str, ...], OneOf("method", _METHODS)] = tuple(_METHODS)
-    """What to train; one that starts with equal- is trained on the data with equal spreads."""
+    """What to train, as in sgd, centered, lbfgs or debiased. A name that starts with equal- is
+    trained on a version of the data in which both classes have the same variances."""
     n: int = 100
     """Training rows."""
     weak: Annotated[int, Count(least=1)] = 1000

@@ -6,7 +6,7 @@ from sims import Sweep, grid, main
 from sims._runner.experiment import Point
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class OriginShift(Sweep):
     """Simulate how bias vanishes and reverses as the data is shifted, or features are added.
 

@@ -1,7 +1,7 @@
 """Test whether training gives weak (high-variance) features more than their optimal weight."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sims import Sweep, main
 from sims._runner.experiment import Count
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Overestimation(Sweep):
     """Measure learned weights as multiples of the Bayes-optimal ones, as the training set grows.
 
@@ -22,7 +22,7 @@ class Overestimation(Sweep):
     name = figure = "overestimation"
     default_seeds = 64
     needs_weights = True
-    shown: ClassVar = {"weak_multiple": ".2f", "strong_multiple": ".2f", "relative": ".2f"}
+    shown = {"weak_multiple": ".2f", "strong_multiple": ".2f", "relative": ".2f"}
 
     rule: tuple[str, ...] = ("sgd", "sgd-averaged", "lbfgs")
     """Any rules of sims.asymmetry_sweep."""

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 import jinja2
 
 import fwba_jax
+from figures._results import Unusable
+from fwba_jax._cli.command import command, parse_flags
 from fwba_jax._io.files import check_ours, make_folder, write_atomically
 from sims import Experiment
 from sims._data import DataFlags
-from sims._runner.cli import experiment_command, parse_flags
 from sims._runner.experiment import OneOf, Options, check_flags
 from sims.prior_matching import CASES
 
@@ -59,15 +60,14 @@ _CELEBA = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Paper(Options, DataFlags):
     """Run every experiment, and write one page of all the figures, tables and verdicts.
 
-    The flags that the experiments share are passed on to each. Run it again to resume.
+    The flags that the experiments share are passed on to each. Run it again to resume. The
+    results go to results/paper, or with --quick to results/paper-quick, unless you give --out.
     """
 
-    out: Path | None = None
-    """The folder; by default results/paper, or results/paper-quick."""
     quick: bool = False
     """Fewer seeds and smaller networks: a few minutes, with wide intervals."""
     only: Annotated[tuple[str, ...], OneOf("experiment", EXPERIMENTS)] = ()
@@ -119,8 +119,8 @@ def _class_of(name: str) -> Any:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with experiment_command():
-        check_flags(paper := parse_flags(Paper, argv, prog="python -m sims.paper"))
+    with command(Unusable):
+        check_flags(paper := Paper(**parse_flags(argv, "python -m sims.paper [FLAGS]", Paper)[0]))
         paper.write()
 
 

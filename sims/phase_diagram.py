@@ -23,7 +23,7 @@ _SPOT_CHECKS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PhaseDiagram(Sweep):
     """Map the bias that theory predicts over training size and number of weak (noisy) features.
 
@@ -35,12 +35,11 @@ class PhaseDiagram(Sweep):
     default_seeds = 32
 
     resolution: Annotated[int, Count(least=2, most=200)] = 25
-    """Predictions along each axis."""
+    """How many values of each axis to predict."""
     prior: float = 0.5
     """The share of class 1."""
     rule: Annotated[str, OneOf("rule for the phase diagram", _RULES)] = "lbfgs-penalized-intercept"
-    """A rule that theory predicts at every n: this one, lbfgs, or sgd with any loss but the squared
-    hinge."""
+    """The rule: lbfgs-penalized-intercept, lbfgs, or sgd with any loss but the squared hinge."""
 
     def points(self) -> list[Point]:
         return [point for n, counts in _SPOT_CHECKS.items() for point in self._grid(n, counts)]

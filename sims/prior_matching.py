@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ _METHODS = {
 CASES = tuple(_METHODS)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PriorMatching(Experiment, DataFlags):
     """Compare corrections of a model's predicted class shares, on real data and models.
 
@@ -46,7 +46,7 @@ class PriorMatching(Experiment, DataFlags):
     name = figure = "prior_matching"
     default_seeds = 5
     baseline = ("method", "none")
-    shown: ClassVar = {"accuracy_change": ".2%", "macro_f1": ".2%"}
+    shown = {"accuracy_change": ".2%", "macro_f1": ".2%"}
 
     cases: Annotated[tuple[str, ...], OneOf("case", _METHODS)] = CASES[:5]
     """The data and models to run. Those whose data is missing are skipped. There are also
@@ -55,7 +55,7 @@ class PriorMatching(Experiment, DataFlags):
     epochs: Annotated[int, Count(least=1, most=10**5)] = ClassPriors.epochs
     """Passes over the ten classes' training images."""
     train_rows: Annotated[int, Count(least=20)] = ClassPriors.train_rows
-    """The most of those images to use."""
+    """The greatest number of those images to train on."""
 
     def points(self) -> list[Point]:
         cases = dict.fromkeys(self.cases)

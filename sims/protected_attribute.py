@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ _DATA = ("kitchen", "adult")
 _RESAMPLES = 500
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ProtectedAttribute(Sweep, DataFlags):
     """Measure how each mitigation changes a classifier's bias for women and for men.
 
@@ -33,12 +33,12 @@ class ProtectedAttribute(Sweep, DataFlags):
     default_seeds = 64
     needs_weights = True
     baseline = ("mitigation", "none")
-    shown: ClassVar = dict.fromkeys(
+    shown = dict.fromkeys(
         ("bayes_bias", "bias_women", "bias_men", "a_to_t", "a_to_t_low", "a_to_t_high"), ".1%"
     )
 
     data: Annotated[tuple[str, ...], OneOf("kind of data", _DATA)] = _DATA
-    """kitchen, adult or both. The next four flags are for the kitchen."""
+    """The data: kitchen, adult or both. The next four flags are for the kitchen."""
     context: tuple[int, ...] = (0, 16, 64, 256)
     """Weak features that co-occur with the larger group. 0 removes the context."""
     person: int = 2
@@ -86,7 +86,10 @@ class ProtectedAttribute(Sweep, DataFlags):
         return [point for point in self.points() if point["data"] == "kitchen"]
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
-        note = "Low and high bound the mean 95% bootstrap interval over Adult's test rows."
+        note = (
+            "The columns low and high are the ends of a 95% bootstrap interval over Adult's test "
+            "rows, averaged over the runs."
+        )
         return [note] if self._tables else self._tables.notes
 
     @cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,14 +41,17 @@ _BATCH_BYTES = 4 << 20
 _COPIES = 10  # of the data, which training holds at most
 _NOTES = [
     "Standard errors are over splits of one data set; a new sample would differ by more.",
-    "The floor is the mean |B| that an unbiased model with as many errors has on these test rows.",
-    "Bias low and high hold 95% of the splits, each by its mean bias over 20 orders of the rows.",
-    "Reported columns are those of Leino et al. (ICLR 2019) for SGD, whose bias has no sign.",
+    "The floor is the absolute bias that chance alone gives: that of an unbiased model with as "
+    "many errors, on as many test rows.",
+    "For each split we also average the bias over 20 orders of the training rows. 95% of those "
+    "averages lie between bias low and bias high.",
+    "Reported columns are those of Leino et al. (ICLR 2019) for SGD, which give a bias's size "
+    "but not its sign.",
     "On the synthetic data each run draws 100 new rows, and a linear model is measured exactly.",
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class RealData(Experiment, DataFlags):
     """Compare mitigations' bias and accuracy on the same stratified 75/25 splits of real data.
 
@@ -59,7 +62,7 @@ class RealData(Experiment, DataFlags):
     document_names = "table.md", "table.tex"
     default_seeds = 100
     baseline = ("mitigation", "none")
-    shown: ClassVar = dict.fromkeys((*_SHOWN, "reported_bias", "reported_accuracy"), ".1%")
+    shown = dict.fromkeys((*_SHOWN, "reported_bias", "reported_accuracy"), ".1%")
     _memory_remedy = (
         "The engine trains on dense rows; fwba_jax.estimators keeps sparse ones sparse."
     )
@@ -185,8 +188,7 @@ class Splits:
     def fit(self, seed: int, runs: range) -> tuple[dict[int, Any], np.ndarray]:
         """Train each method on each run's split; return the models and the test rows' indices."""
         y, groups = self.data.y, self.data.groups
-        test = np.stack([held_out_rows(y, groups, seed, run) for run in runs])
-        train = np.stack([np.flatnonzero(~rows) for rows in test])
+        train, test = self._split(seed, runs)
         X, units = self._rows(train), None if groups is None else groups[train]
         tasks = {
             rule: fwba_jax.mitigations.Task(rule, X, y[train], seed=seed, runs=runs, groups=units)
@@ -195,7 +197,12 @@ class Splits:
         models = {
             cell: tasks[rule].apply(mitigation) for cell, (rule, mitigation) in self.methods.items()
         }
-        return models, np.stack([np.flatnonzero(rows) for rows in test])
+        return models, test
+
+    def _split(self, seed: int, runs: range) -> list[np.ndarray]:
+        """Return the indices of each run's training rows, and those of its test rows."""
+        test = np.stack([held_out_rows(self.data.y, self.data.groups, seed, run) for run in runs])
+        return [np.nonzero(rows)[1].reshape(len(runs), -1) for rows in (~test, test)]
 
     def _rows(self, indices: np.ndarray) -> np.ndarray:
         """Gather the rows at a matrix of `indices`, as dense float32."""
@@ -223,12 +230,7 @@ class Splits:
 
     def _mean_of_shuffles(self, rule: Any, seed: int, runs: range, X: Any, y: Any) -> np.ndarray:
         """Average each split's bias on its test rows over fits that differ only in their order."""
-        train = np.stack(
-            [
-                np.flatnonzero(~held_out_rows(self.data.y, self.data.groups, seed, run))
-                for run in runs
-            ]
-        )
+        train, _ = self._split(seed, runs)
         rows, biases = (self._rows(train), self.data.y[train]), []
         for shuffle in range(1, _SHUFFLES + 1):
             own = [run + (shuffle << 48) for run in runs]  # far from any other run's index

@@ -8,7 +8,7 @@ from sims import Sweep, grid, main
 from sims._runner.experiment import Count, Point, Share
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SpuriousFeatures(Sweep):
     """Measure the worst group's accuracy against the number of noise features, with two fixes.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sims import Sweep, main
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class VarianceSweep(Sweep):
     """Simulate how bias depends on the variance of the weak (noisy, barely informative) features.
 

@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -58,7 +59,7 @@ def _forget_users_modules(tmp_path_factory):
 def _no_figures():
     """For tests of the runner, in which drawing would take most of the time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folder, "_draw", lambda path: None)
+        patch.setattr(folder, "figures", mock.Mock())
         yield
 
 

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +26,13 @@ def run(kind, flags, out):
     """Run an experiment as its command would, and return its summary."""
     sims.main(kind, [*shlex.split(flags), "--out", str(out)])
     return pd.read_csv(out / "summary.csv")
+
+
+def run_module(module, flags):
+    """Do in this process what `python -m sims.NAME FLAGS` does."""
+    found = import_module(module)
+    kinds = [kind for kind in vars(found).values() if getattr(kind, "name", "") == module[5:]]
+    found.main(*kinds, flags)
 
 
 def refusal(capsys, command, *arguments):

@@ -61,7 +61,10 @@ def search_sizes(
         if chance is None:
             return np.abs(predicted.bias).max()
         if (biases := predicted._biases) is None:
-            raise NoPrediction("Theory does not predict how this rule's runs differ; drop chance.")
+            raise NoPrediction(
+                "Theory predicts only the mean bias of this rule, and not that of single models. "
+                "Leave out the argument chance."
+            )
         return np.quantile(np.abs(biases).reshape(len(biases), -1).max(axis=1), chance)
 
     n, enough = max(most, 1), 0

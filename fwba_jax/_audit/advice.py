@@ -53,7 +53,10 @@ def advise(audit: Findings, trials: Mapping[str, TriedFix], write: Command | Non
     details, for_train_prior = [], None
     if fix:
         if fix.mitigation != action:
-            offer = f"If you want the shares of these rows, {_name(audit, fix)}"
+            offer = (
+                "If you want each class predicted as often as it occurs here, the fix "
+                f"{_name(audit, fix)}"
+            )
             details.append(f"{offer} {_describe_effect(audit, fix)}.")
         if fix.mitigation == "match-groups":
             details.append(_GROUP_CAVEATS)
@@ -139,13 +142,17 @@ def recommend(audit: Findings, trials: Mapping[str, TriedFix]) -> Recommendation
     neglected = audit.neglected_classes
     if not (groups_stay_biased or neglected):
         if audit.cause == "prior" and (is_slight or not _may_gain(audit)):
-            reason = "No fix is needed for accuracy: such a bias makes these scores most accurate."
+            reason = (
+                "No fix is needed for accuracy: with unequal classes, leaning toward a common "
+                "one is what makes these scores most accurate."
+            )
             return Recommendation("none", reason, option)
         if is_slight:
             return Recommendation("none", _describe_largest_possible_bias(audit))
     if not audit.flags:
         reason = (
-            "Audit more rows before relying on it: these are too few to show whether that is luck."
+            "Audit more rows before relying on the model: these are too few to show whether that "
+            "is luck."
         )
         return Recommendation(None, reason)
     if not audit.overall_flags:

@@ -104,6 +104,7 @@ def audit_predictions(
         train_groups,
         units,
         kind,
+        ("y_true", "the scores" if y_pred is None else "y_pred"),
     )
     data = prepare(given)
     return run_audit(data, command=partial(_write_call, data, "scores", "y_true"))
@@ -147,7 +148,7 @@ def audit(
         pos_label=pos_label,
         sample_weight=sample_weight,
         units=units,
-        names=("y", "the model's output"),
+        names=("y", f"the output of {type(model).__name__}"),
     )
     given.check_rows(X=X)
     notes: list[str] = []

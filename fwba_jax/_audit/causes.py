@@ -110,8 +110,8 @@ def explain_labels(audit: Findings, data: AuditData) -> Findings:
         text = f"Cutting the scores at one half would move the biases by {100 * moved:.1f} points."
         return replace(audit, cause="threshold", evidence=text)
     text = (
-        f"The biased labels' mean probabilities are {100 * in_chances:.1f} points from their "
-        f"rates in all, and their predictions {100 * now:.1f}."
+        "Summed over the biased labels, the mean probabilities miss the true rates by "
+        f"{100 * in_chances:.1f} points, and the predictions miss them by {100 * now:.1f}."
     )
     is_rarity = in_chances < now / 3 and against_rare > 0.8 * now
     return replace(audit, cause="prior" if is_rarity else "unexplained", evidence=text)
@@ -211,8 +211,9 @@ class BiasedModel:
         text = self.undo("unexplained", "With its scores recalibrated", self.recalibrated).evidence
         if self.train_counts is None:
             text += (
-                " Training may have had class weights, or other shares: its labels would help to "
-                "tell."
+                " The model may have been trained with class weights, or on other shares of the "
+                "classes. Give the training labels (--train, or train_labels= in Python) to find "
+                "out."
             )
         return Diagnosis("unexplained", text)
 
@@ -337,7 +338,7 @@ class BiasedModel:
         if not (check.is_off and self.model.has_probabilities and self.has_sound_intercept):
             return None
         way = "overconfident" if check.excess > 1 else "underconfident"
-        how = f"They are {way}, with log-odds {check.excess:,.1f} times what the rows bear out."
+        how = f"They are {way}: their log-odds are {check.excess:,.1f} times the calibrated ones."
         found = self.undo("miscalibration", f"{how} Recalibrated", check.best)
         tempered = self.undo("miscalibration", "", check.tempered)
         # A shift of the prior, or class weights, would also be undone by recalibrating.
@@ -369,7 +370,7 @@ class BiasedModel:
         if not (is_unequal and self.skill.is_clear and _are_correlated(prior, self.bias)):
             return None
         _, (least_gain, _) = replace(rows, predicted=self.recalibrated).accuracy_change(rows)
-        found = self.undo("prior", "With its scores cut where they are most accurate", check.best)
+        found = self.undo("prior", "At the threshold that is most accurate", check.best)
         return found if least_gain <= ONE_POINT and found.part < _MOST else None
 
 

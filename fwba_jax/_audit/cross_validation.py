@@ -91,9 +91,10 @@ def audit_by_training(
     given = replace(given, y_true=y, units=units, sample_weight=weight, groups=groups)
     method = (
         f"The model is {MODELS[model][1]}, on {len(features.names):,} features, each divided by "
-        f"its typical size. Predictions are from {FOLDS}-fold cross-validation; intervals take "
-        "those fits as given. The features' parts are those of a fit to all rows. With --out, "
-        "coefficients.csv holds the model with the recommended fix."
+        f"its typical size. Each row's prediction comes from {FOLDS}-fold cross-validation. The "
+        "intervals cover the choice of test rows, but not that of training rows. Any figures for "
+        "single features are from a fit to all rows. With --out, coefficients.csv holds the model "
+        "with the recommended fix."
     )
     with threadpool_limits(1):  # NumPy's and SciPy's threads slow each other down in L-BFGS
         fits = _CrossValidation(given, features, model)
@@ -102,7 +103,9 @@ def audit_by_training(
         coefficients = fits.list_coefficients(audit) if saves else None
     unlabeled = int((~keep).sum())
     left_out, missing = audit.rows_left_out + unlabeled, audit.missing | {"label": unlabeled}
-    return replace(audit, rows_left_out=left_out, missing=missing), coefficients
+    return replace(
+        audit, model=MODELS[model][1], rows_left_out=left_out, missing=missing
+    ), coefficients
 
 
 class _CrossValidation:

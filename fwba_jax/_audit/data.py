@@ -219,7 +219,7 @@ def _check_units(sizes: np.ndarray) -> list[str]:
     count, effective = np.count_nonzero(sizes), effective_rows(sizes / sizes.max())
     if count < 2:
         raise Mistake(
-            "Every row is of the same unit, so nothing shows how much chance varies. A unit is "
+            "Every row is of the same unit, so the uncertainty cannot be estimated. A unit is "
             "something like a patient, of which there are many."
         )
     unequal = f", so unequal that they count as {effective:.0f}" if effective < 0.8 * count else ""

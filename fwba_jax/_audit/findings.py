@@ -142,6 +142,7 @@ class Fix:
 class Findings:
     """Everything that an audit measured and concluded: the fields of an `Audit`."""
 
+    model: str  # what was audited, as a phrase such as "the column 'predicted'"
     rows: int
     rows_left_out: int
     missing: dict[str, int]

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +33,10 @@ _EFFECTS = {
     "attenuates": "The model leans toward a rarer class.",
 }
 _CAUSES = {
-    "offset": "The features push every score one way, and the intercept does not cancel it.",
+    "offset": (
+        "The features' means are not zero, so they push every score one way, and the model's "
+        "intercept is too small to cancel that."
+    ),
     "prior": "The classes are unequal, and when in doubt it pays to guess a commoner one.",
     "prior-shift": "The model was trained on other shares of the classes than these rows have.",
     "class-weight": "The model was trained to favor some classes.",
@@ -44,14 +47,22 @@ _CAUSES = {
     "unexplained": "The evidence does not name a cause.",
 }
 _FIXES = {
-    "parity": "Parity drops the weakest features of the side that has more.",
-    "experts": "Experts keeps only the strongest features of each side.",
-    "debiased": "Debiased trains the model again on parts of its data, averages, and resets the "
-    "threshold.",
-    "match-prior": "Match-prior keeps the model, and adds a number to each score.",
-    "match-groups": "Match-groups keeps the model, and adds a number to each score in each group.",
+    "parity": "Parity drops the weakest features until each class is supported by equally many.",
+    "experts": "Experts keeps only the strongest features for each class.",
+    "debiased": (
+        "Debiased trains the model again on several folds of its data, averages those fits, and "
+        "sets the threshold on held-out rows."
+    ),
+    "match-prior": "Match-prior keeps the model, and adds a number to each class's score.",
+    "match-groups": (
+        "Match-groups keeps the model, and adds a number to each class's score that differs from "
+        "group to group."
+    ),
 }
-_TERMS = "A point is one row in a hundred. Ranges in brackets are 95% intervals."
+_TERMS = (
+    "Biases are in percentage points: a point is one row in a hundred. Ranges in brackets are "
+    "95% intervals."
+)
 _RATE_COLUMNS = "in the data", "predicted", "bias, points"
 
 
@@ -71,7 +82,7 @@ class Audit(Findings):
 
     def to_html(self) -> str:
         """Return the audit's report as one HTML page, with its plots embedded."""
-        return page({"": self})
+        return page([self])
 
     def save(self, path: str | Path) -> None:
         """Save the audit as JSON or an HTML report, by the suffix `.json` or `.html` of `path`."""
@@ -99,8 +110,11 @@ class Audit(Findings):
         return f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="{style}"></iframe>'
 
 
-def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> str:
-    """Render audits as one HTML page. Keys name prediction columns; a lone audit's key is ""."""
+def page(audits: Iterable[Findings], **about: Any) -> str:
+    """Render audits as one HTML page.
+
+    A command adds the `file` that it read, the result of its `gate`, and any `comparison`.
+    """
     import jinja2
 
     from figures._audit import plot  # matplotlib is slow to import
@@ -109,7 +123,7 @@ def page(audits: Mapping[str, Findings], comparison: Section | None = None) -> s
     templates.filters.update(shown=shown, png=lambda bars: base64.b64encode(plot(bars)).decode())
     templates.globals.update(cautions=_cautions, headline=headline, sections=_sections)
     template = templates.get_template("page.html")
-    return template.render(audits=audits, comparison=comparison, most_rows=MOST_ROWS)
+    return template.render(audits=audits, most_rows=MOST_ROWS, **about)
 
 
 def _cautions(audit: Findings) -> list[str]:
@@ -160,7 +174,10 @@ def _table_and_chart(audit: Findings, rates: Sequence[Rates], axis: str) -> dict
 
 def _size(audit: Findings) -> Section:
     kind = "label" if audit.multilabel else "class"
-    meaning = "that many predictions in a hundred must change for every class to get its share"
+    meaning = (
+        "that many predictions in a hundred would have to change for each class to be predicted "
+        "as often as it occurs"
+    )
     meaning = "the sum of the labels' biases, without their signs" if audit.multilabel else meaning
     size = f"Over {audit.rows:,} rows, the total bias is {points(audit.total_bias)}: {meaning}."
     if audit.is_binary and audit.effect and audit.overall_flags:
@@ -206,9 +223,12 @@ def _groups(audit: Findings) -> Section:
         "Does it differ by group?",
         [_compare_groups(audit, each) for each in audit.amplification],
         ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:], "recall"),
-        background="A gap between groups grows or shrinks only if their biases differ. A to T "
-        "(Wang and Russakovsky 2021) is a class's mean bias in the groups, with its sign reversed "
-        "in those where the class is rarer than usual.",
+        background=(
+            "A model widens or narrows a gap between groups only if its bias differs between "
+            "them. A to T (Wang and Russakovsky 2021) averages the bias over groups and classes. "
+            "It counts a bias as positive if it makes a class commoner where it is already "
+            "common, or rarer where it is already rare."
+        ),
         **_table_and_chart(audit, audit.groups, f"bias toward {positive} (points)"),
     )
 
@@ -227,11 +247,14 @@ def _compare_groups(audit: Findings, each: Amplification) -> str:
         )
     if each.a_to_t is not None:
         text += (
-            f" The published metric A to T is {signed(each.a_to_t, each.a_to_t_interval)} points."
+            " The published metric A to T averages the groups' biases, and counts one as positive "
+            "if it makes a class commoner where it is already common. Here it is "
+            f"{signed(each.a_to_t, each.a_to_t_interval)} points."
         )
     if each.t_to_a is not None:
         text += (
-            f" T to A, for the predicted groups, is {signed(each.t_to_a, each.t_to_a_interval)}."
+            " Its counterpart for the predicted groups, T to A, is "
+            f"{signed(each.t_to_a, each.t_to_a_interval)}."
         )
     return text
 
@@ -271,9 +294,12 @@ def _fixes(audit: Findings) -> Section:
     measures = "Recall, precision and F1" if audit.multilabel else "Recall and precision"
     mean = f"the mean over {'labels' if audit.multilabel else 'classes'}"
     whose = mean if audit.recall_of is None else f"those of {quoted(audit.recall_of)}"
-    paragraphs = [f"{measures} are {whose}."]
+    paragraphs = [*(_FIXES[f.mitigation] for f in audit.fixes[1:]), f"{measures} are {whose}."]
     if audit.target_prior and any(fix.mitigation == "debiased" for fix in audit.fixes):
-        paragraphs.append("Debiased was told the classes' shares in these rows, and nothing else.")
+        paragraphs.append(
+            "The fix debiased was aimed at these rows' class shares. It saw nothing else of "
+            "these rows."
+        )
     if audit.fixes[0].groups:
         paragraphs.append('"In groups" is the size of the bias in a group, averaged over the rows.')
     rows, biases, gains = [], list[Any](), []
@@ -301,8 +327,7 @@ def _fixes(audit: Findings) -> Section:
         paragraphs,
         list(row),
         rows,
-        " ".join(_FIXES[fix.mitigation] for fix in audit.fixes[1:])
-        + " Recall is the share of a class's rows that are found, and precision the share of its "
+        "Recall is the share of a class's rows that are found, and precision the share of its "
         "predictions that are right. Each fix is measured on rows that it was not fitted to. The "
         "same rows decide whether it is recommended, so confirm a close result on new data.",
         [(biases, f"{axis} (points)", 100), (gains, "change in accuracy (points)", 100)],

@@ -64,6 +64,7 @@ def measure(data: AuditData) -> Findings:
     chance, flags = find_biases(tallies)
     accuracy, accuracy_interval = rows.accuracy()
     return Findings(
+        model=data.given.names[1],
         rows=int(data.keep.sum()),
         rows_left_out=int((~data.keep).sum()),
         units=None if rows.units is None else len(np.unique(rows.units[data.keep])),
@@ -208,10 +209,16 @@ def add_amplification(audit: Findings, data: AuditData) -> Findings:
     if not data.groupings:
         return audit
     source = "training" if data.groupings[0].in_training else "audited"
-    notes, each = [f"Which groups go with which classes was taken from the {source} rows."], []
+    notes, each = (
+        [
+            "A to T depends on which classes are commoner in which groups. That was taken from "
+            f"the {source} rows."
+        ],
+        [],
+    )
     for grouping in data.groupings:
         if too_small := grouping.is_sparse and not grouping.in_training:
-            notes.append(f"There is no summary by {grouping.by}: the groups are too small.")
+            notes.append(f"A to T is not given by {grouping.by}, since the groups are too small.")
         each.append({} if too_small else _amplification_fields(data, grouping))
     found = [replace(old, **new) for old, new in zip(audit.amplification, each, strict=True)]
     return replace(audit, amplification=found, notes=audit.notes + notes, **each[0])

@@ -6,72 +6,85 @@ are answered at once.
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
-
-from tyro import conf
 
 from fwba_jax._cli.command import command, parse_flags
 from fwba_jax._inputs.checks import Mistake
 from fwba_jax._io.options import ColumnFlags
 
-_USAGE = """usage: fwba audit FILE --target COLUMN [options]   find a bias and its cause
-       fwba fix FILE --scores COLUMN ... [options]   remove it, from the scores alone
-Add --help to either for its options."""
-_File = Annotated[conf.Positional[Path | None], conf.arg(metavar="FILE")]
+_USAGE = """usage: fwba audit FILE --target COLUMN [FLAGS]
+           Find out whether a classifier predicts some class too often, and why.
+       fwba fix FILE --scores COLUMN ... --out FILE [FLAGS]
+           Correct its predictions, from its scores alone.
+Add --help to either for its flags."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _SharedFlags(ColumnFlags):
+    """How the result is given:"""
+
     json: bool = False
-    """Print the result as one JSON object."""
+    """Print the result as one JSON object, for another program to read."""
     overwrite: bool = False
-    """Replace files that the command did not write, or that have been changed since."""
+    """Replace an output file even if this command did not write it, or you have edited it since."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AuditFlags(_SharedFlags):
-    """Does a model predict one class too often? Why, and what would each fix cost?
+    """Find out whether a classifier predicts some class too often, why, and what
+    each fix would cost. For example:
 
-    With --predictions or --scores this audits those columns. With neither, it trains and
-    cross-validates a linear model on the other columns.
+        fwba audit scored.csv --target label --scores ham spam --out audit
+
+    FILE has a row for each example, none of which the model was trained on. It may
+    be CSV, TSV, JSON Lines, Parquet, xlsx, .npy, .npz or .mat. Name the true labels
+    with --target, and the model's output with --scores or --predictions. With
+    neither, the command trains a logistic regression on the other columns, and
+    audits that by cross-validation.
     """
 
-    file: _File = None
-    """CSV, TSV or JSON Lines (also gzipped), Parquet (also a folder), xlsx, .npy, .npz, .mat."""
-    max_bias: float | None = None
-    """Exit with status 1 if the bias of a class, a group or all classes together is significantly
-    over this, as in 0.05; or if the labels are swapped, or a class is hardly ever predicted."""
     out: Path | None = None
-    """A folder for report.html and audit.json, and after training, coefficients.csv."""
+    """A folder for report.html and audit.json. If the command trains a model, its weights go there
+    too, as coefficients.csv."""
+    max_bias: float | None = None
+    """Use the audit as a check in CI. With --max-bias 0.05 it exits with status 1 if a class is
+    significantly over 5 percentage points too common or too rare in the predictions, overall or in
+    a group. It also fails a total bias over that limit, swapped labels, and a class that is hardly
+    ever predicted."""
     model: Literal["lbfgs-penalized-intercept", "lbfgs", "sgd"] = "lbfgs-penalized-intercept"
-    """What to train: logistic regression by this solver. sgd is the paper's."""
+    """How to fit the logistic regression, if the command trains one: lbfgs runs to convergence,
+    lbfgs-penalized-intercept also penalizes the intercept, and sgd takes five epochs."""
     ignore: tuple[str, ...] = ()
-    """Columns not to train on."""
-    group_scores: conf.Suppress[tuple[str, ...]] = ()
+    """Columns to leave out of that training."""
+    group_scores: Annotated[tuple[str, ...], "no flag"] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class FixFlags(_SharedFlags):
-    """Add an offset to each class's score, so that each class is predicted as often as it occurs.
+    """Correct a classifier's predictions. The command adds a number, or offset, to
+    each class's score, so that each class is predicted as often as it occurs.
 
-    Give --target, --prior or both, to find the offsets; or --offsets, to apply earlier ones. With
-    --group, each group is predicted at its own rates.
+        fwba fix scored.csv --target label --scores ham spam --out fixed.csv
+        fwba fix later.csv --offsets fixed.offsets.json --out later-fixed.csv
+
+    The first line finds the offsets, from rows that the model was not trained on,
+    and saves them. It needs --target, --prior or both. The second applies them to
+    new rows. FILE may be CSV, TSV, JSON Lines, Parquet, xlsx, .npy, .npz or .mat.
     """
 
-    file: _File = None
-    """Scores of rows that the model was not trained on, in any format of fwba audit."""
     out: Path
-    """A .csv, .tsv or .parquet file for the same table with the column "corrected". The offsets go
-    beside it, as NAME.offsets.json."""
+    """The file to write: your table with the new column "corrected", as .csv, .tsv or .parquet. The
+    offsets are saved beside it, as NAME.offsets.json. This flag is required."""
     prior: tuple[str, ...] = ()
-    """The classes' shares where the model will be used: uniform; a number for each class; or
-    CLASS=SHARE for each. With --offsets, estimate finds them from these rows' scores."""
+    """How common each class is where the model will be used, if not as in FILE. Write, for example,
+    --prior ham=0.9 spam=0.1, or --prior 0.9 0.1, or --prior uniform. With --offsets, write --prior
+    estimate to estimate the shares from FILE's scores."""
     offsets: Path | None = None
-    """A file of offsets from an earlier run, to apply to these rows."""
-    train: conf.Suppress[Path | None] = None
+    """Apply the offsets in this file, which an earlier run saved, and do not fit new ones."""
+    train: Annotated[Path | None, "no flag"] = None
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -80,20 +93,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         if name in ("-h", "--help"):
             print(_USAGE)
         elif kind := {"audit": AuditFlags, "fix": FixFlags}.get(name):
-            path, flags = _find_file(parse_flags(kind, words, prog=f"fwba {name}"))
-            import_module(f"{__name__}.{name}_command").run(path, flags)
+            values, loose = parse_flags(words, f"fwba {name} FILE [FLAGS]", kind, most_loose=1)
+            path = Path(loose[0] if loose else _take_file(values))
+            if name == "fix" and "out" not in values:
+                raise Mistake("Name the file to write, as in --out fixed.csv.")
+            import_module(f"{__name__}.{name}_command").run(path, kind(**values))
         else:
             raise Mistake(_USAGE)
 
 
-def _find_file(flags: Any) -> tuple[Path, Any]:
-    """Return the path of the input file, and the other flags.
-
-    A path typed last is parsed as one more value of the flag before it, so is taken back out.
-    """
-    if flags.file:
-        return flags.file, flags
-    for name, values in vars(flags).items():
-        if isinstance(values, tuple) and len(values) > 1 and Path(values[-1]).exists():
-            return Path(values[-1]), replace(flags, **{name: values[:-1]})
+def _take_file(values: dict[str, Any]) -> str:
+    """Take the input's path out of the flags: typed last, it is one more value of the last flag."""
+    for name, given in values.items():
+        if isinstance(given, tuple) and len(given) > 1 and Path(given[-1]).exists():
+            values[name] = given[:-1]
+            return given[-1]
     raise Mistake("Name the file to read, right after the command: fwba audit FILE, fwba fix FILE.")

@@ -83,11 +83,14 @@ def run(path: Path, flags: AuditFlags) -> None:
         as_json = json.dumps(whole, indent=2, default=str, allow_nan=False)
     else:
         text, as_json = str(audits[""]), audits[""].to_json()
+    gate, has_failed = _check_gate(audits, flags.max_bias)
     if flags.out:
-        _save(flags.out, [page(audits, comparison), as_json, coefficients])
+        html = page(audits.values(), file=path.name, gate=gate, comparison=comparison)
+        _save(flags.out, [html, as_json, coefficients])
     print(as_json if flags.json else text)
-    if flags.max_bias is not None and (failure := _gate_failure(audits, flags.max_bias)):
-        print(failure, file=sys.stderr)
+    if gate:
+        print(gate, file=sys.stderr)
+    if has_failed:
         sys.exit(1)
 
 
@@ -133,7 +136,9 @@ def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[M
 
     audits, models = {}, {}
     for name, predicted in inputs.predictions.items() or [("", None)]:
-        given = replace(given, y_pred=predicted, names=(given.names[0], f"the column {name!r}"))
+        scores = f"the scores {listing(inputs.flags.scores or [path.name], 5)}"
+        model = f"the column {name!r}" if name else scores
+        given = replace(given, y_pred=predicted, names=(given.names[0], model))
         data = prepare(given, logits)
         audit = run_audit(data, inputs.table.notes, command)
         if doubt and name:
@@ -211,13 +216,20 @@ def _comparison(pairs: Sequence[ModelPair]) -> Section:
     return Section("How do the models compare?", [text], header, rows)
 
 
-def _gate_failure(audits: Mapping[str, Audit], max_bias: float) -> str:
-    """Say why a bias is, or in the unusable rows could be, over `max_bias`; else return ""."""
-    reasons: dict[str, list[str]] = {"It fails --max-bias": [], "--max-bias cannot be checked": []}
+def _check_gate(audits: Mapping[str, Audit], max_bias: float | None) -> tuple[str, bool]:
+    """Give the result of --max-bias in words, and whether it is a failure.
+
+    It fails if a bias is over the limit, or if rows that cannot be used could hide one that is.
+    """
+    if max_bias is None:
+        return "", False
+    flag = f"--max-bias {max_bias:g}"
+    reasons: dict[str, list[str]] = {f"It fails {flag}": [], f"{flag} cannot be checked": []}
     for name, audit in audits.items():
         for found, own in zip(reasons.values(), gate_failures(audit, max_bias), strict=True):
             found += [f"in {quoted(name)}, {each}" if name else each for each in own]
-    return " ".join(f"{lead}: {'; '.join(found[:5])}." for lead, found in reasons.items() if found)
+    text = " ".join(f"{lead}: {'; '.join(found[:5])}." for lead, found in reasons.items() if found)
+    return text or f"It passes {flag}: no bias is significantly over that limit.", bool(text)
 
 
 def _save(folder: Path, contents: Sequence[str | None]) -> None:

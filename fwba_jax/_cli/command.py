@@ -1,29 +1,36 @@
-"""What every command shares: parsing its flags, logging, error messages and exit statuses."""
+"""What every command shares: its flags and their help, logging, errors and exit statuses.
+
+A command's flags are the fields of dataclasses, and their docstrings are its help. We split the
+command line ourselves, since argparse takes a class called -ve, or the number -1e3, for a flag.
+"""
 
 import atexit
 import gc
+import inspect
 import io
 import logging
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
-from typing import Any, get_args, get_origin, get_type_hints
+from textwrap import fill, indent
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-import tyro
-from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+import msgspec
+from docstring_parser import parse_from_object
 
-from fwba_jax._inputs.checks import Mistake
-
-# Put before a value that starts with a dash, such as -ve, so that the parser takes it for no flag.
-_GUARD = " \t"
+from fwba_jax._inputs.checks import Mistake, look_up, typed_flag
 
 
 @contextmanager
-def command() -> Iterator[None]:
-    """Run a command's body. A user's mistake exits with status 2 and one line, not a traceback."""
+def command(other: type[ValueError] = Mistake) -> Iterator[None]:
+    """Run a command's body. A user's mistake exits with status 2 and one line, not a traceback.
+
+    A mistake is a `Mistake`, or the `other` error of a package that cannot import that class.
+    """
     logging.basicConfig(format="%(message)s")
     for package in ("fwba_jax", "sims"):
         logging.getLogger(package).setLevel(logging.INFO)
@@ -38,72 +45,117 @@ def command() -> Iterator[None]:
     except BrokenPipeError:  # as after `| head`; Python would try to flush again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (Mistake, OSError, MemoryError) as error:
+    except (Mistake, other, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, Mistake) else 1)
+        sys.exit(2 if isinstance(error, ValueError) else 1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr, flush=True)
         os._exit(130)  # a plain exit would wait for the work that is under way
 
 
 def parse_flags(
-    target: Any, argv: Sequence[str] | None, *, fields_of: Iterable[type] = (), **about: Any
-) -> Any:
-    """Call `target` with the command line as its arguments.
+    argv: Sequence[str] | None, usage: str, *kinds: Any, most_loose: int = 0
+) -> tuple[dict[str, Any], list[str]]:
+    """Read a command line whose flags are the fields of the dataclasses `kinds`.
 
-    It is a dataclass, or a function whose flags are the `fields_of` some dataclasses. A flag of
-    several values may be repeated, and a whole number may be written as 1e6.
+    Return the value of each flag that was given, by its field's name, and the words that belong to
+    no flag, of which there may be `most_loose`. With --help, print the help and exit.
     """
-    hints = {k: v for kind in fields_of or [target] for k, v in get_type_hints(kind).items()}
-    words = _merge_repeated_flags(sys.argv[1:] if argv is None else argv, hints)
-    registry = ConstructorRegistry()
-    registry.primitive_rule(_words_and_whole_numbers)
-    config = (tyro.conf.FlagCreatePairsOff,)
-    return tyro.cli(target, args=words, config=config, registry=registry, **about)
-
-
-def _merge_repeated_flags(words: Sequence[str], hints: dict[str, Any]) -> list[str]:
-    """Turn `--n 1 --n 2` into `--n 1 2`. A flag that takes one value may not be given two."""
+    words = iter(sys.argv[1:] if argv is None else argv)
+    flags = {flag: each for kind in kinds for flag, each in _flags_of(kind).items()}
+    loose = current = list[str]()
     given: dict[str, list[list[str]]] = {}
-    leading: list[str] = []
-    current = leading
-    for place, word in enumerate(words):
+    for word in words:
+        if word in ("-h", "--help"):
+            print(f"usage: {usage}", *(line for kind in kinds for line in _help(kind)), sep="\n")
+            sys.exit(0)
         if word == "--":
-            given[word] = [list(words[place:])]
-            break
-        if word.startswith("--"):
-            current = []
-            given.setdefault(word[2:].partition("=")[0].replace("-", "_"), []).append(current)
-        current.append(word)
-
-    for name, (first, *later) in given.items():
-        values = [[*each[0].split("=", 1)[1:], *each[1:]] for each in (first, *later)]
-        flag, hint = first[0].partition("=")[0], hints.get(name)
-        several = {tuple, list, Sequence} & set(map(get_origin, (hint, *get_args(hint))))
-        if several or hint is bool:  # what follows a switch is not its value
-            leading += [flag, *(re.sub("^(?=-(?!h$))", _GUARD, v) for each in values for v in each)]
-        elif not later:
-            leading += first
-        elif any(each[:1] != values[0][:1] for each in values):
-            choices = " and as ".join(" ".join(each[:1]) or "nothing" for each in values)
-            raise Mistake(f"{flag} takes one value, and is given as {choices}. Keep one.")
+            loose += words
+        elif word.startswith("--"):
+            flag, *current = word.split("=", 1)
+            given.setdefault(flag.replace("_", "-"), []).append(current)
         else:
-            leading += [flag, *values[0], *(value for each in values[1:] for value in each[1:])]
-    return leading
+            current.append(word)
+
+    values: dict[str, Any] = {}
+    for flag, repeats in given.items():
+        name, hint, default = look_up("flag", flag, flags)
+        if takes_several(hint):
+            values[name] = convert(flag, [_read(flag, w, hint) for r in repeats for w in r], hint)
+        elif isinstance(default, bool):  # what follows a switch is not its value
+            values[name] = not default
+            loose += [word for each in repeats for word in each]
+        elif all(repeats) and len({each[0] for each in repeats}) == 1:
+            values[name] = convert(flag, _read(flag, repeats[0][0], hint), hint)
+            loose += [word for each in repeats for word in each[1:]]
+        else:
+            choices = " and as ".join(" ".join(each[:1]) or "nothing" for each in repeats)
+            raise Mistake(f"{flag} takes one value, and is given as {choices}. Give exactly one.")
+    if len(loose) > most_loose:
+        raise Mistake(
+            f"{loose[-1]!r:.60} belongs to no flag: is it one value too many? --help says which "
+            "flags take several."
+        )
+    return values, loose
 
 
-def _words_and_whole_numbers(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
-    if (kind := info.type) not in (int, str):
+def _flags_of(kind: Any) -> dict[str, tuple[str, Any, Any]]:
+    """Map each flag of a dataclass to its field's name, type and default.
+
+    A switch that is on by default is spelled --no-NAME. A field annotated "no flag" has none.
+    """
+    hints = get_type_hints(kind, include_extras=True)
+    return {
+        typed_flag("no-" * (f.default is True) + f.name): (f.name, hints[f.name], f.default)
+        for f in fields(kind)
+        if "no flag" not in _parts_of(hints[f.name])
+    }
+
+
+def _help(kind: Any) -> Iterator[str]:
+    """Yield the docstring of a dataclass and of each of its bases, with their flags under each."""
+    base: Any
+    for base in filter(is_dataclass, kind.__mro__):
+        yield f"\n{inspect.getdoc(base)}\n"
+        texts = {each.arg_name: each.description for each in parse_from_object(base).params}
+        for flag, (name, hint, default) in _flags_of(kind).items():
+            if name in inspect.get_annotations(base):
+                yield f"  {flag}{' VALUE' * (hint is not bool)}{' ...' * takes_several(hint)}"
+                text = " ".join((texts.get(name) or "").split())
+                shown = re.sub(r"^(None|True|False|<.*)$|[(',)]", "", str(default))
+                text += f" Default: {shown}" * bool(shown)
+                yield indent(fill(text, 74, break_on_hyphens=False), " " * 6)
+
+
+def _parts_of(hint: Any) -> list[Any]:
+    """List what a type is made of: for `tuple[int, ...] | None`, tuple, int and None among them."""
+    return [get_origin(hint) or hint, *(part for arg in get_args(hint) for part in _parts_of(arg))]
+
+
+def takes_several(hint: Any) -> bool:
+    return any(part in (tuple, list, Sequence) for part in _parts_of(hint))
+
+
+def _read(flag: str, word: str, hint: Any) -> Any:
+    """Read one word of a flag as the number or the choice that its type asks for, or as text."""
+    parts = _parts_of(hint)
+    if Literal in parts:
+        return look_up(flag, word, {str(part): part for part in parts if type(part) in (str, int)})
+    if word == "None" and type(None) in parts and str not in parts:
         return None
-    return PrimitiveConstructorSpec(
-        nargs=1,
-        metavar=kind.__name__.upper(),
-        instance_from_str=lambda w: (
-            _whole_number(w[0]) if kind is int else w[0].removeprefix(_GUARD)
-        ),
-        is_instance=lambda value: isinstance(value, kind),
-        str_from_instance=lambda value: [str(value)],
-    )
+    try:
+        return float(word) if float in parts else _whole_number(word) if int in parts else word
+    except ValueError:
+        number = "a number such as 0.5" if float in parts else "a whole number such as 1000 or 1e3"
+        raise Mistake(f"{flag}: {word!r:.60} is not {number}.") from None
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
+    """Convert the value of a flag, or of a key in a file of settings, to the type `hint`."""
+    try:  # not strictly, so that 1e6 is a whole number
+        return msgspec.convert(value, hint, strict=False, dec_hook=lambda kind, text: kind(text))
+    except msgspec.ValidationError as error:
+        raise Mistake(f"{name} = {value!r:.60} is not allowed. {error}.") from None
 
 
 def _whole_number(word: str) -> int:
@@ -112,4 +164,4 @@ def _whole_number(word: str) -> int:
         number = Decimal(word)
         if number == int(number):
             return int(number)
-    raise Mistake(f"{word!r:.60} is not a whole number such as 1000 or 1e3.")
+    raise ValueError(word)

@@ -56,8 +56,8 @@ class FixReport(NamedTuple):
         notes = [shown(note) for note in notes if note not in cautions]
         if self.before and flags.prior and not flags.offsets:
             notes.append(
-                "These are this file's rows as they are. The corrected shares equal the prior "
-                "only on rows whose classes have that prior."
+                "The table counts this file's rows. The corrected shares will equal your prior "
+                "only on data whose classes really occur in those shares."
             )
         blocks.append(section_text(self._shares_section(notes)))
         if self.before and self.groups:
@@ -151,7 +151,12 @@ class FixReport(NamedTuple):
         if not (flags.offsets or correction.offsets.any() or correction.group_offsets.any()):
             yield "These rows show no bias beyond chance, so the offsets are zero."
         at_prior = ", at the prior that you gave" if flags.prior else ""
-        how = "" if flags.offsets else f" That is cross-validated{at_prior}."
+        how = (
+            ""
+            if flags.offsets
+            else " That was measured on rows that the offsets were not fitted to, by "
+            f"cross-validation{at_prior}."
+        )
         if correction.per_label:
             yield (
                 f"The sizes of the labels' biases add up to {100 * was.mean_bias():.1f} points "
@@ -161,8 +166,9 @@ class FixReport(NamedTuple):
         else:
             (before,), (after,) = self.before, self.after
             yield (
-                f"Accuracy goes from {_change(before.accuracy()[0], after.accuracy()[0])}: "
-                f"{signed(*after.accuracy_change(before))} points, at 95%.{how}"
+                f"Accuracy goes from {_change(before.accuracy()[0], after.accuracy()[0])}, a "
+                f"change of {signed(*after.accuracy_change(before))} points, with its 95% "
+                f"interval.{how}"
             )
         is_rare = correction.prior < 0.5 / len(self.before[0].classes)
         lost = np.nan_to_num(was.recall - now.recall)[0] * is_rare
@@ -179,13 +185,14 @@ class FixReport(NamedTuple):
         if flags.offsets and flags.prior:
             yield (
                 "The shares were estimated from the scores in two ways, with 95% intervals. EM "
-                "assumes that only the classes' shares have changed, and the mean probability that "
-                "a score means what it did. The offsets follow EM only if the scores look like a "
-                "mix of the old classes, and the move is beyond chance."
+                "(expectation maximization) assumes that only the classes' shares have changed. "
+                "The mean probability assumes that a score still stands for the same "
+                "probability. The offsets follow EM only if the scores look like a mix of the "
+                "old classes, and the move is beyond chance."
             )
         elif flags.prior and not self.before:
             yield (
-                "With no labels, the prior is your claim, and nothing here can check it. If it is "
+                "With no labels, nothing here can check the prior that you gave. If it is "
                 "wrong by 10 points, the predictions have a bias of 10 points, and may lose as "
                 "much accuracy."
             )

@@ -67,8 +67,9 @@ def too_few_rows(rows: int, classes: int) -> str:
         return ""
     return (
         f"The predicted shares cannot be forced on too few rows: there are {rows:,}, and "
-        f"{classes:,} classes need at least {least:,}. So few need not have the prior's shares, "
-        "and confident scores would be overruled. Fit to more rows, and apply those offsets."
+        f"{classes:,} classes need at least {least:,}. A small sample can differ from the prior "
+        "by chance, so matching it would overrule scores that are right. Fit to more rows, and "
+        "apply those offsets."
     )
 
 
@@ -83,7 +84,8 @@ def shortfall(predicted: ByClass, shares: ByClass, weight: ByRow, of: str = "") 
         return ()
     return (
         f"The predicted shares{of} are still {100 * miss:.1f} points from the prior, in total "
-        "variation. Offsets cannot part rows whose scores are tied, or lift a probability of zero.",
+        "variation. Offsets cannot separate rows whose scores are tied, or lift a probability of "
+        "zero.",
     )
 
 

@@ -110,9 +110,10 @@ class Readings(NamedTuple):
         """Give both readings, for the class on which they differ most, and what each assumes."""
         code = 1 if len(classes) == 2 else np.abs(self.em - self.mean_probability).argmax()
         return (
-            f"The share of {classes[code]!r} is {self.em[code]:.1%} by EM, which assumes that only "
-            f"the classes' shares have changed. It is {self.mean_probability[code]:.1%} by the "
-            "mean calibrated probability, which assumes that a score means what it did."
+            f"The share of {classes[code]!r} is {self.em[code]:.1%} by EM, which assumes that "
+            f"only the classes' shares have changed. It is {self.mean_probability[code]:.1%} by "
+            "the mean calibrated probability, which assumes that a score still stands for the "
+            "same probability."
         )
 
 

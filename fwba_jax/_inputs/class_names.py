@@ -195,7 +195,8 @@ def class_in_name(name: str, classes: Sequence[Any]) -> Any:
     if len(found) > 1:
         raise Mistake(
             f"Which class does the column {name!r} score? Both appear in its name. Rename it "
-            "p_CLASS; or give both classes with --classes (classes= in Python), its own last."
+            "p_CLASS; or give both classes with --classes (classes= in Python), naming last the "
+            "one that it scores."
         )
     return found.pop() if found else None
 

@@ -12,9 +12,9 @@ from fwba_jax._inputs.checks import typed_flag
 MISSING = ("?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Layout:
-    """Flags that say how a file is written, where that cannot be detected."""
+    """How the file is written. You need these only where it cannot be detected:"""
 
     no_header: bool = False
     """The first row is data. The columns are then called 0, 1, 2 and so on."""
@@ -25,52 +25,59 @@ class Layout:
     sheet: str | None = None
     """The sheet to read, if a workbook has several."""
     separator: str | None = None
-    """What separates the cells of a text file: one character, or tab."""
+    """What separates the cells of a text file: one character, or the word tab."""
     missing: tuple[str, ...] = MISSING
-    """What, beside an empty cell, marks a missing value."""
+    """The words that mark a missing value. An empty cell always does."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, if the file leaves it in doubt."""
+    """The decimal mark, a point or a comma. Give it if a number such as 1,234 could mean either."""
     exact_labels: bool = False
-    """Keep apart labels that differ in any way, such as a and A, or 1 and 1.0."""
+    """Treat labels that differ in any way, such as yes and Yes, or 1 and 1.0, as different."""
 
     @property
     def has_header(self) -> bool:
         return not (self.no_header or self.names)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ColumnFlags(Layout):
-    """Flags that say which columns hold what. One that takes several takes a pattern too."""
+    """Which columns hold what. Where a flag takes several columns, a pattern such as
+    'p_*' will do:
+    """
 
     target: str | None = None
     """The column of true labels."""
     targets: tuple[str, ...] = ()
-    """Instead, for several labels a row: a column of 0 and 1 for each label."""
+    """Use this in place of --target if a row can have several labels at once. Name a column of 0
+    and 1 for each label."""
     predictions: tuple[str, ...] = ()
-    """The column of labels that your model predicted, for rows that it was not trained on. An
-    audit compares several in pairs. With --targets, a column for each label."""
+    """The column of labels that your model predicted. Give an audit several columns to compare
+    several models. With --targets, give a column for each label."""
     scores: tuple[str, ...] = ()
-    """Its scores: a column for each class, or a pattern such as 'p_*'; one column for two classes;
-    one whose cells hold lists, or labels with scores; or an .npy file."""
+    """The columns of your model's scores, one for each class. For two classes, one column is
+    enough. You may also name a column whose cells hold lists of scores, or an .npy file."""
     kind: Literal["probabilities", "logits", "log-probabilities", "losses"] | None = None
-    """What the scores are, where their numbers leave a doubt."""
+    """What the scores are: probabilities, logits, log-probabilities or losses. The command asks for
+    this if it cannot tell from the numbers."""
     classes: tuple[str, ...] = ()
-    """The class of each score column, if their names do not say. With one column, give both
-    classes, with the column's own last."""
+    """The class that each score column is for, in order, if the columns' names do not say. If one
+    column holds the score of spam, write --classes ham spam."""
     group: tuple[str, ...] = ()
-    """Columns of groups, such as sex. Several are crossed."""
+    """Columns that put the rows into groups, such as sex. The bias is then measured, or corrected,
+    within each group. With several columns, each combination of their values is a group."""
     group_scores: tuple[str, ...] = ()
-    """Columns with each row's chance of being in each group, for when later rows will come without
-    their group."""
+    """Columns with each row's estimated probability of being in each group. Give them with --group
+    if the true group of later rows will not be known."""
     weights: str | None = None
     """A column that says how many cases each row stands for, as in a survey."""
     unit: str | None = None
-    """A column that is the same in rows that belong together, such as one patient's."""
+    """A column, such as a patient's ID, that marks rows which are not independent of each other."""
     positive: str | None = None
-    """The class that one column of scores is for, if nothing else says, and that an audit's signed
-    figures refer to. By default it is the one that sorts last."""
+    """The class of interest, such as spam. An audit gives its biases toward this class, and a
+    single column of scores is taken to be its score unless the column's name says otherwise. By
+    default it is the label that sorts last."""
     train: Path | None = None
-    """A file of the training rows, with the same target and group columns."""
+    """A file of the training rows, with the same columns of labels and groups. It lets the audit
+    see whether the classes were as common in training as they are here."""
 
     def as_flags(self, *names: str) -> list[str]:
         """Write the fields `names`, and those of `Layout`, as a shell takes them; omit defaults."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from fwba_jax._inputs.checks import Mistake, listing
-from fwba_jax._io.cells import Column, FileTable, blanked, is_number, to_floats, to_text
+from fwba_jax._io.cells import Column, FileTable, blanked, is_number, to_text
 from fwba_jax._io.files import FORMULA_START, SIGNED_NUMBER
 from fwba_jax._io.options import Layout
 from fwba_jax._io.readers import INDEX_PREFIX
@@ -22,6 +22,8 @@ _BYTES_AT_ONCE = 32 << 20
 # No leading zero, plus sign or unit, since a number would lose them; nor more digits than it holds.
 _INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})?([.,]\d+)?([eE][+-]?\d{1,3})?|inf)$"
+# A column of these needs neither quotes nor a guard, so one pattern does the work of three.
+_PLAIN_NUMBER = r"^-?[\d.]+(e[+-]?\d+)?$"
 
 
 def write_table(file: BinaryIO, suffix: str, table: FileTable, layout: Layout) -> list[str]:
@@ -88,7 +90,7 @@ def _write_delimited(file: BinaryIO, table: FileTable, separator: str) -> dict[s
 
     def escape(name: str, column: Column) -> Column:
         text = to_text(column).fill_null("")
-        if is_number(column) or _are_finite_numbers(text):
+        if is_number(column) or pc.all(_matches(text, _PLAIN_NUMBER)).as_py():
             return text
         risky = pc.and_not(_matches(text, FORMULA_START), _matches(text, SIGNED_NUMBER))
         if found := text.filter(risky).to_pylist():
@@ -106,14 +108,6 @@ def _write_delimited(file: BinaryIO, table: FileTable, separator: str) -> dict[s
         lines = _join(*map(escape, names, data.slice(first, step).columns), separator)
         file.write(b"\n".join([*lines.cast(pa.binary()).to_pylist(), b""]))
     return formulas
-
-
-def _are_finite_numbers(text: Column) -> bool:
-    """Whether every cell is a plain number, which is much quicker to test than a pattern."""
-    with suppress(pa.ArrowInvalid):
-        to_floats(text.slice(0, 1))  # Arrow tries every cell before it raises
-        return bool(np.isfinite(to_floats(text)).all())
-    return False
 
 
 def _with_index_first(data: pa.Table) -> pa.Table:

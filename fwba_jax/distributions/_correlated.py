@@ -64,7 +64,9 @@ class Correlated(Data):
         check_count("factors", self.factors, least=1, most=_MOST_FACTORS)
         plain = self.factors == 1 and Gaussian(self.normals).shares_variances
         if self.correlation is None and not plain:
-            raise Mistake("A covariance says all about the noise; drop factors and variance1.")
+            raise Mistake(
+                "A covariance matrix describes all of the noise; drop factors and variance1."
+            )
         self._source  # noqa: B018  (for its errors)
 
     @cached_property

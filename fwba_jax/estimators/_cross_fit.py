@@ -44,7 +44,7 @@ Split = tuple[Subsets, Subsets]  # the rows that each fit trains on, and those t
 _FEW_SCORES, _ROWS_TO_CHECK = 12, 1000
 _COARSE = (
     "The estimator's bias was left as it is. It gives only a few different scores, so its shares "
-    "could be matched only by parting tied rows nearly at random, which would cost {:.1f} points "
+    "could be matched only by splitting tied rows nearly at random, which would cost {:.1f} points "
     "of accuracy. Use a model with finer scores, such as a forest or more neighbors."
 )
 

@@ -11,14 +11,14 @@ from sims._runner.experiment import INCIDENTAL
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DataFlags:
-    """The flags of an experiment that reads named data sets."""
+    """Where named data sets come from:"""
 
     data_dir: Path | None = field(default=None, metadata=INCIDENTAL)
     """Where named data sets are kept; by default $FWBA_DATA, else your cache folder."""
     download: bool = field(default=False, metadata=INCIDENTAL)
-    """Fetch the named data sets, and any backbone, that are missing."""
+    """Download the named data sets, and any pretrained network, if they are missing."""
 
     def flags_for(self, kind: Any) -> dict[str, Any]:
         """Return the values of the flags that this command shares with the dataclass `kind`."""

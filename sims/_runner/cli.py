@@ -1,24 +1,25 @@
 """Run an experiment from the command line, with a flag for each field and common option."""
 
-import argparse
 import sys
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
-
-import msgspec
-import tyro
+from typing import Any, get_type_hints
 
 from figures._results import Unusable
-from fwba_jax._cli.command import command, parse_flags
+from fwba_jax._cli.command import command, convert, parse_flags, takes_several
 from sims._runner.display import print_results
 from sims._runner.experiment import Experiment, Mistake, OneOf, Options
 from sims._runner.identity import is_ours
 
-_CONFIG_HELP = "A TOML file of these same settings. Flags override it."
+
+@dataclass
+class _SettingsFile:
+    """Any of the flags above may come from a file:"""
+
+    config: Path | None = None
+    """A TOML file whose keys are the flags' names. A flag that you type overrides it."""
 
 
 def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
@@ -27,7 +28,7 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
         kind = dataclass(frozen=True)(kind)
     if not hasattr(kind, "name"):
         kind.name = kind.__name__.lower()
-    with experiment_command():
+    with command(Unusable):
         experiment, options = _parse(kind, argv)
         # Imported only now, so that --help and a mistyped flag do not wait for JAX.
         from sims._runner.compilation import cache_compilations
@@ -38,55 +39,29 @@ def main(kind: type[Experiment], argv: Sequence[str] | None = None) -> None:
             print_results(results.table, results.remarks, results.folder)
 
 
-@contextmanager
-def experiment_command() -> Iterator[None]:
-    """Run the body of a command of experiments, in which bad input exits with a message."""
-    with command():
-        try:
-            yield
-        except Unusable as error:  # `figures` does not know of `Mistake`
-            raise Mistake(str(error)) from error
-
-
-def _parse(kind: Any, argv: Sequence[str] | None) -> tuple[Experiment, Options]:
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    finder.add_argument("--config", type=Path)
-    path = finder.parse_known_args(argv)[0].config
-    experiment, options = _read_config(path, kind) if path else (kind(), Options())
-
-    def flags(
-        experiment: Annotated[kind, tyro.conf.arg(name="")] = experiment,
-        options: Annotated[Options, tyro.conf.arg(name="")] = options,
-        config: Annotated[Path | None, tyro.conf.arg(help=_CONFIG_HELP)] = None,
-    ) -> tuple[Experiment, Options]:
-        return experiment, options
-
+def _parse(kind: Any, argv: Sequence[str] | None) -> Iterator[Any]:
+    """Build the experiment, and then its options, from the flags and any file of settings."""
     program = f"python -m sims.{kind.name}" if is_ours(kind) else f"python {Path(sys.argv[0]).name}"
-    return parse_flags(
-        flags, argv, fields_of=(kind, Options), prog=program, description=kind.__doc__
+    values, _ = parse_flags(argv, f"{program} [FLAGS]", kind, Options, _SettingsFile)
+    if path := values.get("config"):
+        values = _read_config(path, kind) | values
+    return (
+        home(**{f.name: values[f.name] for f in fields(home) if f.name in values})
+        for home in (kind, Options)
     )
 
 
-def _read_config(path: Path, kind: Any) -> tuple[Any, Options]:
-    """Read an experiment and its options from a TOML file, whose keys are the flags' names."""
-    homes = {field.name: home for home in (kind, Options) for field in fields(home)}
-    settings: dict[type, dict[str, Any]] = {kind: {}, Options: {}}
+def _read_config(path: Path, kind: Any) -> dict[str, Any]:
+    """Read an experiment's settings and options from a TOML file, whose keys are flags' names."""
+    hints = {f.name: get_type_hints(home)[f.name] for home in (kind, Options) for f in fields(home)}
+    settings = {}
     try:
         for key, value in tomllib.loads(path.read_text(encoding="utf-8-sig")).items():
-            home = OneOf("setting", homes).pick(name := key.lower().replace("-", "_"))
-            if name in settings[home]:
+            hint = OneOf("setting", hints).pick(name := key.lower().replace("-", "_"))
+            if name in settings:
                 raise Mistake(f"It sets {name} twice, in two spellings; keep one.")
-            settings[home][name] = _convert(key, value, get_type_hints(home)[name])
+            is_alone = takes_several(hint) and not isinstance(value, list)
+            settings[name] = convert(key, [value] if is_alone else value, hint)
     except (OSError, ValueError, RecursionError) as error:
         raise Mistake(f"{path} cannot be read: {error}") from error
-    return kind(**settings[kind]), Options(**settings[Options])
-
-
-def _convert(key: str, value: Any, hint: Any) -> Any:
-    """Convert a TOML value to the type `hint`. A single value is accepted in place of a list."""
-    takes_several = any(get_origin(each) is tuple for each in (hint, *get_args(hint)))
-    value = [value] if takes_several and not isinstance(value, list) else value
-    try:  # not strictly, so that 1e6 is a whole number
-        return msgspec.convert(value, hint, strict=False, dec_hook=lambda kind, text: kind(text))
-    except msgspec.ValidationError as error:
-        raise Mistake(f"{key} = {value!r:.60} is not allowed. {error}.") from None
+    return settings

@@ -86,24 +86,27 @@ def check_flags(settings: Any) -> None:
                     allowed(flag(field.name), value)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
-    """Options common to all experiments: the output folder, the runs and where to compute them."""
+    """Flags that every experiment has:"""
 
     out: Path | None = None
     """The results folder; by default results/NAME-HASH. Running again resumes it."""
     seeds: Annotated[int | None, Count(least=1, most=10**9)] = None
-    """Runs per parameter setting; each experiment has a default. More extends a finished run."""
+    """How many models to train at each setting, each on a new training set. Each experiment has
+    its own default. If you raise it later, only the further models are trained."""
     seed: Annotated[int, Count(most=2**63)] = 0
-    """The base seed."""
+    """The seed from which every run's random numbers are derived."""
     target_se: Annotated[float | None, Share()] = None
-    """Run each setting until its bias has this standard error (a fraction), up to --seeds runs."""
+    """Give each setting as many runs as it takes for its mean bias to have this standard error, as
+    in 0.001 for a tenth of a point. --seeds is then the most runs that it may get."""
     scheduler: str | None = None
     """The address of a Dask scheduler to send the work to."""
     slow_theory: bool = False
     """Also compute theory's slow predictions (seconds each), which a sweep otherwise skips."""
     resume: bool = False
-    """Keep the saved runs of cells that hold your own code, which you vouch has not changed."""
+    """Also reuse saved runs that involve code of your own. We cannot tell whether that code has
+    changed, so pass this only if it has not."""
     overwrite: bool = False
     """Discard the folder's results, and replace any file that has an output's name."""
     dry_run: bool = False

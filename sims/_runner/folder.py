@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 OUTPUTS = ("summary.csv", "runs.parquet", "figure.png", "figure.pdf")
 _CHUNK = re.compile(r"[0-9a-f]{24}\.parquet")
 _LIBRARIES = ("fwba-jax", "jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
-_ROWS_AT_ONCE = 16_384
 
 
 class _Request:
@@ -156,8 +155,8 @@ class Folder:
                     yield rows.assign(cell=positions[places])[places >= 0]
         if unused:
             log.info(
-                f"{self.path} holds {unused:,} runs of other points, code or versions of a method. "
-                "They are kept, but not used."
+                f"{self.path} holds {unused:,} runs that were made with other settings, code or "
+                "versions of a method. They are kept, but not used."
             )
 
     def save_chunk(self, rows: pd.DataFrame) -> None:
@@ -196,7 +195,7 @@ class Folder:
         made_by, recipes = ([*map(each.get, grid.index)] for each in (self.digests, self.recipes))
         self.update(seeds=seeds, made_by=made_by, recipes=recipes)
         if self.record["figure"]:
-            _draw(self.path)
+            figures.redraw(self.path, overwrite=True)
         self.update(signed=True)  # only now is that so of a folder from an earlier release
 
 
@@ -309,16 +308,8 @@ def _chunk_name(content: bytes) -> str:
 
 
 def _with_axes(grid: pd.DataFrame, runs: pd.DataFrame) -> bytes:
-    """A Parquet file of `runs`, each after its cell's axes. Joining in batches saves memory."""
+    """A Parquet file of `runs`, each after its cell's axes."""
     axes, measures = (pa.Table.from_pandas(t, preserve_index=False) for t in (grid, runs))
-    schema, sink = pa.schema([*axes.schema, *measures.schema]), pa.BufferOutputStream()
-    with parquet.ParquetWriter(sink, schema) as writer:
-        for part in measures.to_batches(_ROWS_AT_ONCE):
-            writer.write_table(
-                pa.table([*axes.take(part["cell"]).columns, *part.columns], schema=schema)
-            )
-    return sink.getvalue().to_pybytes()
-
-
-def _draw(path: Path) -> None:
-    figures.redraw(path, overwrite=True)
+    columns = [*axes.take(measures["cell"]).columns, *measures.columns]
+    parquet.write_table(pa.table(columns, [*grid, *runs]), file := BytesIO())
+    return file.getvalue()

@@ -104,8 +104,9 @@ def recipes_of(points: Mapping[int, Point], jobs: list[Job], *, resume: bool) ->
         names = {name: None for _, found in known.values() for name in found.unseen.values()}
         code = listing(names, 3) or "the jobs"
         log.info(
-            f"An edit of {code} cannot be seen, so {count:,} of {len(recipes):,} cells are "
-            "computed afresh each time. If that code is unchanged, --resume keeps their saved runs."
+            f"We cannot tell whether {code} has been edited, so {count:,} of {len(recipes):,} "
+            "cells are computed afresh each time. If that code is unchanged, --resume keeps "
+            "their saved runs."
         )
     return recipes
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,7 @@ _FEWEST_RUNS = 16
 _METHOD_AXES = ("rule", *RULE_OPTIONS, "mitigation", "save_at", "step", "label", "group")
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     job: Job
     runs: range
 

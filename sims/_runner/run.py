@@ -4,13 +4,11 @@ import logging
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from itertools import chain
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -46,13 +44,11 @@ log = logging.getLogger(__name__)
 
 _LIBRARY_BYTES = 6e8
 _PLAIN = {int, float, str, bool}
-_FOR_DRAWING = ("figures._redraw", "matplotlib.backends.backend_pdf")
 _NEEDED = ("cell", "run", "bias", "accuracy")
 _JOB = "Job(cells, work), where cells is a list of keys of `points` and work(seed, runs) gives rows"
 
 
-@dataclass(frozen=True)
-class Results:
+class Results(NamedTuple):
     folder: Path
     table: pd.DataFrame
     remarks: list[str]
@@ -92,8 +88,6 @@ def run(experiment: Experiment, options: Options) -> Results | None:
         # For a cluster the experiment is pickled with its jobs, and must not change meanwhile.
         background = ThreadPoolExecutor(1)
         precomputed = background.submit(int if options.scheduler else experiment._precompute)
-        for module in _FOR_DRAWING * bool(experiment.figure):  # which take a second to import
-            background.submit(import_module, module)
         background.shutdown(wait=False)
         if options.target_se:
             wanted = filler.fill_to_target(points, jobs, seeds)
@@ -127,8 +121,7 @@ def _with_checks(
             yield chunk, _checked_rows(rows, chunk, axes)
 
 
-@dataclass(frozen=True)
-class _Filler:
+class _Filler(NamedTuple):
     """Computes the runs of an experiment that its results folder lacks, and saves them there."""
 
     experiment: Experiment
@@ -180,7 +173,9 @@ def _print_plan(grid: pd.DataFrame, jobs: list[Job], seeds: int, options: Option
     runs = cells * (PILOT_RUNS if options.target_se else seeds)
     memory = _LIBRARY_BYTES + worker_count(each) * each + runs * ROW_BYTES
     count = f"{runs:,} runs"
-    count = f"a pilot of at most {count}, which sizes the rest" if options.target_se else count
+    count = (
+        f"first at most {count}, to find how many each cell needs" if options.target_se else count
+    )
     size = "1 cell" if len(grid) == 1 else f"{len(grid):,} cells"
     print(f"{size}, {count}, about {memory / 1e9:.1f} GB of memory.")
 

@@ -125,8 +125,8 @@ def _from_the_hub(name: str, download: bool) -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise MissingData(
-            f"There is no folder {name}. To fetch it from Hugging Face, install the extra: "
-            'pip install "fwba-jax[backbone]", and pass --download.'
+            f"There is no folder {name}. To fetch it from Hugging Face, run "
+            'pip install ".[backbone]" in the folder of fwba-jax, and pass --download.'
         ) from None
     try:
         paths = [hf_hub_download(name, file, local_files_only=not download) for file in _FILES]

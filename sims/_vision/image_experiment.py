@@ -17,9 +17,9 @@ from sims._runner.experiment import INCIDENTAL, Count, Mistake, digest
 JOB_BYTES = 1.2e9
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class BackboneFlags(DataFlags):
-    """The flags of an experiment that can train on a pretrained network's features."""
+    """To train on a pretrained network's features:"""
 
     backbone: str | None = None
     """A pretrained ResNet, as a folder or a Hugging Face name such as microsoft/resnet-50. Only a
@@ -39,9 +39,9 @@ class BackboneFlags(DataFlags):
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ImageExperiment(Experiment, BackboneFlags):
-    """An experiment that trains a small network on images, or a last layer on a pretrained one."""
+    """How a small network is trained on images, or a last layer on a pretrained one:"""
 
     baseline = ("mitigation", "none")
 

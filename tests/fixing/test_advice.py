@@ -111,7 +111,7 @@ def test_a_report_keeps_to_one_class_and_says_once_what_a_point_is(positive):
     other = {"no": "yes", "yes": "no"}[positive]
     assert f'"{other}"' not in words(result)
     assert f"'{other}'" not in words(result)
-    assert words(result).count("A point is") == 1
+    assert words(result).count("a point is") == 1
 
 
 def test_the_same_bias_in_every_group_exaggerates_nothing():

@@ -1,12 +1,15 @@
 """The flags of `fwba audit`, what it assumes of labels, and the files that it writes."""
 
+import contextlib
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import io, sparse
+from sklearn.linear_model import LogisticRegression
 
+import fwba_jax
 import theory
 from fwba_jax import _cli, sample
 from tests.fixing.small_table import CLEAN, COLUMNS, TABLE, X, Y
@@ -167,11 +170,33 @@ def test_mistakes_are_named(audit, capsys, content, flags, message):
     assert message in refusal(capsys, audit, content, flags)
 
 
+@pytest.mark.parametrize(
+    ("flags", "gate"),
+    [("--max-bias 0.9", "It passes --max-bias 0.9"), ("--max-bias 0", "It fails --max-bias 0:")],
+)
+def test_the_report_opens_with_its_file_model_and_gate(audit, tmp_path, flags, gate):
+    rows = "y,<b>p\n" + "no,yes\n" * 30 + "no,no\n" * 30 + "yes,yes\n" * 60
+    with contextlib.suppress(SystemExit):
+        audit(rows, f"--target y --predictions <b>p --out {tmp_path} {flags}", "<i>may.csv")
+    top = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h1>")[0]
+    assert "of <strong>&lt;i&gt;may.csv</strong>" in top
+    assert "the column &#39;&lt;b&gt;p&#39;" in top
+    assert gate in top
+    assert str(tmp_path) not in top  # a report gets passed on, and need not tell where it was made
+
+
+def test_an_audit_says_what_it_audited(audit):
+    assert audit(CLEAN, "--target label --scores a --kind logits")["model"] == "the scores 'a'"
+    assert "five epochs of SGD" in audit(CLEAN, "--target label --model sgd")["model"]
+    report = fwba_jax.audit(LogisticRegression().fit(X, Y), X, Y).to_html()
+    assert "the output of LogisticRegression" in report.partition("<h1>")[0]
+
+
 def test_help_imports_nothing_slow(tmp_path):
     for name in ("audit", "fix"):
         done = typed(f"fwba {name} --help", tmp_path, PYTHONPROFILEIMPORTTIME="1")
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-        assert ("--targets" in done.stdout, "tyro" in imported) == (True, True)
+        assert ("--targets" in done.stdout, "numpy" in imported) == (True, True)
         assert imported.isdisjoint({"pandas", "pyarrow", "scipy", "jax"})
 
 

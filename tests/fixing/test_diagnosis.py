@@ -150,5 +150,5 @@ def test_labels_drawn_with_seed_zero_do_not_decide_which_rows_are_calibrated():
     y = rng.random(30_000) < 0.2
     calibrated = 2 * (2 * (y - 0.5) + rng.normal(size=len(y))) + np.log(1 / 4)
     result = audit_predictions(y, None, scores=calibrated)
-    left = float(result.evidence.split(" is ")[1].split()[0])
+    left = float(result.evidence.split(" is ")[-1].split()[0])
     assert (result.cause, left) == ("prior", pytest.approx(100 * result.bias, abs=1))

@@ -64,7 +64,8 @@ def test_files_as_people_save_them(tmp_path, clean, spelling):
 def test_a_title_with_predictions_and_no_header(audit):
     expected, rows = figures(audit(CLEAN, COLUMNS)), CLEAN.partition("\n")[2]
     assert figures(audit(SPELLINGS["a title"], COLUMNS)) == expected
-    assert figures(audit(rows, "--no-header --target 4 --predictions 5 --group 3")) == expected
+    by_position = figures(audit(rows, "--no-header --target 4 --predictions 5 --group 3"))
+    assert by_position == expected | {"model": "the column '5'"}
     assert figures(audit(rows, f"--names a b c sex label guess {COLUMNS}")) == expected
 
 

@@ -36,7 +36,7 @@ def test_a_class_that_was_never_predicted_gets_its_share(fix, flags, capsys):
     assert accuracy(result) > 0.84
     np.testing.assert_allclose(result.corrected.value_counts() / 900, 1 / 3, atol=0.015)
     assert (result.code[7], result.change[7], len(result.columns)) == ("0007", "-1.50", 7)
-    assert ("your claim" in capsys.readouterr().out) == ("target" not in flags)
+    assert ("can check the prior" in capsys.readouterr().out) == ("target" not in flags)
 
 
 def test_offsets_apply_to_a_later_file_as_typed(fix, tmp_path):

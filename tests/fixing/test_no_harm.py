@@ -210,7 +210,7 @@ def test_the_gate_fails_what_no_one_class_shows(fwba):  # noqa: F811
     ):
         line = "audit t.csv --target y --predictions p --max-bias 0.05"
         status, text = fwba({"y": y, "p": said}, line)
-        assert (status, bool(re.search(f"It fails --max-bias: .*{reason}", text))) == (1, True)
+        assert (status, bool(re.search(f"It fails --max-bias 0.05: .*{reason}", text))) == (1, True)
 
 
 def test_the_gate_is_quiet_on_chance():
@@ -447,6 +447,6 @@ def test_it_serves_several_labels_one_at_a_time(serve):
 
 def test_offsets_that_ties_make_useless_are_not_applied():
     y = 1 * (np.arange(1000) % 10 < 6)
-    with pytest.warns(UserWarning, match="cannot part rows"):
+    with pytest.warns(UserWarning, match="cannot separate rows"):
         fitted = Correction.fit(np.where(np.arange(1000) < 10, y + 1, 1), y=y, kind="logits")
     assert not fitted.offsets.any()

@@ -92,7 +92,9 @@ def test_verdicts_follow_the_runs(tmp_path, monkeypatch):
     run(Claims, "--seeds 8", tmp_path)
     claims = pd.read_csv(tmp_path / "claims.csv")
     assert list(claims)[:5] == ["claim", "effect", "low", "high", "verdict"]
-    assert claims.verdict[:2].tolist() == ["holds", "holds only when the data is not centered"]
+    assert claims.verdict[0].startswith("Yes. The bias that we measure matches")
+    assert claims.verdict[1].startswith("Partly. On the paper's data SGD is biased")
+    assert claims.verdict[1].endswith("But centering the data ends the bias.")
     assert (tmp_path / "claims.md").read_text(encoding="utf-8").count("**Verdict") == 3
 
     runs = pd.read_parquet(tmp_path / "runs.parquet")
@@ -100,9 +102,21 @@ def test_verdicts_follow_the_runs(tmp_path, monkeypatch):
     def verdict_on_sgd(bias):
         return verdict(list(judge(points, runs.assign(bias=bias)).values())[1])
 
-    assert verdict_on_sgd(0.001 * runs.bias) == "does not hold"
-    assert verdict_on_sgd(0.2 + 0.001 * runs.bias) == "holds"
-    assert verdict_on_sgd(np.where(runs.run % 2, 0.4, -0.3)) == "inconclusive"
+    assert verdict_on_sgd(0.001 * runs.bias).startswith("No. SGD's bias with 100 training rows")
+    assert verdict_on_sgd(0.2 + 0.001 * runs.bias).startswith("Yes. On the paper's data")
+    assert verdict_on_sgd(np.where(runs.run % 2, 0.4, -0.3)).startswith("Undecided. ")
+
+
+def test_a_verdict_states_only_what_its_checks_show():
+    passes, fails, undecided = (pd.Series(x) for x in ([0.2, 0.21], [-0.2, -0.21], [-0.2, 0.2]))
+    shown, beyond = Check("a", passes, finding="A holds."), Check("b", fails, "not on other data")
+    assert verdict([shown, beyond]) == "Partly. A holds. But not on other data."
+    assert verdict([shown, Check("c", undecided, finding="C holds."), beyond]) == (
+        "Partly. A holds. But not on other data. The runs leave 1 of 3 checks undecided."
+    )
+    # A check with no finding of its own supports the others', so they cannot be stated without it.
+    assert verdict([shown, Check("c", undecided), beyond]).startswith("Undecided.")
+    assert verdict([shown, Check("The gap", fails)]) == "No. The gap is -20.5 points."
 
 
 def test_every_check_has_cells_to_read():
@@ -119,11 +133,11 @@ def test_every_check_has_cells_to_read():
 def test_every_claim_is_decided(tmp_path):
     run(Claims, "--seeds 16", tmp_path)
     assert pd.read_csv(tmp_path / "checks.csv").effect.notna().all()
-    assert pd.read_csv(tmp_path / "claims.csv").verdict[:7].str.startswith("holds").all()
+    assert pd.read_csv(tmp_path / "claims.csv").verdict[:7].str.match("Yes|Partly").all()
 
 
 def test_a_check_without_an_interval_decides_nothing():
-    assert verdict([Check("one run", pd.Series([0.5]), least=0)]) == "inconclusive"
+    assert verdict([Check("one run", pd.Series([0.5]), least=0)]).startswith("Undecided")
 
 
 def test_the_paper_lists_what_it_could_not_run(tmp_path):

@@ -95,7 +95,7 @@ def test_cells_with_a_users_code_are_computed_again_and_one_line_says_so(copy, c
     run_script(SCRIPT, copy)
     assert "already holds 4 runs" in caplog.text  # those of the estimator alone
     (line,) = (line for line in caplog.messages if "--resume" in line)
-    assert "'steps', 'subset', 'draw' cannot be seen, so 4 of 5 cells" in line
+    assert "'steps', 'subset', 'draw' has been edited, so 4 of 5 cells" in line
     assert all(chunk.exists() for chunk in saved)
 
 
@@ -241,7 +241,7 @@ def test_a_new_version_of_a_method_is_run_again(tmp_path, monkeypatch, caplog):
     run(AsymmetrySweep, flags, tmp_path)
     monkeypatch.setattr(type(MITIGATIONS["parity"]), "version", 99, raising=False)
     run(AsymmetrySweep, flags, tmp_path)
-    assert "holds 2 runs of other points, code or versions" in caplog.text
+    assert "holds 2 runs that were made with other settings, code or versions" in caplog.text
 
 
 @pytest.mark.parametrize("flag", ["tuple[int, ...] = ()", "float = 0.5"])

@@ -30,10 +30,14 @@ _MOST_PER_BATCH, _MOST_PER_EPOCH, _MOST_IF_STEADY = 0.3, 0.05, 1.5
 _AGREEMENT, _MIXTURE_AGREEMENT, _ACCURACY_AGREEMENT = 0.005, 0.008, 0.012
 
 _RUNS_DIFFER = (
-    "Single steps move the scores too far for a run to follow the mean run, as when the classes "
-    "are far from the origin, or very few rows decide the weights."
+    "Single steps move the scores so far that a run does not stay near the average of all runs, "
+    "which is what theory predicts. That happens when the classes are far from the origin, or "
+    "very few rows decide the weights."
 )
-_SWINGS = "The predictions swing back and forth from step to step, and runs fall out of phase."
+_SWINGS = (
+    "The predictions swing back and forth from step to step, at different times in different "
+    "runs, so theory cannot predict their average."
+)
 _SHORT_BATCH = (
     "Each epoch's last batch has so few rows that they decide the size of the weights. Choose a "
     "batch size that leaves a longer one."
@@ -55,7 +59,10 @@ def check_before(mixture: Mixture, training: Training, loss: MarginLoss) -> str:
     noise = variances @ counts
     fewest = _FEWEST_FEATURES if mixture.features < _MANY_FEATURES else _FEWEST_OF_MANY
     if (noise**2 / (variances**2 @ counts)).min() < fewest:
-        return f"The theory of SGD needs at least {fewest} features that share the noise."
+        return (
+            f"The theory of SGD needs at least {fewest} features, and no few of them may hold "
+            "most of the variance."
+        )
     fewest = _FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else _FEWEST_ROWS_AMONG_MANY
     # One pass does not memorize rows. But among many classes, one that a run lacks is left out.
     if (
