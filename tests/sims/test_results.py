@@ -145,6 +145,11 @@ def test_two_experiments_are_joined_and_kept_apart(folders, tmp_path):
     assert summary.query("n == 20 and weak == 4").experiment.tolist() == ["asymmetry_sweep", "own"]
 
 
+def test_joined_folders_have_the_spread_of_their_pooled_runs(folders):
+    summary, runs = sims.load(*folders)
+    assert summary.bias_sd.tolist() == pytest.approx(runs.groupby("cell").bias.std().tolist())
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"format": 3}, "newer format"), ({"seeds": None}, "unfinished")],
