@@ -19,11 +19,31 @@ from sims.kitchen import Kitchen
 from sims.prior_matching import PriorMatching
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MARKED = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(<!-- end -->)", re.M | re.S)
 _TUNED_ON = ["arcene", "colon", "pc/mac", "prostate"]
 _CURVE_KEYS = ["rule", "dataset", "n"]
-_REPORTED = "reported_bias, reported_accuracy"
+_HEADINGS = {
+    "n": "training rows",
+    "weak": "weak features",
+    "noise": "noise features",
+    "intercept_rate": "factor on the intercept's learning rate",
+    "dataset": "data set",
+    "mitigation": "fix",
+    "rule": "training",
+    "prior": "class shares",
+}
+_KINDS_OF_DATA = {
+    "normal": "the paper's normal features",
+    "correlated": "correlated normal features",
+    "noisy-labels": "normal features, with 10% of the labels flipped",
+    "unequal-variances": "normal features, with four times the variance in class 1",
+    "rectified": "normal features after a ReLU",
+    "poisson": "Poisson counts",
+    "bernoulli": "features of 0 and 1",
+    "poisson-from-zero": "Poisson counts that are always 0 in class 0",
+    "fashion-mnist": "images of sandals and ankle boots",
+}
 
 Read = Callable[..., pd.DataFrame]
 
@@ -39,10 +59,11 @@ def shown(rows: pd.DataFrame, name: str, digits: int = 1) -> list[str]:
 
 
 def table(rows: pd.DataFrame, keys: Iterable[str], measures: str, digits: int = 1) -> pd.DataFrame:
-    """`measures` is a list such as "bias, accuracy_change: its change"."""
+    """`measures` is a list such as "bias, accuracy_change: change in accuracy"."""
     rows, columns = rows.dropna(subset="bias"), {}
     for key in keys:
-        columns[key] = [f"{v:,.10g}" if isinstance(v, float | int) else v for v in rows[key]]
+        values = [f"{v:,.10g}" if isinstance(v, float | int) else v for v in rows[key]]
+        columns[_HEADINGS.get(key, key)] = values
     for name, _, title in (each.partition(": ") for each in measures.split(", ")):
         columns[title or name.replace("_", " ")] = shown(rows, name, digits)
     return pd.DataFrame(columns)
@@ -58,11 +79,11 @@ def headline(read: Read) -> pd.DataFrame:
     cases = [
         ("The paper's synthetic data, SGD", "debiased", synthetic, "abs_bias"),
         *(
-            ("Four real sets of the paper, SGD", m, means, "abs_bias")
+            ("Four of the paper's real data sets (their mean), SGD", m, means, "abs_bias")
             for m in ("experts", "standardized-lbfgs", "debiased")
         ),
         (
-            "77 banking intents, naive Bayes",
+            "Banking questions in 77 classes, naive Bayes",
             "debiased",
             matching.loc["banking77-naive-bayes"],
             "bias",
@@ -87,13 +108,20 @@ def headline(read: Read) -> pd.DataFrame:
             ]
             for data, fix, rows, bias in cases
         ],
-        columns=["data and model", "fix", "bias before", "after", "accuracy before", "after"],
+        columns=[
+            "data and model",
+            "fix",
+            "bias before",
+            "bias after",
+            "accuracy before",
+            "accuracy after",
+        ],
     )
 
 
 def asymmetry(read: Read) -> pd.DataFrame:
     rows = read("asymmetry_sweep").query("n in (100, 1000) and weak in (0, 16, 64, 256, 1000)")
-    return table(rows, ["n", "weak"], "bias, predicted_bias: predicted, accuracy", 2)
+    return table(rows, ["n", "weak"], "bias, predicted_bias, accuracy", 2)
 
 
 def dynamics(read: Read) -> pd.DataFrame:
@@ -109,53 +137,65 @@ def mechanisms(read: Read) -> pd.DataFrame:
     )
     ridge = rows[rows["method"] == "lbfgs"].set_index("data")
     cells["lbfgs, predicted"] = ridge["predicted_bias"].map(percent)
-    methods = ["sgd", "centered", "lbfgs", "lbfgs, predicted", "equal-lbfgs", "debiased"]
-    return cells.loc[rows["data"].unique(), methods].reset_index()
+    methods = {
+        "sgd": "SGD",
+        "centered": "SGD on centered data",
+        "lbfgs": "converged",
+        "lbfgs, predicted": "converged, by theory",
+        "equal-lbfgs": "converged, with equal spreads",
+        "debiased": "SGD with our fix",
+    }
+    cells = cells.loc[rows["data"].unique(), [*methods]]
+    return cells.rename(index=_KINDS_OF_DATA, columns=methods).reset_index()
 
 
 def learning_curve(read: Read) -> pd.DataFrame:
     rows = read("learning_curve")
     rows = rows[~rows["dataset"].str.contains(r":\d")]
-    measures = "bias: systematic bias, predicted_bias: predicted, bias_sd: its spread over runs"
+    measures = "bias: mean bias, predicted_bias: predicted mean bias, bias_sd: spread"
     measures += ", predicted_bias_sd: predicted spread, accuracy"
     return table(rows.sort_values("rule", ascending=False, kind="stable"), _CURVE_KEYS, measures)
 
 
 def real_data(read: Read) -> pd.DataFrame:
-    measures = f"bias, abs_bias: absolute bias, abs_bias_floor: floor, accuracy, {_REPORTED}"
+    measures = "bias, abs_bias: absolute bias, abs_bias_floor: from chance alone, accuracy"
+    measures += ", reported_bias: the paper's bias, reported_accuracy: the paper's accuracy"
     found = table(read("real_data"), ["dataset", "mitigation"], measures)
-    found["floor"] = found["floor"].str.partition(" ±")[0]
-    return found.assign(dataset=found["dataset"].mask(found["dataset"].duplicated(), ""))
+    found["from chance alone"] = found["from chance alone"].str.partition(" ±")[0]
+    return found
 
 
 def splits(read: Read) -> pd.DataFrame:
     rows = read("real_data").dropna(subset=["bias_low", "reported_bias"])
-    return table(rows, ["dataset"], "bias_low: from, bias_high: to, reported_bias: reported size")
+    measures = "bias_low: our bias ranges from, bias_high: up to"
+    return table(rows, ["dataset"], f"{measures}, reported_bias: size of the paper's bias")
 
 
 def networks(read: Read) -> pd.DataFrame:
     rows = read("learning_rules").dropna(subset="width").query("origin == 0")
     cells = rows.assign(text=shown(rows, "bias"), depth=rows["depth"].map("{:g}".format))
     found = cells.pivot(index=["rule", "depth"], columns="width", values="text")
-    return found.rename(columns="{:g} units".format).reset_index()
+    return found.rename(columns="{:g} units".format).reset_index(
+        names=["training", "hidden layers"]
+    )
 
 
 def spurious_features(read: Read) -> pd.DataFrame:
     rows = read("spurious_features").query("noise in (10, 100, 1000, 6000)")
     measures = "worst_group_accuracy: the worst group's accuracy"
-    measures += ", predicted_worst_group_accuracy: predicted, accuracy: overall accuracy"
+    measures += ", predicted_worst_group_accuracy: predicted by theory, accuracy: overall accuracy"
     return table(rows.sort_values("mitigation", kind="stable"), ["mitigation", "noise"], measures)
 
 
 def prior_matching(read: Read) -> pd.DataFrame:
-    measures = "bias: total variation, accuracy, accuracy_change: its change"
+    measures = "bias: total variation, accuracy, accuracy_change: change in accuracy"
     rows = read("prior_matching")
-    found = table(rows[rows["case"].isin(PriorMatching.cases)], ["case", "method"], measures)
-    return found.assign(case=found["case"].mask(found["case"].duplicated(), ""))
+    return table(rows[rows["case"].isin(PriorMatching.cases)], ["case", "method"], measures)
 
 
 def deep_experts(read: Read, folder: str = "deep_experts") -> pd.DataFrame:
-    measures = "bias, abs_bias_change: change in its size, accuracy_change: change in accuracy"
+    measures = "bias: bias after the fix, abs_bias_change: change in the absolute bias"
+    measures += ", accuracy_change: change in accuracy"
     return table(read(folder).query("mitigation != 'none'"), ["layer", "mitigation"], measures)
 
 
@@ -164,7 +204,7 @@ def backbone(read: Read) -> pd.DataFrame:
 
 
 def class_priors(read: Read) -> pd.DataFrame:
-    measures = "bias: total variation, bias_change: its change, accuracy"
+    measures = "bias: total variation, bias_change: change in total variation, accuracy"
     return table(read("class_priors"), ["prior", "mitigation"], measures)
 
 
@@ -172,7 +212,7 @@ def kitchen(read: Read) -> pd.DataFrame:
     rows = read("kitchen").query("group == 'kitchen'")
     learned = (rows["part"] == "distance") & (rows["distance"] == Kitchen.distance[0])
     rows = rows[learned | (rows["mitigation"] != "none")]
-    return table(rows, ["rule", "mitigation"], "bias, predicted_bias: predicted, accuracy")
+    return table(rows, ["rule", "mitigation"], "bias, predicted_bias, accuracy")
 
 
 def many_classes(read: Read) -> pd.DataFrame:
@@ -183,10 +223,18 @@ def many_classes(read: Read) -> pd.DataFrame:
 
 def adult(read: Read) -> pd.DataFrame:
     rows = read("protected_attribute").query("data == 'adult' and mitigation != 'parity'")
-    found = table(rows, ["mitigation"], "bias_women: bias for women, bias_men: for men, accuracy")
+    found = table(
+        rows, ["mitigation"], "bias_women: bias for women, bias_men: bias for men, accuracy"
+    )
     values = rows[["a_to_t", "a_to_t_low", "a_to_t_high"]].map(percent).to_numpy()
     found["A to T"] = ["{} ({} to {})".format(*each) for each in values]
     return found
+
+
+def verdicts(read: Read) -> pd.DataFrame:
+    rows = read("claims", "claims.csv")
+    claims = rows["claim"].astype(str) + ". " + rows["statement"]
+    return pd.DataFrame({"claim": claims, "verdict": rows["verdict"]})
 
 
 TABLES: dict[str, Callable[[Read], pd.DataFrame]] = {
@@ -194,14 +242,14 @@ TABLES: dict[str, Callable[[Read], pd.DataFrame]] = {
     for make in (
         *(headline, asymmetry, dynamics, mechanisms, learning_curve, real_data, prior_matching),
         *(deep_experts, backbone, class_priors, kitchen, many_classes, adult),
-        *(splits, networks, spurious_features),
+        *(splits, networks, spurious_features, verdicts),
     )
 }
 
 
 def main(results: Path) -> None:
-    def read(name: str) -> pd.DataFrame:
-        return pd.read_csv(results / name / "summary.csv")
+    def read(name: str, file: str = "summary.csv") -> pd.DataFrame:
+        return pd.read_csv(results / name / file)
 
     def refreshed(marked: re.Match[str]) -> str:
         try:
@@ -214,8 +262,8 @@ def main(results: Path) -> None:
         sys.exit(f"{results} holds no results folder. Give the one that sims.paper wrote.")
     for figure in figures:
         shutil.copy(figure, ROOT / "docs" / "figures" / f"{figure.parent.name}.png")
-    for verdicts in results.glob("claims/claims.md"):
-        shutil.copy(verdicts, ROOT / "docs")
+    for page in results.glob("claims/claims.md"):
+        shutil.copy(page, ROOT / "docs" / "findings")
     for page in PAGES:
         text = MARKED.sub(refreshed, page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")

@@ -172,7 +172,7 @@ def overestimation(select: Select) -> list[Check]:
             "The weak features' excess weight with 100 training rows. This is (a - b) / (a + b), "
             "where a and b are the weak and the strong weights as multiples of the optimal ones",
             excess(100, 0.0),
-            finding="Compared with the optimal weights, the weak features get more than their due.",
+            finding="Compared with the optimal weights, the weak features get too much.",
         ),
         Check("The excess weight with 1,000 training rows", excess(1000, 0.0), "more rows end it"),
         Check("The excess weight on centered data", excess(100, 1.0), "centering ends it"),
@@ -279,38 +279,56 @@ def penalties(select: Select) -> list[Check]:
 
 
 def mitigations(select: Select) -> list[Check]:
-    def checks(study: str, where: str, limit: str = "") -> list[Check]:
+    def checks(study: str, where: str) -> list[Check]:
         size, accuracy = (
             {name: select(measure, study=study, mitigation=name) for name in PAPERS_MITIGATIONS}
             for measure in ("abs_bias", "accuracy")
         )
-        works = "On real data, experts cuts the bias and keeps the accuracy."
-        criteria = [
-            ("The absolute bias that experts removes", size["none"] - size["experts"], 1, works),
-            ("The accuracy that experts gains", accuracy["experts"] - accuracy["none"], -1, works),
-            (
-                "The absolute bias after parity minus half of that before",
-                size["parity"] - size["none"] / 2,
-                0,
-                "Parity removes less than half of that bias.",
-            ),
-            (
-                "The absolute bias after L1 minus that after experts",
-                size["l1"] - size["experts"],
-                1,
-                "L1 leaves more bias than experts does.",
-            ),
-        ]
+        is_real = study == "real"  # the synthetic data only tries the claim's limits
         return [
-            Check(f"{test}, {where}", runs, limit, least / 100, finding=finding * (not limit))
-            for test, runs, least, finding in criteria
+            Check(
+                f"{test}, {where}",
+                runs,
+                f"on synthetic data {failure}" * (not is_real),
+                least,
+                finding=success * is_real,
+            )
+            for test, runs, least, success, failure in (
+                (
+                    "The absolute bias that experts removes",
+                    size["none"] - size["experts"],
+                    _PERCENT,
+                    "On real data, experts cuts the bias and keeps the accuracy.",
+                    "experts removes almost no bias",
+                ),
+                (
+                    "The accuracy that experts gains",
+                    accuracy["experts"] - accuracy["none"],
+                    -_PERCENT,
+                    "On real data, experts cuts the bias and keeps the accuracy.",
+                    "experts loses accuracy",
+                ),
+                (
+                    "The absolute bias after parity minus half of that before",
+                    size["parity"] - size["none"] / 2,
+                    0,
+                    "Parity removes less than half of that bias.",
+                    "parity removes most of the bias",
+                ),
+                (
+                    "The absolute bias after L1 minus that after experts",
+                    size["l1"] - size["experts"],
+                    _PERCENT,
+                    "L1 leaves more bias than experts does.",
+                    "L1 does about as well as experts, or better",
+                ),
+            )
         ]
 
-    limit = "not all of the claim holds on our synthetic data"
     return [
         *checks("real", "on real data"),
-        *checks("synthetic", "with 1,000 synthetic weak features", limit),
-        *checks("narrow", "with 64 synthetic weak features", limit),
+        *checks("synthetic", "with 1,000 synthetic weak features"),
+        *checks("narrow", "with 64 synthetic weak features"),
     ]
 
 
@@ -332,12 +350,12 @@ def context(select: Select) -> list[Check]:
         Check(
             "The part of that amplification which goes when the model ignores the scene",
             amplification() - amplification(mitigation="no-context"),
-            finding="In our simulation, features of the scene make a model amplify the gap.",
+            finding='In our simulation, the scene makes a model say "woman" too often in kitchens.',
         ),
         Check(
             "The amplification by SGD with the paper's large steps",
             amplification(rule="sgd"),
-            "SGD with the paper's large steps does not",
+            "SGD with the paper's large steps has no such bias",
         ),
         Check(
             f"The amplification when the person is easy to see, at a distance of {EASY_TO_SEE}",
@@ -376,6 +394,6 @@ CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": penalties,
     "Of the paper's fixes, experts works, parity helps little, and L1 is not enough": mitigations,
     "In photos of kitchens, a model takes the scene for evidence of gender": context,
-    "A model that ignores the scene has no such bias": without_context,
+    "Ignoring the scene leaves a model with no bias in kitchens": without_context,
     "The position of the origin causes a bias in a network too (our own question)": networks,
 }

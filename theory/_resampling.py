@@ -9,7 +9,8 @@ variance s. With x a row and a 1, times its class's sign, and L the penalties:
 
 where u_c allows for stratum c having a fixed number of drawn rows. `_solve_mean_run` finds k, r and
 s by expectation propagation, averaged over resampling. `_imagine_runs` then draws training sets,
-and gives each its own linear terms. docs/any-data.md has the derivation and the evidence.
+and gives each its own linear terms. docs/reference/theory.md has the derivation. Without that
+second step, 23 of the 324 cases that the limits below were tuned on are over a point off.
 """
 
 from collections.abc import Callable

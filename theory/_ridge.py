@@ -9,10 +9,10 @@ e = h + V_c f, where f = -loss'(e) is its residual. With H = loss''(e), and j a 
     V_c = sum_j var_cj K_j^-1
     q_c = sum_j var_cj (a_j a_j' + K_j^-1 (sum_d var_dj Q_d) K_j^-1)
 
-Here a_j is a feature's mean weights and K_j their Hessian; docs/theory.md has the derivation. Only
-differences between the classes' scores matter, so a score has one dimension fewer than there are
-classes. There are two solvers, and `predict_ridge` checks the theory's limits for both. `_spread`
-says how single runs differ from this solution.
+Here a_j is a feature's mean weights and K_j their Hessian; docs/reference/theory.md has the
+derivation. Only differences between the classes' scores matter, so a score has one dimension fewer
+than there are classes. There are two solvers, and `predict_ridge` checks the theory's limits for
+both. `_spread` says how single runs differ from this solution.
 """
 
 from collections.abc import Callable
@@ -41,7 +41,9 @@ from theory._spread import covariance_of_margins, covariance_of_means
 # classes a rare one has too small a share for that to show so soon.
 _FEWEST_CLASS_ROWS, _FEWEST_ROWS_AMONG_MANY, _FEWEST_PAIR_ROWS = 15, 3, 10
 # The variance of the mean scores between runs, as a share of a score's variance; and how far adding
-# it may move the bias or the accuracy.
+# it may move the bias or the accuracy. Past these limits the equations are far off: for 64 features
+# of variance 1e-4 with means 0 and 0.003, a prior of 0.55 and n = 100, they give a bias of 45
+# points where runs have 28.
 _MOST_BETWEEN_RUNS, _MOST_MOVED = 0.2, 0.01
 _FEWEST_FOR_WIDENING = 12  # features; with fewer, adding that variance made predictions worse
 _MOST_HESSIANS, _MOST_WEIGHTS = 12_000, 1_000  # entries, beyond which a solution takes minutes
@@ -77,7 +79,7 @@ def predict_ridge(
     """Predict the converged logistic fit to `n` points: its mean bias, accuracy and `spread`.
 
     The fit minimizes sum_i loss(y_i, w.x_i + b) + lam/2 |w|^2 + lam_b/2 b^2, so `lam_b=0` leaves
-    the intercept free. With over two classes it is multinomial. docs/theory.md has the equations.
+    the intercept free. With over two classes it is multinomial.
 
     Raises:
         NoPrediction: if a class has too few rows, or the equations do not hold or cannot be solved.

@@ -55,7 +55,7 @@ def predict_sgd(
     """Predict the mean bias, accuracy and intercept of SGD, reshuffled each epoch, as it trains.
 
     A step of size r on a row of margin h does w <- (1 - r alpha) w - r loss'(h) x, with x signed by
-    its class. The dynamical mean-field equations are in docs/dynamics.md; related ones are those of
+    its class. docs/reference/theory-of-sgd.md has the equations. Related ones are those of
     Mignacco et al. (arXiv 2006.06098). The defaults are the paper's rule.
 
     Args:

@@ -17,6 +17,11 @@ from fwba_jax._correction.offsets import matching_offsets
 from fwba_jax._inputs.labels import Codes, codes_in, rows_stood_for
 from fwba_jax.metrics._table import ONE_POINT, total_variation
 
+# How much of the bias must go when a cause is undone, for that cause to be named: a fair part for a
+# moved threshold, a weight setting or a shifted prior; a good part for the offset; and most of it
+# for causes that are inferred from the scores or a plain refit. Then the significance level of a
+# shift in the classes' shares. All were set on seeds of benchmarks.causes other than those it
+# reports.
 _FAIR_PART, _GOOD_PART, _MOST, _SHIFT_LEVEL = 0.15, 0.25, 0.6, 0.001
 _GROSS_EXCESS = 2.5  # scores this many times too extreme are miscalibrated, whatever else is wrong
 

@@ -21,6 +21,8 @@ from fwba_jax._inputs.scores import Scores
 from fwba_jax.metrics import asymmetry
 from fwba_jax.metrics._table import Z95, IntervalEstimate, unit_sums
 
+# The z-scores at which skill, and a better naming of the classes, count as shown. A model is said
+# to have no skill only if a correlation with the labels as large as the third value is ruled out.
 _SKILL_Z, _SWAP_Z, _SLIGHT_CORRELATION = 2.4, 3.3, 0.18
 _MOST_ENTRIES = 4_000_000
 _ROWS_TO_COMPARE, _ROWS_OF_A_CLASS = 2000, 5000

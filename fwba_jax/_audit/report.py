@@ -69,7 +69,7 @@ _RATE_COLUMNS = "in the data", "predicted", "bias, points"
 class Audit(Findings):
     """The result of `audit` or `audit_predictions`. Print it, show it in a notebook, or `save` it.
 
-    Signed figures are toward the `positive` class. docs/audit.md describes every field.
+    Signed figures are toward the `positive` class. docs/reference/audit.md describes every field.
     """
 
     def to_dict(self) -> dict[str, Any]:

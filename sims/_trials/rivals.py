@@ -180,7 +180,7 @@ def _with_shifted_prior(logits: np.ndarray, truth: np.ndarray, rng: Generator) -
         # Not by `predict`, which would rightly warn that the shares have moved.
         "saved-offsets": (new + saved.offsets).argmax(axis=1),
         "old-prior": _matched(new, new, saved.prior),
-        "adapt": saved.adapt(new).predict(new),
+        "adapt": saved.adapt(new, warn=lambda _: None).predict(new),
     }
     return Comparison(truth[measured], predictions)
 

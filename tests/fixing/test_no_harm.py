@@ -411,7 +411,7 @@ def test_advice_is_one_sentence_and_a_fix_states_its_false_positives(prior, shif
 
 @pytest.fixture(scope="module")
 def serve():
-    manual = (Path(__file__).parents[2] / "docs/mitigations.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/how-to/serve.md").read_text(encoding="utf-8")
     exec(source := re.search(r"```python\n(# serve.py.*?)```", manual, re.S)[1], names := {})
     assert "fwba" not in source
     return names["predict"]

@@ -1,4 +1,4 @@
-"""The dynamical mean-field theory of gradient descent, which docs/dynamics.md derives.
+"""The dynamical mean-field theory of gradient descent, from docs/reference/theory-of-sgd.md.
 
 `predict_paths` checks the theory's limits (`validity`), solves its equations (`mean_field`) at ever
 finer resolutions (`discretization`), and accepts a solution only if a coarser one agrees with it.

@@ -6,7 +6,8 @@ gradient (see `row_process`), and the weights turn those into their own moments 
 
     m_c = sum_j mu_cj E[w_j]      C_c = sum_j var_cj E[w_j(t) w_j(u)']      R_c = sum_j var_cj G_j
 
-and the covariance of m between runs is added to C. docs/dynamics.md has the derivation.
+and the covariance of m between runs is added to C. The derivation is in
+docs/reference/theory-of-sgd.md.
 """
 
 from typing import Any, NamedTuple

@@ -1,4 +1,14 @@
-"""The conditions under which the theory holds. docs/dynamics.md has the evidence for the limits.
+"""The conditions under which the theory of gradient descent holds.
+
+The theory takes a run's departures from the mean run to be small and normal. Each limit below marks
+a way in which that fails, and was set on simulations; `benchmarks.dynamics` checks them on others.
+
+- If the departures are much of a score's variance, they come from a few large jumps.
+- If the predicted rate swings back and forth, runs fall out of phase.
+- If an optimizer rescales the gradients of only a few rows, their noise does not average out.
+- A very short last batch differs between runs, and may decide the size of the weights.
+- A sum over a few features is not normal. Their effective number is (sum var)^2 / sum var^2.
+- One of many classes may be missing from a run's rows, and that model never predicts it.
 
 Each check returns the reason why there is no prediction, or "" if it finds none.
 """
