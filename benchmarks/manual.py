@@ -65,7 +65,8 @@ def table(rows: pd.DataFrame, keys: Iterable[str], measures: str, digits: int = 
         values = [f"{v:,.10g}" if isinstance(v, float | int) else v for v in rows[key]]
         columns[_HEADINGS.get(key, key)] = values
     for name, _, title in (each.partition(": ") for each in measures.split(", ")):
-        columns[title or name.replace("_", " ")] = shown(rows, name, digits)
+        unit = "%" if name.endswith("accuracy") else "points"
+        columns[f"{title or name.replace('_', ' ')} ({unit})"] = shown(rows, name, digits)
     return pd.DataFrame(columns)
 
 
@@ -111,10 +112,10 @@ def headline(read: Read) -> pd.DataFrame:
         columns=[
             "data and model",
             "fix",
-            "bias before",
-            "bias after",
-            "accuracy before",
-            "accuracy after",
+            "bias before (points)",
+            "bias after (points)",
+            "accuracy before (%)",
+            "accuracy after (%)",
         ],
     )
 
@@ -138,12 +139,12 @@ def mechanisms(read: Read) -> pd.DataFrame:
     ridge = rows[rows["method"] == "lbfgs"].set_index("data")
     cells["lbfgs, predicted"] = ridge["predicted_bias"].map(percent)
     methods = {
-        "sgd": "SGD",
-        "centered": "SGD on centered data",
-        "lbfgs": "converged",
-        "lbfgs, predicted": "converged, by theory",
-        "equal-lbfgs": "converged, with equal spreads",
-        "debiased": "SGD with our fix",
+        "sgd": "bias of SGD (points)",
+        "centered": "bias of SGD on centered data",
+        "lbfgs": "bias of the converged fit",
+        "lbfgs, predicted": "theory's prediction of that",
+        "equal-lbfgs": "bias of the converged fit, if spreads are made equal",
+        "debiased": "bias of SGD with our fix",
     }
     cells = cells.loc[rows["data"].unique(), [*methods]]
     return cells.rename(index=_KINDS_OF_DATA, columns=methods).reset_index()
@@ -152,22 +153,28 @@ def mechanisms(read: Read) -> pd.DataFrame:
 def learning_curve(read: Read) -> pd.DataFrame:
     rows = read("learning_curve")
     rows = rows[~rows["dataset"].str.contains(r":\d")]
-    measures = "bias: mean bias, predicted_bias: predicted mean bias, bias_sd: spread"
-    measures += ", predicted_bias_sd: predicted spread, accuracy"
+    measures = (
+        "bias: mean bias, predicted_bias: predicted mean bias, bias_sd: standard deviation of "
+        "the bias"
+    )
+    measures += ", predicted_bias_sd: predicted standard deviation, accuracy"
     return table(rows.sort_values("rule", ascending=False, kind="stable"), _CURVE_KEYS, measures)
 
 
 def real_data(read: Read) -> pd.DataFrame:
-    measures = "bias, abs_bias: absolute bias, abs_bias_floor: from chance alone, accuracy"
+    measures = (
+        "bias, abs_bias: absolute bias, abs_bias_floor: absolute bias from chance alone, accuracy"
+    )
     measures += ", reported_bias: the paper's bias, reported_accuracy: the paper's accuracy"
     found = table(read("real_data"), ["dataset", "mitigation"], measures)
-    found["from chance alone"] = found["from chance alone"].str.partition(" ±")[0]
+    floor = "absolute bias from chance alone (points)"
+    found[floor] = found[floor].str.partition(" ±")[0]
     return found
 
 
 def splits(read: Read) -> pd.DataFrame:
     rows = read("real_data").dropna(subset=["bias_low", "reported_bias"])
-    measures = "bias_low: our bias ranges from, bias_high: up to"
+    measures = "bias_low: low end of our range of biases, bias_high: high end"
     return table(rows, ["dataset"], f"{measures}, reported_bias: size of the paper's bias")
 
 
@@ -175,7 +182,7 @@ def networks(read: Read) -> pd.DataFrame:
     rows = read("learning_rules").dropna(subset="width").query("origin == 0")
     cells = rows.assign(text=shown(rows, "bias"), depth=rows["depth"].map("{:g}".format))
     found = cells.pivot(index=["rule", "depth"], columns="width", values="text")
-    return found.rename(columns="{:g} units".format).reset_index(
+    return found.rename(columns="bias with {:g} units a layer (points)".format).reset_index(
         names=["training", "hidden layers"]
     )
 
@@ -188,7 +195,7 @@ def spurious_features(read: Read) -> pd.DataFrame:
 
 
 def prior_matching(read: Read) -> pd.DataFrame:
-    measures = "bias: total variation, accuracy, accuracy_change: change in accuracy"
+    measures = "bias: total bias over the classes, accuracy, accuracy_change: change in accuracy"
     rows = read("prior_matching")
     return table(rows[rows["case"].isin(PriorMatching.cases)], ["case", "method"], measures)
 
@@ -204,7 +211,7 @@ def backbone(read: Read) -> pd.DataFrame:
 
 
 def class_priors(read: Read) -> pd.DataFrame:
-    measures = "bias: total variation, bias_change: change in total variation, accuracy"
+    measures = "bias: total bias over the classes, bias_change: change in the total bias, accuracy"
     return table(read("class_priors"), ["prior", "mitigation"], measures)
 
 
@@ -212,12 +219,13 @@ def kitchen(read: Read) -> pd.DataFrame:
     rows = read("kitchen").query("group == 'kitchen'")
     learned = (rows["part"] == "distance") & (rows["distance"] == Kitchen.distance[0])
     rows = rows[learned | (rows["mitigation"] != "none")]
-    return table(rows, ["rule", "mitigation"], "bias, predicted_bias, accuracy")
+    measures = "bias: bias toward women in kitchens, predicted_bias, accuracy"
+    return table(rows, ["rule", "mitigation"], measures)
 
 
 def many_classes(read: Read) -> pd.DataFrame:
     rows = read("many_classes")
-    measures = "bias: total variation, accuracy"
+    measures = "bias: total bias over the classes, accuracy"
     return table(rows.query("label.isna() and prior == 'skewed'"), ["mitigation"], measures)
 
 
@@ -227,7 +235,9 @@ def adult(read: Read) -> pd.DataFrame:
         rows, ["mitigation"], "bias_women: bias for women, bias_men: bias for men, accuracy"
     )
     values = rows[["a_to_t", "a_to_t_low", "a_to_t_high"]].map(percent).to_numpy()
-    found["A to T"] = ["{} ({} to {})".format(*each) for each in values]
+    found["amplification A to T (points), with its 95% interval"] = [
+        "{} ({} to {})".format(*each) for each in values
+    ]
     return found
 
 

@@ -174,8 +174,16 @@ def overestimation(select: Select) -> list[Check]:
             excess(100, 0.0),
             finding="Compared with the optimal weights, the weak features get too much.",
         ),
-        Check("The excess weight with 1,000 training rows", excess(1000, 0.0), "more rows end it"),
-        Check("The excess weight on centered data", excess(100, 1.0), "centering ends it"),
+        Check(
+            "The weak features' excess weight with 1,000 training rows",
+            excess(1000, 0.0),
+            "more rows end it",
+        ),
+        Check(
+            "The weak features' excess weight on centered data",
+            excess(100, 1.0),
+            "centering ends it",
+        ),
     ]
 
 
@@ -270,10 +278,10 @@ def penalties(select: Select) -> list[Check]:
             most=0.03,
         ),
         Check(
-            "Of the features that an L1 penalty keeps, the share that experts keeps too, minus "
+            "Of the features that an L1 penalty keeps, the share that 'experts' keeps too, minus "
             "the share that chance would give",
             measure("overlap") - measure("kept"),
-            finding="Experts tends to keep the features that an L1 penalty keeps.",
+            finding="The fix 'experts' tends to keep the features that an L1 penalty keeps.",
         ),
     ]
 
@@ -295,32 +303,32 @@ def mitigations(select: Select) -> list[Check]:
             )
             for test, runs, least, success, failure in (
                 (
-                    "The absolute bias that experts removes",
+                    "The absolute bias that the fix 'experts' removes",
                     size["none"] - size["experts"],
                     _PERCENT,
-                    "On real data, experts cuts the bias and keeps the accuracy.",
-                    "experts removes almost no bias",
+                    "On real data, 'experts' cuts the bias and keeps the accuracy.",
+                    "'experts' removes almost no bias",
                 ),
                 (
-                    "The accuracy that experts gains",
+                    "The accuracy that the fix 'experts' gains",
                     accuracy["experts"] - accuracy["none"],
                     -_PERCENT,
-                    "On real data, experts cuts the bias and keeps the accuracy.",
-                    "experts loses accuracy",
+                    "On real data, 'experts' cuts the bias and keeps the accuracy.",
+                    "'experts' loses accuracy",
                 ),
                 (
-                    "The absolute bias after parity minus half of that before",
+                    "The absolute bias after the fix 'parity' minus half of that before it",
                     size["parity"] - size["none"] / 2,
                     0,
-                    "Parity removes less than half of that bias.",
-                    "parity removes most of the bias",
+                    "The fix 'parity' leaves over half of the bias.",
+                    "'parity' removes most of the bias",
                 ),
                 (
-                    "The absolute bias after L1 minus that after experts",
+                    "The absolute bias with an L1 penalty minus that after the fix 'experts'",
                     size["l1"] - size["experts"],
                     _PERCENT,
-                    "L1 leaves more bias than experts does.",
-                    "L1 does about as well as experts, or better",
+                    "L1 leaves more bias than 'experts' does.",
+                    "L1 does about as well as 'experts', or better",
                 ),
             )
         ]
@@ -346,19 +354,20 @@ def _amplification(select: Select, **change: Any) -> pd.Series:
 def context(select: Select) -> list[Check]:
     amplification = partial(_amplification, select)
     return [
-        Check("The amplification by SGD with a small step, of 0.001", amplification()),
+        Check("The bias toward women in kitchens, for SGD with small steps", amplification()),
         Check(
-            "The part of that amplification which goes when the model ignores the scene",
+            "The fall in the bias toward women in kitchens when the model ignores the scene",
             amplification() - amplification(mitigation="no-context"),
             finding='In our simulation, the scene makes a model say "woman" too often in kitchens.',
         ),
         Check(
-            "The amplification by SGD with the paper's large steps",
+            "The bias toward women in kitchens, for SGD with the paper's large steps",
             amplification(rule="sgd"),
             "SGD with the paper's large steps has no such bias",
         ),
         Check(
-            f"The amplification when the person is easy to see, at a distance of {EASY_TO_SEE}",
+            "The bias toward women in kitchens, when the person is easy to see (women and men "
+            f"are {EASY_TO_SEE} standard deviations apart)",
             amplification(distance=EASY_TO_SEE),
             "the effect is under a point when the person is easy to see",
         ),
@@ -366,9 +375,9 @@ def context(select: Select) -> list[Check]:
 
 
 def without_context(select: Select) -> list[Check]:
-    test = "When the model ignores the scene, the amplification (negative if it overshoots)"
+    test = "For a model that ignores the scene, the bias toward women in kitchens"
     left = _amplification(select, mitigation="no-context")
-    return [_near_zero(test, left, finding="No amplification is left.")]
+    return [_near_zero(test, left, finding="No bias is left.")]
 
 
 def networks(select: Select) -> list[Check]:
@@ -391,8 +400,8 @@ CLAIMS: dict[str, Callable[[Select], list[Check]]] = {
     "SGD gives weak features too much weight, compared with strong ones": overestimation,
     "The bias favors the class that more weak features support": direction,
     "SGD is to blame for the bias, and the loss is not": blame,
-    "SGD acts like an L2 penalty, and experts like an L1 penalty applied afterwards": penalties,
-    "Of the paper's fixes, experts works, parity helps little, and L1 is not enough": mitigations,
+    "SGD acts like an L2 penalty, and 'experts' like an L1 penalty applied afterwards": penalties,
+    "The paper's fix 'experts' works, its 'parity' helps little, and L1 is not enough": mitigations,
     "In photos of kitchens, a model takes the scene for evidence of gender": context,
     "Ignoring the scene leaves a model with no bias in kitchens": without_context,
     "The position of the origin causes a bias in a network too (our own question)": networks,

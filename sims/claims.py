@@ -42,26 +42,27 @@ python -m sims.claims
 ```
 
 This page is that command's output. It tests the claims of Leino et al. (ICLR 2019), as we know
-them from the paper's abstract and a lecture on it; we have not read the paper itself. The tests are
-ours, and so is the last question.
+them from the paper's abstract and a lecture on it; we have not read the paper itself. The tests
+are ours, and so is the last question.
 
-Each row is one check. Its effect is a mean over {runs} training runs, in percentage points, with
-its 95% interval in brackets. The check passes if the whole interval meets the criterion, and fails
-if none of it does. Otherwise it is undecided.
+Each row is one check. Its effect is a mean over {runs} training runs, in percentage points,
+with its 95% interval in brackets. The check passes if the whole interval is what the claim
+needs, and fails if none of it does. Otherwise it is undecided.
 
 Unless a row says otherwise, a model is trained by SGD on 100 rows of our reconstruction of the
 paper's data. That has two equally common classes, 2 strong features and 1,000 weak (very noisy)
-ones. The bias is how often the model predicts class 1, minus how often class 1 occurs. With so many
-weak features it is near its greatest value, 25 points, so we also try 64.
+ones. The bias is how often the model predicts class 1, minus how often class 1 occurs. With so
+many weak features it is near its greatest value, 25 points, so we also try 64.
 
-The names sgd-hinge, sgd-squared-hinge, sgd-modified-huber and sgd-perceptron mean SGD with those
-losses, and sgd-averaged averages its weights over time. The rule lbfgs is logistic regression run
-to convergence, and svm is a linear support vector machine. The paper's fixes are parity, which
-drops small weights until both classes have as many; experts, which keeps only each class's largest
-weights; and training with an L1 penalty.
+The names sgd-hinge, sgd-squared-hinge, sgd-modified-huber and sgd-perceptron mean SGD with
+those losses, and sgd-averaged averages its weights over time. The rule lbfgs is logistic
+regression run to convergence, and svm is a linear support vector machine. The paper's fixes are
+`parity`, which drops small weights until both classes have as many; `experts`, which keeps only
+each class's largest weights; and training with an L1 penalty.
 
-Claims 9 and 10 use the simulated photos of `sims.kitchen`. There, amplification is half of the
-difference between the model's bias toward "woman" in kitchens and its bias in other scenes."""
+Claims 9 and 10 use the simulated photos of `sims.kitchen`. To leave out any bias that is the
+same in all scenes, we take half of the difference between the bias in kitchens and that
+elsewhere."""
 _CLAIM = ["claim", "statement", "verdict"]
 _PAPERS_SETS = ("arcene", "colon", "micromass", "pc/mac", "prostate")
 
@@ -223,8 +224,8 @@ def _describe(check: Any) -> dict[str, str]:
     effect = f"{100 * check.effect:z.2f} ({100 * check.low:z.2f}, {100 * check.high:z.2f})"
     return {
         "what we measure": check.test,
-        "effect": effect,
-        "criterion": criterion,
+        "effect in points (95% interval)": effect,
+        "what the claim needs": criterion,
         "outcome": check.outcome,
     }
 
