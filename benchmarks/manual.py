@@ -174,7 +174,7 @@ def real_data(read: Read) -> pd.DataFrame:
 
 def splits(read: Read) -> pd.DataFrame:
     rows = read("real_data").dropna(subset=["bias_low", "reported_bias"])
-    measures = "bias_low: low end of our range of biases, bias_high: high end"
+    measures = "bias_low: low end of our bias over splits, bias_high: high end"
     return table(rows, ["dataset"], f"{measures}, reported_bias: size of the paper's bias")
 
 
@@ -235,7 +235,7 @@ def adult(read: Read) -> pd.DataFrame:
         rows, ["mitigation"], "bias_women: bias for women, bias_men: bias for men, accuracy"
     )
     values = rows[["a_to_t", "a_to_t_low", "a_to_t_high"]].map(percent).to_numpy()
-    found["amplification A to T (points), with its 95% interval"] = [
+    found["widening of the gap between the sexes (points; 95% interval)"] = [
         "{} ({} to {})".format(*each) for each in values
     ]
     return found

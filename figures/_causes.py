@@ -41,8 +41,8 @@ _METHOD_HEADINGS = {
     "equal-sgd": "equal\nspreads",
     "equal-centered": "equal\nspreads,\ncentered",
     "equal-lbfgs": "equal\nspreads,\nlbfgs",
-    "network": "two\nlayers",
-    "centered-network": "two\nlayers,\ncentered",
+    "network": "small\nnetwork",
+    "centered-network": "small\nnetwork,\ncentered",
 }
 # The methods that leave one cause of bias, or none.
 _CAUSES = {

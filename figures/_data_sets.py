@@ -71,7 +71,7 @@ def _plot_against_ink(ax: Axes, pairs: pd.DataFrame) -> None:
     ax.legend()
     ax.set(
         title="Fashion-MNIST's 45 pairs",
-        xlabel="class 1's mean pixel less class 0's (% points)",
+        xlabel="class 1's mean pixel minus class 0's (% points)",
         ylabel=label("bias"),
     )
 

@@ -127,7 +127,7 @@ def _plot_marked_images(ax: Axes, images: pd.DataFrame) -> None:
     ax.axhline(0, **_TRUTH)
     ax.set(
         title="Real images: Fashion-MNIST" if len(images) else "Fashion-MNIST was not run",
-        xlabel="accuracy on the group less that on the class (% points)",
+        xlabel="accuracy on the group minus that on the class (% points)",
         ylabel="amplification (% points)",
     )
 

@@ -100,7 +100,7 @@ class Sweep(Experiment):
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         reasons = self._theory["why_not"].replace(r"^Skipped.*", _SKIPPED, regex=True)
         notes = [
-            f"Theory leaves out {count:,} of the {len(reasons):,} cells. {reason}"
+            f"Theory leaves out {count:,} of the {len(reasons):,} settings. {reason}"
             if count < len(reasons)
             else f"Theory has no prediction to draw. {reason}"
             for reason, count in reasons.value_counts(sort=False).items()

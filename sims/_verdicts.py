@@ -157,7 +157,7 @@ def systematic_bias(select: Select) -> list[Check]:
             finding="On the paper's data SGD is biased, though the classes are equally common.",
         ),
         Check("SGD's bias with 1,000 training rows", bias(n=1000), "more rows end the bias"),
-        Check("SGD's bias with 64 weak features", bias(**NARROW), _ONLY_WIDE),
+        Check("SGD's bias with 64 weak features", bias(weak=64), _ONLY_WIDE),
         Check("SGD's bias on centered data", bias(origin=1.0), "centering the data ends the bias"),
     ]
 

@@ -317,6 +317,6 @@ def _describe_assumption(audit: Findings, fix: Fix) -> str:
     return (
         f"The fix assumes that each {'label' if audit.multilabel else 'class'} will be as common "
         f"as it is here. {f'{_BALANCED} ' * _looks_balanced(audit)}If these rows were enriched or "
-        "sampled by class, it can cost much accuracy: give the real shares as --prior (prior= in "
-        "Python), or audit again with weights that restore them."
+        "sampled by class, it can cost much accuracy: give the real shares to fwba fix as "
+        "--prior (prior= in Python), or audit again with weights that restore them."
     )

@@ -193,9 +193,11 @@ def _size(audit: Findings) -> Section:
         "How large is it?",
         [_TERMS, size, test, f"{accuracy} {percent(audit.accuracy, audit.accuracy_interval)}."],
         (kind, "rows", *_RATE_COLUMNS, "recall"),
-        background=f"Bias here is how often the model predicts a {kind}, less how often it occurs. "
-        f"Recall is the share of a {kind}'s rows that the model finds.",
-        **_table_and_chart(audit, audit.classes, "predicted less actual share (points)"),
+        background=(
+            f"Bias here is how often the model predicts a {kind}, minus how often it occurs. "
+            f"Recall is the share of a {kind}'s rows that the model finds."
+        ),
+        **_table_and_chart(audit, audit.classes, "predicted minus actual share (points)"),
     )
 
 
@@ -224,10 +226,7 @@ def _groups(audit: Findings) -> Section:
         [_compare_groups(audit, each) for each in audit.amplification],
         ("group", "rows", f"{positive} in the data", *_RATE_COLUMNS[1:], "recall"),
         background=(
-            "A model widens or narrows a gap between groups only if its bias differs between "
-            "them. A to T (Wang and Russakovsky 2021) averages the bias over groups and classes. "
-            "It counts a bias as positive if it makes a class commoner where it is already "
-            "common, or rarer where it is already rare."
+            "A model widens or narrows a gap between groups only if its bias differs between them."
         ),
         **_table_and_chart(audit, audit.groups, f"bias toward {positive} (points)"),
     )
@@ -243,12 +242,11 @@ def _compare_groups(audit: Findings, each: Amplification) -> str:
     else:
         text += (
             f" do not clearly differ ({_chance(chance)}). So no gap between groups is shown to "
-            "have grown, whatever the metrics of amplification say."
+            "have grown, even if a published metric is above zero."
         )
     if each.a_to_t is not None:
         text += (
-            " The published metric A to T averages the groups' biases, and counts one as positive "
-            "if it makes a class commoner where it is already common. Here it is "
+            " The published metric A to T (see the notes) is "
             f"{signed(each.a_to_t, each.a_to_t_interval)} points."
         )
     if each.t_to_a is not None:
@@ -315,7 +313,7 @@ def _fixes(audit: Findings) -> Section:
         if fix.groups:
             row["in groups"] = f"{100 * (fix.group_bias or 0):.1f}"
         row["accuracy"] = percent(fix.accuracy)
-        row["its change, points"] = "" if name == "none" else signed(*gain)
+        row["accuracy gained, points"] = "" if name == "none" else signed(*gain)
         row["recall"], row["precision"] = percent(fix.recall), percent(fix.precision)
         if audit.multilabel:
             row["F1"] = percent(fix.f1)

@@ -209,13 +209,12 @@ def add_amplification(audit: Findings, data: AuditData) -> Findings:
     if not data.groupings:
         return audit
     source = "training" if data.groupings[0].in_training else "audited"
-    notes, each = (
-        [
-            "A to T depends on which classes are commoner in which groups. That was taken from "
-            f"the {source} rows."
-        ],
-        [],
-    )
+    notes = [
+        "A to T, for attribute to task (Wang and Russakovsky 2021), averages the groups' biases. "
+        "It counts one as positive if it makes a class commoner in a group where it is already "
+        f"common, as judged from the {source} rows."
+    ]
+    each = []
     for grouping in data.groupings:
         if too_small := grouping.is_sparse and not grouping.in_training:
             notes.append(f"A to T is not given by {grouping.by}, since the groups are too small.")

@@ -65,7 +65,8 @@ class AuditFlags(_SharedFlags):
 @dataclass(frozen=True, kw_only=True)
 class FixFlags(_SharedFlags):
     """Correct a classifier's predictions. The command adds a number, or offset, to
-    each class's score, so that each class is predicted as often as it occurs.
+    each class's logit or log-probability, so that each class is predicted as often
+    as it occurs.
 
         fwba fix scored.csv --target label --scores ham spam --out fixed.csv
         fwba fix later.csv --offsets fixed.offsets.json --out later-fixed.csv
@@ -80,8 +81,8 @@ class FixFlags(_SharedFlags):
     offsets are saved beside it, as NAME.offsets.json. This flag is required."""
     prior: tuple[str, ...] = ()
     """How common each class is where the model will be used, if not as in FILE. Write, for example,
-    --prior ham=0.9 spam=0.1, or --prior 0.9 0.1, or --prior uniform. With --offsets, write --prior
-    estimate to estimate the shares from FILE's scores."""
+    --prior ham=0.9 spam=0.1, or a share for each score column, or --prior uniform. With --offsets,
+    write --prior estimate to estimate the shares from FILE's scores."""
     offsets: Path | None = None
     """Apply the offsets in this file, which an earlier run saved, and do not fit new ones."""
     train: Annotated[Path | None, "no flag"] = None
@@ -99,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 raise Mistake("Name the file to write, as in --out fixed.csv.")
             import_module(f"{__name__}.{name}_command").run(path, kind(**values))
         else:
-            raise Mistake(_USAGE)
+            raise Mistake(f"The first word must be audit or fix.\n{_USAGE}")
 
 
 def _take_file(values: dict[str, Any]) -> str:

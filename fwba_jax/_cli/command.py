@@ -93,8 +93,8 @@ def parse_flags(
             raise Mistake(f"{flag} takes one value, and is given as {choices}. Give exactly one.")
     if len(loose) > most_loose:
         raise Mistake(
-            f"{loose[-1]!r:.60} belongs to no flag: is it one value too many? --help says which "
-            "flags take several."
+            f"{loose[most_loose]!r:.60} belongs to no flag. Flags start with two dashes, and "
+            "--help says which take several values."
         )
     return values, loose
 
@@ -114,12 +114,11 @@ def _flags_of(kind: Any) -> dict[str, tuple[str, Any, Any]]:
 
 def _help(kind: Any) -> Iterator[str]:
     """Yield the docstring of a dataclass and of each of its bases, with their flags under each."""
-    base: Any
     for base in filter(is_dataclass, kind.__mro__):
         yield f"\n{inspect.getdoc(base)}\n"
         texts = {each.arg_name: each.description for each in parse_from_object(base).params}
         for flag, (name, hint, default) in _flags_of(kind).items():
-            if name in inspect.get_annotations(base):
+            if name in inspect.get_annotations(base):  # type: ignore[arg-type]
                 yield f"  {flag}{' VALUE' * (hint is not bool)}{' ...' * takes_several(hint)}"
                 text = " ".join((texts.get(name) or "").split())
                 shown = re.sub(r"^(None|True|False|<.*)$|[(',)]", "", str(default))
@@ -146,7 +145,7 @@ def _read(flag: str, word: str, hint: Any) -> Any:
     try:
         return float(word) if float in parts else _whole_number(word) if int in parts else word
     except ValueError:
-        number = "a number such as 0.5" if float in parts else "a whole number such as 1000 or 1e3"
+        number = "a number such as 0.05" if float in parts else "a whole number such as 1000 or 1e3"
         raise Mistake(f"{flag}: {word!r:.60} is not {number}.") from None
 
 

@@ -123,7 +123,7 @@ class _ScoredRows:
         return Correction.fit(
             logits,
             y=self.y,
-            prior=_parse_prior(prior, logits.classes, logits.multilabel) if prior else None,
+            prior=_parse_prior(prior, logits) if prior else None,
             groups=self.groups,
             group_scores=self.chances,
             sample_weight=self.own.weight,
@@ -214,23 +214,26 @@ def _flags_to_save(inputs: Inputs, logits: LabeledLogits) -> SavedFlags:
     )
 
 
-def _parse_prior(words: Sequence[str], classes: list[Any], several: bool) -> Any:
+def _parse_prior(words: Sequence[str], logits: LabeledLogits) -> Any:
     """Parse the values of --prior into "uniform", a list of shares, or a dict by class."""
 
     def share(word: str) -> float:
         if isinstance(number := label_key(word.removesuffix("%")), str):
             raise Mistake(
-                f"--prior takes uniform, shares such as 0.2, or CLASS=SHARE; got {word!r}."
+                "--prior takes uniform, shares such as 0.2, or CLASS=SHARE, with spaces between "
+                f"them; got {word!r}."
             )
         return number / 100 if word.endswith("%") else number
 
     if [word.lower() for word in words] == ["uniform"]:
         return "uniform"
     if not all("=" in word for word in words):
-        return list(map(share, words))
-    pairs = (word.rsplit("=", 1) for word in words)
+        if len(shares := [*map(share, words)]) == 1 < len(logits.columns):
+            raise Mistake(f"Which class has that share? Write --prior CLASS={words[0]}.")
+        return shares
+    pairs, classes = (word.rsplit("=", 1) for word in words), logits.classes
     named = {match_label(label, classes): share(number) for label, number in pairs}
-    if len(named) == 1 and len(classes) == 2 and not several:
+    if len(named) == 1 and len(classes) == 2 and not logits.multilabel:
         return dict.fromkeys(classes, 1 - sum(named.values())) | named
     return named
 

@@ -56,8 +56,9 @@ class FixReport(NamedTuple):
         notes = [shown(note) for note in notes if note not in cautions]
         if self.before and flags.prior and not flags.offsets:
             notes.append(
-                "The table counts this file's rows. The corrected shares will equal your prior "
-                "only on data whose classes really occur in those shares."
+                "The predicted and corrected shares are those of this file's rows. They will "
+                "equal your prior only on data whose classes really occur in those shares. The "
+                "false positives are for such data: they weight this file's rows to your prior."
             )
         blocks.append(section_text(self._shares_section(notes)))
         if self.before and self.groups:
@@ -105,7 +106,7 @@ class FixReport(NamedTuple):
             "prior": map(percent, correction.prior),
             "predicted": map(percent, was),
             "corrected": map(percent, now),
-            "offset": map("{:+z.3f}".format, correction.offsets),
+            "offset to logit": map("{:+z.3f}".format, correction.offsets),
         }
         if found := self.readings:
             columns["by EM"] = map(percent, found.em, found.em_interval.tolist())

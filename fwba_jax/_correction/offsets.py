@@ -107,7 +107,7 @@ def class_shares(prior: Any, classes: Sequence[Any], name: str) -> ByClass:
         if set(prior.keys()) != set(classes):
             raise Mistake(
                 f"{name} must have a share for each of {listing(classes)}; it has "
-                f"{listing(prior.keys())}."
+                f"{listing(prior.keys())}. In a command, put spaces between them, and no commas."
             )
         prior = [prior[label] for label in classes]
     check_share(name, prior)

@@ -54,9 +54,9 @@ def as_plain(value: Any) -> Any:
 def read_fields(path: Path, schema: type) -> tuple[Fields, list[Fields]]:
     """Read and check a saved correction: its fields, and those of each one in its `per_label`."""
     with reading(path):
-        saved = json.loads(path.read_bytes())
+        saved = b"{" in (text := path.read_bytes()) and json.loads(text)
         if not isinstance(saved, dict) or not {"format", "offsets"} <= set(saved):
-            raise Mistake("it is not a file of offsets from fwba fix.")
+            raise Mistake("it is not a file of offsets from fwba fix, such as NAME.offsets.json.")
         if saved["format"] not in (1, FORMAT):
             raise Mistake(
                 f"its format of offsets is {saved['format']!r}; this release reads 1 and {FORMAT}."

@@ -165,7 +165,11 @@ def _build_table(
     try:
         wanted = list(select_columns(needed, names))
     except Mistake as error:
-        raise type(error)(f"{error} {_HEADER_HINT}" if layout.has_header else error) from None
+        raise type(error)(
+            f"{error} Put spaces between several names. {_HEADER_HINT}"
+            if layout.has_header
+            else error
+        ) from None
     kept = Counter(wanted if others == "skip" else names)
     if repeated := [name for name in kept if kept[name] > 1]:
         raise Mistake(f"several columns are called {listing(repeated)}; rename all but one.")

@@ -50,8 +50,9 @@ class ColumnFlags(Layout):
     """Use this in place of --target if a row can have several labels at once. Name a column of 0
     and 1 for each label."""
     predictions: tuple[str, ...] = ()
-    """The column of labels that your model predicted. Give an audit several columns to compare
-    several models. With --targets, give a column for each label."""
+    """The column of labels that your model predicted. An audit needs this or --scores, and compares
+    the models if you name several columns. A fix always needs --scores. With --targets, give a
+    column for each label."""
     scores: tuple[str, ...] = ()
     """The columns of your model's scores, one for each class. For two classes, one column is
     enough. You may also name a column whose cells hold lists of scores, or an .npy file."""

@@ -96,7 +96,8 @@ def test_text_stays_text_and_no_column_is_replaced(fix, capsys):
         (f"{SCORES} --prior estimate", "out.csv", "needs --offsets"),
         (f"{SCORES} --prior uniform --group code", "out.csv", "true labels too (--target)"),
         (f"{SCORES} --targets label", "out.csv", "must hold 0 and 1"),
-        ("--offsets mine.csv", "out.csv", "mine.csv cannot be read"),
+        ("--offsets mine.csv", "out.csv", "such as NAME.offsets.json"),
+        ("--scores cat dog --prior 0.1", "out.csv", "Write --prior CLASS=0.1"),
     ],
 )
 def test_mistakes(fix, capsys, tmp_path, flags, out, message):

@@ -69,10 +69,7 @@ def check_before(mixture: Mixture, training: Training, loss: MarginLoss) -> str:
     noise = variances @ counts
     fewest = _FEWEST_FEATURES if mixture.features < _MANY_FEATURES else _FEWEST_OF_MANY
     if (noise**2 / (variances**2 @ counts)).min() < fewest:
-        return (
-            f"The theory of SGD needs at least {fewest} features, and no few of them may hold "
-            "most of the variance."
-        )
+        return f"The theory of SGD needs at least {fewest} features of similar variance."
     fewest = _FEWEST_CLASS_ROWS if len(mixture.classes) == 2 else _FEWEST_ROWS_AMONG_MANY
     # One pass does not memorize rows. But among many classes, one that a run lacks is left out.
     if (
