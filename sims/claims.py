@@ -145,9 +145,12 @@ class Claims(Experiment, DataFlags):
         }
 
     def table(self, summary: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-        claims = self._checks(runs).drop_duplicates("claim")
-        answers = claims["verdict"].str.partition(".")[0]
-        return claims[_CLAIM].astype(str).assign(verdict=answers)
+        return (
+            self._checks(runs)[_CLAIM]
+            .drop_duplicates()
+            .astype(str)
+            .replace({"verdict": r"\..*"}, "", regex=True)
+        )
 
     def remarks(self, summary: pd.DataFrame) -> list[str]:
         return [

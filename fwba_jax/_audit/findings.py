@@ -75,7 +75,7 @@ class BlindSpot:
     bias_interval: Interval
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Amplification:
     """Bias amplification metrics for one group column: Wang and Russakovsky's, and Zhao's.
 

@@ -134,9 +134,10 @@ def _audit_columns(path: Path, inputs: Inputs) -> tuple[dict[str, Audit], list[M
         inputs.table.data = pa.table({})  # a wide table is as large as its scores
         pa.default_memory_pool().release_unused()
 
-    audits, models, scores = {}, {}, inputs.flags.scores or [path.name]
+    audits, models = {}, {}
     for name, predicted in inputs.predictions.items() or [("", None)]:
-        model = f"the column {name!r}" if name else f"the scores {listing(scores, 5)}"
+        scores = f"the scores {listing(inputs.flags.scores or [path.name], 5)}"
+        model = f"the column {name!r}" if name else scores
         given = replace(given, y_pred=predicted, names=(given.names[0], model))
         data = prepare(given, logits)
         audit = run_audit(data, inputs.table.notes, command)
