@@ -163,11 +163,12 @@ def learning_curve(read: Read) -> pd.DataFrame:
 
 def real_data(read: Read) -> pd.DataFrame:
     measures = (
-        "bias, abs_bias: absolute bias, abs_bias_floor: absolute bias from chance alone, accuracy"
+        "bias, abs_bias: absolute bias, abs_bias_floor: absolute bias from test-set noise alone, "
+        "accuracy"
     )
     measures += ", reported_bias: the paper's bias, reported_accuracy: the paper's accuracy"
     found = table(read("real_data"), ["dataset", "mitigation"], measures)
-    floor = "absolute bias from chance alone (points)"
+    floor = "absolute bias from test-set noise alone (points)"
     found[floor] = found[floor].str.partition(" ±")[0]
     return found
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import getmembers, isfunction
 from io import StringIO
 from itertools import chain
@@ -114,7 +115,7 @@ def redraw(
     pictures = [path for path in kinds if kinds[path] in _PICTURES]
     figure, rendered = render(draw, *map(kinds.__getitem__, pictures))
     # A notebook shows a figure that pyplot did not make only if it has this method.
-    vars(figure)["_repr_png_"] = lambda: render(lambda: figure, "png")[1][0]
+    vars(figure)["_repr_png_"] = partial(_as_png, figure)
     files = dict(zip(pictures, rendered, strict=True))
     for path in kinds.keys() - pictures:
         summary = read_table(folder / "summary.csv") if isinstance(folder, Path) else table
@@ -122,6 +123,10 @@ def redraw(
     for path, content in files.items():
         write_signed(path, content)
     return figure
+
+
+def _as_png(figure: Figure) -> bytes:
+    return render(lambda: figure, "png")[1][0]
 
 
 def _kind_of(file: Location) -> str:

@@ -243,7 +243,7 @@ def summarize(grid: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     mean, error = sound.mean(), sound.sem()
     columns = {"seeds": runs["cell"].value_counts(), "failed": runs.groupby("cell")["failed"].sum()}
     for name in measures:
-        columns |= {name: mean[name], f"{name}_se": error[name]}
+        columns |= {f"{name}": mean[name], f"{name}_se": error[name]}
     squares = ((runs["bias"] - sound["bias"].transform("mean")) ** 2).groupby(runs["cell"])
     spread = sound["bias"].std()
     columns |= {"bias_sd": spread, "bias_sd_se": squares.sem() / (2 * spread)}

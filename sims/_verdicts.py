@@ -265,8 +265,8 @@ def penalties(select: Select) -> list[Check]:
     measure = partial(select, study="implicit")
     return [
         Check(
-            "The cosine between the weights of SGD with no penalty and those of the nearest "
-            "L2-penalized fit",
+            "100 times the cosine between the weights of SGD with no penalty and those of the "
+            "nearest L2-penalized fit",
             measure("cosine"),
             least=0.8,
             finding="SGD's weights point nearly the same way as those of an L2-penalized fit.",
@@ -375,9 +375,14 @@ def context(select: Select) -> list[Check]:
 
 
 def without_context(select: Select) -> list[Check]:
-    test = "For a model that ignores the scene, the bias toward women in kitchens"
     left = _amplification(select, mitigation="no-context")
-    return [_near_zero(test, left, finding="No bias is left.")]
+    return [
+        _near_zero(
+            "For a model that ignores the scene, the bias toward women in kitchens",
+            left,
+            finding="No bias is left.",
+        )
+    ]
 
 
 def networks(select: Select) -> list[Check]:

@@ -212,12 +212,11 @@ class Experiment(ABC):
         """
         return points
 
-    def _precompute(self) -> object:
+    def _precompute(self) -> object:  # noqa: B027
         """A hook for slow work, such as theory's predictions, done on a thread during training.
 
         `annotate` uses the work later. By default it does nothing.
         """
-        return None
 
 
 def grid(**axes: Any) -> list[Point]:
