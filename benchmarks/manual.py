@@ -23,6 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MARKED = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(<!-- end -->)", re.M | re.S)
 _TUNED_ON = ["arcene", "colon", "pc/mac", "prostate"]
 _CURVE_KEYS = ["rule", "dataset", "n"]
+_TOTAL_BIAS = "bias: total bias as half the sum of the classes' absolute biases"
 _HEADINGS = {
     "n": "training rows",
     "weak": "weak features",
@@ -32,6 +33,7 @@ _HEADINGS = {
     "mitigation": "fix",
     "rule": "training",
     "prior": "class shares",
+    "layer": "layer that the fix acts on",
 }
 _KINDS_OF_DATA = {
     "normal": "the paper's normal features",
@@ -196,23 +198,23 @@ def spurious_features(read: Read) -> pd.DataFrame:
 
 
 def prior_matching(read: Read) -> pd.DataFrame:
-    measures = "bias: total bias over the classes, accuracy, accuracy_change: change in accuracy"
+    measures = f"{_TOTAL_BIAS}, accuracy, accuracy_change: change in accuracy"
     rows = read("prior_matching")
     return table(rows[rows["case"].isin(PriorMatching.cases)], ["case", "method"], measures)
 
 
 def deep_experts(read: Read, folder: str = "deep_experts") -> pd.DataFrame:
-    measures = "bias: bias after the fix, abs_bias_change: change in the absolute bias"
+    measures = "bias: bias toward frogs after the fix, abs_bias_change: change in the absolute bias"
     measures += ", accuracy_change: change in accuracy"
     return table(read(folder).query("mitigation != 'none'"), ["layer", "mitigation"], measures)
 
 
 def backbone(read: Read) -> pd.DataFrame:
-    return deep_experts(read, "backbone").drop(columns="layer")
+    return deep_experts(read, "backbone").drop(columns=_HEADINGS["layer"])
 
 
 def class_priors(read: Read) -> pd.DataFrame:
-    measures = "bias: total bias over the classes, bias_change: change in the total bias, accuracy"
+    measures = f"{_TOTAL_BIAS}, bias_change: change in the total bias, accuracy"
     return table(read("class_priors"), ["prior", "mitigation"], measures)
 
 
@@ -226,7 +228,7 @@ def kitchen(read: Read) -> pd.DataFrame:
 
 def many_classes(read: Read) -> pd.DataFrame:
     rows = read("many_classes")
-    measures = "bias: total bias over the classes, accuracy"
+    measures = f"{_TOTAL_BIAS}, accuracy"
     return table(rows.query("label.isna() and prior == 'skewed'"), ["mitigation"], measures)
 
 
