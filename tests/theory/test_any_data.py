@@ -154,7 +154,7 @@ def test_the_chance_of_a_large_bias_meets_the_simulation():
 def test_a_gradient_rule_has_no_spread():
     found = RULES["sgd"].predict(synthetic(weak=64), 100)
     assert (found.spread, found.chance_beyond(0.05)) == (None, None)
-    with pytest.raises(theory.NoPrediction, match="drop chance"):
+    with pytest.raises(theory.NoPrediction, match="Leave out the argument chance"):
         RULES["sgd-one-pass"].samples_needed(synthetic(weak=64), 0.05, chance=0.9)
 
 

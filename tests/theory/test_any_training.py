@@ -90,7 +90,7 @@ def test_the_two_solvers_of_ridge_agree(lam_b):
 @pytest.mark.parametrize(
     ("rule", "data", "n", "message"),
     [
-        (ADAM, synthetic(weak=64, origin=-10), 100, "follow the mean run"),
+        (ADAM, synthetic(weak=64, origin=-10), 100, "stay near the average"),
         (
             batches(None, 10, 0.058, optimizer=optax.sign_sgd, loss=hinge),
             synthetic(weak=400, origin=5),

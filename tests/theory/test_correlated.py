@@ -79,7 +79,7 @@ def test_the_cost_of_factors_does_not_grow_with_the_width():
     [
         ("adam", Correlated(synthetic(weak=64), 0.1), "commute with rotations"),
         ("sgd", Correlated(synthetic(weak=64, weak_variance1=20), 0.1), "share their covariance"),
-        ("sgd", Correlated(synthetic(weak=200), 0.7), "share the noise"),
+        ("sgd", Correlated(synthetic(weak=200), 0.7), "of similar variance"),
     ],
 )
 def test_where_it_does_not_hold_it_refuses(rule, data, message):

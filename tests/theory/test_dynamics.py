@@ -128,14 +128,24 @@ def test_runs_may_differ_where_no_prediction_depends_on_it():
 @pytest.mark.parametrize(
     ("rule", "data", "n", "message"),
     [
-        (RULES["sgd-one-pass"], synthetic(weak=256, origin=-10), 100, "follow the mean run"),
-        (RULES["sgd"], synthetic(weak=256, origin=12), 100, "follow the mean run"),
-        (Descent(intercept_rate=1e4), synthetic(weak=256), 100, "follow the mean run"),
-        (RULES["sgd"], synthetic(weak=60_000, weak_variance=4, origin=0.2), 70, "follow the mean"),
-        (RULES["sgd"], synthetic(weak=17_000, weak_variance=6, origin=2.7), 80, "follow the mean"),
+        (RULES["sgd-one-pass"], synthetic(weak=256, origin=-10), 100, "stay near the average"),
+        (RULES["sgd"], synthetic(weak=256, origin=12), 100, "stay near the average"),
+        (Descent(intercept_rate=1e4), synthetic(weak=256), 100, "stay near the average"),
+        (
+            RULES["sgd"],
+            synthetic(weak=60_000, weak_variance=4, origin=0.2),
+            70,
+            "stay near the average",
+        ),
+        (
+            RULES["sgd"],
+            synthetic(weak=17_000, weak_variance=6, origin=2.7),
+            80,
+            "stay near the average",
+        ),
         (Descent(loss=lambda margin: jnp.maximum(-5 - margin, 0)), DATA, 100, "never starts"),
         (RULES["sgd"], synthetic(weak=4), 100, "12 features"),
-        (RULES["sgd"], synthetic(strong_variance=1e4), 100, "share the noise"),
+        (RULES["sgd"], synthetic(strong_variance=1e4), 100, "of similar variance"),
         (RULES["sgd"], synthetic(prior=0.95), 100, "rows of each class"),
         (RULES["sgd-squared-hinge"], DATA, 100, "overshoot"),
         (Descent(loss=lambda margin: jnp.exp(-margin)), DATA, 100, "overshoot"),
@@ -148,5 +158,5 @@ def test_where_it_does_not_hold_it_refuses(rule, data, n, message):
 
 
 def test_the_one_pass_function_refuses_a_distant_origin_too():
-    with pytest.raises(theory.NoPrediction, match="follow the mean run"):
+    with pytest.raises(theory.NoPrediction, match="stay near the average"):
         theory.predict_one_pass(synthetic(weak=256, origin=-10), 100)
