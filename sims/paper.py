@@ -11,10 +11,10 @@ import jinja2
 
 import fwba_jax
 from figures._results import Unusable
-from fwba_jax._cli.command import command, parse_flags
 from fwba_jax._io.files import check_ours, make_folder, write_atomically
 from sims import Experiment
 from sims._data import DataFlags
+from sims._runner.cli import command, parse_flags
 from sims._runner.experiment import OneOf, Options, check_flags
 from sims.prior_matching import CASES
 
