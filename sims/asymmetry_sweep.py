@@ -10,9 +10,10 @@ import numpy as np
 
 import fwba_jax
 import theory
+from fwba_jax._inputs.checks import typed_flag
 from sims import Sweep, grid, main
 from sims._data import DataFlags
-from sims._runner.experiment import INCIDENTAL, Count, Finite, Mistake, OneOf, Point, flag
+from sims._runner.experiment import INCIDENTAL, Count, Finite, Mistake, OneOf, Point
 from sims._sweep import DATA_AXES, RULE_OPTIONS, SYNTHETIC_AXES, rule_at
 
 _WIDTHS = (0, 8, 16, 32, 64, 96, 128, 192, 256, 320, 384, 500, 625, 750, 875, 1000)
@@ -137,7 +138,7 @@ class AsymmetrySweep(Sweep, DataFlags):
             point |= dict.fromkeys(unused & point.keys())
         for axis in [axis for axis in points[0] if all(point[axis] is None for point in points)]:
             if getattr(self, axis) != getattr(AsymmetrySweep, axis):
-                raise Mistake(f"{flag(axis)} has no effect with this data, rule and penalty.")
+                raise Mistake(f"{typed_flag(axis)} has no effect with this data, rule and penalty.")
             for point in points if axis not in RULE_OPTIONS else ():
                 del point[axis]
         return list({tuple(point.values()): point for point in points}.values())

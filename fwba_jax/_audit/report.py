@@ -113,7 +113,8 @@ class Audit(Findings):
 def page(audits: Iterable[Findings], **about: Any) -> str:
     """Render audits as one HTML page.
 
-    A command adds the `file` that it read, the result of its `gate`, and any `comparison`.
+    A command adds the `file` that it read, any `comparison`, the result of its `gate` in words,
+    and whether that `has_failed`.
     """
     import jinja2
 

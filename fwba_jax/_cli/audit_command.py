@@ -85,7 +85,9 @@ def run(path: Path, flags: AuditFlags) -> None:
         text, as_json = str(audits[""]), audits[""].to_json()
     gate, has_failed = _check_gate(audits, flags.max_bias)
     if flags.out:
-        html = page(audits.values(), file=path.name, gate=gate, comparison=comparison)
+        html = page(
+            audits.values(), file=path.name, gate=gate, has_failed=has_failed, comparison=comparison
+        )
         _save(flags.out, [html, as_json, coefficients])
     print(as_json if flags.json else text)
     if gate:

@@ -24,6 +24,7 @@ from fwba_jax._inputs.checks import (
     check_share,
     look_up,
     respelled,
+    typed_flag,
 )
 from sims._runner.display import Shown, readable
 
@@ -71,10 +72,6 @@ class OneOf:
         return respelled(name, self.choices)
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def check_flags(settings: Any) -> None:
     """Check each value of a dataclass's fields against what the field's annotation allows."""
     hints = get_type_hints(type(settings), include_extras=True)
@@ -83,7 +80,7 @@ def check_flags(settings: Any) -> None:
         for allowed in getattr(hints[field.name], "__metadata__", ()):
             for value in given if isinstance(given, tuple) else [given]:
                 if isinstance(allowed, Allowed | OneOf) and value is not None:
-                    allowed(flag(field.name), value)
+                    allowed(typed_flag(field.name), value)
 
 
 @dataclass(frozen=True)
@@ -226,7 +223,7 @@ def grid(**axes: Any) -> list[Point]:
         given = given.tolist() if isinstance(given, np.ndarray | pd.Series | pd.Index) else given
         each = given if isinstance(given, tuple | list | range) else [given]
         if not each:
-            raise Mistake(f"{flag(name)} needs at least one value.")
+            raise Mistake(f"{typed_flag(name)} needs at least one value.")
         values.append({key_of(value): value for value in each}.values())
     return [dict(zip(axes, point, strict=True)) for point in product(*values)]
 
